@@ -1,0 +1,231 @@
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::Notify;
+
+use crate::{
+    Error, JobId, NewJob, Result, State, StateWrite,
+    definition::decode,
+    limits,
+    protocol::{Effects, Progress, Request, RunId, Stored, ToHost},
+    runner::{Link, lock},
+};
+
+/// A run's view of the host and the store. Clones belong to the same run, and can do nothing once it has ended.
+#[derive(Clone)]
+pub struct Context(Arc<Inner>);
+
+struct Inner {
+    link: Arc<Link>,
+    id: RunId,
+    work: Arc<str>,
+    job: Option<JobId>,
+    attempt: u32,
+    attempts: u32,
+    cancelled: AtomicBool,
+    /// Whether the work has ever looked at cancellation. One that has not has no clean-up to wait for.
+    watching: AtomicBool,
+    cancellation: Notify,
+    pending: Mutex<Pending>,
+}
+
+#[derive(Default)]
+struct Pending {
+    effects: Option<Box<Effects>>,
+    versions_read: Vec<(String, i64)>,
+    progress: Option<Progress>,
+    in_workflow: bool,
+}
+
+impl Pending {
+    fn attached(&mut self) -> Result<&mut Effects> {
+        if self.in_workflow {
+            return Err(Error::permanent("a workflow has no one outcome to attach to; use `flow.enqueue` or a step"));
+        }
+        Ok(self.effects.get_or_insert_default())
+    }
+}
+
+impl Context {
+    /// The name of the running work. For a template, it is the name that the configuration gave.
+    pub fn work(&self) -> &str {
+        &self.0.work
+    }
+
+    /// The job's id, or `None` in a [`Work`](crate::Work) or [`OneTimeWork`](crate::OneTimeWork).
+    pub fn job_id(&self) -> Option<JobId> {
+        self.0.job
+    }
+
+    /// Which attempt this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.0.attempt
+    }
+
+    /// Whether the job is dead if this attempt fails.
+    pub fn is_last_attempt(&self) -> bool {
+        self.0.attempt >= self.0.attempts
+    }
+
+    /// Whether the run should end: it timed out, its job was cancelled, or the host is stopping.
+    ///
+    /// Async code that never asks is dropped at once. Code that has asked gets two seconds to clean up. What a
+    /// cancelled run returns is not recorded.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.watching.store(true, SeqCst);
+        self.was_cancelled()
+    }
+
+    /// Waits until [`is_cancelled`](Self::is_cancelled).
+    pub async fn cancelled(&self) {
+        self.0.watching.store(true, SeqCst);
+        self.cancellation().await;
+    }
+
+    /// Shows how far the job is, from 0.0 to 1.0. It is cheap: only the latest is stored, a few times a second.
+    pub fn progress(&self, fraction: f64, message: impl Into<String>) {
+        let fraction = if fraction.is_nan() { 0.0 } else { fraction.clamp(0.0, 1.0) };
+        if lock(&self.0.pending).progress.replace(Progress { fraction, message: message.into() }).is_none() {
+            let ctx = self.clone();
+            self.0.link.runtime.spawn(async move {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                ctx.send_progress();
+            });
+        }
+    }
+
+    /// Adds a job to `queue`. It is on disk when this returns, whatever becomes of this run.
+    pub async fn enqueue(&self, queue: &str, payload: &(impl Serialize + ?Sized)) -> Result<JobId> {
+        self.enqueue_job(NewJob::new(queue, payload)).await
+    }
+
+    /// Like [`enqueue`](Self::enqueue), with a priority, a time or a key.
+    pub async fn enqueue_job(&self, job: NewJob) -> Result<JobId> {
+        let effects = Effects { jobs: vec![job.checked()?], ..Effects::default() };
+        self.ask::<[JobId; 1]>(&Request::Apply(effects)).await.map(|[id]| id)
+    }
+
+    /// Adds a job in the same commit as this run's success, so exactly once. If the run fails, there is no job.
+    pub fn enqueue_on_success(&self, job: NewJob) -> Result<()> {
+        let job = job.checked()?;
+        lock(&self.0.pending).attached()?.jobs.push(job);
+        Ok(())
+    }
+
+    /// Sends a request to a queue work and waits up to a minute for its reply. Meanwhile this run holds no slot.
+    pub async fn call<R: DeserializeOwned>(&self, queue: &str, request: &(impl Serialize + ?Sized)) -> Result<R> {
+        self.call_job(NewJob::new(queue, request), Duration::from_secs(60)).await
+    }
+
+    /// Like [`call`](Self::call), with a priority and a timeout. Dropping the future withdraws the request.
+    pub async fn call_job<R: DeserializeOwned>(&self, request: NewJob, timeout: Duration) -> Result<R> {
+        self.ask(&Request::Call { job: request.checked()?, timeout: limits::millis(timeout) }).await
+    }
+
+    /// Reads a record from the store's state.
+    pub async fn state<T: DeserializeOwned>(&self, key: &str) -> Result<State<T>> {
+        self.state_bytes(key).await?.record(key)
+    }
+
+    /// Reads bytes from the store's state.
+    pub async fn state_bytes(&self, key: &str) -> Result<State<Vec<u8>>> {
+        limits::key(key).map_err(Error::permanent)?;
+        let stored: Stored = self.ask(&Request::Read { key: key.into() }).await?;
+        let mut pending = lock(&self.0.pending);
+        if pending.versions_read.len() < 10_000 {
+            pending.versions_read.push((key.into(), stored.version));
+        }
+        Ok(State::of(stored))
+    }
+
+    /// Changes the store's state now. A failed version check is an error with [`Error::is_conflict`].
+    pub async fn write_state(&self, write: StateWrite) -> Result<()> {
+        let effects = Effects { writes: vec![write.checked()?], ..Effects::default() };
+        self.ask::<Vec<JobId>>(&Request::Apply(effects)).await.map(drop)
+    }
+
+    /// Changes the store's state in the same commit as this run's success, so exactly once.
+    ///
+    /// If another run has changed the key since this one read it, nothing is recorded and the job runs again, without
+    /// using an attempt.
+    pub fn write_state_on_success(&self, write: StateWrite) -> Result<()> {
+        let write = write.checked()?;
+        let mut pending = lock(&self.0.pending);
+        let writes = &mut pending.attached()?.writes;
+        // A second write to a key replaces the first, whose version check would otherwise defeat its own.
+        match writes.iter_mut().find(|earlier| earlier.key == write.key) {
+            Some(earlier) => (earlier.value, earlier.expect) = (write.value, write.expect.or(earlier.expect)),
+            None => writes.push(write),
+        }
+        Ok(())
+    }
+
+    /// Waits for a future, such as [`enqueue`](Self::enqueue), in a work that is a plain `fn`.
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        tokio::task::block_in_place(|| self.0.link.runtime.block_on(future))
+    }
+
+    pub(crate) fn new(link: Arc<Link>, id: RunId, work: Arc<str>, job: Option<JobId>, attempt: (u32, u32)) -> Self {
+        let (cancelled, watching, cancellation, pending) = Default::default();
+        let (attempt, attempts) = attempt;
+        Self(Arc::new(Inner { link, id, work, job, attempt, attempts, cancelled, watching, cancellation, pending }))
+    }
+
+    pub(crate) async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        decode("reply", &self.0.link.ask(self.0.id, request).await?).map_err(Error::new)
+    }
+
+    pub(crate) fn cancel(&self) {
+        self.0.cancelled.store(true, SeqCst);
+        self.0.cancellation.notify_waiters();
+    }
+
+    pub(crate) fn was_cancelled(&self) -> bool {
+        self.0.cancelled.load(SeqCst)
+    }
+
+    async fn cancellation(&self) {
+        let notified = self.0.cancellation.notified();
+        if !self.was_cancelled() {
+            notified.await;
+        }
+    }
+
+    /// Waits until the run is to be dropped.
+    pub(crate) async fn given_up(&self) {
+        self.cancellation().await;
+        if self.0.watching.load(SeqCst) {
+            tokio::time::sleep(limits::CLEAN_UP).await;
+        }
+    }
+
+    pub(crate) fn send_progress(&self) {
+        let progress = lock(&self.0.pending).progress.take();
+        if let Some(mut progress) = progress {
+            progress.message = limits::storable(&progress.message);
+            self.0.link.outbox.send(&ToHost::Progress { id: self.0.id, progress });
+        }
+    }
+
+    pub(crate) fn enter_workflow(&self) {
+        lock(&self.0.pending).in_workflow = true;
+    }
+
+    pub(crate) fn attach(&self, effects: Effects) {
+        lock(&self.0.pending).effects = Some(Box::new(effects));
+    }
+
+    pub(crate) fn take_effects(&self) -> Option<Box<Effects>> {
+        let mut pending = lock(&self.0.pending);
+        let mut effects = pending.effects.take()?;
+        let was_read = |key: &str, version| pending.versions_read.iter().any(|read| read.0 == key && read.1 == version);
+        effects.fresh = effects.writes.iter().all(|write| write.expect.is_none_or(|v| was_read(&write.key, v)));
+        Some(effects)
+    }
+}

@@ -1,0 +1,203 @@
+//! A work's metadata and constructor, with its type erased.
+
+use std::{pin::Pin, sync::Arc, time::Duration};
+
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use crate::{
+    Context, Error, Kind, NoSettings, OneTimeWork, QueueWork, Result, Work, limits,
+    protocol::{Json, Meta, Options},
+};
+
+pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
+type Constructor = dyn Fn(&RawValue) -> Result<Boxed<'static, Box<dyn Instance>>> + Send + Sync;
+
+/// A work that an application registers from a factory, to hand it a pool or a test double.
+///
+/// The factory is called when the work is first needed, and again only if it failed. The methods that set metadata
+/// are also the keys of `#[work(...)]`; the configuration overrides them.
+#[derive(Clone)]
+#[must_use]
+pub struct Definition {
+    pub(crate) meta: Meta,
+    /// Reads the settings at once. The work is built only when the future is awaited.
+    pub(crate) construct: Arc<Constructor>,
+}
+
+/// A constructed work of any kind.
+pub(crate) trait Instance: Send + Sync {
+    fn has_work<'a>(&'a self, _: &'a Context) -> Boxed<'a, bool> {
+        Box::pin(async { Ok(false) })
+    }
+
+    fn run<'a>(&'a self, ctx: &'a Context, payload: &'a RawValue) -> Boxed<'a, Option<Json>>;
+}
+
+impl Definition {
+    /// A queue work.
+    pub fn queue<W: QueueWork, F>(name: &str, factory: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<W>> + Send + 'static,
+    {
+        Self::new(name, Kind::Queue, move |_: NoSettings| factory(), Queue)
+    }
+
+    /// A [`Work`].
+    pub fn work<W: Work, F>(name: &str, factory: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<W>> + Send + 'static,
+    {
+        Self::new(name, Kind::Work, move |_: NoSettings| factory(), Polled)
+    }
+
+    /// A [`OneTimeWork`].
+    pub fn one_time<W: OneTimeWork, F>(name: &str, factory: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<W>> + Send + 'static,
+    {
+        Self::new(name, Kind::OneTime, move |_: NoSettings| factory(), OneTime)
+    }
+
+    pub(crate) fn new<S, W: 'static, F, I>(
+        name: &str,
+        kind: Kind,
+        factory: impl Fn(S) -> F + Send + Sync + 'static,
+        wrap: fn(W) -> I,
+    ) -> Self
+    where
+        S: DeserializeOwned + Send + 'static,
+        F: Future<Output = Result<W>> + Send + 'static,
+        I: Instance + 'static,
+    {
+        let factory = Arc::new(factory);
+        let construct = move |settings: &RawValue| {
+            let (settings, factory) = (decode::<S>("settings", settings)?, factory.clone());
+            Ok(Box::pin(async move { Ok(Box::new(wrap(factory(settings).await?)) as Box<dyn Instance>) }) as Boxed<_>)
+        };
+        let meta = Meta { name: name.into(), kind, package: None, template: false, options: Options::default() };
+        Self { meta, construct: Arc::new(construct) }
+    }
+
+    fn with(mut self, set: impl FnOnce(&mut Options)) -> Self {
+        set(&mut self.meta.options);
+        self
+    }
+
+    /// Higher runs first. The default is 0.
+    pub fn priority(self, priority: i32) -> Self {
+        self.with(|options| options.priority = Some(priority))
+    }
+
+    /// The most runs at once on one host. By default a queue work may fill every slot, and a [`Work`] takes one.
+    pub fn concurrency(self, runs: u32) -> Self {
+        self.with(|options| options.concurrency = Some(runs))
+    }
+
+    /// The most runs at once on all the hosts of a store.
+    pub fn global_concurrency(self, runs: u32) -> Self {
+        self.with(|options| options.global_concurrency = Some(runs))
+    }
+
+    /// The most starts in any one period, on all the hosts of a store, such as `"100/min"`.
+    pub fn rate(self, rate: &str) -> Self {
+        self.with(|options| options.rate = Some(rate.into()))
+    }
+
+    /// How long one run may take. The default is an hour.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.with(|options| options.timeout = Some(limits::millis(timeout)))
+    }
+
+    /// How often a job may fail before it is dead. The default is 10.
+    pub fn attempts(self, attempts: u32) -> Self {
+        self.with(|options| options.attempts = Some(attempts))
+    }
+
+    /// The delay after a first failure. It doubles with each further one, with jitter and a cap.
+    pub fn backoff(self, first: Duration) -> Self {
+        self.with(|options| options.backoff = Some(limits::millis(first)))
+    }
+
+    /// How long a no from [`Work::has_work`] is remembered. The default is a second.
+    pub fn poll(self, interval: Duration) -> Self {
+        self.with(|options| options.poll = Some(limits::millis(interval)))
+    }
+
+    /// The queue that gets a [`DeadJob`](crate::DeadJob) when one of this work's jobs is dead.
+    pub fn compensate(self, queue: &str) -> Self {
+        self.with(|options| options.compensate = Some(queue.into()))
+    }
+
+    /// Enqueues a job at each tick of a cron expression, such as `"30 2 * * *"`, or of an interval, such as `"10m"`.
+    pub fn schedule(self, schedule: &str) -> Self {
+        self.with(|options| options.schedule = Some(schedule.into()))
+    }
+
+    /// The time zone of a cron schedule, such as `"America/New_York"`. The default is UTC.
+    pub fn timezone(self, zone: &str) -> Self {
+        self.with(|options| options.timezone = Some(zone.into()))
+    }
+
+    /// Runs a [`OneTimeWork`] once per store and `version` instead of once per host. The other hosts wait for it.
+    pub fn once_per_store(self, version: &str) -> Self {
+        self.with(|options| options.once_per_store = Some(version.into()))
+    }
+
+    /// Makes this a template: it does not run itself, and the configuration makes works from it with `uses`.
+    pub fn template(mut self) -> Self {
+        self.meta.template = true;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+/// Reads JSON as `T`, naming the field that does not fit.
+pub(crate) fn decode<T: DeserializeOwned>(what: &str, json: &RawValue) -> Result<T> {
+    // Tracking the path costs time, so it is done only for a value that is known to be wrong.
+    serde_json::from_str(json.get()).or_else(|_| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.get())).map_err(|error| {
+            let (path, error) = (error.path().to_string(), error.into_inner());
+            let place = if path == "." { String::new() } else { format!(" at `{path}`") };
+            let reason = error.to_string().replace(&format!(" at line {} column {}", error.line(), error.column()), "");
+            Error::permanent(format!("cannot read the {what}{place}: {reason}"))
+        })
+    })
+}
+
+pub(crate) fn encode(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Json> {
+    let json = serde_json::value::to_raw_value(value)
+        .map_err(|error| Error::permanent(format!("the {what} cannot be written as JSON: {error}")))?;
+    limits::json(what, json.get()).map_err(Error::permanent)?;
+    Ok(json)
+}
+
+pub(crate) struct OneTime<W>(pub W);
+pub(crate) struct Polled<W>(pub W);
+pub(crate) struct Queue<W>(pub W);
+
+impl<W: OneTimeWork> Instance for OneTime<W> {
+    fn run<'a>(&'a self, ctx: &'a Context, _: &'a RawValue) -> Boxed<'a, Option<Json>> {
+        Box::pin(async { self.0.run(ctx).await.map(|()| None) })
+    }
+}
+
+impl<W: Work> Instance for Polled<W> {
+    fn has_work<'a>(&'a self, ctx: &'a Context) -> Boxed<'a, bool> {
+        Box::pin(self.0.has_work(ctx))
+    }
+
+    fn run<'a>(&'a self, ctx: &'a Context, _: &'a RawValue) -> Boxed<'a, Option<Json>> {
+        Box::pin(async { self.0.run(ctx).await.map(|()| None) })
+    }
+}
+
+impl<W: QueueWork> Instance for Queue<W> {
+    fn run<'a>(&'a self, ctx: &'a Context, payload: &'a RawValue) -> Boxed<'a, Option<Json>> {
+        Box::pin(async { encode("result", &self.0.run(ctx, decode("payload", payload)?).await?).map(Some) })
+    }
+}

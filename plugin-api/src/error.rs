@@ -1,0 +1,79 @@
+use std::{fmt, time::Duration};
+
+/// The result of a work.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a run failed, and what the host should do about it.
+///
+/// Any error or string converts into one with `?` or `.into()`, and then counts as a failed attempt.
+#[derive(Clone)]
+pub struct Error {
+    pub(crate) class: Class,
+    pub(crate) message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Class {
+    Retry,
+    Permanent,
+    Later(Duration),
+    Fatal,
+    Conflict,
+}
+
+impl Error {
+    /// A failed attempt. The job is tried again, after a backoff, while it has attempts left.
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self::of(Class::Retry, message)
+    }
+
+    /// A failure that another attempt would not mend. The job is dead at once.
+    pub fn permanent(message: impl fmt::Display) -> Self {
+        Self::of(Class::Permanent, message)
+    }
+
+    /// Not now: the job runs again after `delay`, and uses no attempt.
+    pub fn later(delay: Duration) -> Self {
+        Self::of(Class::Later(delay), format_args!("try again in {}", humantime::format_duration(delay)))
+    }
+
+    /// The host cannot go on. It hands the job back, drains, and exits non-zero with this message.
+    pub fn fatal(message: impl fmt::Display) -> Self {
+        Self::of(Class::Fatal, message)
+    }
+
+    /// Whether a [`StateWrite`](crate::StateWrite) was refused because the key is not at the expected version.
+    pub fn is_conflict(&self) -> bool {
+        self.class == Class::Conflict
+    }
+
+    pub(crate) fn of(class: Class, message: impl fmt::Display) -> Self {
+        Self { class, message: message.to_string() }
+    }
+}
+
+impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Error {
+    fn from(error: E) -> Self {
+        let error = error.into();
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| cause.source()).take(16) {
+            let cause = cause.to_string();
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self { class: Class::Retry, message }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.class, self.message)
+    }
+}

@@ -1,0 +1,91 @@
+//! The limits on what is stored. A plugin checks them to fail early, and the host checks them again.
+
+#![allow(missing_docs)] // Not part of the API.
+
+use std::time::Duration;
+
+pub const VALUE_BYTES: usize = 4 << 20;
+pub const NESTING: usize = 100;
+pub const NAME_BYTES: usize = 128;
+pub const KEY_BYTES: usize = 512;
+pub const ERROR_BYTES: usize = 16 << 10;
+/// One message, and so all that one outcome attaches.
+pub const MESSAGE_BYTES: usize = 64 << 20;
+/// Longer durations are cut to this, so that no sum of times overflows.
+pub const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+/// How long a cancelled run that watches for cancellation may go on.
+pub const CLEAN_UP: Duration = Duration::from_secs(2);
+
+/// The broken rule, as a sentence.
+pub type Check = Result<(), String>;
+
+pub fn millis(duration: Duration) -> i64 {
+    duration.min(LONGEST).as_nanos().div_ceil(1_000_000) as i64
+}
+
+pub fn name(name: &str) -> Check {
+    if (1..=NAME_BYTES).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "-_.:".contains(c)) {
+        return Ok(());
+    }
+    Err(format!(
+        "{:?} is not a valid name; use 1 to {NAME_BYTES} bytes of letters, digits, `-`, `_`, `.` and `:`",
+        excerpt(name)
+    ))
+}
+
+pub fn key(key: &str) -> Check {
+    if (1..=KEY_BYTES).contains(&key.len()) && !key.contains(char::is_control) {
+        return Ok(());
+    }
+    Err(format!("{:?} is not a valid key; use 1 to {KEY_BYTES} bytes without control characters", excerpt(key)))
+}
+
+pub fn size(what: &str, bytes: usize) -> Check {
+    if bytes <= VALUE_BYTES {
+        return Ok(());
+    }
+    Err(format!("the {what} is {bytes} bytes, over the limit of 4 MiB; keep the data elsewhere and pass a reference"))
+}
+
+/// Checks the size and nesting of text that is known to be valid JSON.
+pub fn json(what: &str, json: &str) -> Check {
+    size(what, json.len())?;
+    if json.len() <= 2 * NESTING {
+        return Ok(());
+    }
+    let (mut depth, mut quoted, mut escaped) = (0, false, false);
+    for byte in json.bytes() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => quoted = !quoted,
+            b'[' | b'{' if !quoted => depth += 1,
+            b']' | b'}' if !quoted => depth -= 1,
+            _ => {}
+        }
+        if depth > NESTING {
+            return Err(format!("the {what} is nested more than {NESTING} levels deep; flatten it"));
+        }
+    }
+    Ok(())
+}
+
+/// An error's text as every store can keep it: bounded, and without NUL.
+pub fn storable(text: &str) -> String {
+    let kept = &text[..text.floor_char_boundary(ERROR_BYTES)];
+    kept.replace('\0', "\\0") + if kept.len() < text.len() { "…" } else { "" }
+}
+
+/// Enough of a value to recognise it in a message.
+pub fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// The delay after the given failure, from 1: it doubles up to six hours, and a random fifth is added to spread a herd.
+pub fn backoff(first: i64, failure: u32) -> i64 {
+    let delay = first.saturating_mul(1 << failure.saturating_sub(1).min(40)).min(first.max(6 * 3_600_000));
+    delay + fastrand::i64(0..=delay.max(0) / 5)
+}

@@ -1,0 +1,70 @@
+//! What the macros expand to.
+
+#![allow(missing_docs)] // Not part of the API.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    Construct, Context, Definition, Kind, NoSettings, OneTimeWork, QueueWork, Result, Work, Workflow,
+    definition::{Boxed, OneTime, Polled, Queue},
+    workflow::Replay,
+};
+
+/// What `#[work]` leaves for the linker to collect.
+pub struct Linked {
+    pub package: &'static str,
+    pub define: fn() -> Definition,
+}
+
+inventory::collect!(Linked);
+
+/// The works linked into this library or program, by name, since the linker's order differs between profiles.
+pub fn linked() -> Vec<Definition> {
+    let define = |linked: &Linked| {
+        let mut definition = (linked.define)();
+        definition.meta.package = Some(linked.package.into());
+        definition
+    };
+    let mut all: Vec<_> = inventory::iter::<Linked>().map(define).collect();
+    all.sort_by(|a, b| a.meta.name.cmp(&b.meta.name));
+    all
+}
+
+pub fn one_time<W: OneTimeWork + Construct>(name: &str) -> Definition {
+    Definition::new(name, Kind::OneTime, W::new, OneTime)
+}
+
+pub fn polled<W: Work + Construct>(name: &str) -> Definition {
+    Definition::new(name, Kind::Work, W::new, Polled)
+}
+
+pub fn queue<W: QueueWork + Construct>(name: &str) -> Definition {
+    Definition::new(name, Kind::Queue, W::new, Queue)
+}
+
+pub fn function<I, O>(name: &str, run: for<'a> fn(&'a Context, I) -> Boxed<'a, O>) -> Definition
+where
+    I: DeserializeOwned + Send + 'static,
+    O: Serialize + 'static,
+{
+    Definition::queue(name, move || async move { Ok(Function(run)) })
+}
+
+pub fn workflow<I, O>(name: &str, run: for<'a> fn(&'a Workflow, I) -> Boxed<'a, O>) -> Definition
+where
+    I: DeserializeOwned + Send + 'static,
+    O: Serialize + Send + 'static,
+{
+    Definition::new(name, Kind::Workflow, move |_: NoSettings| async move { Ok(run) }, Replay)
+}
+
+struct Function<I, O>(for<'a> fn(&'a Context, I) -> Boxed<'a, O>);
+
+impl<I: DeserializeOwned + Send + 'static, O: Serialize + 'static> QueueWork for Function<I, O> {
+    type Input = I;
+    type Output = O;
+
+    async fn run(&self, ctx: &Context, input: I) -> Result<O> {
+        self.0(ctx, input).await
+    }
+}

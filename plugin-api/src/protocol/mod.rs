@@ -1,0 +1,338 @@
+//! The messages between a host and a plugin, wherever the plugin runs.
+//!
+//! A message is its length, as four little-endian bytes, then JSON. Any number may be sent at once. Built plugins
+//! outlive releases, so nothing here is ever renamed or removed, a new field has a default, and a reader passes over
+//! the fields and messages that it does not know. Times and durations are milliseconds.
+
+#![allow(missing_docs)] // Not part of the API.
+
+pub mod workflow;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+use crate::{JobId, limits};
+
+/// Raised when a plugin comes to rely on something that an older host would pass over.
+pub const LEVEL: u32 = 1;
+
+pub type Json = Box<RawValue>;
+/// Chosen by the host for each `Check`, `Prepare`, `HasWork` and `Run`, and answered by exactly one `End`.
+pub type RunId = u64;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToPlugin {
+    /// The first message, answered by `Manifest`.
+    Hello {
+        level: u32,
+        log: String,
+        slots: usize,
+    },
+    /// Reads settings without constructing the work.
+    Check {
+        id: RunId,
+        uses: String,
+        settings: Json,
+    },
+    /// Constructs a work from the definition `uses`, and numbers it for the messages that follow.
+    Prepare {
+        id: RunId,
+        work: usize,
+        name: String,
+        uses: String,
+        settings: Json,
+    },
+    HasWork {
+        id: RunId,
+        work: usize,
+    },
+    Run(Run),
+    Cancel {
+        id: RunId,
+    },
+    Answer {
+        ask: u64,
+        answer: Result<Json, Refusal>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub work: usize,
+    pub job: Option<JobId>,
+    pub attempt: u32,
+    pub of: u32,
+    pub payload: Json,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToHost {
+    Manifest {
+        needs: u32,
+        works: Vec<Meta>,
+    },
+    /// Sent by a child process in place of `Manifest` when its file cannot be loaded.
+    Refused {
+        reason: String,
+    },
+    End(End),
+    /// The request is a `Request`, read apart so that an unknown one can be refused.
+    Ask {
+        id: RunId,
+        ask: u64,
+        request: Json,
+    },
+    /// Nobody waits for this answer any more.
+    Forget {
+        id: RunId,
+        ask: u64,
+    },
+    Progress {
+        id: RunId,
+        progress: Progress,
+    },
+    Log(Log),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct End {
+    pub id: RunId,
+    pub how: How,
+    /// A job's result, or the answer of `has_work`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay: Option<i64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effects: Option<Box<Effects>>,
+}
+
+impl End {
+    pub fn new(id: RunId, how: How) -> Self {
+        Self { id, how, result: None, error: None, delay: None, effects: None }
+    }
+
+    pub fn error(id: RunId, how: How, error: &str) -> Self {
+        Self { error: Some(limits::storable(error)), ..Self::new(id, how) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum How {
+    Done,
+    Permanent,
+    Later,
+    Fatal,
+    Cancelled,
+    /// The work could not be constructed, which is not the job's fault.
+    Unavailable,
+    #[serde(other)]
+    Failed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered by the ids of the jobs.
+    Apply(Effects),
+    /// Answered by `Stored`.
+    Read { key: String },
+    /// Answered by the job's result.
+    Call { job: Job, timeout: i64 },
+    /// Answered by the `Journal` of the workflow instance that this job runs.
+    Journal,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    pub message: String,
+    #[serde(default)]
+    pub conflict: bool,
+}
+
+/// Changes that are committed together or not at all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Effects {
+    pub jobs: Vec<Job>,
+    pub writes: Vec<Write>,
+    /// Every expected version was read in this run, so a conflict is a lost race and not the job's own mistake.
+    pub fresh: bool,
+    pub workflow: Option<workflow::Save>,
+}
+
+impl Effects {
+    pub fn check(&self) -> limits::Check {
+        self.jobs.iter().try_for_each(Job::check)?;
+        self.workflow.iter().try_for_each(workflow::Save::check)?;
+        self.writes.iter().try_for_each(Write::check)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub queue: String,
+    pub payload: Json,
+    pub priority: i32,
+    pub delay: i64,
+    pub at: Option<i64>,
+    pub key: Option<String>,
+}
+
+impl Job {
+    /// The last millisecond of the year 9000.
+    const LATEST: i64 = 221_876_927_999_999;
+
+    pub fn new(queue: &str, payload: Json) -> Self {
+        Self { queue: queue.into(), payload, priority: 0, delay: 0, at: None, key: None }
+    }
+
+    pub fn check(&self) -> limits::Check {
+        limits::name(&self.queue)?;
+        self.key.as_deref().map_or(Ok(()), limits::key)?;
+        if self.at.unwrap_or(self.delay) > Self::LATEST {
+            return Err("the job's time is after the year 9000; choose an earlier one".into());
+        }
+        limits::json("payload", self.payload.get())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Write {
+    pub key: String,
+    /// None deletes the key.
+    pub value: Option<Bytes>,
+    /// 0 expects the key to be absent.
+    pub expect: Option<i64>,
+}
+
+impl Write {
+    pub fn check(&self) -> limits::Check {
+        limits::key(&self.key)?;
+        limits::size("state value", self.value.as_ref().map_or(0, |bytes| bytes.0.len()))
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Stored {
+    pub value: Option<Bytes>,
+    pub version: i64,
+}
+
+/// Crosses as base64.
+#[derive(Clone, Debug)]
+pub struct Bytes(pub Vec<u8>);
+
+impl Serialize for Bytes {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&STANDARD.encode(&self.0))
+    }
+}
+
+impl<'de> Deserialize<'de> for Bytes {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        STANDARD.decode(String::deserialize(deserializer)?).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub fraction: f64,
+    pub message: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Log {
+    pub level: String,
+    pub target: String,
+    pub message: String,
+    pub work: Option<String>,
+    pub job: Option<JobId>,
+}
+
+/// How a work becomes ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A [`OneTimeWork`](crate::OneTimeWork): when the host starts.
+    OneTime,
+    /// A [`Work`](crate::Work): when it says so.
+    Work,
+    /// A queue work: when its queue holds a due job.
+    Queue,
+    /// A workflow: when an instance was started, signalled or reached a timer.
+    Workflow,
+    /// A kind from a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Meta {
+    pub name: String,
+    pub kind: Kind,
+    pub package: Option<String>,
+    pub template: bool,
+    pub options: Options,
+}
+
+/// What an attribute or the configuration says of a work. The defaults are the host's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub priority: Option<i32>,
+    pub concurrency: Option<u32>,
+    pub global_concurrency: Option<u32>,
+    pub rate: Option<String>,
+    pub timeout: Option<i64>,
+    pub attempts: Option<u32>,
+    pub backoff: Option<i64>,
+    pub poll: Option<i64>,
+    pub compensate: Option<String>,
+    pub schedule: Option<String>,
+    pub timezone: Option<String>,
+    pub once_per_store: Option<String>,
+}
+
+/// Appends one message.
+pub fn write(buffer: &mut Vec<u8>, message: &impl Serialize) {
+    let start = buffer.len();
+    buffer.extend([0; 4]);
+    serde_json::to_writer(&mut *buffer, message).expect("messages hold only what JSON can");
+    let length = u32::try_from(buffer.len() - start - 4).unwrap_or(u32::MAX);
+    buffer[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
+fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+}
+
+/// How many of these bytes are whole messages.
+pub fn whole(bytes: &[u8]) -> usize {
+    let mut rest = bytes;
+    while let Some((_, after)) = split(rest) {
+        rest = after;
+    }
+    bytes.len() - rest.len()
+}
+
+/// The whole messages in `bytes` that this release knows.
+pub fn read<T: DeserializeOwned>(mut bytes: &[u8]) -> impl Iterator<Item = T> {
+    let messages = std::iter::from_fn(move || split(bytes).map(|(message, rest)| (bytes = rest, message).1));
+    messages.filter_map(|message| serde_json::from_str(str::from_utf8(message).ok()?).ok())
+}

@@ -1,0 +1,137 @@
+//! A workflow instance as it crosses between the store, which keeps it, and the plugin, which replays it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Job, Json};
+use crate::limits;
+
+/// The most steps that one instance may take, and the most bytes that they may save.
+pub const STEPS: usize = 10_000;
+pub const BYTES: usize = 32 << 20;
+
+/// The `event` of a history entry. An instance's ending is an entry with its last state and no step.
+pub mod event {
+    pub const CREATED: &str = "created";
+    pub const STARTED: &str = "started";
+    pub const WAITING: &str = "waiting";
+    pub const RETRYING: &str = "retrying";
+    pub const REMINDED: &str = "reminded";
+    pub const SIGNALLED: &str = "signalled";
+    pub const REJECTED: &str = "rejected";
+    pub const DONE: &str = "done";
+    pub const FAILED: &str = "failed";
+    pub const TIMED_OUT: &str = "timed-out";
+    pub const CANCELLED: &str = "cancelled";
+    pub const COMPENSATING: &str = "compensating";
+    pub const COMPENSATED: &str = "compensated";
+    pub const COMPENSATION_FAILED: &str = "compensation-failed";
+    pub const PARKED: &str = "parked";
+    pub const RETRIED: &str = "retried";
+
+    /// Whether a step is over after this event.
+    pub fn ends(event: &str) -> bool {
+        [DONE, FAILED, TIMED_OUT, CANCELLED].contains(&event)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Journal {
+    pub key: String,
+    pub now: i64,
+    /// The attempts and first backoff of each step.
+    pub attempts: u32,
+    pub backoff: i64,
+    /// The entries that replay needs, oldest first.
+    pub history: Vec<Entry>,
+    pub inbox: Vec<Mail>,
+    /// The number of the latest mail ever sent to the instance.
+    pub mails: i64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub at: i64,
+    pub event: String,
+    pub step: Option<String>,
+    /// What the step is, such as "step", "sleep" or "call to send-mail". Replay must agree.
+    pub kind: Option<String>,
+    /// As text, since a result of `null` is a result.
+    pub data: Option<String>,
+    pub error: Option<String>,
+    /// When the step's timer is next due.
+    pub until: Option<i64>,
+    /// When a wait that reminds gives up.
+    pub deadline: Option<i64>,
+    /// To be enqueued now; its answer comes as mail.
+    pub call: Option<Job>,
+    /// To be enqueued if the instance does not succeed.
+    pub undo: Option<Job>,
+}
+
+/// A signal, or the answer to a call.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mail {
+    pub number: i64,
+    pub at: i64,
+    /// The signal's name, or the calling step.
+    pub name: String,
+    pub is_answer: bool,
+    pub data: Json,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Save {
+    pub entries: Vec<Entry>,
+    /// The mail that these entries used up.
+    pub consumed: Vec<i64>,
+    pub watchers: Vec<Watcher>,
+    pub open: Vec<Open>,
+    /// Set when the run ends.
+    pub halt: Option<Halt>,
+}
+
+impl Save {
+    pub fn check(&self) -> limits::Check {
+        self.entries.iter().flat_map(|entry| entry.call.iter().chain(&entry.undo)).try_for_each(Job::check)?;
+        self.watchers.iter().try_for_each(|watcher| limits::name(&watcher.queue))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Watcher {
+    pub queue: String,
+    pub to: String,
+}
+
+/// A step that has started and not ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Open {
+    pub step: String,
+    pub kind: String,
+    pub since: i64,
+    pub until: Option<i64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Halt {
+    /// Until then, or until there is mail beyond `mails`.
+    Waiting {
+        until: Option<i64>,
+        mails: i64,
+    },
+    Parked {
+        error: String,
+    },
+    /// The result is the job's.
+    Done,
+    Failed {
+        error: String,
+    },
+    TimedOut {
+        error: String,
+    },
+}

@@ -1,0 +1,103 @@
+//! Forwards a library's `tracing` events to the host. A library has statics of its own, so they would vanish otherwise.
+
+use std::{fmt::Write, sync::Arc};
+
+use once_cell::sync::OnceCell;
+use tracing::{
+    Event, Metadata, Subscriber,
+    field::{Field, Visit},
+    level_filters::LevelFilter,
+    span,
+};
+use tracing_subscriber::{
+    layer::{Context, Layer, SubscriberExt},
+    registry::LookupSpan,
+};
+
+use super::Outbox;
+use crate::{
+    limits,
+    protocol::{Log, ToHost},
+};
+
+/// The name of the span around each run.
+pub(crate) const RUN: &str = "run";
+
+static LEVEL: OnceCell<LevelFilter> = OnceCell::new();
+
+pub(super) fn set_level(level: &str) {
+    LEVEL.get_or_init(|| level.parse().unwrap_or(LevelFilter::INFO));
+}
+
+/// Only for a drop-in: a builtin shares the host's subscriber and panic hook.
+pub(crate) fn forward(outbox: Arc<Outbox>) {
+    // It fails if the library has set a subscriber of its own, which is then the author's choice.
+    _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Forward(outbox)));
+    std::panic::set_hook(Box::new(|panic| {
+        let (message, place) = (panic.payload_as_str().unwrap_or("no message"), panic.location());
+        tracing::error!(place = place.map(tracing::field::display), "panicked: {message}");
+    }));
+}
+
+struct Forward(Arc<Outbox>);
+
+#[derive(Default)]
+struct Fields {
+    of_run: bool,
+    work: Option<String>,
+    job: Option<i64>,
+    message: String,
+    others: String,
+}
+
+impl Visit for Fields {
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        if self.of_run { self.job = Some(value) } else { self.record_debug(field, &value) }
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        if self.of_run { self.work = Some(value.into()) } else { self.record_debug(field, &value) }
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn std::fmt::Debug) {
+        _ = match field.name() {
+            "message" => write!(self.message, "{value:?}"),
+            name => write!(self.others, " {name}={value:?}"),
+        };
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Forward {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        metadata.level() <= LEVEL.get().unwrap_or(&LevelFilter::INFO)
+    }
+
+    fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, ctx: Context<'_, S>) {
+        let metadata = attributes.metadata();
+        let of_run = metadata.name() == RUN && metadata.target().starts_with(env!("CARGO_CRATE_NAME"));
+        let mut fields = Fields { of_run, ..Fields::default() };
+        attributes.record(&mut fields);
+        if let Some(span) = ctx.span(id) {
+            span.extensions_mut().insert(fields);
+        }
+    }
+
+    fn on_event(&self, event: &Event<'_>, ctx: Context<'_, S>) {
+        let mut all = Fields::default();
+        event.record(&mut all);
+        for span in ctx.event_scope(event).into_iter().flatten() {
+            if let Some(fields) = span.extensions().get::<Fields>() {
+                all.others += &fields.others;
+                all.work = all.work.or_else(|| fields.work.clone());
+                all.job = all.job.or(fields.job);
+            }
+        }
+        self.0.send_now(&ToHost::Log(Log {
+            level: event.metadata().level().to_string(),
+            target: event.metadata().target().into(),
+            message: limits::storable(&(all.message + &all.others)),
+            work: all.work,
+            job: all.job,
+        }));
+    }
+}

@@ -1,0 +1,227 @@
+//! The plugin's end of the protocol: runs works on a runtime of their own, where they cannot stall the host.
+
+mod link;
+pub(crate) mod log;
+mod outbox;
+
+use std::{
+    collections::HashMap,
+    future::poll_fn,
+    panic::{AssertUnwindSafe, catch_unwind},
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::Poll,
+    time::Duration,
+};
+
+use once_cell::sync::OnceCell;
+use tokio::runtime::Runtime;
+use tracing::Instrument;
+
+use crate::{
+    Context, Definition, Error, Result,
+    definition::Instance,
+    error::Class,
+    limits,
+    protocol::{self, End, How, Json, RunId, ToHost, ToPlugin},
+};
+pub(crate) use link::Link;
+pub(crate) use outbox::Outbox;
+
+/// No lock here guards anything that a panic could leave half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Serves a set of works to one host.
+pub struct Runner {
+    definitions: Vec<Definition>,
+    pub(crate) outbox: Arc<Outbox>,
+    /// Started by the first work that is needed, so that reading metadata costs no threads.
+    link: OnceCell<Arc<Link>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    slots: usize,
+    runtime: Option<Runtime>,
+    works: HashMap<usize, (Arc<str>, Arc<dyn Instance>)>,
+    runs: HashMap<RunId, Context>,
+}
+
+#[allow(missing_docs)] // Not part of the API.
+impl Runner {
+    pub fn new(definitions: Vec<Definition>, emit: impl Fn(&[u8]) + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { definitions, outbox: Outbox::new(emit), link: OnceCell::new(), state: Mutex::default() })
+    }
+
+    /// Takes messages from the host. It runs no work's code but the reading of settings.
+    pub fn receive(self: &Arc<Self>, messages: &[u8]) {
+        for message in protocol::read(messages) {
+            match message {
+                ToPlugin::Hello { slots, log, .. } => {
+                    lock(&self.state).slots = slots;
+                    log::set_level(&log);
+                    let works = self.definitions.iter().map(|definition| definition.meta.clone()).collect();
+                    self.outbox.send_now(&ToHost::Manifest { needs: protocol::LEVEL, works });
+                }
+                ToPlugin::Check { id, uses, settings } => {
+                    let checked = self.construct(&uses, &settings).map(|_| None);
+                    self.outbox.send_now(&ToHost::End(end(id, checked)));
+                }
+                ToPlugin::Prepare { id, work, name, uses, settings } => self.prepare(id, work, name, uses, settings),
+                ToPlugin::HasWork { id, work } => self.start(id, work, None, (1, 1), |work, ctx| async move {
+                    Ok(Some(crate::definition::encode("answer", &work.has_work(&ctx).await?)?))
+                }),
+                ToPlugin::Run(run) => {
+                    self.start(run.id, run.work, run.job, (run.attempt, run.of), |work, ctx| async move {
+                        work.run(&ctx, &run.payload).await
+                    });
+                }
+                ToPlugin::Cancel { id } => lock(&self.state).runs.get(&id).map_or((), Context::cancel),
+                ToPlugin::Answer { ask, answer } => self.link.get().map_or((), |link| link.answer(ask, answer)),
+            }
+        }
+    }
+
+    /// Drops the works, waiting briefly for code that blocks. It must not be called from async code.
+    pub fn shutdown(&self) {
+        let State { runtime, works, runs, .. } = std::mem::take(&mut *lock(&self.state));
+        runs.values().for_each(Context::cancel);
+        if let Some(runtime) = runtime {
+            runtime.spawn_blocking(move || drop(works));
+            runtime.shutdown_timeout(Duration::from_millis(500));
+        }
+        self.outbox.close();
+    }
+
+    fn construct(&self, uses: &str, settings: &Json) -> Result<crate::definition::Boxed<'static, Box<dyn Instance>>> {
+        let definition = self.definitions.iter().find(|definition| definition.meta.name == uses);
+        let construct = &definition.ok_or_else(|| format!("this library has no work {uses:?}"))?.construct;
+        catch_unwind(AssertUnwindSafe(|| construct(settings))).unwrap_or_else(|panic| Err(panicked(&*panic)))
+    }
+
+    fn link(&self) -> std::io::Result<&Arc<Link>> {
+        self.link.get_or_try_init(|| {
+            let mut state = lock(&self.state);
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            let outbox = self.outbox.clone();
+            let runtime = tokio::runtime::Builder::new_multi_thread()
+                // More threads than cores, because async works do block, and then must not starve each other.
+                .worker_threads(cores.max(16).min(state.slots + 1))
+                .max_blocking_threads(state.slots + 512)
+                .thread_stack_size(8 << 20)
+                .thread_name("workrole-work")
+                .on_thread_park(move || outbox.flush())
+                .enable_all()
+                .build()?;
+            self.outbox.start(runtime.handle().clone())?;
+            let link = Link::new(self.outbox.clone(), runtime.handle().clone());
+            state.runtime = Some(runtime);
+            Ok(Arc::new(link))
+        })
+    }
+
+    fn prepare(self: &Arc<Self>, id: RunId, work: usize, name: String, uses: String, settings: Json) {
+        let link = match self.link() {
+            Ok(link) => link,
+            Err(error) => return self.unavailable(id, &format!("cannot start the plugin's threads: {error}")),
+        };
+        let (runner, name) = (self.clone(), Arc::<str>::from(name));
+        let ctx = Context::new(link.clone(), id, name.clone(), None, (1, 1));
+        self.spawn(link, id, ctx, async move {
+            let instance = runner.construct(&uses, &settings)?.await?;
+            let replaced = lock(&runner.state).works.insert(work, (name, instance.into()));
+            drop(replaced);
+            Ok(None)
+        });
+    }
+
+    fn start<F: Future<Output = Result<Option<Json>>> + Send + 'static>(
+        self: &Arc<Self>,
+        id: RunId,
+        work: usize,
+        job: Option<i64>,
+        attempt: (u32, u32),
+        run: impl FnOnce(Arc<dyn Instance>, Context) -> F,
+    ) {
+        let found = lock(&self.state).works.get(&work).cloned();
+        let (Some((name, instance)), Some(link)) = (found, self.link.get()) else {
+            return self.unavailable(id, "the work is not constructed");
+        };
+        let ctx = Context::new(link.clone(), id, name, job, attempt);
+        self.spawn(link, id, ctx.clone(), run(instance, ctx));
+    }
+
+    fn unavailable(&self, id: RunId, why: &str) {
+        self.outbox.send_now(&ToHost::End(End::error(id, How::Unavailable, why)));
+    }
+
+    fn spawn(
+        self: &Arc<Self>,
+        link: &Link,
+        id: RunId,
+        ctx: Context,
+        run: impl Future<Output = Result<Option<Json>>> + Send + 'static,
+    ) {
+        lock(&self.state).runs.insert(id, ctx.clone());
+        let runner = self.clone();
+        link.runtime.spawn(async move {
+            // At the error level, so that the span is there whichever events are let through.
+            let span = tracing::error_span!(log::RUN, work = ctx.work(), job = ctx.job_id());
+            let result = guarded(&ctx, run).instrument(span).await;
+            lock(&runner.state).runs.remove(&id);
+            ctx.send_progress();
+            let mut end = if ctx.was_cancelled() { End::new(id, How::Cancelled) } else { end(id, result) };
+            if end.how == How::Done {
+                end.effects = ctx.take_effects();
+            }
+            if !runner.outbox.send(&ToHost::End(end)) {
+                let error = "the outcome and what is attached to it exceed 64 MiB; enqueue the jobs one by one instead";
+                runner.outbox.send(&ToHost::End(End::error(id, How::Permanent, error)));
+            }
+        });
+    }
+}
+
+/// Runs until the end or until given up. The run is dropped inside `caught`, since a destructor can panic too.
+async fn guarded<T>(ctx: &Context, run: impl Future<Output = Result<T>>) -> Result<T> {
+    caught(async {
+        if ctx.was_cancelled() {
+            return Err(Error::new("cancelled"));
+        }
+        tokio::select! {
+            biased;
+            result = run => result,
+            () = ctx.given_up() => Err(Error::new("cancelled")),
+        }
+    })
+    .await
+}
+
+/// Turns a panic into an error.
+pub(crate) async fn caught<T>(run: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut run = pin!(run);
+    let mut poll = |cx: &mut std::task::Context| catch_unwind(AssertUnwindSafe(|| run.as_mut().poll(cx)));
+    poll_fn(|cx| poll(cx).unwrap_or_else(|panic| Poll::Ready(Err(panicked(&*panic))))).await
+}
+
+fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
+    let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
+    Error::new(format!("panicked: {}", text.unwrap_or("no message")))
+}
+
+fn end(id: RunId, result: Result<Option<Json>>) -> End {
+    let error = match result {
+        Ok(result) => return End { result, ..End::new(id, How::Done) },
+        Err(error) => error,
+    };
+    let (how, delay) = match error.class {
+        Class::Retry | Class::Conflict => (How::Failed, None),
+        Class::Permanent => (How::Permanent, None),
+        Class::Later(delay) => (How::Later, Some(limits::millis(delay))),
+        Class::Fatal => (How::Fatal, None),
+    };
+    End { delay, ..End::error(id, how, &error.message) }
+}

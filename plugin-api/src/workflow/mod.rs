@@ -1,0 +1,212 @@
+//! Workflows. The plugin replays an instance; the store keeps its history, mail, notices and compensations.
+
+mod book;
+mod branches;
+mod replay;
+mod step;
+mod wait;
+
+use std::{
+    future::{pending, poll_fn},
+    sync::{Mutex, MutexGuard},
+    task::Poll,
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    Context, Error, NewJob, Result,
+    definition::{decode, encode},
+    limits,
+    protocol::workflow::{Entry, Journal, Watcher, event},
+    runner::lock,
+};
+use book::Book;
+pub use branches::{Branch, branch};
+pub(crate) use replay::Replay;
+pub use step::Step;
+pub use wait::{OnTimeout, TimedWait, Wait};
+
+/// One instance of a workflow, as its function sees it.
+///
+/// The function runs again from the top whenever the instance wakes, and each finished step then returns what it
+/// saved. So whatever touches the world, the clock or chance belongs inside a [`step`](Self::step).
+///
+/// ```
+/// use {std::time::Duration, workrole_plugin::prelude::*};
+///
+/// #[workflow(name = "refund")]
+/// async fn refund(flow: &Workflow, cents: u64) -> Result<bool> {
+///     let day = Duration::from_secs(86_400);
+///     let approved = flow.signal::<bool>("approval").timeout(day, OnTimeout::Continue).await?;
+///     if approved == Some(true) {
+///         flow.call::<()>("pay", NewJob::new("pay-out", &cents)).await?;
+///     }
+///     Ok(approved == Some(true))
+/// }
+/// ```
+pub struct Workflow {
+    ctx: Context,
+    key: String,
+    attempts: u32,
+    backoff: i64,
+    book: Mutex<Book>,
+}
+
+/// The payload of the job that tells someone of a workflow's progress. The `email` and `webhook` builtins take it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Notice {
+    /// Whom [`Workflow::notify`] named.
+    pub to: String,
+    /// One line that says what happened.
+    pub subject: String,
+    /// The same, with the error if there is one.
+    pub body: String,
+    /// The workflow's name.
+    pub workflow: String,
+    /// The instance's key.
+    pub key: String,
+    /// The event, as in the history.
+    pub event: String,
+    /// The step, or `None` for what befell the whole instance.
+    pub step: Option<String>,
+}
+
+impl Workflow {
+    /// The business key that the instance was started with.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// For use inside a step: state, cancellation and progress.
+    pub fn context(&self) -> &Context {
+        &self.ctx
+    }
+
+    /// From here on, `queue` gets a [`Notice`] for `to` with each step, reminder, timeout and ending, in its commit.
+    pub fn notify(&self, queue: &str, to: impl Into<String>) -> Result<()> {
+        let (watcher, mut book) = (Watcher { queue: queue.into(), to: to.into() }, self.book());
+        limits::name(queue).and(limits::key(&watcher.to)).map_err(Error::permanent)?;
+        if !book.unsaved.watchers.contains(&watcher) {
+            book.unsaved.watchers.push(watcher);
+        }
+        Ok(())
+    }
+
+    /// Runs `code` and saves its result, which every later replay gets without running it.
+    ///
+    /// An error is retried with the workflow's `attempts` and `backoff`; the last one is saved and returned. A name
+    /// that is reached again, as in a loop, is a new step each time.
+    pub fn step<'a, T>(&'a self, name: &'a str, code: impl Future<Output = Result<T>> + Send + 'a) -> Step<'a, T> {
+        Step::new(self, name, Box::pin(code))
+    }
+
+    /// Waits for a signal of this name. One that was sent earlier is kept until a wait takes it.
+    pub fn signal<'a, T>(&'a self, name: &'a str) -> Wait<'a, T> {
+        Wait::new(self, name, None)
+    }
+
+    /// Enqueues a job, which is retried like any other, and waits for its result.
+    pub fn call<'a, T>(&'a self, name: &'a str, job: NewJob) -> Wait<'a, T> {
+        Wait::new(self, name, Some(job))
+    }
+
+    /// Enqueues a job exactly once, and does not wait for it.
+    pub async fn enqueue(&self, name: &str, job: NewJob) -> Result<()> {
+        let job = job.checked()?;
+        let step = self.reach(name, "enqueue").await;
+        let mut book = self.book();
+        if book.saved(&step).is_none() {
+            book.jobs.push(job);
+            book.record(&step, event::DONE, Entry { kind: Some("enqueue".into()), ..Entry::default() });
+        }
+        Ok(())
+    }
+
+    /// Waits, holding no slot and no memory, however long it is.
+    pub async fn sleep(&self, name: &str, duration: Duration) {
+        let step = self.reach(name, "sleep").await;
+        let saved = self.book().saved(&step);
+        let until = match saved {
+            Some(saved) if saved.end.is_some() => return,
+            Some(saved) => saved.until,
+            None => {
+                let mut book = self.book();
+                let until = Some(book.now() + limits::millis(duration));
+                book.record(&step, event::WAITING, Entry { kind: Some("sleep".into()), until, ..Entry::default() });
+                until
+            }
+        };
+        self.block(&step, |_| until).await;
+        self.book().record(&step, event::DONE, Entry::default());
+    }
+
+    fn new(ctx: Context, mut journal: Journal) -> Self {
+        let (key, attempts, backoff) = (std::mem::take(&mut journal.key), journal.attempts, journal.backoff);
+        Self { ctx, key, attempts, backoff, book: Mutex::new(Book::new(journal)) }
+    }
+
+    fn book(&self) -> MutexGuard<'_, Book> {
+        lock(&self.book)
+    }
+
+    async fn reach(&self, name: &str, kind: &str) -> String {
+        let step = self.book().reach(name, kind);
+        or_halt(step).await
+    }
+
+    /// Waits until replay has come to the time that `due` gives.
+    async fn block(&self, step: &str, due: impl Fn(&Book) -> Option<i64>) {
+        let _blocked = Finally(|| _ = self.book().blocked.remove(step));
+        poll_fn(|cx| {
+            let mut book = self.book();
+            let due = due(&book);
+            if due.is_some_and(|due| due <= book.horizon) {
+                return Poll::Ready(());
+            }
+            book.blocked.insert(step.into(), due);
+            book.wakers.push(cx.waker().clone());
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// What a finished step gives. A value that no longer fits its type parks the instance.
+    async fn replayed<T: DeserializeOwned>(&self, step: &str, end: Entry) -> Result<T> {
+        if let Some(error) = end.error {
+            return Err(Error::permanent(format!("{step:?} failed: {error}")));
+        }
+        match decode("saved result", serde_json::from_str(end.data.as_deref().unwrap_or("null"))?) {
+            Ok(value) => return Ok(value),
+            Err(error) => self.book().park::<()>(format!("in {step:?}, {error}")),
+        };
+        pending().await
+    }
+}
+
+type Undo<'a, T> = Option<Box<dyn FnOnce(&T) -> NewJob + Send + 'a>>;
+
+/// The entry that ends a step well.
+fn success<T: Serialize>(value: &T, undo: Undo<'_, T>) -> Result<Entry> {
+    let data = Some(encode("result", value)?.get().into());
+    Ok(Entry { data, undo: undo.map(|undo| undo(value).checked()).transpose()?, ..Entry::default() })
+}
+
+/// `None` comes with a `Halt` in the book, which ends the run before this is polled again.
+async fn or_halt<T>(value: Option<T>) -> T {
+    match value {
+        Some(value) => value,
+        None => pending().await,
+    }
+}
+
+/// Runs also when the future is dropped, as a race's losers are.
+struct Finally<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}

@@ -1,0 +1,184 @@
+use std::{future::pending, time::Duration};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    Undo, Workflow,
+    book::{Book, SIGNAL, Saved},
+};
+use crate::{
+    NewJob, Result,
+    definition::{Boxed, decode},
+    limits,
+    protocol::workflow::{Entry, Halt, Mail, event},
+};
+
+/// What a wait does when its timeout passes. As JSON it is `"terminate"`, `"continue"` or `"remind"`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum OnTimeout {
+    /// The workflow ends as `timed-out`, after its compensations.
+    Terminate,
+    /// The wait gives `None`.
+    Continue,
+    /// A reminder goes out and the wait goes on, with the timeout as the interval.
+    Remind,
+}
+
+/// A wait for a signal or for a job's result. See [`Workflow::signal`] and [`Workflow::call`].
+#[must_use = "a wait starts only when it is awaited"]
+pub struct Wait<'a, T> {
+    flow: &'a Workflow,
+    name: &'a str,
+    call: Option<NewJob>,
+    undo: Undo<'a, T>,
+    timeout: Option<(Duration, OnTimeout)>,
+    deadline: Option<Duration>,
+    reminder: Option<NewJob>,
+}
+
+/// A [`Wait`] with a timeout. It gives `None` only under [`OnTimeout::Continue`].
+#[must_use = "a wait starts only when it is awaited"]
+pub struct TimedWait<'a, T>(Wait<'a, T>);
+
+impl<'a, T> Wait<'a, T> {
+    pub(super) fn new(flow: &'a Workflow, name: &'a str, call: Option<NewJob>) -> Self {
+        Self { flow, name, call, undo: None, timeout: None, deadline: None, reminder: None }
+    }
+
+    /// As [`Step::compensate`](super::Step::compensate).
+    pub fn compensate(self, undo: impl FnOnce(&T) -> NewJob + Send + 'a) -> Self {
+        Self { undo: Some(Box::new(undo)), ..self }
+    }
+
+    /// Limits the wait. The time counts from when the wait first started; a call that times out is cancelled.
+    pub fn timeout(self, after: Duration, then: OnTimeout) -> TimedWait<'a, T> {
+        TimedWait(Self { timeout: Some((after, then)), ..self })
+    }
+}
+
+impl<T> TimedWait<'_, T> {
+    /// Terminates the workflow if a wait that reminds is still unanswered this long after its start.
+    pub fn deadline(self, after: Duration) -> Self {
+        Self(Wait { deadline: Some(after), ..self.0 })
+    }
+
+    /// Enqueues this job with each reminder, beside the notices that [`Workflow::notify`] asks for.
+    pub fn reminder(self, job: NewJob) -> Self {
+        Self(Wait { reminder: Some(job), ..self.0 })
+    }
+}
+
+impl<'a, T: DeserializeOwned + Send + 'a> IntoFuture for Wait<'a, T> {
+    type Output = Result<T>;
+    type IntoFuture = Boxed<'a, T>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let (flow, name) = (self.flow, self.name);
+            let answer = self.wait().await?;
+            let why = || format!("{name:?} timed out, but the code now needs its answer");
+            Ok(super::or_halt(answer.or_else(|| flow.book().park(why()))).await)
+        })
+    }
+}
+
+impl<'a, T: DeserializeOwned + Send + 'a> IntoFuture for TimedWait<'a, T> {
+    type Output = Result<Option<T>>;
+    type IntoFuture = Boxed<'a, Option<T>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.0.wait())
+    }
+}
+
+impl<T: DeserializeOwned + Send> Wait<'_, T> {
+    async fn wait(mut self) -> Result<Option<T>> {
+        let (flow, name) = (self.flow, self.name);
+        let call = self.call.take().map(NewJob::checked).transpose()?;
+        if call.as_ref().is_some_and(|call| call.key.is_some()) {
+            return Err(crate::Error::permanent("a call cannot have a key; its step already makes it unique"));
+        }
+        let (is_call, kind) =
+            (call.is_some(), call.as_ref().map_or(SIGNAL.into(), |job| format!("call to {}", job.queue)));
+        let step = flow.reach(name, &kind).await;
+        if flow.book().saved(&step).is_none() {
+            let mut book = flow.book();
+            let after = |duration| book.now() + limits::millis(duration);
+            let (until, deadline) = (self.timeout.map(|timeout| after(timeout.0)), self.deadline.map(after));
+            book.record(&step, event::WAITING, Entry { kind: Some(kind), until, deadline, call, ..Entry::default() });
+        }
+        let address = if is_call { step.as_str() } else { name };
+        let mail = |book: &Book| book.inbox.iter().position(|mail| mail.is_answer == is_call && mail.name == address);
+        loop {
+            let saved = flow.book().saved(&step).unwrap_or_default();
+            match saved.end {
+                Some(end) if end.event == event::TIMED_OUT => return Ok(None),
+                Some(end) => return flow.replayed(&step, end).await.map(Some),
+                None => {}
+            }
+            let timer = saved.until.into_iter().chain(saved.deadline).min();
+            // A reminder for what has since been answered would only confuse, so only a real end beats late mail.
+            let last = if matches!(self.timeout, Some((_, OnTimeout::Remind))) { saved.deadline } else { timer };
+            let in_time = |book: &Book| mail(book).filter(|&at| last.is_none_or(|last| book.inbox[at].at <= last));
+            let due = |book: &Book| in_time(book).map(|at| book.inbox[at].at.min(book.known_until())).or(timer);
+            flow.block(&step, due).await;
+            let halted = {
+                let mut book = flow.book();
+                match in_time(&book) {
+                    Some(at) => {
+                        let mail = book.inbox.remove(at);
+                        self.receive(&mut book, &step, mail)?;
+                    }
+                    None => self.expire(&mut book, &step, &saved)?,
+                }
+                book.unsaved.halt.is_some()
+            };
+            if halted {
+                return pending().await;
+            }
+        }
+    }
+
+    fn receive(&mut self, book: &mut Book, step: &str, mail: Mail) -> Result<()> {
+        let data = Some(mail.data.get().into());
+        let (event, entry) = match (mail.error, decode::<T>(if mail.is_answer { "result" } else { SIGNAL }, &mail.data))
+        {
+            (Some(error), _) => (event::FAILED, Entry { error: Some(error), ..Entry::default() }),
+            (None, Ok(value)) => {
+                let undo = self.undo.take().map(|undo| undo(&value).checked()).transpose()?;
+                (event::DONE, Entry { data, undo, ..Entry::default() })
+            }
+            // The answer stays in the inbox for code that can read it.
+            (None, Err(error)) if mail.is_answer => {
+                book.park::<()>(format!("in {step:?}, {error}"));
+                return Ok(());
+            }
+            // A person's slip must not end a process that has waited for days.
+            (None, Err(error)) => (event::REJECTED, Entry { data, error: Some(error.message), ..Entry::default() }),
+        };
+        book.unsaved.consumed.push(mail.number);
+        book.record(step, event, entry);
+        Ok(())
+    }
+
+    fn expire(&self, book: &mut Book, step: &str, saved: &Saved) -> Result<()> {
+        let past_deadline = saved.deadline.is_some_and(|deadline| deadline <= book.known_until());
+        match self.timeout {
+            Some((interval, OnTimeout::Remind)) if !past_deadline => {
+                book.jobs.extend(self.reminder.clone().map(NewJob::checked).transpose()?);
+                let until = Some(book.now() + limits::millis(interval).max(1));
+                book.record(step, event::REMINDED, Entry { until, ..Entry::default() });
+            }
+            Some((_, OnTimeout::Continue)) => book.record(step, event::TIMED_OUT, Entry::default()),
+            Some(_) => {
+                let error = format!("{step:?} had no answer in time");
+                book.record(step, event::TIMED_OUT, Entry { error: Some(error.clone()), ..Entry::default() });
+                book.halt::<()>(Halt::TimedOut { error });
+            }
+            None => _ = book.park::<()>(format!("{step:?} has timed out, but the code now gives it no timeout")),
+        }
+        Ok(())
+    }
+}
