@@ -1,0 +1,183 @@
+//! Runs one program to its end, and gathers what it printed.
+
+use std::{
+    collections::BTreeMap,
+    fmt, io,
+    pin::pin,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+};
+use workrole_plugin::{__private::limits::VALUE_BYTES, prelude::*};
+
+use crate::tree::Tree;
+
+const STDERR_BYTES: usize = 4 << 10;
+/// How long a process that could not be ended, such as another user's, may keep the pipes open.
+const LINGER: Duration = Duration::from_secs(2);
+/// What belongs to the host, or to a job that started the host.
+const WITHHELD: [&str; 6] =
+    ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "WORKROLE_TOKEN", "WORKROLE_JOB_ID", "WORKROLE_ATTEMPT"];
+
+/// A program and its arguments. It is shown without them, since they may be secret.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(crate) struct Program {
+    name: String,
+    arguments: Vec<String>,
+}
+
+impl TryFrom<Value> for Program {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match serde_json::from_value::<Vec<String>>(value).unwrap_or_default().as_slice() {
+            words if words.iter().any(|word| word.contains('\0')) => Err("a command cannot hold a NUL character"),
+            [name, arguments @ ..] if !name.is_empty() => Ok(Self { name: name.clone(), arguments: arguments.into() }),
+            _ => Err(r#"a command is a list of strings, such as ["./program", "--flag"]; no shell splits it"#),
+        }
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", self.name)
+    }
+}
+
+/// Variables to add to a program's environment.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "BTreeMap<String, Value>")]
+pub(crate) struct Env(Vec<(String, String)>);
+
+impl TryFrom<BTreeMap<String, Value>> for Env {
+    type Error = String;
+
+    fn try_from(table: BTreeMap<String, Value>) -> Result<Self, String> {
+        let variable = |(name, value): (String, Value)| match value {
+            _ if name.is_empty() || name.contains(['=', '\0']) => {
+                Err(format!("{name:?} is not a variable's name, which is not empty and holds no `=` or NUL"))
+            }
+            Value::String(value) if !value.contains('\0') => Ok((name, value)),
+            _ => Err(format!("the value of {name:?} must be a string in quotes, without NUL")),
+        };
+        table.into_iter().map(variable).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+pub(crate) struct Exit<'a> {
+    program: &'a Program,
+    pub status: ExitStatus,
+    stdout: Vec<u8>,
+    stderr: Vec<u8>,
+}
+
+impl Exit<'_> {
+    /// The output, if the program exited with 0.
+    pub fn success(self) -> Result<Vec<u8>> {
+        if self.status.success() { Ok(self.stdout) } else { Err(self.failure()) }
+    }
+
+    pub fn failure(&self) -> Error {
+        let how = match self.status.code() {
+            Some(code) => format!("exited with code {code}"),
+            None => format!("was ended by {}", self.status.to_string().replace(':', "")),
+        };
+        match String::from_utf8_lossy(&self.stderr).trim() {
+            "" => Error::new(format!("{} {how}", self.program)),
+            stderr => Error::new(format!("{} {how}: {stderr}", self.program)),
+        }
+    }
+}
+
+impl Program {
+    /// Returns when the program and all that it started are gone. Only a run with `input` has its stdout kept.
+    pub async fn run(&self, ctx: &Context, env: &Env, input: Option<&str>) -> Result<Exit<'_>> {
+        // Asking also earns the time to see the tree dead after a later cancellation.
+        if ctx.is_cancelled() {
+            return Err(Error::new("cancelled"));
+        }
+        let mut tree = Tree::spawn(self.command(ctx, env, input.is_some())).map_err(|error| self.unstarted(&error))?;
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let status = {
+            let feed = feed(tree.child.stdin.take(), input.unwrap_or_default());
+            let out = self.read_all(tree.child.stdout.take(), &mut stdout);
+            let err = read_tail(tree.child.stderr.take(), &mut stderr);
+            let mut pipes = pin!(async { tokio::try_join!(feed, out, err).map(drop) });
+            let mut drained = false;
+            let status = loop {
+                tokio::select! {
+                    status = tree.child.wait() => break status.map_err(Error::from),
+                    () = ctx.cancelled() => break Err(Error::new("cancelled")),
+                    result = &mut pipes, if !drained => match result {
+                        Ok(()) => drained = true,
+                        Err(error) => break Err(error),
+                    },
+                }
+            };
+            tree.end().await;
+            if status.is_ok() && !drained {
+                tokio::time::timeout(LINGER, pipes).await.unwrap_or(Ok(()))?;
+            }
+            status?
+        };
+        Ok(Exit { program: self, status, stdout, stderr })
+    }
+
+    fn command(&self, ctx: &Context, env: &Env, piped: bool) -> Command {
+        let stdio = || if piped { Stdio::piped() } else { Stdio::null() };
+        let mut command = Command::new(&self.name);
+        command.args(&self.arguments).stdin(stdio()).stdout(stdio()).stderr(Stdio::piped());
+        for name in WITHHELD {
+            command.env_remove(name);
+        }
+        command.envs(env.0.iter().map(|(name, value)| (name, value)));
+        if let Some(id) = ctx.job_id() {
+            command.env("WORKROLE_JOB_ID", id.to_string()).env("WORKROLE_ATTEMPT", ctx.attempt().to_string());
+        }
+        command
+    }
+
+    fn unstarted(&self, error: &io::Error) -> Error {
+        let advice = match error.kind() {
+            io::ErrorKind::NotFound => "; give a program on PATH or a path to one, and check a script's `#!` line",
+            io::ErrorKind::PermissionDenied => "; make it executable",
+            _ => "",
+        };
+        Error::new(format!("cannot start {self}: {error}{advice}"))
+    }
+
+    async fn read_all(&self, pipe: Option<ChildStdout>, all: &mut Vec<u8>) -> Result<()> {
+        let Some(pipe) = pipe else { return Ok(()) };
+        if pipe.take(VALUE_BYTES as u64 + 1).read_to_end(all).await? <= VALUE_BYTES {
+            return Ok(());
+        }
+        Err(Error::permanent(format!(
+            "{self} printed more than 4 MiB, the limit of a result; write the data to a file and print its path"
+        )))
+    }
+}
+
+async fn feed(pipe: Option<ChildStdin>, input: &str) -> Result<()> {
+    if let Some(mut pipe) = pipe {
+        // A program is free to leave its input unread.
+        _ = pipe.write_all(input.as_bytes()).await;
+        _ = pipe.flush().await;
+    }
+    Ok(())
+}
+
+async fn read_tail(pipe: Option<ChildStderr>, tail: &mut Vec<u8>) -> Result<()> {
+    let Some(mut pipe) = pipe else { return Ok(()) };
+    tail.reserve(4 * STDERR_BYTES);
+    while pipe.read_buf(tail).await? > 0 {
+        tail.drain(..tail.len().saturating_sub(STDERR_BYTES));
+    }
+    Ok(())
+}
