@@ -1,0 +1,38 @@
+"""An SMTP server on loopback. Prints its port, then a line of JSON for each mail, until stdin closes."""
+import asyncio, email, email.policy, json, logging, ssl, sys, warnings
+from aiosmtpd.smtp import SMTP, AuthResult
+
+logging.disable()
+warnings.simplefilter("ignore")
+mode = sys.argv[1]
+tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+tls.load_cert_chain("cert.pem", "key.pem")
+
+
+class Handler:
+    async def handle_DATA(self, server, session, envelope):
+        user = envelope.rcpt_tos[0].split("@")[0]
+        if user.isdigit():
+            return f"{user} refused"
+        mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
+        seen = {"to": envelope.rcpt_tos, "headers": dict(mail), "body": mail.get_content()}
+        print(json.dumps({**seen, "login": session.authenticated}), flush=True)
+        return "250 OK"
+
+
+def login(server, session, envelope, mechanism, data):
+    return AuthResult(success=(data.login, data.password) == (b"ada", b"sesame"), handled=False)
+
+
+def session():
+    starttls = tls if mode == "starttls" else None
+    return SMTP(Handler(), hostname="test", tls_context=starttls, authenticator=login, auth_require_tls=bool(starttls))
+
+
+async def main():
+    server = await asyncio.get_running_loop().create_server(session, "127.0.0.1", 0, ssl=tls if mode == "tls" else None)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await asyncio.to_thread(sys.stdin.read)
+
+
+asyncio.run(main())

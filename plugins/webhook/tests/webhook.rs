@@ -1,0 +1,110 @@
+#[path = "../../harness.rs"]
+mod harness;
+
+use harness::*;
+use serde_json::json;
+use workrole_webhook as _;
+
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use std::{
+    io::{self, Read, Write},
+    net::TcpListener,
+    sync::Arc,
+};
+
+fn listen(scheme: &str) -> (TcpListener, String) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("{scheme}://{}/hook?token=secret", listener.local_addr().unwrap());
+    (listener, url)
+}
+
+/// Reads a request whose body is an array, and answers with a body that never ends.
+fn answer(mut stream: impl Read + Write, status: &str) -> io::Result<String> {
+    let (mut request, mut byte) = (String::new(), [0]);
+    while !request.ends_with(']') {
+        stream.read_exact(&mut byte)?;
+        request.push(byte[0].into());
+    }
+    stream.write_all(format!("HTTP/1.1 {status}\r\nConnection: close\r\n\r\n").as_bytes())?;
+    while stream.write_all(&b"secret".repeat(1000)).is_ok() {}
+    Ok(request)
+}
+
+#[test]
+fn posts_the_payload_and_judges_the_status() {
+    let ((listener, url), store) = (listen("http"), Store::default());
+    let plugin = Plugin::new("webhook", json!({ "url": url, "headers": { "Authorization": "Bearer secret" } }));
+    let post = |job, status| {
+        plugin.begin(Some(job), "[123456789012345678901234567890]");
+        (answer(listener.accept().unwrap().0, status).unwrap(), plugin.end(&store))
+    };
+    let (request, end) = post(7, "202 Accepted");
+    assert_eq!(result(end), r#"{"status":202}"#);
+    for part in [
+        "POST /hook?token=secret ",
+        "authorization: Bearer secret\r\n",
+        "content-type: application/json\r\n",
+        "idempotency-key: workrole-7-",
+        "\r\n\r\n[123456789012345678901234567890]",
+    ] {
+        assert!(request.contains(part), "{request}");
+    }
+    assert_eq!(post(7, "200 OK").0, request);
+    for (status, how) in [
+        ("307 Moved\r\nLocation: /secret", How::Permanent),
+        ("404 secret", How::Permanent),
+        ("408 Slow", How::Failed),
+        ("429 Busy", How::Failed),
+        ("500 Broken", How::Failed),
+    ] {
+        assert!(!failed(post(1, status).1, how, &status[..3]).contains("secret"));
+    }
+    let end = post(1, "503 Busy\r\nRetry-After: 99999999").1;
+    assert_eq!((end.how, end.delay), (How::Later, Some(3_600_000)));
+}
+
+#[test]
+fn a_silent_server_times_out() {
+    let (_listener, url) = listen("http");
+    let end = Plugin::new("webhook", json!({ "url": url, "timeout": "100ms" })).job(1, "[]");
+    assert!(!failed(end, How::Failed, "did not answer").contains("secret"));
+}
+
+#[test]
+fn https_needs_a_trusted_certificate() {
+    let ((listener, url), folder) = (listen("https"), tempfile::tempdir().unwrap());
+    certificate(folder.path(), "127.0.0.1");
+    let (cert, key) = (folder.path().join("cert.pem"), folder.path().join("key.pem"));
+    let (chain, key) =
+        (vec![CertificateDer::from_pem_file(&cert).unwrap()], PrivateKeyDer::from_pem_file(key).unwrap());
+    #[allow(deprecated, reason = "the provider that the crate itself uses")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+    let config = Arc::new(builder.with_no_client_auth().with_single_cert(chain, key).unwrap());
+    let post = |settings| {
+        let plugin = Plugin::new("webhook", settings);
+        plugin.begin(Some(1), "[]");
+        let connection = rustls::ServerConnection::new(config.clone()).unwrap();
+        _ = answer(rustls::StreamOwned::new(connection, listener.accept().unwrap().0), "200 OK");
+        plugin.end(&Store::default())
+    };
+    assert_eq!(result(post(json!({ "url": url, "ca_file": cert }))), r#"{"status":200}"#);
+    assert!(!failed(post(json!({ "url": url })), How::Failed, "certificate").contains("secret"));
+}
+
+#[test]
+fn bad_settings_are_refused_without_their_secrets() {
+    for (key, value) in [
+        ("url", json!("ftp://hook.invalid/secret")),
+        ("url", json!("http://hook.invalid:secret/")),
+        ("headers", json!("Authorization: secret")),
+        ("headers", json!({ "Authorization: secret": "" })),
+        ("headers", json!({ "Authorization": "secret\r\nX: y" })),
+        ("timeout", json!("0s")),
+    ] {
+        let mut settings = json!({ "url": "http://hook.invalid/" });
+        settings[key] = value;
+        let error = Plugin::refusal("webhook", settings);
+        assert!(error.contains(&format!("at `{key}`")) && !error.contains("secret"), "{error}");
+    }
+}
