@@ -1,0 +1,242 @@
+//! One thread per client sends its requests in batches, takes its replies in batches, and hands each to its waiter
+//! through a map. A waiter is in the map before the next batch is read, so no reply can come too early.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use tokio::sync::oneshot;
+
+use crate::{
+    Error, JobId, Json, Result,
+    store::{
+        Listener, Store, Tx,
+        calls::{self, Reply, Request},
+        random_id,
+    },
+};
+
+const POLL: Duration = Duration::from_millis(200);
+/// Delivered replies are deleted with the next write, or after this long without one.
+const TIDY: Duration = Duration::from_millis(20);
+const BATCH: usize = 2000;
+
+type Answer = oneshot::Sender<Result<Json>>;
+
+enum Message {
+    Call(u64, Request, Answer),
+    Collect(u64, JobId, Answer),
+    GaveUp(u64),
+    Flush(oneshot::Sender<()>),
+    Look,
+}
+
+pub(super) struct Exchange {
+    messages: mpsc::Sender<Message>,
+    tickets: AtomicU64,
+    _listener: Listener,
+}
+
+/// Gives up when it is dropped unanswered.
+pub(super) struct Waiter<'a> {
+    exchange: &'a Exchange,
+    ticket: Option<u64>,
+    answer: oneshot::Receiver<Result<Json>>,
+}
+
+impl Waiter<'_> {
+    pub async fn reply(&mut self) -> Result<Json> {
+        let reply = (&mut self.answer).await.unwrap_or_else(|_| Err(Error::store("the client's thread has ended")));
+        self.ticket = None;
+        reply
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.ticket.map(|ticket| self.exchange.messages.send(Message::GaveUp(ticket)));
+    }
+}
+
+impl Exchange {
+    pub fn start(store: Store) -> Result<Self> {
+        let (messages, inbox) = mpsc::channel();
+        let bell = messages.clone();
+        let listener = store.listen(move |wake| _ = wake.replies.then(|| bell.send(Message::Look)));
+        let (waiters, tickets, round) = Default::default();
+        let desk = Desk { store, caller: random_id(), waiters, tickets, round };
+        let thread = std::thread::Builder::new().name("workrole-replies".into()).spawn(move || desk.serve(&inbox));
+        thread.map_err(|error| Error::store(format!("cannot start the client's thread: {error}")))?;
+        Ok(Self { messages, tickets: AtomicU64::new(0), _listener: listener })
+    }
+
+    pub fn call(&self, request: Request) -> Waiter<'_> {
+        self.wait(|ticket, answer| Message::Call(ticket, request, answer))
+    }
+
+    pub fn collect(&self, id: JobId) -> Waiter<'_> {
+        self.wait(|ticket, answer| Message::Collect(ticket, id, answer))
+    }
+
+    /// Waits until the store has had what was asked before.
+    pub async fn flush(&self) {
+        let (done, flushed) = oneshot::channel();
+        _ = self.messages.send(Message::Flush(done));
+        _ = flushed.await;
+    }
+
+    fn wait(&self, message: impl FnOnce(u64, Answer) -> Message) -> Waiter<'_> {
+        let (ticket, (sender, answer)) = (self.tickets.fetch_add(1, Relaxed), oneshot::channel());
+        _ = self.messages.send(message(ticket, sender));
+        Waiter { exchange: self, ticket: Some(ticket), answer }
+    }
+}
+
+struct Desk {
+    store: Store,
+    caller: i64,
+    waiters: HashMap<JobId, (u64, Answer)>,
+    /// Each waiter's job, and whether it is detached.
+    tickets: HashMap<u64, (JobId, bool)>,
+    round: Round,
+}
+
+/// What the next transaction writes.
+#[derive(Default)]
+struct Round {
+    requests: Vec<Request>,
+    collects: Vec<JobId>,
+    abandoned: Vec<JobId>,
+    /// Replies that nobody here waits for any more, and that go back to being detached.
+    returned: Vec<JobId>,
+    delivered: Vec<JobId>,
+}
+
+struct Exchanged {
+    /// For each request and then each collect, its job if it has one.
+    jobs: Vec<Option<JobId>>,
+    replies: Vec<Reply>,
+    more: bool,
+}
+
+impl Round {
+    fn is_urgent(&self) -> bool {
+        self.requests.len() + self.collects.len() + self.abandoned.len() + self.returned.len() > 0
+    }
+
+    fn write(&self, tx: &mut Tx, caller: i64) -> Result<Vec<Option<JobId>>> {
+        calls::forget(tx, &self.delivered)?;
+        calls::abandon(tx, &self.abandoned)?;
+        self.returned.iter().try_for_each(|id| calls::redirect(tx, *id, calls::DETACHED).map(drop))?;
+        let mut jobs = calls::send(tx, caller, &self.requests)?;
+        for &id in &self.collects {
+            jobs.push(calls::redirect(tx, id, caller)?.then_some(id));
+        }
+        Ok(jobs)
+    }
+}
+
+impl Desk {
+    fn serve(mut self, inbox: &mpsc::Receiver<Message>) {
+        let (mut patience, mut open) = (Duration::MAX, true);
+        while open {
+            let first = inbox.recv_timeout(patience);
+            open = !matches!(first, Err(mpsc::RecvTimeoutError::Disconnected));
+            let (mut callers, mut collectors, mut flushes) = (Vec::new(), Vec::new(), Vec::new());
+            let quiet = first.is_err();
+            for message in first.into_iter().chain(inbox.try_iter().take(BATCH)) {
+                match message {
+                    Message::Call(_, _, answer) | Message::Collect(_, _, answer) if answer.is_closed() => {}
+                    Message::Call(ticket, request, answer) => {
+                        self.round.requests.push(request);
+                        callers.push((ticket, answer, None));
+                    }
+                    Message::Collect(ticket, id, answer) => {
+                        self.round.collects.push(id);
+                        collectors.push((ticket, answer, Some(id)));
+                    }
+                    Message::GaveUp(ticket) => self.give_up(ticket),
+                    Message::Flush(done) => flushes.push(done),
+                    Message::Look => {}
+                }
+            }
+            callers.append(&mut collectors);
+            let writes = self.round.is_urgent() || (!self.round.delivered.is_empty() && (quiet || !flushes.is_empty()));
+            let exchanged = if writes || !self.waiters.is_empty() { self.exchange(writes, callers) } else { Ok(false) };
+            patience = match exchanged {
+                Err(_) => POLL,
+                Ok(more) if more || self.round.is_urgent() => Duration::ZERO,
+                _ if !self.round.delivered.is_empty() => TIDY,
+                _ if !self.waiters.is_empty() => POLL,
+                _ => Duration::MAX,
+            };
+        }
+    }
+
+    fn give_up(&mut self, ticket: u64) {
+        if let Some((id, detached)) = self.tickets.remove(&ticket) {
+            self.waiters.remove(&id);
+            if detached { self.round.returned.push(id) } else { self.round.abandoned.push(id) }
+        }
+    }
+
+    /// Says whether more replies may be waiting.
+    fn exchange(&mut self, writes: bool, newcomers: Vec<(u64, Answer, Option<JobId>)>) -> Result<bool> {
+        let round = Arc::new(if writes { std::mem::take(&mut self.round) } else { Round::default() });
+        let (caller, sent) = (self.caller, round.clone());
+        let exchange = move |tx: &mut Tx| {
+            let (jobs, (replies, more)) = (sent.write(tx, caller)?, calls::replies(tx, caller)?);
+            Ok(Exchanged { jobs, replies, more })
+        };
+        let exchanged = match self.store.batch(writes, exchange).wait() {
+            Ok(exchanged) => exchanged,
+            Err(error) => {
+                newcomers.into_iter().for_each(|(_, answer, _)| _ = answer.send(Err(error.clone())));
+                self.round.abandoned.extend(&round.abandoned);
+                self.round.delivered.extend(&round.delivered);
+                return Err(error);
+            }
+        };
+        for ((ticket, answer, collected), job) in newcomers.into_iter().zip(exchanged.jobs) {
+            self.admit(ticket, answer, collected, job);
+        }
+        self.deliver(exchanged.replies);
+        Ok(exchanged.more)
+    }
+
+    fn admit(&mut self, ticket: u64, answer: Answer, collected: Option<JobId>, job: Option<JobId>) {
+        let Some(id) = job else {
+            let why = match collected {
+                Some(id) => format!("there is no reply to request {id}: it was collected, has expired, or never was"),
+                None => "the run that calls has lost its claim".into(),
+            };
+            return drop(answer.send(Err(Error::not_found(why))));
+        };
+        self.tickets.insert(ticket, (id, collected.is_some()));
+        if let Some((earlier, answer)) = self.waiters.insert(id, (ticket, answer)) {
+            self.tickets.remove(&earlier);
+            _ = answer.send(Err(Error::conflict(format!("a later call now collects request {id}"))));
+        }
+    }
+
+    fn deliver(&mut self, replies: Vec<Reply>) {
+        let seen: std::collections::HashSet<_> = self.round.delivered.iter().copied().collect();
+        for Reply { job, answer } in replies.into_iter().filter(|reply| !seen.contains(&reply.job)) {
+            let Some((ticket, waiter)) = self.waiters.remove(&job) else {
+                self.round.returned.push(job);
+                continue;
+            };
+            let detached = self.tickets.remove(&ticket).is_some_and(|(_, detached)| detached);
+            match waiter.send(answer.map(Json::stored).map_err(Error::failed)) {
+                Err(_) if detached => self.round.returned.push(job),
+                _ => self.round.delivered.push(job),
+            }
+        }
+    }
+}

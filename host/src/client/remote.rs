@@ -1,0 +1,78 @@
+//! Answering a queue's jobs without being a host, as the HTTP API lets any system do.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::Serialize;
+use tokio::{sync::Notify, time::Instant};
+use workrole_plugin::__private::limits;
+
+use super::{Client, checked};
+use crate::{
+    Error, JobId, Json, NewJob, Result,
+    store::{claims, remote},
+};
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// A job that [`Client::claim`] has taken.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RemoteClaim {
+    /// The job.
+    pub id: JobId,
+    /// Shows that the claim is this one. It is void once the job is rescued.
+    pub token: i64,
+    /// Which attempt this is, from 1.
+    pub attempt: u32,
+    /// The job's input.
+    pub payload: Json,
+}
+
+fn lease_millis(lease: Duration) -> Result<i64> {
+    match limits::millis(lease) {
+        millis @ 500..=3_600_000 => Ok(millis),
+        _ => Err(Error::invalid(format!("a lease of {lease:?} is not from 500ms to 1h; extend a short one instead"))),
+    }
+}
+
+impl Client {
+    /// Takes the queue's next job, waiting up to `wait` for one. Unless the claim is extended, completed or failed
+    /// within `lease`, a host rescues the job. Pauses and global limits hold.
+    pub async fn claim(&self, queue: &str, lease: Duration, wait: Duration) -> Result<Option<RemoteClaim>> {
+        limits::name(queue).map_err(Error::invalid)?;
+        let (lease, deadline) = (lease_millis(lease)?, Instant::now() + wait.min(limits::LONGEST));
+        let woken = Arc::new(Notify::new());
+        let bell = woken.clone();
+        let _listener = self.store.listen(move |wake| _ = wake.jobs.then(|| bell.notify_one()));
+        loop {
+            let queue = queue.to_owned();
+            let claim = self.store.write(move |tx| claims::promote(tx).and_then(|()| remote::claim(tx, &queue, lease)));
+            if let Some(job) = claim.await? {
+                let (attempt, payload) = (job.attempts + 1, Json::stored(job.payload));
+                return Ok(Some(RemoteClaim { id: job.id, token: job.token, attempt, payload }));
+            }
+            if Instant::now() >= deadline {
+                return Ok(None);
+            }
+            _ = tokio::time::timeout_at(deadline.min(Instant::now() + POLL), woken.notified()).await;
+        }
+    }
+
+    /// Renews a claim for `lease` from now, and says whether the job has been asked to stop.
+    pub async fn extend(&self, id: JobId, token: i64, lease: Duration) -> Result<bool> {
+        let lease = lease_millis(lease)?;
+        self.store.write(move |tx| remote::extend(tx, id, token, lease)).await
+    }
+
+    /// Records a claimed job's result. A void claim is an [`ErrorKind::Conflict`](crate::ErrorKind::Conflict).
+    pub async fn complete(&self, id: JobId, token: i64, result: &(impl Serialize + ?Sized)) -> Result<()> {
+        let result = checked(NewJob::new("result", result))?.payload;
+        self.store.write(move |tx| remote::complete(tx, id, token, result.clone())).await
+    }
+
+    /// Records a failed attempt. Without `retry`, the job is dead at once.
+    pub async fn fail(&self, id: JobId, token: i64, error: &str, retry: bool) -> Result<()> {
+        let error = limits::storable(error);
+        self.store.write(move |tx| remote::fail(tx, id, token, &error, retry)).await
+    }
+}

@@ -1,0 +1,158 @@
+//! Reads `workrole.toml`, with the line of every mistake.
+
+use std::{io::Read, path::Path};
+
+use serde::Deserialize;
+use toml::{
+    Spanned, Value,
+    de::{DeTable, DeValue, ValueDeserializer},
+};
+use workrole_plugin::__private::limits;
+
+use super::{Config, MOST_SLOTS, Settings, WorkConfig, absolute, settings, whole};
+use crate::{
+    Error, Result,
+    model::Rate,
+    schedule::{Schedule, time_zone},
+    text,
+};
+
+const MOST_BYTES: u64 = 16 << 20;
+const WORK_KEYS: [&str; 15] = [
+    "uses",
+    "enabled",
+    "settings",
+    "priority",
+    "concurrency",
+    "global_concurrency",
+    "rate",
+    "timeout",
+    "attempts",
+    "backoff",
+    "poll",
+    "compensate",
+    "schedule",
+    "timezone",
+    "once_per_store",
+];
+
+pub(super) fn load(path: &Path) -> Result<Config> {
+    let mut text = String::new();
+    let read =
+        std::fs::File::open(path).and_then(|file| text::decoded(file).take(MOST_BYTES + 1).read_to_string(&mut text));
+    match read {
+        Err(error) => Err(Error::config(format!("cannot read {} as UTF-8 or UTF-16 text: {error}", path.display()))),
+        Ok(bytes) if bytes as u64 > MOST_BYTES => {
+            Err(Error::config(format!("{} is over the limit of 16 MiB", path.display())))
+        }
+        Ok(_) => parse(Config::at(path.parent().unwrap_or(path).into()), &path.display().to_string(), &text),
+    }
+}
+
+pub(super) fn parse(mut config: Config, name: &str, text: &str) -> Result<Config> {
+    let lines: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let place = |offset: usize| format!("{name}:{}", lines.partition_point(|end| *end < offset) + 1);
+    let at = |offset: usize, rule: String| Error::config(format!("{}: {rule}", place(offset)));
+    // The parser's own display quotes the line, which may hold a password.
+    let table =
+        DeTable::parse(text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message().into()))?;
+    for (key, value) in table.into_inner() {
+        if key.get_ref() != "work" {
+            set(&mut config, key.get_ref(), value).map_err(|rule| at(key.span().start, rule))?;
+            continue;
+        }
+        for (work_name, keys) in tables(value).map_err(|rule| at(key.span().start, rule))? {
+            let (line, mut work) = (work_name.span().start, WorkConfig::default());
+            limits::name(work_name.get_ref()).map_err(|rule| at(line, rule))?;
+            for (key, value) in tables(keys).map_err(|rule| at(line, rule))? {
+                set_work(&mut work, key.get_ref(), value).map_err(|rule| at(key.span().start, rule))?;
+            }
+            config.works.insert(work_name.into_inner().into(), WorkConfig { place: place(line), ..work });
+        }
+    }
+    Ok(config)
+}
+
+fn tables(value: Spanned<DeValue>) -> Result<DeTable, String> {
+    match value.into_inner() {
+        DeValue::Table(table) => Ok(table),
+        _ => Err("each work is a table of its own, as in [work.send-mail]".into()),
+    }
+}
+
+fn known(key: &str, keys: &[&str], value: Spanned<DeValue>) -> Result<Value, String> {
+    if !keys.contains(&key) {
+        let misplaced = Config::KEYS.contains(&key) || key == "plugins";
+        let hint = if misplaced {
+            "; move it above the first [work...] line".into()
+        } else {
+            text::suggestion(key, keys.iter().copied())
+        };
+        return Err(format!("unknown key {key:?}{hint}"));
+    }
+    Value::deserialize(ValueDeserializer::from(value)).map_err(|error| format!("{key}: {}", error.message()))
+}
+
+fn word(value: &Value) -> Result<String, String> {
+    match (settings::variable(value), value) {
+        (Some(variable), _) => settings::read(variable),
+        (_, Value::String(text)) => Ok(text.clone()),
+        (_, Value::Array(_) | Value::Table(_)) => Err(format!("expected one value, not this {}", value.type_str())),
+        (_, other) => Ok(other.to_string()),
+    }
+}
+
+fn set(config: &mut Config, key: &str, value: Spanned<DeValue>) -> Result<(), String> {
+    let value = known(key, &[Config::KEYS.as_slice(), &["plugins", "work"]].concat(), value)?;
+    let folder = config.folder.clone();
+    let set = match (key, word(&value)) {
+        ("plugins", _) => {
+            let folders = value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice).iter();
+            let folders = folders.map(|name| word(name).map(|name| absolute(&folder.join(name))));
+            folders.collect::<Result<_, _>>().map(|folders| config.plugins = Some(folders))
+        }
+        ("store", Err(rule)) if settings::variable(&value).is_some() => {
+            config.store = Err(Error::config(format!("store: {rule}")));
+            Ok(())
+        }
+        (_, word) => word.and_then(|word| config.set(key, &word, &folder)),
+    };
+    set.map_err(|rule| format!("{key}: {rule}"))
+}
+
+fn set_work(work: &mut WorkConfig, key: &str, value: Spanned<DeValue>) -> Result<(), String> {
+    let set = match (key, known(key, &WORK_KEYS, value)?) {
+        ("settings", Value::Table(table)) => {
+            work.settings = Settings(table);
+            Ok(())
+        }
+        ("settings", _) => Err("expected a table, as in settings = { command = [\"./run.sh\"] }".into()),
+        (_, value) => word(&value).and_then(|word| set_option(work, key, word)),
+    };
+    set.map_err(|rule| format!("{key}: {rule}"))
+}
+
+fn set_option(work: &mut WorkConfig, key: &str, word: String) -> Result<(), String> {
+    let millis = |least: i64| match limits::millis(text::parse_duration(&word)?) {
+        millis if millis < least => Err(format!("{word:?} is too short; give at least 1ms")),
+        millis => Ok(Some(millis)),
+    };
+    let options = &mut work.options;
+    match key {
+        "enabled" => work.disabled = super::one_of(&word, &[("true", false), ("false", true)])?,
+        "priority" => options.priority = Some(whole(&word, i32::MIN..=i32::MAX)?),
+        "concurrency" => options.concurrency = Some(whole(&word, 1..=MOST_SLOTS as u32)?),
+        "global_concurrency" => options.global_concurrency = Some(whole(&word, 1..=u32::MAX)?),
+        "attempts" => options.attempts = Some(whole(&word, 1..=u32::MAX)?),
+        "timeout" => options.timeout = millis(1)?,
+        "poll" => options.poll = millis(1)?,
+        "backoff" => options.backoff = millis(0)?,
+        "uses" => work.uses = limits::name(&word).map(|()| Some(word))?,
+        "compensate" => options.compensate = limits::name(&word).map(|()| Some(word))?,
+        "rate" => options.rate = Rate::parse(&word).map(|_| Some(word))?,
+        "schedule" => options.schedule = Schedule::parse(&word, None).map(|_| Some(word))?,
+        "timezone" => options.timezone = time_zone(&word).map(|_| Some(word))?,
+        _ => options.once_per_store = limits::key(&word).map(|()| Some(word))?,
+    }
+    Ok(())
+}

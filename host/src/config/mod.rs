@@ -1,0 +1,272 @@
+//! What a host is told, by a file, the environment or an application.
+
+mod file;
+mod settings;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
+
+use workrole_plugin::__private::{limits, protocol::Options};
+
+use crate::{
+    Error, Result,
+    store::{Location, upkeep::Retention},
+    text,
+};
+pub(crate) use settings::Settings;
+
+const MOST_SLOTS: usize = 10_000;
+const SHORTEST_LEASE: Duration = Duration::from_millis(500);
+const DAY: u64 = 86_400;
+
+/// The keys of `workrole.toml`. A later call overrides an earlier one.
+///
+/// ```
+/// let config = workrole::Config::default().store("jobs.db").concurrency(4);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    /// Where relative paths in the file start.
+    pub(crate) folder: PathBuf,
+    /// An error is kept until the store is needed, so that a later setting can replace it.
+    pub(crate) store: Result<Location>,
+    /// `None` is the default folder, which need not exist.
+    pub(crate) plugins: Option<Vec<PathBuf>>,
+    pub(crate) name: Option<String>,
+    pub(crate) isolation: Isolation,
+    pub(crate) concurrency: usize,
+    pub(crate) scheduler: SchedulerName,
+    pub(crate) lease: Duration,
+    pub(crate) grace: Duration,
+    pub(crate) store_outage: Duration,
+    pub(crate) watchdog: Duration,
+    pub(crate) keep_done: Duration,
+    pub(crate) keep_dead: Duration,
+    pub(crate) keep_workflows: Duration,
+    pub(crate) works: BTreeMap<String, WorkConfig>,
+}
+
+/// One `[work.NAME]` table.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct WorkConfig {
+    /// The file and line, for messages.
+    pub place: String,
+    pub uses: Option<String>,
+    pub disabled: bool,
+    pub options: Options,
+    pub settings: Settings,
+}
+
+/// Where drop-in libraries run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Each in a child process, which contains a crash, can be killed, and really unloads.
+    Process,
+    /// In the host's own process, which gives up those three.
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum SchedulerName {
+    Priority,
+    Weighted,
+    Aging,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::at(PathBuf::new())
+    }
+}
+
+impl Config {
+    /// The keys that take one word, in the file or as `WORKROLE_` and the key in capitals.
+    const KEYS: [&str; 12] = [
+        "store",
+        "name",
+        "isolation",
+        "concurrency",
+        "scheduler",
+        "lease",
+        "grace",
+        "store_outage",
+        "watchdog",
+        "keep_done",
+        "keep_dead",
+        "keep_workflows",
+    ];
+
+    fn at(folder: PathBuf) -> Self {
+        Self {
+            store: Ok(Location::File(absolute(&folder.join("workrole.db")))),
+            folder: absolute(&folder),
+            plugins: None,
+            name: None,
+            isolation: Isolation::Process,
+            concurrency: 8,
+            scheduler: SchedulerName::Priority,
+            lease: Duration::from_secs(30),
+            grace: Duration::from_secs(120),
+            store_outage: Duration::from_secs(300),
+            watchdog: Duration::from_secs(30),
+            keep_done: Duration::from_secs(DAY),
+            keep_dead: Duration::from_secs(180 * DAY),
+            keep_workflows: Duration::from_secs(180 * DAY),
+            works: BTreeMap::new(),
+        }
+    }
+
+    /// Reads a file. Its relative paths start at its folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        file::load(path.as_ref())
+    }
+
+    /// Reads the text of a file. Its relative paths start at the current directory.
+    pub fn parse(text: &str) -> Result<Self> {
+        file::parse(Self::default(), "workrole.toml", text)
+    }
+
+    /// Applies `WORKROLE_STORE`, `WORKROLE_CONCURRENCY` and so on. `WORKROLE_PLUGINS` is a list like `PATH`.
+    pub fn with_env(mut self) -> Result<Self> {
+        for key in Self::KEYS {
+            let variable = format!("WORKROLE_{}", key.to_uppercase());
+            if let Some(value) = std::env::var_os(&variable).filter(|value| !value.is_empty()) {
+                let set = self.set(key, &value.to_string_lossy(), Path::new(""));
+                set.map_err(|rule| Error::config(format!("{variable}: {rule}")))?;
+            }
+        }
+        Ok(match std::env::var_os("WORKROLE_PLUGINS").filter(|value| !value.is_empty()) {
+            Some(folders) => self.plugins(std::env::split_paths(&folders)),
+            None => self,
+        })
+    }
+
+    /// The path of a SQLite file, a `postgres://` URL, or `:memory:` for a store that lasts as long as its handles.
+    pub fn store(self, store: impl AsRef<Path>) -> Self {
+        Self { store: location(store.as_ref(), Path::new("")), ..self }
+    }
+
+    /// The folders of drop-in libraries.
+    pub fn plugins(self, folders: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        Self { plugins: Some(folders.into_iter().map(|folder| absolute(folder.as_ref())).collect()), ..self }
+    }
+
+    /// What `status` calls this host. The default is the machine's name.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Where drop-ins run.
+    pub fn isolation(self, isolation: Isolation) -> Self {
+        Self { isolation, ..self }
+    }
+
+    /// How many runs there may be at once, from 1 to 10,000. The default is 8.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
+    /// How long a host may be silent before it is taken for dead. The default is 30 seconds.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease: lease.min(limits::LONGEST), ..self }
+    }
+
+    /// How long a stop waits for running work. The default is two minutes.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace: grace.min(limits::LONGEST), ..self }
+    }
+
+    fn set(&mut self, key: &str, value: &str, base: &Path) -> Result<(), String> {
+        let duration = || text::parse_duration(value);
+        match key {
+            "store" => self.store = Ok(location(value.as_ref(), base).map_err(|error| error.to_string())?),
+            "name" => self.name = Some(value.into()),
+            "isolation" => {
+                self.isolation = one_of(value, &[("process", Isolation::Process), ("none", Isolation::None)])?
+            }
+            "scheduler" => {
+                use SchedulerName::*;
+                self.scheduler = one_of(value, &[("priority", Priority), ("weighted", Weighted), ("aging", Aging)])?;
+            }
+            "concurrency" => self.concurrency = whole(value, 1..=MOST_SLOTS)?,
+            "lease" => self.lease = duration()?,
+            "grace" => self.grace = duration()?,
+            "store_outage" => self.store_outage = duration()?,
+            "watchdog" => self.watchdog = duration()?,
+            "keep_done" => self.keep_done = duration()?,
+            "keep_dead" => self.keep_dead = duration()?,
+            _ => self.keep_workflows = duration()?,
+        }
+        self.rules()
+    }
+
+    fn rules(&self) -> Result<(), String> {
+        whole(&self.concurrency.to_string(), 1..=MOST_SLOTS).map_err(|rule| format!("concurrency: {rule}"))?;
+        self.name.as_deref().map_or(Ok(()), limits::key)?;
+        match self.lease.min(self.watchdog) {
+            short if short < SHORTEST_LEASE => {
+                Err(format!("{short:?} is too short for `lease` or `watchdog`; give at least 500ms"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.rules().map_err(Error::config)?;
+        match self.plugins.iter().flatten().find(|folder| !folder.is_dir()) {
+            Some(folder) => Err(Error::config(format!(
+                "{} is not a folder; `plugins` lists folders of libraries, so create it or correct the path",
+                folder.display()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn plugin_folders(&self) -> Vec<PathBuf> {
+        self.plugins.clone().unwrap_or_else(|| vec![self.folder.join("plugins")])
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        let [done, dead, workflows] = [self.keep_done, self.keep_dead, self.keep_workflows].map(limits::millis);
+        Retention { done, dead, workflows }
+    }
+}
+
+/// Fixed now, because the binary later moves to the file's folder.
+fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(Path::new(".").join(path)).unwrap_or_else(|_| path.into())
+}
+
+fn location(store: &Path, base: &Path) -> Result<Location> {
+    let text = store.to_string_lossy();
+    match text.trim().split_once("://") {
+        Some(("postgres" | "postgresql", _)) => Ok(Location::Postgres(text.trim().into())),
+        // Only the scheme is shown, since the rest may hold a password.
+        Some((scheme, _)) => {
+            Err(Error::config(format!("{scheme}:// is not a kind of store; give a file's path or a postgres:// URL")))
+        }
+        None if text == ":memory:" => Ok(Location::Memory),
+        None if text.is_empty() => Err(Error::config("the store is empty; give a file's path or a postgres:// URL")),
+        None => Ok(Location::File(absolute(&base.join(store)))),
+    }
+}
+
+fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let names = || choices.iter().map(|(name, _)| format!("{name:?}")).collect::<Vec<_>>().join(", ");
+    let found = choices.iter().find(|(name, _)| *name == value.trim());
+    found.map(|(_, choice)| *choice).ok_or_else(|| format!("{value:?} is not one of {}", names()))
+}
+
+fn whole<T: FromStr + PartialOrd + std::fmt::Display>(
+    value: &str,
+    range: std::ops::RangeInclusive<T>,
+) -> Result<T, String> {
+    let number = value.trim().parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("{value} is not a whole number from {} to {}", range.start(), range.end()))
+}

@@ -1,0 +1,83 @@
+use std::fmt;
+
+/// The result of the library's operations.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in a sentence for people and a [`kind`](Self::kind) for programs.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The sorts of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A name, payload or argument breaks a rule.
+    Invalid,
+    /// The configuration, or the set of plugins, cannot be used.
+    Config,
+    /// There is no such job, reply or workflow instance.
+    NotFound,
+    /// The thing is not in a state that allows this, or a version check failed.
+    Conflict,
+    /// No reply came in time.
+    Timeout,
+    /// A work failed, or the host did.
+    Failed,
+    /// The store could not be reached, or refused. Nothing was written.
+    Store,
+    /// Another transaction holds what this one needs. Nothing was written.
+    Busy,
+    /// The store failed during a commit, which may or may not have taken effect.
+    Uncertain,
+}
+
+impl Error {
+    /// Which sort of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn config(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn not_found(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
+    pub(crate) fn conflict(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Conflict, message)
+    }
+
+    pub(crate) fn failed(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    pub(crate) fn store(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Store, message)
+    }
+
+    /// Whether the store failed, rather than gave an answer. Trying again may help.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self.kind, ErrorKind::Store | ErrorKind::Busy | ErrorKind::Uncertain)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

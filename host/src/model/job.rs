@@ -1,0 +1,124 @@
+use serde::{Deserialize, Serialize};
+use workrole_plugin::JobId;
+
+use super::{Json, Time, states};
+
+// The store keeps a state as its position here.
+states! {
+    /// Where a job stands.
+    JobState {
+        /// Delayed, or waiting to retry.
+        Scheduled = "scheduled",
+        /// Due, and waiting for a slot.
+        Ready = "ready",
+        /// Claimed by a host.
+        Running = "running",
+        /// Succeeded.
+        Done = "done",
+        /// Failed for good.
+        Dead = "dead",
+        /// Cancelled, or given up by its caller.
+        Cancelled = "cancelled",
+    }
+}
+
+impl JobState {
+    /// Whether the job is done, dead or cancelled.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Done | Self::Dead | Self::Cancelled)
+    }
+}
+
+/// A job as the store has it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Job {
+    /// Its id.
+    pub id: JobId,
+    /// Its queue.
+    pub queue: String,
+    /// Where it stands.
+    pub state: JobState,
+    /// Its rank within the queue.
+    pub priority: i32,
+    /// The key that makes it unique while it is unfinished.
+    pub key: Option<String>,
+    /// How many runs have ended in its own success or failure.
+    pub attempts: u32,
+    /// How often its host has died since the last attempt.
+    pub interruptions: u32,
+    /// Its input.
+    pub payload: Json,
+    /// Its result, once it is done.
+    pub result: Option<Json>,
+    /// The latest error, unless it has succeeded since.
+    pub error: Option<String>,
+    /// Every error, oldest first. Lists leave this empty.
+    pub errors: Vec<Attempt>,
+    /// What its latest run reported.
+    pub progress: Option<Progress>,
+    /// Whether it runs and has been asked to stop.
+    pub cancelling: bool,
+    /// When it was enqueued.
+    pub created_at: Time,
+    /// When it is or was due; `None` for a workflow's job that waits with no timer.
+    pub run_at: Option<Time>,
+    /// When it was last claimed.
+    pub started_at: Option<Time>,
+    /// When it finished.
+    pub finished_at: Option<Time>,
+}
+
+/// A failed attempt.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// Which attempt it was, from 1. Retrying a dead job starts the count again.
+    pub attempt: u32,
+    /// When it failed.
+    pub at: Time,
+    /// Why.
+    pub error: String,
+}
+
+/// How far a job has come.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// From 0.0 to 1.0.
+    pub fraction: f64,
+    /// The work's own words.
+    pub message: String,
+}
+
+/// Which jobs to list, retry or cancel. The default matches all.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct JobFilter {
+    pub(crate) queue: Option<String>,
+    pub(crate) state: Option<JobState>,
+    pub(crate) search: Option<String>,
+    pub(crate) before: Option<JobId>,
+}
+
+impl JobFilter {
+    /// Only this queue's jobs.
+    pub fn queue(self, queue: impl Into<String>) -> Self {
+        Self { queue: Some(queue.into()), ..self }
+    }
+
+    /// Only jobs in this state.
+    pub fn state(self, state: JobState) -> Self {
+        Self { state: Some(state), ..self }
+    }
+
+    /// Only jobs with this id, or with this text in their payload, key or error.
+    pub fn search(self, text: impl Into<String>) -> Self {
+        Self { search: Some(text.into()), ..self }
+    }
+
+    /// Only jobs older than this one: the next page of a list.
+    pub fn before(self, id: JobId) -> Self {
+        Self { before: Some(id), ..self }
+    }
+}

@@ -1,0 +1,229 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use workrole_plugin::Kind;
+
+use super::{Time, states};
+use crate::text;
+
+/// Everything in a store at one moment.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The store's clock.
+    pub now: Time,
+    /// Whether everything is paused.
+    pub paused: bool,
+    /// By name.
+    pub queues: Vec<QueueStatus>,
+    /// Every work that a host has had, in running order.
+    pub works: Vec<WorkStatus>,
+    /// The hosts that run, and those that failed or were lost in the last hour.
+    pub hosts: Vec<HostStatus>,
+}
+
+/// The jobs of one queue.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    /// The queue's name.
+    pub name: String,
+    /// Jobs that are delayed or wait to retry.
+    pub scheduled: u64,
+    /// Jobs that wait for a slot.
+    pub ready: u64,
+    /// Jobs that a host has claimed.
+    pub running: u64,
+    /// Succeeded jobs that retention still keeps.
+    pub done: u64,
+    /// Dead jobs that retention still keeps.
+    pub dead: u64,
+    /// Cancelled jobs that retention still keeps.
+    pub cancelled: u64,
+    /// How long the job that is next in line at any priority has been due, at the longest.
+    pub oldest_ready_ms: Option<u64>,
+    /// The jobs that have ever succeeded.
+    pub total_done: u64,
+    /// The attempts that have ever failed.
+    pub total_failed: u64,
+    /// The claims ever made.
+    pub total_claimed: u64,
+    /// How long those claims' jobs had been due, summed.
+    pub total_waited_ms: u64,
+}
+
+/// A work's metadata, after the configuration has had its say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorkInfo {
+    /// Its name, and its queue's.
+    pub name: String,
+    /// How it becomes ready.
+    pub kind: Kind,
+    /// Higher runs first.
+    pub priority: i32,
+    /// The path of its library, or `builtin:` and its crate.
+    pub origin: String,
+    /// The template that it was made from.
+    pub uses: Option<String>,
+    /// The most runs at once on one host; `None` may fill every slot.
+    pub concurrency: Option<u32>,
+    /// The most runs at once on all hosts.
+    pub global_concurrency: Option<u32>,
+    /// The most starts per period on all hosts.
+    pub rate: Option<String>,
+    /// How long a run may take.
+    pub timeout_ms: i64,
+    /// How often a job may fail.
+    pub attempts: u32,
+    /// The delay after a first failure.
+    pub backoff_ms: i64,
+    /// How long a no from `has_work` is remembered.
+    pub poll_ms: i64,
+    /// The queue that is told of its dead jobs.
+    pub compensate: Option<String>,
+    /// Its schedule, with the time zone if it has one.
+    pub schedule: Option<String>,
+    /// The version for which a one-time work runs once per store.
+    pub once_per_store: Option<String>,
+}
+
+impl WorkInfo {
+    pub(crate) const ATTEMPTS: u32 = 10;
+    /// With doubling, ten attempts span about three hours.
+    pub(crate) const BACKOFF_MS: i64 = 20_000;
+
+    pub(crate) fn has_queue(&self) -> bool {
+        matches!(self.kind, Kind::Queue | Kind::Workflow)
+    }
+
+    /// One-time works come first; names settle ties so that the order is the same everywhere.
+    pub(crate) fn running_order(&self, other: &Self) -> std::cmp::Ordering {
+        let rank = |work: &Self| (work.kind != Kind::OneTime, std::cmp::Reverse(work.priority));
+        rank(self).cmp(&rank(other)).then_with(|| self.name.cmp(&other.name))
+    }
+}
+
+/// A work across all hosts.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct WorkStatus {
+    /// As the latest host to load it declared it.
+    #[serde(flatten)]
+    pub info: WorkInfo,
+    /// Whether it is paused, by itself or with everything.
+    pub paused: bool,
+    /// How many live hosts have it.
+    pub hosts: u32,
+    /// Its runs at the hosts' last heartbeats.
+    pub running: u32,
+    /// Why a host has backed it off.
+    pub error: Option<String>,
+    /// Its schedule's next tick.
+    pub next_run: Option<Time>,
+}
+
+states! {
+    /// Where a host stands in its life.
+    HostState {
+        /// Loading plugins and running one-time works.
+        Starting = "starting",
+        /// Running works, or idle.
+        Running = "running",
+        /// Everything is paused.
+        Paused = "paused",
+        /// Waiting for running work before it stops.
+        Draining = "draining",
+        /// Stopped as asked.
+        Stopped = "stopped",
+        /// Stopped by a fault.
+        Failed = "failed",
+        /// Silent for longer than its lease.
+        Lost = "lost",
+    }
+}
+
+impl HostState {
+    /// Whether the host still runs.
+    pub fn is_live(self) -> bool {
+        !matches!(self, Self::Stopped | Self::Failed | Self::Lost)
+    }
+}
+
+/// One incarnation of a host, as of its last heartbeat.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HostStatus {
+    /// New at every start.
+    pub id: i64,
+    /// The configured name, or the machine's.
+    pub name: String,
+    /// Its release of workrole.
+    pub version: String,
+    /// Its process.
+    pub pid: u32,
+    /// Where it stands.
+    pub state: HostState,
+    /// When it started.
+    pub started_at: Time,
+    /// When its loop was last seen to turn.
+    pub heartbeat: Time,
+    /// Its slots.
+    pub concurrency: u32,
+    /// Its works' names.
+    pub works: Vec<String>,
+    /// How many runs each busy work has.
+    pub running: BTreeMap<String, u32>,
+    /// Why each backed-off work is.
+    pub errors: BTreeMap<String, String>,
+    /// The plugin files that it does not run.
+    pub refused: Vec<Refused>,
+    /// What slows it down, or why it failed.
+    pub warnings: Vec<String>,
+}
+
+/// What a host says of itself with a heartbeat. Hosts of other releases read it, so every field has a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct HostReport {
+    pub version: String,
+    pub pid: u32,
+    pub concurrency: u32,
+    pub works: Vec<String>,
+    pub running: BTreeMap<String, u32>,
+    pub errors: BTreeMap<String, String>,
+    pub schedules: BTreeMap<String, String>,
+    pub refused: Vec<Refused>,
+    pub warnings: Vec<String>,
+}
+
+/// A plugin file that is not used.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Refused {
+    /// Its path.
+    pub file: String,
+    /// Why, in one line.
+    pub reason: String,
+}
+
+/// At most `starts` in any `period` of milliseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Rate {
+    pub starts: i64,
+    pub period: i64,
+}
+
+impl Rate {
+    pub fn parse(rate: &str) -> Result<Self, String> {
+        let parse = || {
+            let (starts, period) = rate.split_once('/')?;
+            let period = text::parse_duration(period).or_else(|_| text::parse_duration(&format!("1{}", period.trim())));
+            let (starts, period) = (starts.trim().parse::<u32>().ok()?.into(), period.ok()?.as_millis() as i64);
+            (starts > 0 && period > 0).then_some(Self { starts, period })
+        };
+        parse().ok_or_else(|| {
+            format!("{rate:?} is not a rate; write a count from 1 and a period, like \"100/min\" or \"5/10s\"")
+        })
+    }
+}

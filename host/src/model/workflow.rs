@@ -1,0 +1,133 @@
+use std::time::Duration;
+
+use serde::Serialize;
+use workrole_plugin::JobId;
+
+use super::{Json, Time, states};
+
+states! {
+    /// Where a workflow instance stands.
+    InstanceState {
+        /// Running a step, or due to.
+        Running = "running",
+        /// Waiting for a signal, a job or a timer.
+        Waiting = "waiting",
+        /// The loaded code cannot replay it. Nothing is lost.
+        Parked = "parked",
+        /// Undoing its steps, on the way to failed, timed-out or cancelled.
+        Compensating = "compensating",
+        /// Its function returned a result.
+        Done = "done",
+        /// Its function returned an error.
+        Failed = "failed",
+        /// A wait's timeout terminated it.
+        TimedOut = "timed-out",
+        /// Someone cancelled it.
+        Cancelled = "cancelled",
+    }
+}
+
+impl InstanceState {
+    /// Whether the instance has ended.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Done | Self::Failed | Self::TimedOut | Self::Cancelled)
+    }
+}
+
+/// One instance of a workflow.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Instance {
+    /// Its id.
+    pub id: i64,
+    /// The workflow's name.
+    pub name: String,
+    /// Its business key.
+    pub key: String,
+    /// Where it stands.
+    pub state: InstanceState,
+    /// What it was started with.
+    pub input: Json,
+    /// Its result, once it is done.
+    pub result: Option<Json>,
+    /// Why it failed, timed out or is parked.
+    pub error: Option<String>,
+    /// The job that runs it.
+    pub job: JobId,
+    /// When it was started.
+    pub created_at: Time,
+    /// When a step last started or ended. Reminders and retries do not count.
+    pub moved_at: Time,
+    /// When it ended.
+    pub finished_at: Option<Time>,
+    /// The steps that have started and not ended.
+    pub at: Vec<OpenStep>,
+    /// All that has happened, oldest first. Lists leave this empty.
+    pub history: Vec<HistoryEntry>,
+}
+
+/// A step that an instance stands at.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct OpenStep {
+    /// Its name, with its branch before it and its count after it, as in `race/0/ask#2`.
+    pub step: String,
+    /// `step`, `sleep`, `signal`, `race`, or `call to` and a queue.
+    pub kind: String,
+    /// The name of the signal that it waits for.
+    pub signal: Option<String>,
+    /// When it started.
+    pub since: Time,
+    /// When its timer is next due.
+    pub until: Option<Time>,
+}
+
+/// One event in an instance's history.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HistoryEntry {
+    /// When it was saved.
+    pub at: Time,
+    /// What happened.
+    pub event: String,
+    /// The step, or `None` for what befell the whole instance.
+    pub step: Option<String>,
+    /// The step's result, or the signal's data.
+    pub data: Option<Json>,
+    /// The error.
+    pub error: Option<String>,
+    /// The job of a call or a compensation.
+    pub job: Option<JobId>,
+}
+
+/// Which instances to list. The default matches all.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct InstanceFilter {
+    pub(crate) name: Option<String>,
+    pub(crate) state: Option<InstanceState>,
+    pub(crate) stalled: Option<Duration>,
+    pub(crate) before: Option<i64>,
+}
+
+impl InstanceFilter {
+    /// Only this workflow's instances.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Only instances in this state.
+    pub fn state(self, state: InstanceState) -> Self {
+        Self { state: Some(state), ..self }
+    }
+
+    /// Only unfinished instances that have not moved for this long.
+    pub fn stalled(self, duration: Duration) -> Self {
+        Self { stalled: Some(duration), ..self }
+    }
+
+    /// Only instances older than the one with this id: the next page of a list.
+    pub fn before(self, id: i64) -> Self {
+        Self { before: Some(id), ..self }
+    }
+}

@@ -1,0 +1,89 @@
+//! Opens a file, and brings it to the present format.
+
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+
+use crate::{
+    Error, Result,
+    store::driver::{FORMAT, too_new},
+};
+
+/// Entry `n` leads from format `n` to `n + 1`. A released entry never changes.
+const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("1.sql")];
+/// "work", in the file's header.
+const APPLICATION: i64 = 0x776f_726b;
+
+pub(super) fn open(path: Option<&Path>) -> Result<Connection> {
+    let (started, name) = (Instant::now(), path.unwrap_or(Path::new(":memory:")));
+    if let Some(folder) = path.and_then(Path::parent) {
+        std::fs::create_dir_all(folder).map_err(|error| {
+            Error::config(format!("cannot create the store's folder {}: {error}", folder.display()))
+        })?;
+    }
+    loop {
+        let error = match connect(name) {
+            Ok(opened) => return opened.map_err(|error| Error::config(format!("{}: {error}", name.display()))),
+            Err(error) => error,
+        };
+        let message = format!("cannot open the store {}: {error}", name.display());
+        match error.sqlite_error_code() {
+            // The change to WAL does not wait for others, so processes that start together must try again.
+            Some(ErrorCode::DatabaseBusy) if started.elapsed() < Duration::from_secs(30) => {
+                std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
+            }
+            Some(ErrorCode::NotADatabase | ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
+                return Err(Error::config(format!(
+                    "{message}; give `store` the path of a writable store, or a new one"
+                )));
+            }
+            _ => return Err(Error::store(message)),
+        }
+    }
+}
+
+/// The inner error is a file that is not ours to change.
+fn connect(path: &Path) -> rusqlite::Result<Result<Connection>> {
+    let mut connection = Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)?;
+    connection.busy_handler(Some(wait))?;
+    connection.set_prepared_statement_cache_capacity(128);
+    let found = match format(&connection)? {
+        Ok(found) => found,
+        Err(error) => return Ok(Err(error)),
+    };
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+         PRAGMA journal_size_limit = 16777216; PRAGMA temp_store = MEMORY",
+    )?;
+    if found < FORMAT {
+        let migration = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        // Another process may have got there first.
+        match format(&migration)? {
+            Ok(found) => MIGRATIONS[found as usize..].iter().try_for_each(|sql| migration.execute_batch(sql))?,
+            Err(error) => return Ok(Err(error)),
+        }
+        migration.execute_batch(&format!("PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}"))?;
+        migration.commit()?;
+    }
+    Ok(Ok(connection))
+}
+
+fn format(connection: &Connection) -> rusqlite::Result<Result<i64>> {
+    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+               FROM pragma_application_id, pragma_user_version";
+    Ok(match connection.query_row(sql, [], |row| <(i64, i64, i64)>::try_from(row))? {
+        (0, 0, 0) => Ok(0),
+        (APPLICATION, found @ 1..=FORMAT, _) => Ok(found),
+        (APPLICATION, found, _) => Err(too_new(found)),
+        _ => Err(Error::config("this is another program's database; give workrole a file of its own")),
+    })
+}
+
+/// Waits about 30 seconds for the write lock. SQLite's own steps are too coarse for batches of a few milliseconds.
+fn wait(tries: i32) -> bool {
+    std::thread::sleep(Duration::from_micros(if tries < 200 { 100 } else { 5000 }));
+    tries < 6000
+}

@@ -1,0 +1,138 @@
+//! The whole store at a glance.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::{NEVER, Tx, driver::params, tx::COUNTS};
+use crate::{HostState, HostStatus, QueueStatus, Result, Status, Time, WorkInfo, WorkStatus, model::HostReport};
+
+/// How many of a queue's job priorities are looked at for its oldest ready job.
+const PRIORITIES: usize = 16;
+
+pub(crate) fn status(tx: &mut Tx) -> Result<Status> {
+    let (known, hosts) = (works(tx)?, hosts(tx)?);
+    let paused: HashSet<_> = tx.rows("SELECT work FROM pauses", &[])?.iter_mut().map(|row| row.text()).collect();
+    let ticks = tx.rows("SELECT work, min(next_at) FROM schedules GROUP BY work", &[])?;
+    let ticks: HashMap<_, _> = ticks.into_iter().map(|mut row| (row.text(), row.int())).collect();
+    let mut served = HashMap::<&str, u32>::new();
+    let live: Vec<_> = hosts.iter().filter(|host| host.state.is_live()).collect();
+    live.iter().flat_map(|host| &host.works).for_each(|work| *served.entry(work).or_default() += 1);
+    let describe = |info: WorkInfo| WorkStatus {
+        paused: paused.contains("") || paused.contains(&info.name),
+        hosts: served.get(info.name.as_str()).copied().unwrap_or(0),
+        running: live.iter().filter_map(|host| host.running.get(&info.name)).sum(),
+        error: live.iter().find_map(|host| host.errors.get(&info.name)).cloned(),
+        next_run: ticks.get(&info.name).copied().filter(|at| *at != NEVER).map(Time),
+        info,
+    };
+    let mut works: Vec<_> = known.into_values().map(describe).collect();
+    works.sort_by(|a, b| a.info.running_order(&b.info));
+    Ok(Status { now: Time(tx.now), paused: paused.contains(""), queues: queues(tx, &works)?, works, hosts })
+}
+
+fn queues(tx: &mut Tx, works: &[WorkStatus]) -> Result<Vec<QueueStatus>> {
+    let mut queues: BTreeMap<_, _> = counts(tx)?.into_iter().map(|queue| (queue.name.clone(), queue)).collect();
+    for name in works.iter().filter(|work| work.info.has_queue()).map(|work| &work.info.name) {
+        queues.entry(name.clone()).or_insert_with(|| QueueStatus { name: name.clone(), ..QueueStatus::default() });
+    }
+    for queue in queues.values_mut().filter(|queue| queue.ready > 0) {
+        queue.oldest_ready_ms = oldest_ready(tx, &queue.name)?.map(|since| (tx.now - since).max(0) as u64);
+    }
+    // A job that fell due while no host ran is ready, though none has marked it so.
+    let sql = "SELECT queue, count(*), min(run_at) FROM jobs WHERE state = 0 AND run_at <= $1 GROUP BY queue";
+    for mut row in tx.rows(sql, params![tx.now])? {
+        if let Some(queue) = queues.get_mut(&row.text()) {
+            let due = row.int() as u64;
+            (queue.scheduled, queue.ready) = (queue.scheduled.saturating_sub(due), queue.ready + due);
+            queue.oldest_ready_ms = queue.oldest_ready_ms.max(Some((tx.now - row.int()) as u64));
+        }
+    }
+    Ok(queues.into_values().collect())
+}
+
+/// Looks at the first job of each priority, from the lowest, since those are the ones that starve.
+fn oldest_ready(tx: &mut Tx, queue: &str) -> Result<Option<i64>> {
+    let (mut oldest, mut above) = (None::<i64>, i64::MIN);
+    for _ in 0..PRIORITIES {
+        let sql = "SELECT priority, run_at FROM jobs WHERE state = 1 AND queue = $1 AND priority = (
+                       SELECT priority FROM jobs WHERE state = 1 AND queue = $1 AND priority > $2 ORDER BY priority LIMIT 1)
+                   ORDER BY priority DESC, id LIMIT 1";
+        let Some(mut row) = tx.row(sql, params![queue, above])? else { break };
+        above = row.int();
+        oldest = oldest.into_iter().chain([row.int()]).min();
+    }
+    Ok(oldest)
+}
+
+pub(super) fn counts(tx: &mut Tx) -> Result<Vec<QueueStatus>> {
+    let sums = COUNTS.map(|column| format!("CAST(sum({column}) AS BIGINT)")).join(", ");
+    let rows = tx.rows(&format!("SELECT queue, {sums} FROM counts GROUP BY queue"), &[])?;
+    let queue = |mut row: super::driver::Row| {
+        let name = row.text();
+        let [
+            scheduled,
+            ready,
+            running,
+            done,
+            dead,
+            cancelled,
+            total_done,
+            total_failed,
+            total_claimed,
+            total_waited_ms,
+        ] = COUNTS.map(|_| row.int().max(0) as u64);
+        QueueStatus {
+            name,
+            scheduled,
+            ready,
+            running,
+            done,
+            dead,
+            cancelled,
+            oldest_ready_ms: None,
+            total_done,
+            total_failed,
+            total_claimed,
+            total_waited_ms,
+        }
+    };
+    Ok(rows.into_iter().map(queue).collect())
+}
+
+/// Every work that a host has declared, by name.
+pub(crate) fn works(tx: &mut Tx) -> Result<HashMap<String, WorkInfo>> {
+    let works = tx.rows("SELECT info FROM works", &[])?.into_iter().filter_map(|mut row| row.json::<WorkInfo>());
+    Ok(works.map(|work| (work.name.clone(), work)).collect())
+}
+
+pub(crate) fn work(tx: &mut Tx, name: &str) -> Result<Option<WorkInfo>> {
+    Ok(tx.row("SELECT info FROM works WHERE name = $1", params![name])?.and_then(|mut row| row.json()))
+}
+
+fn hosts(tx: &mut Tx) -> Result<Vec<HostStatus>> {
+    let sql = "SELECT id, name, state, started_at, beat_at, CASE WHEN live = 1 THEN beat_at + lease END, report
+               FROM hosts WHERE name IS NOT NULL ORDER BY live DESC, name, started_at";
+    let now = tx.now;
+    let host = |mut row: super::driver::Row| {
+        let (id, name, state) = (row.int(), row.text(), row.text().parse().unwrap_or(HostState::Running));
+        let (started_at, heartbeat) = (Time(row.int()), Time(row.int()));
+        let state = if row.maybe_int().is_some_and(|expiry| expiry < now) { HostState::Lost } else { state };
+        let HostReport { version, pid, concurrency, works, running, errors, refused, warnings, .. } =
+            row.json().unwrap_or_default();
+        HostStatus {
+            id,
+            name,
+            version,
+            pid,
+            state,
+            started_at,
+            heartbeat,
+            concurrency,
+            works,
+            running,
+            errors,
+            refused,
+            warnings,
+        }
+    };
+    Ok(tx.rows(sql, &[])?.into_iter().map(host).collect())
+}

@@ -1,0 +1,120 @@
+//! One exchange of a host's loop with the store: what has ended, what it wants, and what there is to know.
+//!
+//! It touches only rows of the host's own, or skips those that are locked, so nothing that an application or another
+//! host holds can delay a lease.
+
+use std::{collections::HashSet, sync::Arc};
+
+use workrole_plugin::{__private::protocol::Progress, JobId};
+
+use super::{
+    NEVER, Tx,
+    claims::{self, Claim, Taken},
+    driver::params,
+    hosts::{self, Beat},
+    outcomes::{self, Success},
+    permits::Limits,
+};
+use crate::Result;
+
+#[derive(Debug, Default)]
+pub(crate) struct Turn {
+    pub owner: i64,
+    pub beat: Option<Beat>,
+    pub progress: Vec<(Claim, Progress)>,
+    pub successes: Vec<Success>,
+    pub releases: Vec<JobId>,
+    /// After a commit of unknown fate: all that the host holds. Any other claim of its own is released.
+    pub held: Option<Vec<JobId>>,
+    pub promote: bool,
+    /// In the scheduler's order. Each is asked only while `slots` are left to fill.
+    pub wants: Vec<Want>,
+    pub slots: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Want {
+    pub queue: Arc<str>,
+    /// The most that it can start now.
+    pub room: usize,
+    /// How many more it will start within a few milliseconds.
+    pub ahead: usize,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Seen {
+    pub now: i64,
+    /// Another host has taken this one for dead.
+    pub lost: bool,
+    pub taken: Vec<(Arc<str>, Taken)>,
+    /// Successes that came too late to count.
+    pub void: Vec<JobId>,
+    pub ready: Vec<String>,
+    pub next_due: Option<i64>,
+    /// The empty name stands for everything.
+    pub paused: HashSet<String>,
+    /// The host's jobs that are asked to stop.
+    pub stopping: Vec<JobId>,
+}
+
+impl Turn {
+    pub fn writes(&self) -> bool {
+        let lists = self.progress.len() + self.successes.len() + self.releases.len() + self.wants.len();
+        self.beat.is_some() || self.held.is_some() || self.promote || lists > 0
+    }
+
+    pub fn run(&self, tx: &mut Tx) -> Result<Seen> {
+        let mut seen = Seen { now: tx.now, ..Seen::default() };
+        self.beat.iter().try_for_each(|beat| hosts::beat(tx, self.owner, beat))?;
+        self.progress.iter().try_for_each(|(claim, progress)| claims::report(tx, claim, progress))?;
+        seen.void = outcomes::succeed(tx, &self.successes)?;
+        claims::release(tx, self.owner, &self.releases)?;
+        self.held.iter().try_for_each(|held| claims::release_all_but(tx, self.owner, held))?;
+        if self.promote {
+            claims::promote(tx)?;
+        }
+        let mut slots = self.slots;
+        for (rank, want) in self.wants.iter().enumerate() {
+            let most = want.room.min(slots) + want.ahead;
+            if most > 0 && (slots > 0 || rank == 0) {
+                let taken = claims::take(tx, self.owner, &want.queue, most, want.limits)?;
+                slots -= taken.jobs.len().min(want.room).min(slots);
+                seen.taken.push((want.queue.clone(), taken));
+            }
+        }
+        look(tx, self.owner, &mut seen)?;
+        if seen.lost {
+            let taken: Vec<_> = seen.taken.drain(..).flat_map(|(_, taken)| taken.jobs).map(|job| job.id).collect();
+            claims::release(tx, self.owner, &taken)?;
+        }
+        Ok(seen)
+    }
+}
+
+/// Steps from one queue to the next in the index of ready jobs, so neither the backlog nor idle works add to its cost.
+const LOOK: &str = "
+    WITH RECURSIVE ready (queue) AS (
+        SELECT (SELECT queue FROM jobs WHERE state = 1 ORDER BY queue LIMIT 1)
+        UNION ALL
+        SELECT (SELECT queue FROM jobs WHERE state = 1 AND queue > ready.queue ORDER BY queue LIMIT 1)
+        FROM ready WHERE queue IS NOT NULL)
+    SELECT 'ready', queue, CAST(0 AS BIGINT) FROM ready WHERE queue IS NOT NULL
+    UNION ALL SELECT 'due', NULL, (SELECT run_at FROM jobs WHERE state = 0 ORDER BY run_at LIMIT 1)
+    UNION ALL SELECT 'paused', work, 0 FROM pauses
+    UNION ALL SELECT 'stopping', NULL, id FROM jobs WHERE stop = 1 AND owner = $1
+    UNION ALL SELECT 'live', NULL, live FROM hosts WHERE id = $1";
+
+fn look(tx: &mut Tx, owner: i64, seen: &mut Seen) -> Result<()> {
+    seen.lost = true;
+    for mut row in tx.rows(LOOK, params![owner])? {
+        match (row.text().as_str(), row.text(), row.maybe_int()) {
+            ("ready", queue, _) => seen.ready.push(queue),
+            ("due", _, at) => seen.next_due = at.filter(|at| *at != NEVER),
+            ("paused", work, _) => _ = seen.paused.insert(work),
+            ("stopping", _, id) => seen.stopping.extend(id),
+            (_, _, live) => seen.lost = live != Some(1),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! How an instance ends. Compensations are saved jobs, so they need no replay and run even for a parked instance.
+
+use workrole_plugin::{
+    __private::protocol::{self, workflow::event},
+    JobId,
+};
+
+use super::Locked;
+use crate::{
+    InstanceState, Result,
+    store::{Tx, driver::params, outcomes::Ending},
+};
+
+const PRUNE: i64 = 200;
+
+/// One of the instance's jobs has finished: its own, a compensation, or a call.
+pub(in crate::store) fn job_ended(tx: &mut Tx, instance: i64, job: JobId, ending: &Ending) -> Result<()> {
+    let Some(mut flow) = Locked::by_id(tx, instance)? else { return Ok(()) };
+    let (state, result, error) = match *ending {
+        Ending::Done(result) => (InstanceState::Done, Some(result), None),
+        Ending::Dead { error, .. } => (InstanceState::Failed, None, Some(error)),
+        Ending::Cancelled(_) => (InstanceState::Cancelled, None, Some("the job was cancelled")),
+    };
+    if job == flow.job {
+        flow.withdraw(tx, None)?;
+        tx.execute("UPDATE workflows SET result = $2, open = NULL WHERE id = $1", params![flow.id, result])?;
+        if flow.ending.is_none() {
+            (flow.ending, flow.error) = (Some(state), error.filter(|_| state == InstanceState::Failed).map(Into::into));
+        }
+        unwind(tx, &mut flow)?;
+        return flow.store(tx);
+    }
+    let step = tx.row("SELECT step FROM history WHERE workflow = $1 AND job = $2", params![flow.id, job])?;
+    let step = step.map(|mut row| row.text()).unwrap_or_default();
+    if flow.undoing == Some(job) {
+        let event = if error.is_some() { event::COMPENSATION_FAILED } else { event::COMPENSATED };
+        flow.note(tx, event, Some(&step), error, Some(job))?;
+        match error {
+            // The step's effect is gone, so a retry must run it again.
+            None => {
+                _ = tx
+                    .execute("UPDATE history SET live = 0 WHERE workflow = $1 AND step = $2", params![flow.id, &step])?
+            }
+            Some(error) => {
+                let before = flow.error.take().map_or(String::new(), |before| before + "; ");
+                flow.error = Some(format!("{before}the compensation of {step:?} failed: {error}"));
+            }
+        }
+        unwind(tx, &mut flow)?;
+    } else if flow.ending.is_none() {
+        flow.deliver(tx, &step, true, result.unwrap_or("null"), error)?;
+    }
+    flow.store(tx)
+}
+
+/// Starts the latest compensation that has not been tried since the instance last ran, or else ends the instance.
+fn unwind(tx: &mut Tx, flow: &mut Locked) -> Result<()> {
+    let ending = flow.ending.unwrap_or(InstanceState::Failed);
+    let sql = "SELECT step, undo FROM history WHERE workflow = $1 AND live = 1 AND undo IS NOT NULL AND step NOT IN (
+                   SELECT step FROM history WHERE workflow = $1 AND event = $2 AND job > $3)
+               ORDER BY number DESC LIMIT 1";
+    let next = tx.row(sql, params![flow.id, event::COMPENSATING, flow.job])?.filter(|_| ending != InstanceState::Done);
+    match next.and_then(|mut row| Some((row.text(), row.json::<protocol::Job>()?))) {
+        Some((step, undo)) => {
+            (flow.state, flow.undoing) = (InstanceState::Compensating, Some(flow.enqueue(tx, &undo)?));
+            flow.note(tx, event::COMPENSATING, Some(&step), None, flow.undoing)
+        }
+        None => {
+            (flow.state, flow.undoing) = (ending, None);
+            let error = flow.error.clone();
+            flow.note(tx, ending.as_str(), None, error.as_deref(), None)
+        }
+    }
+}
+
+/// Removes instances that ended before then, and says whether more are left.
+pub(in crate::store) fn prune(tx: &mut Tx, before: i64) -> Result<bool> {
+    let sql =
+        "SELECT id FROM workflows WHERE finished_at IS NOT NULL AND finished_at <= $1 LIMIT $2 FOR UPDATE SKIP LOCKED";
+    let ids = tx.ints(sql, params![before, PRUNE])?;
+    if !ids.is_empty() {
+        tx.execute("DELETE FROM history WHERE workflow = ANY($1)", params![&ids])?;
+        tx.execute("DELETE FROM mail WHERE workflow = ANY($1)", params![&ids])?;
+        tx.execute("DELETE FROM workflows WHERE id = ANY($1)", params![&ids])?;
+    }
+    Ok(ids.len() as i64 == PRUNE)
+}

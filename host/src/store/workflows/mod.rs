@@ -1,0 +1,190 @@
+//! Workflow instances. Each has one job, which is scheduled while the instance waits and made ready by mail.
+//!
+//! Whoever changes an instance locks its row first, so a signal and the end of a run are always in some order: either
+//! the signal finds the job scheduled, or the run finds the mail.
+
+mod control;
+mod ending;
+mod runs;
+mod show;
+
+use serde_json::json;
+use workrole_plugin::{
+    __private::protocol::{
+        self,
+        workflow::{Entry, Watcher, event},
+    },
+    JobId,
+};
+
+use super::{
+    Tx,
+    driver::{Param, params},
+    jobs::{self, Tie},
+    tx::to_json,
+};
+use crate::{Error, InstanceState, JobState, Json, Result};
+pub(super) use control::wake_parked;
+pub(crate) use control::{cancel, retry, signal, start};
+pub(super) use ending::{job_ended, prune};
+pub(crate) use runs::journal;
+pub(super) use runs::{halt, save};
+pub(crate) use show::{list, show};
+
+/// The events that watchers are not told of.
+const QUIET: [&str; 5] = [event::CREATED, event::STARTED, event::RETRYING, event::SIGNALLED, event::COMPENSATING];
+/// The events that are no progress.
+const IDLE: [&str; 5] = [event::REMINDED, event::RETRYING, event::REJECTED, event::SIGNALLED, event::PARKED];
+
+/// An instance's row, locked. Changes reach the store with `store`.
+struct Locked {
+    id: i64,
+    name: String,
+    key: String,
+    state: InstanceState,
+    ending: Option<InstanceState>,
+    job: JobId,
+    undoing: Option<JobId>,
+    entries: i64,
+    mails: i64,
+    moved_at: i64,
+    watchers: Vec<Watcher>,
+    error: Option<String>,
+}
+
+impl Locked {
+    fn by_id(tx: &mut Tx, id: i64) -> Result<Option<Self>> {
+        Self::select(tx, "id = $1", params![id])
+    }
+
+    fn by_key(tx: &mut Tx, name: &str, key: &str) -> Result<Self> {
+        Self::select(tx, "name = $1 AND key = $2", params![name, key])?.ok_or_else(|| missing(name, key))
+    }
+
+    fn select(tx: &mut Tx, condition: &str, params: &[Param]) -> Result<Option<Self>> {
+        let sql = format!(
+            "SELECT id, name, key, state, ending, job, undoing, entries, mails, moved_at, watchers, error
+             FROM workflows WHERE {condition} FOR UPDATE"
+        );
+        Ok(tx.row(&sql, params)?.map(|mut row| Self {
+            id: row.int(),
+            name: row.text(),
+            key: row.text(),
+            state: row.text().parse().unwrap_or(InstanceState::Parked),
+            ending: row.text().parse().ok(),
+            job: row.int(),
+            undoing: row.maybe_int(),
+            entries: row.int(),
+            mails: row.int(),
+            moved_at: row.int(),
+            watchers: row.json().unwrap_or_default(),
+            error: row.maybe_text(),
+        }))
+    }
+
+    fn store(&self, tx: &mut Tx) -> Result<()> {
+        let sql = "UPDATE workflows SET state = $2, ending = $3, job = $4, undoing = $5, entries = $6, mails = $7,
+                   moved_at = $8, watchers = $9, error = $10, finished_at = $11 WHERE id = $1";
+        let (state, ending) = (self.state.as_str(), self.ending.map(InstanceState::as_str));
+        let (watchers, finished_at) = (to_json(&self.watchers), self.state.is_finished().then_some(tx.now));
+        let Self { id, job, undoing, entries, mails, moved_at, .. } = *self;
+        let values =
+            params![id, state, ending, job, undoing, entries, mails, moved_at, &watchers, &self.error, finished_at];
+        tx.execute(sql, values).map(drop)
+    }
+
+    /// Adds to the history, and enqueues the notices. Replay reads only the entries that are `live`.
+    fn record(&mut self, tx: &mut Tx, entry: &Entry, live: bool, job: Option<JobId>) -> Result<()> {
+        let Entry { event, step, kind, until, deadline, data, error, .. } = entry;
+        self.entries += 1;
+        if !IDLE.contains(&event.as_str()) {
+            self.moved_at = tx.now;
+        }
+        let sql = "INSERT INTO history (workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+        let undo = entry.undo.as_ref().map(to_json);
+        let values =
+            params![self.id, self.entries, live, tx.now, event, step, kind, *until, *deadline, job, &undo, data, error];
+        tx.execute(sql, values)?;
+        if QUIET.contains(&event.as_str()) {
+            return Ok(());
+        }
+        let notices: Vec<_> = self.watchers.iter().map(|watcher| self.notice(watcher, entry)).collect();
+        jobs::enqueue(tx, &notices).map(drop)
+    }
+
+    /// Records what the store itself did, which replay has no use for.
+    fn note(
+        &mut self,
+        tx: &mut Tx,
+        event: &str,
+        step: Option<&str>,
+        error: Option<&str>,
+        job: Option<JobId>,
+    ) -> Result<()> {
+        let entry =
+            Entry { event: event.into(), step: step.map(Into::into), error: error.map(Into::into), ..Entry::default() };
+        self.record(tx, &entry, false, job)
+    }
+
+    /// Its payload is a `workrole_plugin::Notice`.
+    fn notice(&self, watcher: &Watcher, Entry { event, step, error, .. }: &Entry) -> protocol::Job {
+        let subject = format!(
+            "{} {}: {}{event}",
+            self.name,
+            self.key,
+            step.as_ref().map_or(String::new(), |step| format!("{step} "))
+        );
+        let body = error.as_ref().map_or(subject.clone(), |error| format!("{subject}\n\n{error}"));
+        let notice = json!({
+            "to": watcher.to, "subject": subject, "body": body,
+            "workflow": self.name, "key": self.key, "event": event, "step": step,
+        });
+        protocol::Job::new(&watcher.queue, Json::stored(notice.to_string()).0)
+    }
+
+    /// Enqueues a job whose end comes back to `job_ended`.
+    fn enqueue(&self, tx: &mut Tx, job: &protocol::Job) -> Result<JobId> {
+        let job = protocol::Job { key: None, ..job.clone() };
+        jobs::enqueue_one(tx, &job, Tie { workflow: Some(self.id), ..Tie::default() })
+    }
+
+    fn deliver(&mut self, tx: &mut Tx, name: &str, is_answer: bool, data: &str, error: Option<&str>) -> Result<()> {
+        self.mails += 1;
+        let sql =
+            "INSERT INTO mail (workflow, number, at, name, is_answer, data, error) VALUES ($1, $2, $3, $4, $5, $6, $7)";
+        tx.execute(sql, params![self.id, self.mails, tx.now, name, is_answer, data, error])?;
+        if self.state == InstanceState::Waiting {
+            self.state = InstanceState::Running;
+            self.wake(tx)?;
+        }
+        Ok(())
+    }
+
+    fn wake(&self, tx: &mut Tx) -> Result<()> {
+        let sql = "UPDATE jobs SET state = 1, run_at = $2 WHERE id = $1 AND state = 0";
+        let woken = tx.execute(sql, params![self.job, tx.now])?;
+        tx.moved(&self.name, Some(JobState::Scheduled), Some(JobState::Ready), woken as i64);
+        Ok(())
+    }
+
+    /// Cancels the calls of one step, or of all, and sees that no answer comes.
+    fn withdraw(&self, tx: &mut Tx, step: Option<&str>) -> Result<()> {
+        let sql = "SELECT id FROM jobs WHERE state + 0 < 3 AND workflow = $1 AND id IN (
+                       SELECT job FROM history WHERE workflow = $1 AND live = 1 AND ($2 = '' OR step = $2))";
+        for id in tx.ints(sql, params![self.id, step.unwrap_or_default()])? {
+            tx.execute("UPDATE jobs SET workflow = NULL WHERE id = $1", params![id])?;
+            if let Some(job) = jobs::lock(tx, id)? {
+                jobs::stop(tx, &job, Some("its workflow no longer waits for it"))?;
+            }
+        }
+        let sql = "DELETE FROM mail WHERE workflow = $1 AND is_answer = 1 AND ($2 = '' OR name = $2)";
+        tx.execute(sql, params![self.id, step.unwrap_or_default()]).map(drop)
+    }
+}
+
+fn missing(name: &str, key: &str) -> Error {
+    Error::not_found(format!(
+        "the workflow {name:?} has no instance with the key {key:?}; `workflow list` shows those it has"
+    ))
+}
