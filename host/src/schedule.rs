@@ -43,7 +43,7 @@ impl Schedule {
         match self {
             Self::Every(interval) => Some(last + ((now - last) / interval + 1) * interval),
             Self::Cron(cron, zone) => {
-                let now = jiff::Zoned::new(Timestamp::from_second(now.div_euclid(1000)).ok()?, zone.clone());
+                let now = jiff::ZonedDateTime::new(Timestamp::from_second(now.div_euclid(1000)).ok()?, zone.clone());
                 Some(cron.find_next_occurrence(&now, false).ok()?.timestamp().as_millisecond())
             }
         }
