@@ -1,0 +1,129 @@
+//! Payloads, from an argument or from JSON Lines.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use workrole_plugin::__private::limits;
+
+use crate::{Error, Json, Result, text};
+
+// A file is held in memory and stored in one transaction, during which SQLite lets no host write.
+const MOST_LINES: usize = 2_000_000;
+const MOST_BYTES: usize = 512 << 20;
+/// The largest payload, and CR LF.
+const LINE_BYTES: usize = limits::VALUE_BYTES + 2;
+
+#[derive(clap::Args)]
+pub(super) struct Payloads {
+    /// The queue
+    pub queue: String,
+    /// The payload [default: null]
+    #[arg(allow_hyphen_values = true, value_parser = not_an_option)]
+    json: Option<String>,
+    /// Take a payload from each line of a file, or of stdin with `-`
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    file: Option<PathBuf>,
+}
+
+pub(super) struct Payload {
+    /// Its line, if it came from a file.
+    pub line: Option<usize>,
+    pub json: Json,
+}
+
+impl Payloads {
+    /// Reads and checks them all, before anything is stored.
+    pub fn read(&self) -> Result<Vec<Payload>> {
+        limits::name(&self.queue).map_err(Error::invalid)?;
+        match &self.file {
+            Some(path) => file(path),
+            None => Ok(vec![Payload { line: None, json: argument(self.json.as_deref())? }]),
+        }
+    }
+}
+
+/// JSON arguments take any word with a leading hyphen, because the parser's idea of a number leaves out `-1e-9`.
+pub(super) fn not_an_option(word: &str) -> Result<String, &'static str> {
+    if word.starts_with("--") { Err("this command has no such option") } else { Ok(word.into()) }
+}
+
+pub(super) fn argument(json: Option<&str>) -> Result<Json> {
+    let hint = |error| Error::invalid(format!("{error}; a string needs quotes that the shell keeps, as in '\"text\"'"));
+    json.map_or(Ok(Json::default()), |json| Json::parse(json).map_err(hint))
+}
+
+/// It draws only on a terminal, and leaves nothing behind.
+pub(super) fn progress(length: Option<u64>, template: &str) -> ProgressBar {
+    let bar = length.map_or_else(ProgressBar::no_length, ProgressBar::new).with_finish(ProgressFinish::AndClear);
+    bar.with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()))
+}
+
+fn file(path: &Path) -> Result<Vec<Payload>> {
+    if path == "-" {
+        // No bar, which would draw over what someone types.
+        return lines(io::stdin().lock()).map_err(|fault| Error::invalid(format!("stdin: {fault}")));
+    }
+    let name = path.display();
+    let file = File::open(path).map_err(|error| Error::invalid(format!("cannot read {name}: {error}")))?;
+    let bar = progress(file.metadata().ok().map(|file| file.len()), "Reading {wide_bar} {bytes}/{total_bytes}");
+    lines(bar.wrap_read(file)).map_err(|fault| Error::invalid(format!("{name}: {fault}")))
+}
+
+fn lines(bytes: impl Read) -> Result<Vec<Payload>, String> {
+    let mut reader = BufReader::with_capacity(64 << 10, text::decoded(bytes));
+    let (mut payloads, mut line, mut total) = (Vec::new(), Vec::new(), 0);
+    for number in 1.. {
+        line.clear();
+        let read = reader.by_ref().take(LINE_BYTES as u64 + 1).read_until(b'\n', &mut line);
+        total += read.map_err(|error| format!("cannot read line {number}: {error}"))?;
+        if line.is_empty() {
+            break;
+        }
+        if number > MOST_LINES || total > MOST_BYTES {
+            return Err(format!("line {number} is past the limit of 2,000,000 lines or 512 MiB; split the input"));
+        }
+        let json = parse(&line).map_err(|fault| format!("line {number}: {fault}; nothing was stored"))?;
+        payloads.extend(json.map(|json| Payload { line: Some(number), json }));
+    }
+    Ok(payloads)
+}
+
+fn parse(line: &[u8]) -> Result<Option<Json>, String> {
+    if line.len() > LINE_BYTES {
+        return Err("it is over the limit of 4 MiB; give each JSON value a line, and keep large data elsewhere".into());
+    }
+    let text = str::from_utf8(line).map_err(|_| "it is not UTF-8; save the file as UTF-8")?.trim_end();
+    if text.is_empty() {
+        return Ok(None);
+    }
+    limits::json("payload", text)?;
+    let one_each =
+        |error: Error| error.to_string().replace(" at line 1 column", " at column") + "; give one value a line";
+    Json::parse(text).map(Some).map_err(one_each)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fault(bytes: impl Read) -> String {
+        lines(bytes).err().expect("the input is bad")
+    }
+
+    #[test]
+    fn endless_input_is_refused() {
+        assert!(fault(io::repeat(b'1')).starts_with("line 1: it is over the limit of 4 MiB"));
+        assert!(fault(io::repeat(b'\n')).starts_with("line 2000001 is past the limit"));
+    }
+
+    #[test]
+    fn the_largest_payload_fits_and_one_byte_more_does_not() {
+        let line = |bytes: usize| format!("\"{}\"\r\n", "x".repeat(bytes - 2));
+        assert_eq!(lines(line(limits::VALUE_BYTES).as_bytes()).unwrap().len(), 1);
+        assert!(fault(line(limits::VALUE_BYTES + 1).as_bytes()).contains("limit of 4 MiB"));
+    }
+}

@@ -1,0 +1,81 @@
+//! `workrole plugins` and `workrole check`, which load the plugins and run no work.
+
+use serde::Serialize;
+
+use super::{
+    output::{Format, count, fields, line, optional, sections, table},
+    run::Folders,
+};
+use crate::{Client, Config, Error, Refused, Result, WorkInfo, plugins};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    folders: Folders,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Found {
+    works: Vec<WorkInfo>,
+    templates: Vec<String>,
+    refused: Vec<Refused>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Checked {
+    ok: bool,
+    store: String,
+    store_error: Option<String>,
+    #[serde(flatten)]
+    found: Found,
+}
+
+impl Found {
+    async fn with(config: &Config) -> Result<Self> {
+        config.check()?;
+        let found = plugins::inspect(config).await?;
+        Ok(Self { works: found.works, templates: found.templates, refused: found.refused, warnings: found.warnings })
+    }
+
+    fn faults(&self) -> String {
+        let refused = self.refused.iter().map(|refused| format!("Refused {}: {}", refused.file, refused.reason));
+        refused.chain(self.warnings.iter().map(|warning| format!("Warning: {warning}"))).map(line).collect()
+    }
+}
+
+pub(super) async fn plugins(args: Args, config: Config) -> Result<()> {
+    args.format.print(&Found::with(&args.folders.enter(config)?).await?, |found| {
+        let rows = found.works.iter().map(|work| {
+            let template = work.uses.as_ref().map(|template| format!(" (uses {template})"));
+            let origin = format!("{}{}", work.origin, optional(template));
+            [work.name.clone(), work.kind.to_string(), work.priority.to_string(), origin]
+        });
+        let nothing = "No works. Put a plugin's library in the plugins folder; `workrole new NAME` makes one.";
+        let works = sections([table(["WORK", "KIND", "PRIORITY", "ORIGIN"], rows)], nothing);
+        sections([works, fields([("Templates:", found.templates.join(", "))]), found.faults()], "")
+    })
+}
+
+pub(super) async fn check(args: Args, config: Config) -> Result<()> {
+    let config = args.folders.enter(config)?;
+    let (store, found) = (config.store.clone()?.to_string(), Found::with(&config).await?);
+    let store_error = try_store(&config).await.err().map(|error| error.to_string());
+    let faults = found.refused.len() + found.warnings.len() + usize::from(store_error.is_some());
+    args.format.print(&Checked { ok: faults == 0, store, store_error, found }, |checked| {
+        let store = match &checked.store_error {
+            Some(error) => format!("The store {} is not usable: {error}", checked.store),
+            None => format!("The store {} is usable.", checked.store),
+        };
+        let works = count(checked.found.works.len(), "work");
+        line(format!("The configuration is valid, with {works}.")) + &line(store) + &checked.found.faults()
+    })?;
+    if faults == 0 { Ok(()) } else { Err(Error::failed(format!("the check found {}", count(faults, "problem")))) }
+}
+
+/// A store that can only be read is of no use to a host, so this takes a turn at writing.
+async fn try_store(config: &Config) -> Result<()> {
+    Client::from_config(config).await?.store.write(|_| Ok(())).await
+}

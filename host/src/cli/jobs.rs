@@ -1,0 +1,159 @@
+//! `workrole jobs`.
+
+use std::time::{Duration, Instant};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use workrole_plugin::__private::limits::excerpt;
+
+use super::output::{Format, count, fields, json_line, optional, say, sections, table};
+use crate::{Client, ErrorKind, Job, JobFilter, JobId, JobState, Result};
+
+/// Long enough for a host to hear of a cancel and for the work to clean up.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// List jobs, the newest first
+    List {
+        #[command(flatten)]
+        filter: Filter,
+        /// The most jobs to list
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        limit: usize,
+        /// Only jobs older than this one: the next page
+        #[arg(long, value_name = "ID")]
+        before: Option<JobId>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a job, with its payload, its result and every error
+    Show {
+        /// The job's id
+        id: JobId,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Make a dead, cancelled or scheduled job ready now; --all takes the dead ones unless --state says otherwise
+    Retry(Target),
+    /// Cancel a job, also a running one
+    Cancel(Target),
+}
+
+#[derive(clap::Args)]
+pub(super) struct Filter {
+    /// Only this queue's jobs
+    #[arg(long)]
+    queue: Option<String>,
+    /// Only jobs in this state
+    #[arg(long, value_parser = PossibleValuesParser::new(JobState::ALL.iter().map(|state| state.as_str()))
+        .try_map(|state| state.parse::<JobState>()))]
+    state: Option<JobState>,
+    /// Only jobs with this text in their payload, key or error
+    #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
+    search: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Target {
+    /// The job's id
+    #[arg(required_unless_present = "all", conflicts_with_all = ["all", "queue", "state", "search"])]
+    id: Option<JobId>,
+    /// Every job that matches, in place of an id
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+impl Filter {
+    fn on(self, filter: JobFilter) -> JobFilter {
+        let filter = self.queue.into_iter().fold(filter, JobFilter::queue);
+        let filter = self.state.into_iter().fold(filter, JobFilter::state);
+        self.search.into_iter().fold(filter, JobFilter::search)
+    }
+}
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        let any = JobFilter::default();
+        match self {
+            Self::List { filter, limit, before, format } => {
+                let filter = before.into_iter().fold(filter.on(any), JobFilter::before);
+                format.print(&client.jobs(&filter, limit).await?, |jobs| list(jobs, limit))
+            }
+            Self::Show { id, format } => format.print(&client.job(id).await?, show),
+            Self::Retry(Target { id: Some(id), .. }) => {
+                client.retry(id).await?;
+                say(format!("Job {id} is ready."))
+            }
+            Self::Retry(Target { filter, .. }) => {
+                let retried = client.retry_all(&filter.on(any.state(JobState::Dead))).await?;
+                say(format!("Retried {}.", count(retried as usize, "job")))
+            }
+            Self::Cancel(Target { id: Some(id), .. }) => cancel(client, id).await,
+            Self::Cancel(Target { filter, .. }) => {
+                let cancelled = client.cancel_all(&filter.on(any)).await?;
+                say(format!("Cancelled {}.", count(cancelled as usize, "job")))
+            }
+        }
+    }
+}
+
+async fn cancel(client: &Client, id: JobId) -> Result<()> {
+    client.cancel(id).await?;
+    let asked = Instant::now();
+    loop {
+        let state = match client.job(id).await {
+            // Retention may keep nothing.
+            Err(error) if error.kind() == ErrorKind::NotFound => return say(format!("Job {id} has ended.")),
+            job => job?.state,
+        };
+        match state {
+            JobState::Running if asked.elapsed() < STOP_PATIENCE => tokio::time::sleep(Duration::from_millis(25)).await,
+            JobState::Running => return say(format!("Job {id} has been asked to stop, and is still running.")),
+            state => return say(format!("Job {id} is {state}.")),
+        }
+    }
+}
+
+fn list(jobs: &[Job], limit: usize) -> String {
+    let rows = jobs.iter().map(|job| {
+        let outcome = job.result.as_ref().map(json_line).or_else(|| job.error.clone());
+        [
+            job.id.to_string(),
+            job.queue.clone(),
+            job.state.to_string(),
+            job.attempts.to_string(),
+            job.created_at.to_string(),
+            excerpt(&json_line(&job.payload)),
+            excerpt(optional(outcome).trim()),
+        ]
+    });
+    if let Some(last) = jobs.last().filter(|_| jobs.len() == limit) {
+        tracing::info!("there may be more; raise --limit, or add --before {}", last.id);
+    }
+    sections([table(["ID", "QUEUE", "STATE", "ATTEMPTS", "CREATED", "PAYLOAD", "RESULT OR ERROR"], rows)], "No jobs.")
+}
+
+fn show(job: &Job) -> String {
+    let progress = job.progress.as_ref().map(|it| format!("{:.0}% {}", it.fraction * 100.0, it.message));
+    let summary = fields([
+        ("id", job.id.to_string()),
+        ("queue", job.queue.clone()),
+        ("state", format!("{}{}", job.state, if job.cancelling { ", asked to stop" } else { "" })),
+        ("priority", job.priority.to_string()),
+        ("key", optional(job.key.as_ref())),
+        ("attempts", job.attempts.to_string()),
+        ("interruptions", optional(Some(job.interruptions).filter(|count| *count > 0))),
+        ("created", job.created_at.to_string()),
+        ("due", optional(job.run_at)),
+        ("started", optional(job.started_at)),
+        ("finished", optional(job.finished_at)),
+        ("progress", optional(progress)),
+        ("payload", json_line(&job.payload)),
+        ("result", optional(job.result.as_ref().map(json_line))),
+        ("error", optional(job.error.as_deref().map(str::trim))),
+    ]);
+    let errors = job.errors.iter().map(|it| [it.attempt.to_string(), it.at.to_string(), it.error.trim().into()]);
+    sections([summary, table(["ATTEMPT", "FAILED AT", "ERROR"], errors)], "")
+}

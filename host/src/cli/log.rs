@@ -1,0 +1,78 @@
+//! The log: one line an event, as text or JSON, on stderr.
+
+use std::io::IsTerminal;
+
+use clap::ValueEnum;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{
+    field::MakeExt,
+    fmt::{format::debug_fn, writer::BoxMakeWriter},
+    util::SubscriberInitExt,
+};
+
+use super::stderr::{self, Stderr};
+use crate::text::one_line;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct Args {
+    /// The least severe events to log
+    #[arg(long, global = true, env = "WORKROLE_LOG", value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    log_level: Level,
+    /// How to write the log
+    #[arg(long, global = true, env = "WORKROLE_LOG_FORMAT", value_name = "FORMAT")]
+    #[arg(default_value = "text", ignore_case = true)]
+    log_format: Format,
+}
+
+// The empty aliases make a variable that is set to nothing count as unset, as the others do.
+#[derive(Clone, Copy, ValueEnum)]
+enum Level {
+    Error,
+    #[value(alias = "warning")]
+    Warn,
+    #[value(alias = "")]
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    #[value(alias = "")]
+    Text,
+    Json,
+}
+
+pub(super) fn start(args: &Args, with_times: bool) {
+    let level = match args.log_level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+        Level::Trace => LevelFilter::TRACE,
+    };
+    let writer = stderr::start().map_or(BoxMakeWriter::new(std::io::stderr), |()| BoxMakeWriter::new(|| Stderr));
+    let log = tracing_subscriber::fmt().with_max_level(level).with_writer(writer).log_internal_errors(false);
+    let fields = debug_fn(|line, field, value| match (field.name(), one_line(&format!("{value:?}"))) {
+        ("message", text) => write!(line, "{text}"),
+        (name, text) => write!(line, "{name}={text}"),
+    });
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
+    // It fails if the application has set a subscriber of its own, which is then its choice.
+    _ = match args.log_format {
+        Format::Json => log.with_ansi(false).json().flatten_event(true).with_span_list(false).finish().try_init(),
+        Format::Text => {
+            let log = log.with_ansi(colour).with_target(false).fmt_fields(fields.delimited(" "));
+            if with_times { log.finish().try_init() } else { log.without_time().finish().try_init() }
+        }
+    };
+    std::panic::set_hook(Box::new(|panic| {
+        let (message, place) = (panic.payload_as_str().unwrap_or("no message"), panic.location());
+        tracing::error!(place = place.map(tracing::field::display), "panicked: {message}");
+        // The process ends with its main thread, before the log's thread has had its turn.
+        if std::thread::current().name() == Some("main") {
+            stderr::flush();
+        }
+    }));
+}

@@ -1,0 +1,198 @@
+//! The `workrole` command line.
+//!
+//! An application that links builtins of its own gets every command from one call:
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     workrole::cli::main()
+//! }
+//! ```
+
+mod call;
+mod enqueue;
+mod input;
+//E mod inspect;
+mod jobs;
+mod log;
+mod output;
+//E mod run;
+mod signals;
+mod status;
+mod stderr;
+mod workflow;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::{Client, Config, Error, ErrorKind, JobId, Result};
+use output::{Format, say};
+
+const DEFAULT_FILE: &str = "workrole.toml";
+
+/// A background worker host: it runs set-up tasks once, then always the most urgent work that is ready.
+#[derive(Parser)]
+#[command(name = "workrole", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+struct Global {
+    /// The configuration file [env: WORKROLE_CONFIG] [default: ./workrole.toml, if there is one]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A SQLite file or a postgres:// URL [env: WORKROLE_STORE] [default: workrole.db]
+    #[arg(long, global = true, value_name = "PATH|URL")]
+    store: Option<PathBuf>,
+    #[command(flatten)]
+    log: log::Args,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    //E /// Run the host
+    //E Run(run::Args),
+    //E /// List the works found, in running order, and the files refused
+    //E Plugins(inspect::Args),
+    //E /// Check the configuration, the plugins and the store; run no work
+    //E Check(inspect::Args),
+    /// Add jobs to a queue, and print their ids
+    Enqueue(enqueue::Args),
+    /// Send requests to a queue, and print their results in order
+    Call(call::Args),
+    /// Print the result of a request sent with `call --detach`
+    Collect(call::Collect),
+    /// Show queues, works and hosts
+    Status(Format),
+    /// List, show, retry and cancel jobs
+    #[command(subcommand)]
+    Jobs(jobs::Command),
+    /// Say why a job is not running
+    Why {
+        /// The job's id
+        id: JobId,
+    },
+    /// Stop every host from starting a work, or any work
+    Pause {
+        /// The work [default: everything]
+        work: Option<String>,
+    },
+    /// Lift a pause
+    Resume {
+        /// The work [default: the pause of everything]
+        work: Option<String>,
+    },
+    /// Start, signal and inspect workflow instances
+    #[command(subcommand)]
+    Workflow(workflow::Command),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Runs the command in the process's arguments. The code is 0 for success, 1 for a failure, and 2 for bad usage or
+/// configuration.
+///
+/// Call it from `main`, outside any async runtime, and return its code: it takes over logging, panic messages and
+/// signals, and may change the current directory.
+pub fn main() -> ExitCode {
+    let Cli { command, global } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) => {
+            _ = usage.print();
+            return ExitCode::from(if usage.use_stderr() { 2 } else { 0 });
+        }
+    };
+    log::start(&global.log, command.is_host());
+    let outcome = runtime(command.is_host()).and_then(|runtime| {
+        let outcome = runtime.block_on(command.run(&global));
+        // Dropping it would wait for threads that may be stuck for good.
+        runtime.shutdown_background();
+        outcome
+    });
+    let code = outcome.map_or_else(|error| fatal(&error), |()| ExitCode::SUCCESS);
+    stderr::flush();
+    code
+}
+
+fn fatal(error: &Error) -> ExitCode {
+    tracing::error!("{error}");
+    ExitCode::from(if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Config) { 2 } else { 1 })
+}
+
+/// On one thread, tasks start in the order that they were spawned, which keeps `call`'s requests in order.
+fn runtime(for_host: bool) -> Result<tokio::runtime::Runtime> {
+    use tokio::runtime::Builder;
+    let mut builder = if for_host { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let runtime = builder.worker_threads(2).enable_all().build();
+    runtime.map_err(|error| Error::failed(format!("cannot start the async runtime: {error}")))
+}
+
+impl Command {
+    /// Whether it runs for long, and so has threads to spare and times in its log.
+    fn is_host(&self) -> bool {
+        false //E matches!(self, Self::Run(_))
+    }
+
+    async fn run(self, global: &Global) -> Result<()> {
+        match self {
+            //E Self::Run(args) => run::run(args, global.config()?).await,
+            //E Self::Plugins(args) => inspect::plugins(args, global.config()?).await,
+            //E Self::Check(args) => inspect::check(args, global.config()?).await,
+            Self::Enqueue(args) => enqueue::run(args, &global.config()?).await,
+            Self::Call(args) => call::run(args, &global.config()?).await,
+            Self::Collect(args) => call::collect(args, &global.client().await?).await,
+            Self::Status(format) => status::show(format, &global.client().await?).await,
+            Self::Jobs(command) => command.run(&global.client().await?).await,
+            Self::Why { id } => say(global.client().await?.why(id).await?),
+            Self::Pause { work } => status::pause(work.as_deref(), &global.client().await?).await,
+            Self::Resume { work } => status::resume(work.as_deref(), &global.client().await?).await,
+            Self::Workflow(command) => command.run(&global.client().await?).await,
+            Self::Completions { shell } => {
+                // The generator panics on a closed pipe, so it gets a buffer.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "workrole", &mut script);
+                output::print(&String::from_utf8_lossy(&script))
+            }
+        }
+    }
+}
+
+impl Global {
+    /// The configuration file in use, if any.
+    fn file(&self) -> Option<PathBuf> {
+        let from_env = || std::env::var_os("WORKROLE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+        // A link that leads nowhere counts as present, so that it is reported and not passed over.
+        let default = || Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok());
+        self.config.clone().or_else(from_env).or_else(default)
+    }
+
+    fn config(&self) -> Result<Config> {
+        let config = self.file().map_or_else(|| Ok(Config::default()), Config::load)?.with_env()?;
+        Ok(self.store.iter().fold(config, Config::store))
+    }
+
+    async fn client(&self) -> Result<Client> {
+        Client::from_config(&self.config()?).await
+    }
+}
+
+/// Only a warning, since a host with that work may yet come. For the same reason a failure to look is no error.
+async fn warn_if_unknown(client: &Client, work: &str) {
+    if let Ok(Some(warning)) = client.unknown_work(work).await {
+        tracing::warn!("{warning}");
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn the_arguments_are_consistent() {
+    Cli::command().debug_assert();
+}

@@ -1,0 +1,121 @@
+//! Results on stdout: sentences, tables and JSON.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use serde::Serialize;
+
+use crate::{Error, Json, Result, Time, text};
+
+#[derive(Clone, Copy, clap::Args)]
+pub(super) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
+        if self.json {
+            print(&(serde_json::to_string_pretty(value).map_err(Error::failed)? + "\n"))
+        } else {
+            print(&for_people(value))
+        }
+    }
+}
+
+/// Says whether anyone still reads. A reader that has had enough, such as `head`, is no error.
+pub(super) fn offer(text: &str) -> Result<bool> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Error::failed(format!("cannot write to stdout: {error}"))),
+    }
+}
+
+pub(super) fn print(text: &str) -> Result<()> {
+    offer(text).map(drop)
+}
+
+pub(super) fn say(sentence: impl Display) -> Result<()> {
+    print(&line(sentence))
+}
+
+pub(super) fn line(sentence: impl Display) -> String {
+    format!("{}\n", text::one_line(&sentence.to_string()))
+}
+
+/// JSON has line breaks only between its tokens, so taking them out changes nothing.
+pub(super) fn json_line(json: &Json) -> String {
+    json.as_str().split(['\n', '\r']).map(str::trim_ascii).collect()
+}
+
+/// A cell that may be empty.
+pub(super) fn optional(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub(super) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// How far `time` is from `now`, as in `3m 5s ago`.
+pub(super) fn relative(time: Time, now: Time) -> String {
+    let span = text::duration((time.0 - now.0).abs() / 1000 * 1000);
+    if time > now { format!("in {span}") } else { format!("{span} ago") }
+}
+
+/// Aligned columns under their headings, or nothing if there are no rows.
+pub(super) fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut rows = rows.into_iter().peekable();
+    if rows.peek().is_none() { String::new() } else { align([headings.map(String::from)].into_iter().chain(rows)) }
+}
+
+/// A name and a value on each line. Those without a value are left out.
+pub(super) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    align(fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]))
+}
+
+/// The parts that are not empty, a blank line apart, or else a sentence that says there is nothing.
+pub(super) fn sections(parts: impl IntoIterator<Item = String>, nothing: &str) -> String {
+    let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
+    if parts.is_empty() { line(nothing) } else { parts.join("\n") }
+}
+
+fn align<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.map(|row| row.map(|cell| text::one_line(&cell).into_owned())).collect();
+    let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
+    let mut page = String::new();
+    for row in &rows {
+        let mut gap = 0;
+        for (cell, width) in row.iter().zip(widths) {
+            if !cell.is_empty() {
+                page.extend(std::iter::repeat_n(' ', std::mem::take(&mut gap)));
+                page += cell;
+            }
+            gap += width - cell.chars().count() + 2;
+        }
+        page.push('\n');
+    }
+    page
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_and_cells_stay_on_their_line() {
+        let rows = [["résumé", "", "x"], ["a\nb", "\u{1b}", ""]].map(|row| row.map(String::from));
+        assert_eq!(table(["A", "B", "C"], rows), "A       B       C\nrésumé          x\na\\nb    \\u{1b}\n");
+    }
+
+    #[test]
+    fn json_on_one_line_keeps_its_strings_and_digits() {
+        let json = Json::parse("{\r\n  \"a b\": [1.10,\n\t18446744073709551616],\n  \"c\": \" \\n \"\n}").unwrap();
+        assert_eq!(json_line(&json), r#"{"a b": [1.10,18446744073709551616],"c": " \n "}"#);
+    }
+}

@@ -1,0 +1,89 @@
+//! `workrole status`, `pause` and `resume`.
+
+use super::{
+    output::{Format, line, optional, relative, say, sections, table},
+    warn_if_unknown,
+};
+use crate::{Client, HostStatus, Result, Status, WorkStatus};
+
+pub(super) async fn show(format: Format, client: &Client) -> Result<()> {
+    format.print(&client.status().await?, |status| {
+        let paused = status.paused.then(|| line("Everything is paused; `workrole resume` lifts that."));
+        let idle = !status.hosts.iter().any(|host| host.state.is_live());
+        let idle = idle.then(|| line("No host is running; `workrole run` starts one."));
+        let notes = status.hosts.iter().flat_map(notes).collect();
+        sections([optional(paused), queues(status), works(status), hosts(status), notes, optional(idle)], "")
+    })
+}
+
+fn queues(status: &Status) -> String {
+    let rows = status.queues.iter().map(|it| {
+        let [scheduled, ready, running, done, dead, cancelled] =
+            [it.scheduled, it.ready, it.running, it.done, it.dead, it.cancelled].map(|count| count.to_string());
+        [it.name.clone(), scheduled, ready, running, done, dead, cancelled]
+    });
+    table(["QUEUE", "SCHEDULED", "READY", "RUNNING", "DONE", "DEAD", "CANCELLED"], rows)
+}
+
+fn works(status: &Status) -> String {
+    let rows = status.works.iter().map(|work| {
+        [
+            work.info.name.clone(),
+            work.info.kind.to_string(),
+            work.info.priority.to_string(),
+            work.hosts.to_string(),
+            work.running.to_string(),
+            optional(work.next_run.map(|time| format!("{time} ({})", relative(time, status.now)))),
+            held_back(work),
+        ]
+    });
+    table(["WORK", "KIND", "PRIORITY", "HOSTS", "RUNNING", "NEXT RUN", "NOTE"], rows)
+}
+
+fn held_back(work: &WorkStatus) -> String {
+    let error = work.error.as_ref().map(|error| format!("backed off: {}", error.trim()));
+    work.paused.then(|| "paused".into()).into_iter().chain(error).collect::<Vec<_>>().join("; ")
+}
+
+fn hosts(status: &Status) -> String {
+    let rows = status.hosts.iter().map(|host| {
+        [
+            host.name.clone(),
+            host.pid.to_string(),
+            host.version.clone(),
+            host.state.to_string(),
+            format!("{}/{}", host.running.values().sum::<u32>(), host.concurrency),
+            relative(host.started_at, status.now),
+            relative(host.heartbeat, status.now),
+        ]
+    });
+    table(["HOST", "PID", "VERSION", "STATE", "SLOTS", "STARTED", "HEARTBEAT"], rows)
+}
+
+fn notes(host: &HostStatus) -> impl Iterator<Item = String> {
+    let refused = host.refused.iter().map(|refused| format!("refused {}: {}", refused.file, refused.reason));
+    refused.chain(host.warnings.iter().cloned()).map(|note| line(format!("{} ({}): {note}", host.name, host.pid)))
+}
+
+pub(super) async fn pause(work: Option<&str>, client: &Client) -> Result<()> {
+    client.pause(work).await?;
+    if let Some(work) = work {
+        warn_if_unknown(client, work).await;
+    }
+    say(format!("Paused {}.", work.unwrap_or("everything")))
+}
+
+pub(super) async fn resume(work: Option<&str>, client: &Client) -> Result<()> {
+    client.resume(work).await?;
+    let status = client.status().await?;
+    match work {
+        Some(_) if status.paused => tracing::warn!("everything is still paused; `workrole resume` lifts that"),
+        Some(work) => warn_if_unknown(client, work).await,
+        None => {
+            for name in status.works.iter().filter(|work| work.paused).map(|work| &work.info.name) {
+                tracing::warn!("{name:?} is still paused; `workrole resume {name}` lifts that");
+            }
+        }
+    }
+    say(format!("Resumed {}.", work.unwrap_or("everything")))
+}

@@ -1,0 +1,106 @@
+//! Stderr behind a thread of its own, so that a reader who has stopped reading holds up neither the host nor its exit.
+
+use std::{
+    io::{self, Write},
+    sync::{Condvar, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use crate::lock;
+
+const MOST_BYTES: usize = 1 << 20;
+/// A reader that takes nothing for this long is stuck, and not merely slow.
+const PATIENCE: Duration = Duration::from_secs(2);
+const CHUNK: usize = 4096;
+
+static BACKLOG: Mutex<Backlog> =
+    Mutex::new(Backlog { bytes: Vec::new(), writing: false, chunks: 0, stuck: false, dropped: 0 });
+static ARRIVED: Condvar = Condvar::new();
+static TAKEN: Condvar = Condvar::new();
+
+struct Backlog {
+    bytes: Vec<u8>,
+    /// Whether the thread holds bytes that it has not written yet.
+    writing: bool,
+    /// Rises while the reader reads.
+    chunks: u64,
+    stuck: bool,
+    dropped: u64,
+}
+
+/// Takes one whole line with each write.
+pub(super) struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let is_full = |backlog: &Backlog| backlog.bytes.len() >= MOST_BYTES;
+        let mut backlog = wait_while(is_full);
+        if is_full(&backlog) {
+            backlog.dropped += 1;
+        } else {
+            backlog.bytes.extend_from_slice(line);
+            if !backlog.writing {
+                ARRIVED.notify_one();
+            }
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) fn start() -> io::Result<()> {
+    std::thread::Builder::new().name("workrole-log".into()).spawn(drain).map(drop)
+}
+
+/// Waits until every line is out, or the reader is stuck.
+pub(super) fn flush() {
+    drop(wait_while(|backlog| backlog.writing || !backlog.bytes.is_empty()));
+}
+
+fn wait_while(condition: impl Fn(&Backlog) -> bool) -> MutexGuard<'static, Backlog> {
+    let mut backlog = lock(&BACKLOG);
+    while condition(&backlog) && !backlog.stuck {
+        let before = backlog.chunks;
+        let waited = TAKEN.wait_timeout_while(backlog, PATIENCE, |backlog| condition(backlog));
+        backlog = waited.unwrap_or_else(PoisonError::into_inner).0;
+        backlog.stuck = condition(&backlog) && backlog.chunks == before;
+    }
+    backlog
+}
+
+fn drain() {
+    let mut taken = Vec::new();
+    loop {
+        let waited = ARRIVED.wait_while(lock(&BACKLOG), |backlog| backlog.bytes.is_empty());
+        let mut backlog = waited.unwrap_or_else(PoisonError::into_inner);
+        std::mem::swap(&mut taken, &mut backlog.bytes);
+        backlog.writing = true;
+        let dropped = std::mem::take(&mut backlog.dropped);
+        drop(backlog);
+        TAKEN.notify_all();
+        if dropped > 0 {
+            tracing::warn!(lines = dropped, "log lines were dropped while nothing read stderr");
+        }
+        write_out(&taken);
+        taken.clear();
+        lock(&BACKLOG).writing = false;
+        TAKEN.notify_all();
+    }
+}
+
+/// In whole lines, and in pieces that a pipe takes at once, so that what a child process prints cannot split a line.
+fn write_out(mut lines: &[u8]) {
+    let is_end = |byte: &u8| *byte == b'\n';
+    while !lines.is_empty() {
+        let end = lines[..lines.len().min(CHUNK)].iter().rposition(is_end).or_else(|| lines.iter().position(is_end));
+        let (chunk, rest) = lines.split_at(end.map_or(lines.len(), |end| end + 1));
+        _ = io::stderr().write_all(chunk);
+        lines = rest;
+        let mut backlog = lock(&BACKLOG);
+        backlog.chunks += 1;
+        backlog.stuck = false;
+    }
+}

@@ -1,0 +1,156 @@
+//! `workrole workflow`.
+
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use workrole_plugin::__private::limits::excerpt;
+
+use super::{
+    input::{argument, not_an_option},
+    output::{Format, fields, json_line, optional, relative, say, sections, table},
+    warn_if_unknown,
+};
+use crate::{Client, Instance, InstanceFilter, InstanceState, OpenStep, Result, Time, text};
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Start an instance, unless one has this key, and print its id
+    Start {
+        #[command(flatten)]
+        instance: Which,
+        /// The input [default: null]
+        #[arg(value_name = "JSON", allow_hyphen_values = true, value_parser = not_an_option)]
+        input: Option<String>,
+    },
+    /// Send a signal to an instance
+    Signal {
+        #[command(flatten)]
+        instance: Which,
+        /// The signal's name
+        signal: String,
+        /// The signal's data [default: null]
+        #[arg(value_name = "JSON", allow_hyphen_values = true, value_parser = not_an_option)]
+        data: Option<String>,
+    },
+    /// Show where an instance stands, since when, and its history
+    Show {
+        #[command(flatten)]
+        instance: Which,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Cancel an instance; its compensations run
+    Cancel(Which),
+    /// Run a failed, timed-out or parked instance again from where it stopped
+    Retry(Which),
+    /// List instances, the newest first
+    List {
+        /// Only this workflow's instances
+        name: Option<String>,
+        /// Only instances in this state
+        #[arg(long, value_parser = PossibleValuesParser::new(InstanceState::ALL.iter().map(|state| state.as_str()))
+            .try_map(|state| state.parse::<InstanceState>()))]
+        state: Option<InstanceState>,
+        /// Only unfinished instances that have not moved for this long
+        #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+        stalled: Option<Duration>,
+        /// The most instances to list
+        #[arg(long, value_name = "N", default_value_t = 100)]
+        limit: usize,
+        /// Only instances older than this one: the next page
+        #[arg(long, value_name = "ID")]
+        before: Option<i64>,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(clap::Args)]
+pub(super) struct Which {
+    /// The workflow
+    name: String,
+    /// The instance's business key
+    #[arg(long, allow_negative_numbers = true)]
+    key: String,
+}
+
+impl Command {
+    pub async fn run(self, client: &Client) -> Result<()> {
+        match self {
+            Self::Start { instance: Which { name, key }, input } => {
+                let id = client.start_workflow(&name, &key, &argument(input.as_deref())?).await?;
+                warn_if_unknown(client, &name).await;
+                say(id)
+            }
+            Self::Signal { instance: Which { name, key }, signal, data } => {
+                client.signal(&name, &key, &signal, &argument(data.as_deref())?).await?;
+                say(format!("Sent {signal} to {name} {key:?}."))
+            }
+            Self::Show { instance: Which { name, key }, format } => {
+                let (instance, now) = (client.workflow(&name, &key).await?, client.status().await?.now);
+                format.print(&instance, |instance| show(instance, now))
+            }
+            Self::Cancel(which) => {
+                client.cancel_workflow(&which.name, &which.key).await?;
+                which.say_state(client).await
+            }
+            Self::Retry(which) => {
+                client.retry_workflow(&which.name, &which.key).await?;
+                which.say_state(client).await
+            }
+            Self::List { name, state, stalled, limit, before, format } => {
+                let filter = name.into_iter().fold(InstanceFilter::default(), InstanceFilter::name);
+                let filter = state.into_iter().fold(filter, InstanceFilter::state);
+                let filter = stalled.into_iter().fold(filter, InstanceFilter::stalled);
+                let filter = before.into_iter().fold(filter, InstanceFilter::before);
+                let (instances, now) = (client.workflows(&filter, limit).await?, client.status().await?.now);
+                format.print(&instances, |instances| list(instances, limit, now))
+            }
+        }
+    }
+}
+
+impl Which {
+    async fn say_state(&self, client: &Client) -> Result<()> {
+        let state = client.workflow(&self.name, &self.key).await?.state;
+        say(format!("The instance {:?} of {} is {state}.", self.key, self.name))
+    }
+}
+
+fn list(instances: &[Instance], limit: usize, now: Time) -> String {
+    let rows = instances.iter().map(|it| {
+        let steps = it.at.iter().map(|open| open.step.as_str()).collect::<Vec<_>>().join(", ");
+        let (state, moved) = (it.state.to_string(), relative(it.moved_at, now));
+        [it.id.to_string(), it.name.clone(), it.key.clone(), state, moved, excerpt(&steps)]
+    });
+    if let Some(last) = instances.last().filter(|_| instances.len() == limit) {
+        tracing::info!("there may be more; raise --limit, or add --before {}", last.id);
+    }
+    sections([table(["ID", "WORKFLOW", "KEY", "STATE", "MOVED", "AT"], rows)], "No instances.")
+}
+
+fn show(it: &Instance, now: Time) -> String {
+    let when = |time| format!("{time} ({})", relative(time, now));
+    let open = |open: &OpenStep| {
+        let what = open.signal.as_ref().map_or(open.kind.clone(), |name| format!("waits for the signal {name:?}"));
+        let until = open.until.map(|time| format!(", timer due {}", when(time)));
+        ("at", format!("{}: {what}, since {}{}", open.step, when(open.since), optional(until)))
+    };
+    let head = [("workflow", it.name.clone()), ("key", it.key.clone()), ("state", it.state.to_string())];
+    let tail = [
+        ("started", when(it.created_at)),
+        ("last moved", when(it.moved_at)),
+        ("finished", optional(it.finished_at.map(when))),
+        ("job", it.job.to_string()),
+        ("input", json_line(&it.input)),
+        ("result", optional(it.result.as_ref().map(json_line))),
+        ("error", optional(it.error.as_deref().map(str::trim))),
+    ];
+    let history = it.history.iter().map(|entry| {
+        let data = entry.data.as_ref().map(|data| excerpt(&json_line(data)));
+        let detail = entry.error.clone().or(data).or_else(|| entry.job.map(|job| format!("job {job}")));
+        [entry.at.to_string(), entry.event.clone(), optional(entry.step.as_ref()), optional(detail)]
+    });
+    let summary = fields(head.into_iter().chain(it.at.iter().map(open)).chain(tail));
+    sections([summary, table(["AT", "EVENT", "STEP", "DETAIL"], history)], "")
+}
