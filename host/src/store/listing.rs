@@ -24,6 +24,11 @@ pub(crate) fn job(tx: &mut Tx, id: JobId) -> Result<Job> {
     Ok(job)
 }
 
+/// The id of the workflow instance that a job runs, answers or compensates.
+pub(crate) fn instance_id(tx: &mut Tx, job: JobId) -> Result<Option<i64>> {
+    tx.int("SELECT workflow FROM jobs WHERE id = $1 AND workflow IS NOT NULL", params![job])
+}
+
 /// The newest matches first.
 pub(crate) fn jobs(tx: &mut Tx, filter: &JobFilter, limit: usize) -> Result<Vec<Job>> {
     let ids = ids(tx, filter, limit)?;
@@ -38,27 +43,33 @@ pub(crate) fn ids(tx: &mut Tx, filter: &JobFilter, limit: usize) -> Result<Vec<J
         let counts = [queue.scheduled, queue.ready, queue.running, queue.done, queue.dead, queue.cancelled];
         stored.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
     }
-    let mut ids = Vec::new();
+    // `+ 0` hides a column from the planner, to choose between a state's index and the ids.
+    let (mut sources, mut common) = (Vec::new(), Vec::new());
     for (index, count) in stored.into_iter().enumerate().filter(|(_, count)| *count > 0) {
         let due = match (index, filter.state) {
-            (0, Some(JobState::Scheduled)) => "AND run_at > $1",
-            (0, Some(JobState::Ready)) => "AND run_at <= $1",
+            (0, Some(JobState::Scheduled)) => " AND run_at > $1",
+            (0, Some(JobState::Ready)) => " AND run_at <= $1",
             (_, Some(state)) if state as usize != index => continue,
             _ => "",
         };
-        // `+ 0` hides a column from the planner, to choose between the state's index and the ids.
-        let (state, id) = match index {
-            _ if count > FEW && !due.contains("<=") => (format!("state + 0 = {index}"), "id"),
-            3.. => (format!("state >= 3 AND state = {index}"), "id + 0"),
-            _ => (format!("state = {index}"), "id + 0"),
-        };
-        let queue = if filter.queue.is_some() { "queue = $2" } else { "queue IN (SELECT queue FROM counts)" };
+        match index {
+            _ if count > FEW && !due.contains("<=") => common.push(format!("state + 0 = {index}{due}")),
+            3.. => sources.push((format!("state >= 3 AND state = {index}"), "id + 0")),
+            _ => sources.push((format!("state = {index}{due}"), "id + 0")),
+        }
+    }
+    // One walk serves all the common states, so a search reads the table once.
+    sources.extend((!common.is_empty()).then(|| (format!("({})", common.join(" OR ")), "id")));
+
+    let queue = if filter.queue.is_some() { "queue = $2" } else { "queue IN (SELECT queue FROM counts)" };
+    let (before, search) = (filter.before.unwrap_or(i64::MAX), filter.search.as_deref().unwrap_or_default());
+    let mut ids = Vec::new();
+    for (state, id) in sources {
         let sql = format!(
-            "SELECT id FROM jobs WHERE {state} {due} AND {queue} AND {id} < $3 AND ($4 = '' OR CAST(id AS TEXT) = $4
+            "SELECT id FROM jobs WHERE {state} AND {queue} AND {id} < $3 AND ($4 = '' OR CAST(id AS TEXT) = $4
                  OR strpos(payload, $4) > 0 OR strpos(key, $4) > 0 OR strpos(error, $4) > 0)
              ORDER BY {id} DESC LIMIT $5"
         );
-        let (before, search) = (filter.before.unwrap_or(i64::MAX), filter.search.as_deref().unwrap_or_default());
         ids.extend(tx.ints(&sql, params![tx.now, &filter.queue, before, search, limit as i64])?);
     }
     ids.sort_unstable_by(|a, b| b.cmp(a));
