@@ -1,117 +1,158 @@
 //! Why a job is not running.
 
+use workrole_plugin::__private::limits;
+
 use super::Client;
 use crate::{
-    HostState, HostStatus, Job, JobId, JobState, Result, Status, Time, WorkStatus,
+    HostState, HostStatus, Instance, InstanceFilter, InstanceState, Job, JobId, JobState, QueueStatus, Result, Status,
+    Time, WorkStatus,
     store::{
-        listing,
+        Tx, listing,
         permits::{self, Limits},
-        status,
+        status, workflows,
     },
     text,
 };
 
+/// How much of an error a sentence quotes, in bytes.
+const QUOTED: usize = 300;
+
 impl Client {
     /// Why this job is not running, in a sentence.
     pub async fn why(&self, id: JobId) -> Result<String> {
-        self.store
-            .read(move |tx| {
-                let (job, status) = (listing::job(tx, id)?, status::status(tx)?);
-                let work = status.works.iter().find(|work| work.info.name == job.queue);
-                let room = permits::unlocked_room(
-                    tx,
-                    &job.queue,
-                    work.map(|work| Limits::of(&work.info)).unwrap_or_default(),
-                )?;
-                Ok(text::one_line(&format!("Job {id} {}.", reason(&job, &status, work, room.err()))).into())
-            })
-            .await
+        let reason = self.store.read(move |tx| reason(tx, id)).await?;
+        Ok(text::one_line(&format!("Job {id} {}.", reason.trim_end_matches('.'))).into())
     }
 }
 
-fn reason(job: &Job, status: &Status, work: Option<&WorkStatus>, limited_until: Option<i64>) -> String {
-    let until = |time: Time| format!("until {time} (in {})", text::duration(time.0 - status.now.0));
-    let error = job.error.as_deref().unwrap_or_default().trim();
-    match (job.state, job.run_at) {
-        (JobState::Running, _) if job.cancelling => "is running, and has been asked to stop".into(),
-        (JobState::Running, _) => "is running".into(),
-        (JobState::Done, _) => "is done".into(),
-        (JobState::Cancelled, _) => "was cancelled".into(),
-        (JobState::Dead, _) => format!("is dead after attempt {} failed with: {error}", job.attempts),
-        (JobState::Scheduled, None) => {
-            "runs a workflow instance, which waits for a signal or an answer, or is parked".into()
-        }
-        (JobState::Scheduled, Some(at)) if job.attempts > 0 => {
-            format!("is backing off {} after attempt {} failed with: {error}", until(at), job.attempts)
-        }
-        (JobState::Scheduled, Some(at)) => format!("is not due {}", until(at)),
-        (JobState::Ready, _) => format!(
-            "is ready, but {}",
-            match (work, limited_until) {
-                _ if status.paused => "everything is paused; `workrole resume` lifts that".into(),
-                (None, _) => {
-                    let nearest = text::suggestion(&job.queue, status.works.iter().map(|work| work.info.name.as_str()));
-                    format!(
-                        "no host has the work {:?}{}",
-                        job.queue,
-                        nearest.replace("did you mean", "the nearest is").trim_end_matches('?')
-                    )
-                }
-                (Some(work), _) if work.paused =>
-                    format!("{0:?} is paused; `workrole resume {0}` lifts that", job.queue),
-                (Some(work), _) if !work.info.has_queue() =>
-                    format!("{:?} is of the kind {}, which takes no jobs", job.queue, work.info.kind),
-                (Some(work), _) if work.hosts == 0 => format!("no host that is running has the work {:?}", job.queue),
-                (Some(work), Some(0)) => {
-                    format!(
-                        "{:?} is at its global_concurrency limit of {}",
-                        job.queue,
-                        work.info.global_concurrency.unwrap_or(0)
-                    )
-                }
-                (Some(work), Some(at)) => {
-                    format!(
-                        "{:?} is at its rate limit of {} {}",
-                        job.queue,
-                        work.info.rate.as_deref().unwrap_or_default(),
-                        until(Time(at))
-                    )
-                }
-                (Some(work), None) => on_hosts(status, work),
-            }
-        ),
-    }
+fn reason(tx: &mut Tx, id: JobId) -> Result<String> {
+    let job = listing::job(tx, id)?;
+    let failure = format!("attempt {} failed with: {}", job.attempts, quote(job.error.as_deref()));
+    Ok(match job.state {
+        JobState::Running if job.cancelling => "is running, and has been asked to stop".into(),
+        JobState::Running => "is running".into(),
+        JobState::Done => "is done".into(),
+        JobState::Cancelled => "was cancelled".into(),
+        JobState::Dead => format!("is dead after {failure}"),
+        JobState::Scheduled => match (instance(tx, id)?, job.run_at) {
+            (Some(instance), _) if instance.state != InstanceState::Running => suspended(tx.now, &instance, job.run_at),
+            (_, Some(at)) if job.attempts > 0 => format!("is backing off {} after {failure}", until(tx.now, at)),
+            (_, Some(at)) => format!("is not due {}", until(tx.now, at)),
+            (_, None) => "waits for its workflow instance to be woken".into(),
+        },
+        JobState::Ready => match obstacle(tx, &job)? {
+            Some(obstacle) => format!("is ready, but {obstacle}"),
+            None => "is ready, and only waits for its turn".into(),
+        },
+    })
 }
 
-/// What holds the work back on the hosts that have it, by their last heartbeats.
-fn on_hosts(status: &Status, work: &WorkStatus) -> String {
-    let name = &work.info.name;
-    let serving = status.hosts.iter().filter(|host| host.state.is_live() && host.works.contains(name));
-    let Some(host) = serving.min_by_key(|host| (host.state != HostState::Running, host.errors.contains_key(name)))
-    else {
-        return format!("no host that is running has the work {name:?}");
+fn until(now: i64, time: Time) -> String {
+    format!("until {time} (in {})", text::duration((time.0 - now + 999) / 1000 * 1000))
+}
+
+fn quote(error: Option<&str>) -> String {
+    let error = error.unwrap_or_default().trim();
+    let cut = error.floor_char_boundary(QUOTED);
+    format!("{}{}", &error[..cut], if cut < error.len() { "…" } else { "" })
+}
+
+/// The instance that this job runs, without its history.
+fn instance(tx: &mut Tx, job: JobId) -> Result<Option<Instance>> {
+    let Some(id) = listing::instance_id(tx, job)? else { return Ok(None) };
+    Ok(workflows::list(tx, &InstanceFilter::default().before(id + 1), 1)?.pop().filter(|instance| instance.job == job))
+}
+
+fn suspended(now: i64, instance: &Instance, timer: Option<Time>) -> String {
+    let subject = format!("runs the instance {:?} of {:?}, which", instance.key, instance.name);
+    if instance.state == InstanceState::Parked {
+        return format!("{subject} is parked: {}", quote(instance.error.as_deref()));
+    }
+    let waits = instance.at.iter().filter(|open| open.kind != "race").map(|open| match &open.signal {
+        Some(signal) => format!(" for the signal {signal:?}"),
+        None => format!(" at the {} {:?}", open.kind, open.step),
+    });
+    let timer = timer.map_or(String::new(), |at| format!(", and is not due {}", until(now, at)));
+    format!("{subject} waits{}{timer}", waits.take(3).collect::<Vec<_>>().join(" and"))
+}
+
+/// What keeps a ready job from starting.
+fn obstacle(tx: &mut Tx, job: &Job) -> Result<Option<String>> {
+    let (status, name) = (status::status(tx)?, &job.queue);
+    if status.paused {
+        return Ok(Some("everything is paused; `workrole resume` lifts that".into()));
+    }
+    let Some(work) = status.works.iter().find(|work| work.info.name == *name) else {
+        let hint = text::suggestion(name, status.works.iter().map(|work| work.info.name.as_str()));
+        let hint = hint.replace("did you mean", "the nearest is");
+        return Ok(Some(format!("no host has the work {name:?}{}", hint.trim_end_matches('?'))));
     };
-    let busy = |host: &HostStatus| host.running.values().sum::<u32>();
-    let is_ready =
-        |other: &&WorkStatus| status.queues.iter().any(|queue| queue.name == other.info.name && queue.ready > 0);
-    let has_room = |other: &&WorkStatus| other.info.concurrency.is_none_or(|most| other.running < most * other.hosts);
-    let higher = status.works.iter().filter(|other| other.info.priority > work.info.priority && !other.paused);
-    let rival = higher.filter(|other| host.works.contains(&other.info.name)).filter(is_ready).find(has_room);
-    match (host.errors.get(name), work.info.concurrency, rival) {
-        _ if host.state != HostState::Running => format!("its host {} is {}", host.name, host.state),
-        (Some(error), ..) => format!("{name:?} is backing off after: {error}"),
-        (_, Some(most), _) if work.running >= most * work.hosts => {
-            format!("{name:?} is at its concurrency limit of {most}")
-        }
-        (_, _, Some(rival)) => {
-            format!(
-                "it is outranked by {:?} (priority {} over {})",
-                rival.info.name, rival.info.priority, work.info.priority
-            )
-        }
-        _ if busy(host) >= host.concurrency => {
-            format!("all {} slots of its host {} are busy, the concurrency limit", host.concurrency, host.name)
-        }
-        _ => "it waits for its turn, which nothing holds back".into(),
+    if !work.info.has_queue() {
+        return Ok(Some(format!("{name:?} is of the kind {}, which takes no jobs", work.info.kind)));
     }
+    if let Some(hold) = hold(tx, &status, work)? {
+        return Ok(Some(hold));
+    }
+
+    // The rest is known from heartbeats, and told of the host that is most likely to run the job.
+    let serving = status.hosts.iter().filter(|host| host.state.is_live() && host.works.contains(name));
+    let rank = |host: &&HostStatus| (host.state != HostState::Running, host.errors.contains_key(name), is_full(host));
+    let Some(host) = serving.min_by_key(rank) else {
+        return Ok(Some(format!("no host that is running has the work {name:?}")));
+    };
+    if host.state != HostState::Running {
+        return Ok(Some(format!("its host {} is {}", host.name, host.state)));
+    }
+    if let Some(error) = host.errors.get(name) {
+        return Ok(Some(format!("{name:?} is backing off after: {}", quote(Some(error)))));
+    }
+    for rival in status.works.iter().filter(|other| other.info.priority > work.info.priority) {
+        if competes(&status, host, rival) && hold(tx, &status, rival)?.is_none() {
+            let (theirs, ours) = (rival.info.priority, work.info.priority);
+            return Ok(Some(format!("it is outranked by {:?} (priority {theirs} over {ours})", rival.info.name)));
+        }
+    }
+    Ok(is_full(host).then(|| {
+        let busy: Vec<_> = host.running.keys().map(|name| format!("{name:?}")).collect();
+        let (host, most) = (&host.name, host.concurrency);
+        format!(
+            "its host {host} is at its concurrency limit of {most}, busy with {}",
+            limits::excerpt(&busy.join(", "))
+        )
+    }))
+}
+
+/// The pause or the limit that keeps a work from starting anywhere.
+fn hold(tx: &mut Tx, status: &Status, work: &WorkStatus) -> Result<Option<String>> {
+    let (info, name) = (&work.info, &work.info.name);
+    if work.paused {
+        return Ok(Some(format!("{name:?} is paused; `workrole resume {name}` lifts that")));
+    }
+    let running = queue(status, name).map_or(work.running.into(), |queue| queue.running);
+    let reached = info.concurrency.filter(|most| work.hosts > 0 && running >= u64::from(*most) * u64::from(work.hosts));
+    Ok(match permits::unlocked_room(tx, name, Limits::of(info))? {
+        Err(0) => {
+            Some(format!("{name:?} is at its global_concurrency limit of {}", info.global_concurrency.unwrap_or(1)))
+        }
+        Err(at) => {
+            let rate = info.rate.as_deref().unwrap_or_default();
+            Some(format!("{name:?} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
+        }
+        Ok(_) => reached.map(|most| format!("{name:?} is at its concurrency limit of {most}")),
+    })
+}
+
+/// Whether this work has jobs for the host's next free slot. What `has_work` would say is not in the store.
+fn competes(status: &Status, host: &HostStatus, work: &WorkStatus) -> bool {
+    let name = &work.info.name;
+    let is_ready = work.info.has_queue() && queue(status, name).is_some_and(|queue| queue.ready > 0);
+    is_ready && host.works.contains(name) && !host.errors.contains_key(name)
+}
+
+fn is_full(host: &HostStatus) -> bool {
+    host.running.values().sum::<u32>() >= host.concurrency
+}
+
+fn queue<'a>(status: &'a Status, name: &str) -> Option<&'a QueueStatus> {
+    status.queues.iter().find(|queue| queue.name == name)
 }
