@@ -1,0 +1,54 @@
+// Numbers and times as people read them.
+
+import { h } from "./dom.js";
+
+/** @type {[string, number][]} */
+const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["m", 60_000], ["s", 1000]];
+const NUMBER = new Intl.NumberFormat("en");
+const ROUGH = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+// The store's clock, since the browser's may be wrong.
+let now = 0;
+
+/** @param {Time} time */
+export function setNow(time) {
+  now = Date.parse(time);
+}
+
+/** Milliseconds since then. @param {Time} time */
+export const age = (time) => now - Date.parse(time);
+
+/** @param {number} value */
+export const number = (value) => NUMBER.format(value);
+
+/** @param {number} value */
+export const rough = (value) => ROUGH.format(value);
+
+/** @param {number} count @param {string} noun */
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+/** A duration in its two largest units. @param {number} ms */
+export function duration(ms) {
+  const index = UNITS.findIndex(([, size]) => ms >= size);
+  if (index < 0) return `${rough(ms)}ms`;
+  const [[unit, size], smaller] = [UNITS[index], UNITS[index + 1]];
+  if (!smaller) return `${Number((ms / size).toFixed(ms < 10_000 ? 1 : 0))}s`;
+  const rest = Math.floor((ms % size) / smaller[1]);
+  return `${Math.floor(ms / size)}${unit}${rest ? ` ${rest}${smaller[0]}` : ""}`;
+}
+
+/** "5m ago" or "in 2h", with the exact time as its tooltip. @param {Time} time */
+export function relative(time) {
+  const seconds = Math.trunc(age(time) / 1000);
+  const span = duration(Math.abs(seconds) * 1000);
+  return h("time", { datetime: time, title: time }, seconds > 0 ? `${span} ago` : seconds < 0 ? `in ${span}` : "now");
+}
+
+/** In the browser's time zone. @param {Time} time */
+export function absolute(time) {
+  const text = new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+  return h("time", { datetime: time, title: time }, text);
+}
+
+/** @param {string} text */
+export const excerpt = (text, most = 160) => (text.length > most ? `${text.slice(0, most)}…` : text);

@@ -1,0 +1,53 @@
+// Users' JSON is handled as text from end to end, because JavaScript rounds integers above 2^53.
+
+const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]|[^\s"{}[\],:]+/g;
+const USERS_FIELDS = new Set(['"payload"', '"result"', '"input"', '"data"']);
+
+/** @param {string} token */
+const nesting = (token) => (token === "{" || token === "[" ? 1 : token === "}" || token === "]" ? -1 : 0);
+
+/** Parses jobs or instances, leaving the fields that hold users' JSON as its text. @param {string} text */
+export function parseRecords(text) {
+  let [quoted, copied, depth, previous, start] = ["", 0, 0, "", -1];
+  for (const { 0: token, index } of text.matchAll(TOKEN)) {
+    const end = index + token.length;
+    if (start >= 0) {
+      depth += nesting(token);
+      if (depth > 0) continue;
+      quoted += text.slice(copied, start) + JSON.stringify(text.slice(start, end).trim());
+      [copied, start] = [end, -1];
+    } else if (token === ":" && USERS_FIELDS.has(previous)) {
+      start = end;
+    }
+    previous = token;
+  }
+  return JSON.parse(quoted + text.slice(copied));
+}
+
+/** Indents JSON, and stops at `limit` characters. @param {Json} json @param {number} limit */
+export function indent(json, limit) {
+  let [text, depth, previous] = ["", 0, ""];
+  for (const [token] of json.matchAll(TOKEN)) {
+    const [opened, closes] = [nesting(previous) > 0, nesting(token) < 0];
+    if (closes) depth -= 1;
+    if (previous === "," || opened !== closes) text += "\n" + "  ".repeat(depth);
+    text += token === ":" ? ": " : token;
+    if (text.length > limit) return { text: text.slice(0, limit), whole: false };
+    if (nesting(token) > 0) depth += 1;
+    previous = token;
+  }
+  return { text, whole: true };
+}
+
+/** A request's body: `fields`, and one more whose JSON goes as it was typed. Nothing typed is `null`.
+ * @param {object} fields at least one @param {string} name @param {string | undefined} typed */
+export function withTyped(fields, name, typed) {
+  const json = typed?.trim() || "null";
+  try {
+    JSON.parse(json);
+  } catch (cause) {
+    const rule = 'Write text in double quotes, like "hello" or {"to": "ada"}.';
+    throw new Error(`The ${name} is not JSON. ${rule} (${/** @type {Error} */ (cause).message})`, { cause });
+  }
+  return `${JSON.stringify(fields).slice(0, -1)},"${name}":${json}}`;
+}

@@ -1,0 +1,128 @@
+// The parts that several pages share.
+
+import { address } from "./api.js";
+import { h } from "./dom.js";
+import { absolute, number, relative } from "./format.js";
+import { indent } from "./json.js";
+
+export const PAGE_SIZE = 50;
+const MOST_SHOWN = 100_000;
+
+/** The colour of each state and event. The others are grey. */
+const TONES = Object.entries({
+  good: ["done", "compensated", "loaded"],
+  busy: ["running", "started", "signalled", "starting", "retried"],
+  soon: ["ready", "waiting"],
+  warn: ["paused", "stalled", "draining", "backing off", "retrying", "reminded", "compensating", "stopping", "no host"],
+  bad: ["dead", "failed", "timed-out", "parked", "lost", "refused", "rejected", "compensation-failed"],
+});
+
+/** @param {string} state */
+export const tone = (state) => TONES.find(([, states]) => states.includes(state))?.[0] ?? "plain";
+
+/** @param {string} state */
+export const badge = (state) => h(`span.badge.${tone(state)}`, {}, state);
+
+/** @param {string} path @param {Values} query @param {Child[]} label */
+export const link = (path, query, ...label) => h("a", { href: address(`#/${path}`, query) }, label);
+
+/** @param {string} label @param {() => unknown} onclick @param {Attributes} attributes */
+export const button = (label, onclick, attributes = {}) =>
+  h("button", { type: "button", key: label, onclick, ...attributes }, label);
+
+/** @param {Child} title @param {Child[]} actions */
+export const heading = (title, ...actions) => h("div.heading", {}, h("h1", {}, title), h("div.actions", {}, actions));
+
+/** @param {string} title @param {Child[]} body */
+export const card = (title, ...body) => h("section.card", { key: title }, h("h2", {}, title), body);
+
+/** @param {string} title @param {Child[]} advice */
+export const empty = (title, ...advice) => h("div.empty", { key: "empty" }, h("strong", {}, title), h("p", {}, advice));
+
+/** @param {string} colour @param {Child[]} body */
+export const notice = (colour, ...body) => h(`p.notice.${colour}`, {}, body);
+
+/** @param {string} text */
+export const code = (text) => h("code", {}, text);
+
+/** Names and values. Those without a value are left out. @param {Record<string, Child>} values */
+export function facts(values) {
+  const given = Object.entries(values).filter(([, value]) => value);
+  return h("dl", {}, given.map(([name, value]) => h("div", { key: name }, h("dt", {}, name), h("dd", {}, value))));
+}
+
+/** @param {Time | null} time */
+export const moment = (time) => time && [absolute(time), " ", h("small", {}, relative(time))];
+
+/** @param {Json} json */
+export function jsonBlock(json) {
+  const { text, whole } = indent(json, MOST_SHOWN);
+  const cut = `Cut at ${number(MOST_SHOWN)} characters. The command line and the API give all of it.`;
+  return [h("pre", { tabindex: 0 }, text), !whole && h("small", {}, cut)];
+}
+
+/** @param {string} error */
+export const errorBlock = (error) => h("pre.error", { tabindex: 0 }, error);
+
+/** On a narrow screen each row becomes a block, and each cell shows its column's name.
+ * @param {string[]} columns each a name, then any classes: `Ready.number`
+ * @param {{key: string | number, cells: Child[], tone?: string | false}[]} rows */
+export function table(columns, rows) {
+  const parts = columns.map((column) => column.split("."));
+  const head = parts.map(([name, ...classes]) => h(["th", ...classes].join("."), { scope: "col" }, h("span", {}, name)));
+  /** @param {Child} content @param {number} index */
+  const cell = (content, index) => h(["td", ...parts[index].slice(1)].join("."), { "data-label": parts[index][0] }, content);
+  const body = rows.map((row) => h("tr", { key: row.key, class: row.tone }, row.cells.map(cell)));
+  return h("table", {}, h("thead", {}, h("tr", {}, head)), h("tbody", {}, body));
+}
+
+/** Links that set one value of the query, and go back to a list's first page.
+ * @param {string} path @param {Values} query @param {string} name @param {[value: string, label: Child][]} choices */
+export function tabs(path, query, name, choices) {
+  const tab = (/** @type {[string, Child]} */ [value, label]) => {
+    const href = address(`#/${path}`, { ...query, before: "", [name]: value });
+    return h("a", { href, "aria-current": (query[name] ?? "") === value && "true" }, label);
+  };
+  return h("nav.tabs", { key: name, "aria-label": name }, choices.map(tab));
+}
+
+/** A form whose fields set the query. @param {string} path @param {Values} query @param {Child[]} fields */
+export function filters(path, query, ...fields) {
+  const apply = (/** @type {Event} */ event) => {
+    event.preventDefault();
+    const values = valuesOf(/** @type {HTMLFormElement} */ (event.currentTarget));
+    location.hash = address(`#/${path}`, { ...query, before: "", ...values });
+  };
+  const onchange = (/** @type {Event} */ event) => event.target instanceof HTMLSelectElement && apply(event);
+  return h("form.filters", { role: "search", onsubmit: apply, onchange }, fields);
+}
+
+/** @param {HTMLFormElement} form */
+export const valuesOf = (form) => /** @type {Values} */ (Object.fromEntries(new FormData(form)));
+
+/** @param {string} name @param {Values} query @param {string} any the label for no choice @param {string[]} values */
+export function select(name, query, any, values, prefix = "") {
+  const chosen = query[name] ?? "";
+  const option = (/** @type {string} */ value) =>
+    h("option", { key: value, value, selected: value === chosen }, value ? prefix + value : any);
+  return h("select", { name, "aria-label": name }, [...new Set(["", ...values, chosen])].map(option));
+}
+
+/** A labelled input, or a text area if it has `rows`.
+ * @param {string} label @param {Attributes} attributes @param {string[]} suggestions */
+export function field(label, attributes, suggestions = []) {
+  const list = suggestions.length > 0 && `${attributes.name}-suggestions`;
+  const all = { autocomplete: "off", spellcheck: "false", list, ...attributes };
+  return h("label", {},
+    h("span", {}, label),
+    attributes.rows ? h("textarea", all, String(attributes.value ?? "")) : h("input", all),
+    list && h("datalist", { id: list }, suggestions.map((value) => h("option", { value }))));
+}
+
+/** @param {string} path @param {Values} query @param {{id: number}[]} found up to one more than a page */
+export function pager(path, query, found) {
+  const older = found.length > PAGE_SIZE && String(found[PAGE_SIZE - 1].id);
+  return (query.before || older) && h("nav.pager", { key: "pager", "aria-label": "Pages of the list" },
+    h("span", {}, query.before && link(path, { ...query, before: "" }, "← Newest")),
+    h("span", {}, older && link(path, { ...query, before: older }, "Older →")));
+}

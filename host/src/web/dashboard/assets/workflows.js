@@ -1,0 +1,81 @@
+// The list of workflow instances.
+
+import { namesOf } from "./actions.js";
+import { getRecords, instancePath, post } from "./api.js";
+import { ask } from "./dialog.js";
+import { h } from "./dom.js";
+import { age, excerpt, relative } from "./format.js";
+import { withTyped } from "./json.js";
+import { PAGE_SIZE, badge, button, code, empty, field, filters, heading, link, pager, select, table, tabs } from "./widgets.js";
+
+const STATES = ["running", "waiting", "parked", "compensating", "done", "failed", "timed-out", "cancelled"];
+
+/** An unfinished instance that has not moved for this long is marked. */
+export const STALLED = { text: "1 day", ms: 86_400_000 };
+
+/** @param {Instance} instance */
+const isStalled = ({ finished_at, moved_at }) => !finished_at && age(moved_at) >= STALLED.ms;
+
+/** @param {Instance} instance */
+export const badges = (instance) => [badge(instance.state), isStalled(instance) && [" ", badge("stalled")]];
+
+/** What an instance does at a step. @param {OpenStep} open */
+export function doing({ step, kind, signal }) {
+  if (signal) return ["Waits for the signal ", code(signal)];
+  if (kind.startsWith("call to ")) return ["Waits for an answer from ", code(kind.slice("call to ".length))];
+  return [kind === "sleep" ? "Sleeps at " : kind === "race" ? "Races at " : "Runs the step ", code(step)];
+}
+
+/** @type {Page} */
+export async function workflows(status, query) {
+  const { name, state, stalled, before } = query;
+  /** @type {Instance[]} */
+  const found = await getRecords("workflows", { name, state, stalled, before, limit: String(PAGE_SIZE + 1) });
+  const columns = ["Key.lead", "State", "Workflow", "Now.wide", "Last moved", "Started"];
+  const body = [
+    heading("Workflows", button("Start a workflow", () => startWorkflow(status, name), { class: "primary" })),
+    h("div.toolbar", { key: "toolbar" },
+      tabs("workflows", query, "state", [["", "all"], ...STATES.map((one) => /** @type {[string, Child]} */ ([one, one]))]),
+      filters("workflows", query,
+        select("name", query, "Every workflow", namesOf(status, "workflow")),
+        select("stalled", query, "Stalled or not", ["10 minutes", "1 hour", STALLED.text, "7 days"], "Stalled for "))),
+    h("section.card", {}, found.length ? table(columns, found.slice(0, PAGE_SIZE).map(row)) : nothing(query)),
+    pager("workflows", query, found),
+  ];
+  return { title: "Workflows", body };
+}
+
+/** @param {Instance} instance */
+function row(instance) {
+  const cells = [
+    link(instancePath(instance), {}, excerpt(instance.key)),
+    badges(instance),
+    instance.name,
+    [instance.at.slice(0, 3).map((open) => h("div", {}, doing(open))), instance.error && h("small.error", {}, excerpt(instance.error))],
+    relative(instance.moved_at),
+    relative(instance.created_at),
+  ];
+  return { key: instance.id, cells, tone: isStalled(instance) && "stalled" };
+}
+
+/** @param {Values} query */
+function nothing({ name, state, stalled, before }) {
+  return name || state || stalled || before
+    ? empty("No instances match", link("workflows", {}, "Show all instances"))
+    : empty("No workflow instances yet", "Start one here, or with ", code("workrole workflow start NAME --key KEY JSON"), ".");
+}
+
+/** @param {Status} status @param {string} workflow */
+export function startWorkflow(status, workflow = "") {
+  const body = [
+    field("Workflow", { name: "name", value: workflow, required: true }, namesOf(status, "workflow")),
+    field("Key", { name: "key", required: true, placeholder: "order-1042", autofocus: Boolean(workflow) }),
+    field("Input, as JSON", { name: "input", rows: 5, placeholder: "null" }),
+    h("small", {}, "If an instance has this key already, it is shown and nothing is started."),
+  ];
+  ask({ title: "Start a workflow", body, verb: "Start" }, async ({ name = "", key = "", input }) => {
+    const started = await post("workflows", withTyped({ name, key }, "input", input));
+    location.hash = `#/${instancePath({ name, key })}`;
+    return [`This is the instance ${key} of ${name}`, started.warning ? `, but ${started.warning}` : "."];
+  });
+}
