@@ -37,7 +37,7 @@ impl Error {
         Self::of(Class::Later(delay), format_args!("try again in {}", humantime::format_duration(delay)))
     }
 
-    /// The host cannot go on. It hands the job back, drains, and exits non-zero with this message.
+    /// The host cannot go on. It counts a failed attempt, drains, and exits non-zero with this message.
     pub fn fatal(message: impl fmt::Display) -> Self {
         Self::of(Class::Fatal, message)
     }

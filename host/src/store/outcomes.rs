@@ -19,7 +19,7 @@ use super::{
 use crate::{ErrorKind, JobState, Json, Result};
 
 /// The common outcome, which has a batched statement to itself: done, with nothing attached.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Success {
     pub claim: Claim,
     pub result: Option<protocol::Json>,

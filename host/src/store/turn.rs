@@ -20,6 +20,8 @@ use crate::Result;
 #[derive(Debug, Default)]
 pub(crate) struct Turn {
     pub owner: i64,
+    /// With its first turn: its name and lease.
+    pub join: Option<(String, i64)>,
     pub beat: Option<Beat>,
     pub progress: Vec<(Claim, Progress)>,
     pub successes: Vec<Success>,
@@ -61,11 +63,12 @@ pub(crate) struct Seen {
 impl Turn {
     pub fn writes(&self) -> bool {
         let lists = self.progress.len() + self.successes.len() + self.releases.len() + self.wants.len();
-        self.beat.is_some() || self.held.is_some() || self.promote || lists > 0
+        self.join.is_some() || self.beat.is_some() || self.held.is_some() || self.promote || lists > 0
     }
 
     pub fn run(&self, tx: &mut Tx) -> Result<Seen> {
         let mut seen = Seen { now: tx.now, ..Seen::default() };
+        self.join.iter().try_for_each(|(name, lease)| hosts::join(tx, self.owner, Some(name), *lease))?;
         self.beat.iter().try_for_each(|beat| hosts::beat(tx, self.owner, beat))?;
         self.progress.iter().try_for_each(|(claim, progress)| claims::report(tx, claim, progress))?;
         seen.void = outcomes::succeed(tx, &self.successes)?;

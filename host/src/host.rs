@@ -1,0 +1,151 @@
+//! The host as an application holds it.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use crate::{
+    Client, Config, Definition, Error, HostState, Result,
+    engine::{self, Goal, Handle, Metrics},
+    scheduler::Scheduler,
+};
+
+/// Runs works. It has threads of its own, so it does not depend on the application's runtime for its timing.
+///
+/// Clones are the same host. When the last is dropped, it stops at once.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> workrole::Result<()> {
+/// use workrole::{Config, Host};
+///
+/// let host = Host::new(Config::default().store(":memory:")).await?;
+/// host.client().enqueue("sqrt", &2.0).await?;
+/// host.run_until_idle().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Host {
+    engine: Arc<Handle>,
+    client: Client,
+}
+
+/// See [`Host::builder`].
+#[must_use]
+pub struct HostBuilder {
+    config: Config,
+    works: Vec<Definition>,
+    scheduler: Option<Box<dyn Scheduler>>,
+}
+
+/// How a host is doing, as its watchdog sees it.
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// Where it stands in its life.
+    pub state: HostState,
+    /// Rises about four times a second, and only while the loop turns.
+    pub beats: u64,
+    /// Whether the loop has turned in the last few seconds.
+    pub alive: bool,
+    /// Why the store cannot be reached, while the host waits for it.
+    pub degraded: Option<String>,
+    /// What an operator should know, though work goes on.
+    pub warnings: Vec<String>,
+}
+
+impl HostBuilder {
+    /// Adds a work from a factory. It replaces a linked work of the same name.
+    pub fn work(mut self, work: Definition) -> Self {
+        self.works.push(work);
+        self
+    }
+
+    /// Uses this scheduler in place of the configured one.
+    pub fn scheduler(self, scheduler: impl Scheduler) -> Self {
+        Self { scheduler: Some(Box::new(scheduler)), ..self }
+    }
+
+    /// Opens the store and loads the plugins. Nothing runs yet.
+    pub async fn build(self) -> Result<Host> {
+        let (engine, client) = engine::start(self.config, self.works, self.scheduler).await?;
+        Ok(Host { engine: Arc::new(engine), client })
+    }
+}
+
+impl Host {
+    /// A host with the linked works and those in the plugin folders.
+    pub async fn new(config: Config) -> Result<Self> {
+        Self::builder(config).build().await
+    }
+
+    /// For a host with works from factories, or a scheduler of its own.
+    pub fn builder(config: Config) -> HostBuilder {
+        HostBuilder { config, works: Vec::new(), scheduler: None }
+    }
+
+    /// A client of the host's store.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// Runs the one-time works that have not run, and no others. However often and concurrently it is called, each
+    /// runs once.
+    pub async fn run_one_time(&self) -> Result<()> {
+        self.pursue(Goal::OneTime).await
+    }
+
+    /// Runs the one-time works and then the loop, until [`stop`](Self::stop). An error says why the host failed.
+    pub async fn run(&self) -> Result<()> {
+        self.pursue(Goal::Stopped).await
+    }
+
+    /// Like [`run`](Self::run), but returns once nothing runs here, nothing can be claimed here, and a fresh round of
+    /// `has_work` says no. It can be called again.
+    pub async fn run_until_idle(&self) -> Result<()> {
+        self.pursue(Goal::Idle).await
+    }
+
+    /// Starts nothing new and waits up to `grace`; then cancels what still runs and hands its jobs back. It is final.
+    pub fn stop(&self) {
+        self.engine.tell(|engine| engine.stop());
+    }
+
+    /// Like [`stop`](Self::stop), without waiting for running work.
+    pub fn stop_now(&self) {
+        self.engine.tell(|engine| engine.stop_now());
+    }
+
+    /// Replaces the scheduler, from the next pick on.
+    pub fn set_scheduler(&self, scheduler: impl Scheduler) {
+        self.engine.tell(|engine| engine.set_scheduler(Box::new(scheduler)));
+    }
+
+    /// It answers also when the loop does not.
+    pub fn health(&self) -> Health {
+        self.engine.health()
+    }
+
+    /// Stops the host, and makes `run` give this error.
+    pub(crate) fn fail(&self, reason: String) {
+        self.engine.tell(|engine| engine.fail(reason));
+    }
+
+    pub(crate) fn metrics(&self) -> Metrics {
+        self.engine.metrics()
+    }
+
+    async fn pursue(&self, goal: Goal) -> Result<()> {
+        let (sender, reached) = oneshot::channel();
+        self.engine.tell(move |engine| engine.pursue(goal, sender));
+        tokio::select! {
+            biased;
+            Ok(()) = reached => Ok(()),
+            ended = self.engine.ended() => match ended {
+                Ok(()) if goal == Goal::OneTime && !self.engine.is_set_up() => {
+                    Err(Error::failed("the host was stopped before its one-time works had run"))
+                }
+                ended => ended,
+            },
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The works that a library gives, once the configuration has had its say.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use workrole_plugin::__private::{
+    limits,
+    protocol::{Json, Meta, Options},
+};
+
+use crate::{
+    Config, Error, Kind, Result, WorkInfo,
+    config::{Settings, WorkConfig},
+    model::Rate,
+    schedule::Schedule,
+    store::permits::Limits,
+    text,
+};
+
+/// All that is fixed about a work until its library is replaced.
+pub(crate) struct Spec {
+    pub name: Arc<str>,
+    pub info: WorkInfo,
+    pub limits: Limits,
+    pub schedule: Option<Schedule>,
+    pub settings: Json,
+    /// Where the configuration speaks of it.
+    pub place: Option<String>,
+    written: Settings,
+}
+
+pub(crate) struct Catalog {
+    /// Each with its origin.
+    offered: Vec<(Meta, String)>,
+    pub works: Vec<Arc<Spec>>,
+}
+
+impl Catalog {
+    pub fn new(config: &Config, file: Option<&Path>, metas: Vec<Meta>) -> Result<Self, String> {
+        let origin = |meta: &Meta| match (file, &meta.package) {
+            (Some(file), _) => file.display().to_string(),
+            (None, package) => format!("builtin:{}", package.as_deref().unwrap_or("application")),
+        };
+        let offered: Vec<_> =
+            metas.into_iter().map(|meta| (origin(&meta), meta)).map(|(origin, meta)| (meta, origin)).collect();
+        let mut works = Vec::new();
+        for (meta, origin) in &offered {
+            let own =
+                (!meta.template).then(|| (&meta.name, config.works.get(&meta.name).filter(|work| work.uses.is_none())));
+            let made = config.works.iter().filter(|(_, work)| work.uses.as_ref() == Some(&meta.name));
+            for (name, work) in own.into_iter().chain(made.map(|(name, work)| (name, Some(work)))) {
+                if !work.is_some_and(|work| work.disabled) {
+                    let place = work.map_or(origin, |work| &work.place);
+                    let spec = Spec::new(name, meta, origin, work)
+                        .map_err(|rule| format!("{place}: work {name:?}: {rule}"))?;
+                    works.push(Arc::new(spec));
+                }
+            }
+        }
+        let catalog = Self { offered, works };
+        duplicate(catalog.names()).map_or(Ok(catalog), Err)
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = &str> {
+        self.offered.iter().filter(|(meta, _)| meta.template).map(|(meta, _)| meta.name.as_str())
+    }
+
+    /// Why the two cannot be used together, if they cannot.
+    pub fn clash(&self, other: &Self) -> Option<String> {
+        duplicate(other.names().chain(self.names()))
+    }
+
+    /// What sort of thing, its name and its origin. Templates and works have their names apart.
+    fn names(&self) -> impl Iterator<Item = (&'static str, &str, &str)> {
+        let templates = self.offered.iter().filter(|(meta, _)| meta.template);
+        let works = self.works.iter().map(|spec| ("works", &*spec.name, spec.info.origin.as_str()));
+        templates.map(|(meta, origin)| ("templates", meta.name.as_str(), origin.as_str())).chain(works)
+    }
+}
+
+fn duplicate<'a>(mut names: impl Iterator<Item = (&'static str, &'a str, &'a str)>) -> Option<String> {
+    let mut seen = HashMap::new();
+    names.find_map(|(sort, name, origin)| {
+        let first = seen.insert((sort, name), origin)?;
+        Some(format!("two {sort} are named {name:?}, in {first} and in {origin}; rename or remove one"))
+    })
+}
+
+/// Warns of tables that match nothing, since their libraries may still be dropped in. A template that nothing offers
+/// is an error, unless a refused file may be the cause.
+pub(super) fn unmatched(config: &Config, catalogs: &[&Catalog], any_refused: bool) -> Result<Vec<(String, String)>> {
+    let offered = || catalogs.iter().flat_map(|catalog| &catalog.offered).map(|(meta, _)| meta);
+    let mut warnings = Vec::new();
+    for (name, work) in config.works.iter().filter(|(_, work)| !work.disabled) {
+        let wanted = work.uses.as_ref().unwrap_or(name);
+        let usable = || offered().filter(|meta| work.uses.is_some() || !meta.template).map(|meta| meta.name.as_str());
+        if usable().all(|offered| offered != wanted) {
+            let (sort, hint) =
+                if work.uses.is_some() { ("template", "") } else { ("work", ", and the table has no `uses`") };
+            let warning = format!(
+                "{}: no plugin offers the {sort} {wanted:?}{hint}{}",
+                work.place,
+                text::suggestion(wanted, usable())
+            );
+            if work.uses.is_some() && !any_refused {
+                return Err(Error::config(warning));
+            }
+            warnings.push((name.clone(), warning));
+        }
+    }
+    Ok(warnings)
+}
+
+impl Spec {
+    fn new(name: &str, meta: &Meta, origin: &str, work: Option<&WorkConfig>) -> Result<Self, String> {
+        limits::name(name)?;
+        let (none, kind) = (WorkConfig::default(), meta.kind);
+        let (config, declared) = (work.unwrap_or(&none), &meta.options);
+        applicable(kind, &config.options).and(applicable(kind, declared))?;
+        macro_rules! option {
+            ($key:ident) => {
+                config.options.$key.clone().or(declared.$key.clone())
+            };
+        }
+        let (spelt, zone) = (option!(schedule), option!(timezone));
+        let schedule = spelt.as_ref().map(|spelt| Schedule::parse(spelt, zone.as_deref())).transpose()?;
+        let spelt = spelt.map(|spelt| spelt.split_whitespace().chain(zone.as_deref()).collect::<Vec<_>>().join(" "));
+        let millis = |millis: i64, least| millis.clamp(least, limits::millis(limits::LONGEST));
+        let info = WorkInfo {
+            name: name.into(),
+            kind,
+            priority: option!(priority).unwrap_or(0),
+            origin: origin.into(),
+            uses: config.uses.clone(),
+            concurrency: option!(concurrency).or(matches!(kind, Kind::Work | Kind::OneTime).then_some(1)),
+            global_concurrency: option!(global_concurrency),
+            rate: option!(rate),
+            timeout_ms: millis(option!(timeout).unwrap_or(3_600_000), 1),
+            attempts: option!(attempts).unwrap_or(WorkInfo::ATTEMPTS),
+            backoff_ms: millis(
+                option!(backoff).unwrap_or(if kind == Kind::Work { 1000 } else { WorkInfo::BACKOFF_MS }),
+                0,
+            ),
+            poll_ms: millis(option!(poll).unwrap_or(1000), 1),
+            compensate: option!(compensate),
+            schedule: spelt,
+            once_per_store: option!(once_per_store),
+        };
+        info.rate.as_deref().map(Rate::parse).transpose()?;
+        info.compensate.as_deref().map_or(Ok(()), limits::name)?;
+        info.once_per_store.as_deref().map_or(Ok(()), limits::key)?;
+        if info.compensate.as_deref() == Some(name) {
+            return Err("`compensate` names the work itself, so a dead job would never end; name another queue".into());
+        }
+        if [info.concurrency, info.global_concurrency, Some(info.attempts)].contains(&Some(0)) {
+            return Err("`concurrency`, `global_concurrency` and `attempts` start at 1".into());
+        }
+        let (settings, written) = (config.settings.resolve()?, config.settings.clone());
+        let (limits, place) = (Limits::of(&info), work.map(|work| work.place.clone()));
+        Ok(Self { name: name.into(), info, limits, schedule, settings, place, written })
+    }
+
+    /// The name by which its library knows it.
+    pub fn uses(&self) -> &str {
+        self.info.uses.as_deref().unwrap_or(&self.name)
+    }
+
+    pub fn redact(&self, message: &str) -> String {
+        self.written.redact(message)
+    }
+
+    pub(super) fn blame(&self, rule: &str) -> String {
+        format!("{}: work {:?}: {rule}", self.place.as_ref().unwrap_or(&self.info.origin), self.name)
+    }
+}
+
+/// A key that would do nothing is a mistake that should not pass in silence.
+fn applicable(kind: Kind, options: &Options) -> Result<(), String> {
+    use Kind::*;
+    let keys: [(_, _, &[Kind]); 8] = [
+        ("attempts", options.attempts.is_some(), &[Queue, Workflow]),
+        ("compensate", options.compensate.is_some(), &[Queue]),
+        ("schedule", options.schedule.is_some(), &[Queue]),
+        ("timezone", options.timezone.is_some(), &[Queue]),
+        ("poll", options.poll.is_some(), &[Work]),
+        ("once_per_store", options.once_per_store.is_some(), &[OneTime]),
+        ("global_concurrency", options.global_concurrency.is_some(), &[Work, Queue, Workflow]),
+        ("rate", options.rate.is_some(), &[Work, Queue, Workflow]),
+    ];
+    match keys.iter().find(|(_, given, kinds)| *given && !kinds.contains(&kind)) {
+        _ if kind == Unknown => Err("it is of a kind that this release does not know; upgrade the host".into()),
+        Some((key, ..)) => Err(format!("`{key}` does not apply to the kind {kind}; remove it")),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,133 @@
+//! A plugin's child process, from the inside: it loads one library and relays messages between it and the host.
+//!
+//! The host starts its own program again, and the child is caught here before `main`. So isolation works in any
+//! application or test that links this crate, with no helper to install and no call to remember.
+
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    path::Path,
+    sync::{Arc, Mutex},
+};
+
+use workrole_plugin::__private::protocol::{self, ToHost};
+
+use super::library::Library;
+use crate::lock;
+
+pub(super) const LIBRARY: &str = "WORKROLE_CHILD_LIBRARY";
+pub(super) const FOLDER: &str = "WORKROLE_CHILD_FOLDER";
+
+// SAFETY: the C runtime calls each pointer in these sections once, before `main`, and this is such a function.
+#[used]
+#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
+#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
+#[cfg_attr(not(any(windows, target_vendor = "apple")), unsafe(link_section = ".init_array"))]
+static BEFORE_MAIN: extern "C" fn() = before_main;
+
+extern "C" fn before_main() {
+    let Some((library, folder)) = std::env::var_os(LIBRARY).zip(std::env::var_os(FOLDER)) else { return };
+    #[cfg(target_os = "linux")]
+    // SAFETY: it only reads a value that the kernel passed. A set-user-id program must not load its caller's code.
+    if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
+        return;
+    }
+    // SAFETY: there is no other thread yet. A program that the plugin starts must not become a child in its turn.
+    unsafe { [LIBRARY, FOLDER].into_iter().for_each(|name| std::env::remove_var(name)) };
+    if let Err(error) = serve(library.as_ref(), folder.as_ref()) {
+        _ = writeln!(io::stderr(), "workrole: a plugin's process failed: {error}");
+    }
+    end();
+}
+
+fn serve(library: &Path, folder: &Path) -> io::Result<()> {
+    let (mut input, output) = take_pipes()?;
+    #[cfg(unix)]
+    outlive_nobody(input.try_clone()?)?;
+    let output = Arc::new(Mutex::new(output));
+    let sent = output.clone();
+    let library = match Library::open(library, folder, Box::new(move |bytes| _ = lock(&sent).write_all(bytes))) {
+        Ok(library) => library,
+        Err(reason) => {
+            let mut message = Vec::new();
+            protocol::write(&mut message, &ToHost::Refused { reason });
+            return lock(&output).write_all(&message);
+        }
+    };
+    let (mut buffer, mut chunk) = (Vec::new(), vec![0; 64 << 10]);
+    loop {
+        match input.read(&mut chunk) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            Ok(0) | Err(_) => break,
+            Ok(read) => buffer.extend(&chunk[..read]),
+        }
+        let whole = protocol::whole(&buffer);
+        if whole > 0 {
+            library.call(&buffer[..whole]);
+            buffer.drain(..whole);
+            buffer.shrink_to(2 * chunk.len());
+        }
+    }
+    library.shutdown();
+    Ok(())
+}
+
+/// Moves the pipes out of the plugin's reach: what it prints goes to the host's stderr, and it reads nothing.
+#[cfg(unix)]
+fn take_pipes() -> io::Result<(File, File)> {
+    use std::os::fd::{AsFd, AsRawFd};
+    let (input, output) = (io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?);
+    let nothing = File::open("/dev/null")?;
+    // SAFETY: the descriptors are open, and the name is a terminated string. Rust's start-up, which has not run,
+    // would have ignored SIGPIPE too.
+    unsafe {
+        libc::dup2(nothing.as_raw_fd(), 0);
+        libc::dup2(2, 1);
+        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        #[cfg(target_os = "linux")]
+        libc::prctl(libc::PR_SET_NAME, c"workrole-plugin".as_ptr());
+    }
+    Ok((input.into(), output.into()))
+}
+
+#[cfg(windows)]
+fn take_pipes() -> io::Result<(File, File)> {
+    use std::os::windows::io::AsHandle;
+    use windows_sys::Win32::System::Console::{STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetStdHandle};
+    let (input, output) =
+        (io::stdin().as_handle().try_clone_to_owned()?, io::stdout().as_handle().try_clone_to_owned()?);
+    // SAFETY: the name is a terminated string, and the descriptors and their handles stay open for good. The C runtime
+    // keeps its own table, so both it and the process's handles are changed.
+    unsafe {
+        let nothing = libc::open(c"NUL".as_ptr(), libc::O_RDWR);
+        libc::dup2(nothing, 0);
+        libc::dup2(if libc::get_osfhandle(2) < 0 { nothing } else { 2 }, 1);
+        SetStdHandle(STD_INPUT_HANDLE, libc::get_osfhandle(0) as _);
+        SetStdHandle(STD_OUTPUT_HANDLE, libc::get_osfhandle(1) as _);
+    }
+    Ok((input.into(), output.into()))
+}
+
+/// Ends the process soon after the host's end of the pipe closes, whatever the plugin is doing. On Windows the job
+/// object sees to that.
+#[cfg(unix)]
+fn outlive_nobody(input: File) -> io::Result<()> {
+    let watch = move || {
+        let mut hang_up = libc::pollfd { fd: std::os::fd::AsRawFd::as_raw_fd(&input), events: 0, revents: 0 };
+        // SAFETY: it points at one `pollfd`, whose descriptor is open.
+        while unsafe { libc::poll(&raw mut hang_up, 1, -1) } < 1 {}
+        std::thread::sleep(std::time::Duration::from_millis(700));
+        end();
+    };
+    std::thread::Builder::new().spawn(watch).map(drop)
+}
+
+/// Takes along whatever the plugin has started.
+fn end() -> ! {
+    #[cfg(unix)]
+    // SAFETY: it touches no memory, and only a group that this process leads is hit.
+    unsafe {
+        libc::killpg(libc::getpid(), libc::SIGKILL);
+    }
+    std::process::exit(0)
+}

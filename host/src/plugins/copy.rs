@@ -1,0 +1,88 @@
+//! The host runs a copy of each library, so that overwriting the original harms nothing that runs, and a process that
+//! is started again gets the same code as before.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek},
+    path::{Path, PathBuf},
+};
+
+use super::Refusal;
+
+const MOST_BYTES: u64 = 2 << 30;
+
+pub(crate) struct PrivateCopy {
+    folder: PathBuf,
+    /// In memory, so it is never left behind and needs no folder that allows execution.
+    #[cfg(target_os = "linux")]
+    pub(super) file: File,
+    #[cfg(not(target_os = "linux"))]
+    file: tempfile::TempPath,
+}
+
+impl PrivateCopy {
+    pub(super) fn of(original: &Path) -> Result<Self, Refusal> {
+        let copy = || {
+            let mut from = File::open(original)?;
+            if let Some(defect) = defect(&mut from)? {
+                return Ok(Err(Refusal::File(defect)));
+            }
+            let before = super::folders::stamp(&from.metadata()?);
+            let file = store(&mut from)?;
+            if super::folders::stamp(&from.metadata()?) != before {
+                return Ok(Err(Refusal::ForNow("it is still being written".into())));
+            }
+            Ok(Ok(Self { folder: original.parent().unwrap_or(original).into(), file }))
+        };
+        copy().unwrap_or_else(|error: io::Error| Err(Refusal::ForNow(format!("it cannot be read: {error}"))))
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// On Linux it holds only in this process, and in a child that inherits the descriptor.
+    pub(super) fn path(&self) -> PathBuf {
+        #[cfg(target_os = "linux")]
+        return format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.file)).into();
+        #[cfg(not(target_os = "linux"))]
+        return self.file.to_path_buf();
+    }
+}
+
+/// A cut-off ELF file can load and fail only later. Linkers put the section table last, so it shows the full length.
+fn defect(file: &mut File) -> io::Result<Option<String>> {
+    let (length, mut header) = (file.metadata()?.len(), [0; 64]);
+    if length > MOST_BYTES {
+        return Ok(Some(format!("it has {length} bytes, over the limit of 2 GiB")));
+    }
+    if length < header.len() as u64 {
+        return Ok(Some(format!("it is not a library: it has only {length} bytes")));
+    }
+    file.read_exact(&mut header)?;
+    file.rewind()?;
+    let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte));
+    let whole = number(&header[40..48]).saturating_add(number(&header[58..60]) * number(&header[60..62]));
+    let cut = header.starts_with(b"\x7fELF\x02\x01") && length < whole;
+    Ok(cut.then(|| format!("it is truncated, with {length} of its {whole} bytes; copy it again")))
+}
+
+#[cfg(target_os = "linux")]
+fn store(from: &mut File) -> io::Result<File> {
+    use std::os::fd::FromRawFd;
+    // SAFETY: the name is a terminated string, and a descriptor that comes back is new, so ours alone.
+    let mut file = unsafe {
+        match libc::memfd_create(c"workrole-plugin".as_ptr(), libc::MFD_CLOEXEC) {
+            -1 => return Err(io::Error::last_os_error()),
+            descriptor => File::from_raw_fd(descriptor),
+        }
+    };
+    io::copy(from, &mut file).map(|_| file)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn store(from: &mut File) -> io::Result<tempfile::TempPath> {
+    let suffix = std::env::consts::DLL_SUFFIX;
+    let mut file = tempfile::Builder::new().prefix("workrole-plugin-").suffix(suffix).tempfile()?;
+    io::copy(from, &mut file).map(|_| file.into_temp_path())
+}

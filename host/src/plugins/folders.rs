@@ -1,0 +1,103 @@
+//! Which libraries the plugin folders hold, and when that changes.
+
+use std::{
+    collections::BTreeMap,
+    fs::Metadata,
+    io::{self, ErrorKind::NotFound},
+    path::PathBuf,
+    sync::{Arc, mpsc},
+    time::{Duration, SystemTime},
+};
+
+use notify::{RecursiveMode, Watcher};
+
+const POLL: Duration = Duration::from_secs(1);
+/// A file is looked at once it has stayed the same for this long. One that was only pausing is refused as truncated,
+/// and looked at again when it is whole.
+const SETTLE: Duration = Duration::from_millis(25);
+
+/// Differs whenever the file does. `cp -p` keeps the time of modification, but not that of the change.
+pub(crate) type Stamp = (u64, Option<SystemTime>, [i64; 3]);
+pub(crate) type Stamps = BTreeMap<PathBuf, Stamp>;
+
+pub(crate) enum Change {
+    Written(PathBuf),
+    Removed(PathBuf),
+}
+
+pub(super) fn stamp(metadata: &Metadata) -> Stamp {
+    #[cfg(unix)]
+    let changed = {
+        use std::os::unix::fs::MetadataExt;
+        [metadata.ino() as i64, metadata.ctime(), metadata.ctime_nsec()]
+    };
+    #[cfg(not(unix))]
+    let changed = [0; 3];
+    (metadata.len(), metadata.modified().ok(), changed)
+}
+
+pub(super) fn scan(folders: &[PathBuf]) -> io::Result<Stamps> {
+    let mut stamps = Stamps::new();
+    for folder in folders {
+        let named = |error: io::Error| io::Error::other(format!("{}: {error}", folder.display()));
+        let entries = match folder.read_dir() {
+            Err(error) if error.kind() == NotFound => continue,
+            entries => entries.map_err(named)?,
+        };
+        for entry in entries {
+            let entry = entry.map_err(named)?;
+            let (path, hidden) = (entry.path(), entry.file_name().as_encoded_bytes().starts_with(b"."));
+            // Another system's libraries are taken too, to be refused with a reason and not passed over in silence.
+            let is_library = path
+                .extension()
+                .is_some_and(|end| ["so", "dll", "dylib"].iter().any(|known| end.eq_ignore_ascii_case(known)));
+            if let Some(metadata) = path.metadata().ok().filter(|file| file.is_file() && is_library && !hidden) {
+                stamps.insert(path, stamp(&metadata));
+            }
+        }
+    }
+    Ok(stamps)
+}
+
+/// Reports changes from `known` on, removals first, until the result is dropped.
+pub(crate) fn watch(
+    folders: Vec<PathBuf>,
+    mut known: Stamps,
+    report: impl Fn(Change) + Send + 'static,
+) -> io::Result<Arc<()>> {
+    let wanted = Arc::new(());
+    let alive = Arc::downgrade(&wanted);
+    let (stir, stirred) = mpsc::sync_channel(1);
+    std::thread::Builder::new().name("workrole-folders".into()).spawn(move || {
+        // Events only make it quicker; the scan is what counts.
+        let ring = stir.clone();
+        let events = move |event: notify::Result<notify::Event>| {
+            _ = event.is_ok_and(|event| event.kind.is_access() || ring.try_send(()).is_ok())
+        };
+        let mut watcher =
+            folders.iter().any(|folder| folder.is_dir()).then(|| notify::recommended_watcher(events).ok()).flatten();
+        folders
+            .iter()
+            .for_each(|folder| _ = watcher.as_mut().map(|watcher| watcher.watch(folder, RecursiveMode::NonRecursive)));
+        let mut last = known.clone();
+        while alive.strong_count() > 0 {
+            // A folder that cannot be read for a moment has not lost its libraries.
+            let now = scan(&folders).unwrap_or_else(|_| known.clone());
+            let settled = |file: &PathBuf| now.get(file) == last.get(file);
+            known
+                .extract_if(.., |file, _| !now.contains_key(file) && settled(file))
+                .for_each(|(file, _)| report(Change::Removed(file)));
+            for (file, stamp) in now.iter().filter(|(file, _)| settled(file)) {
+                if known.insert(file.clone(), *stamp) != Some(*stamp) {
+                    report(Change::Written(file.clone()));
+                }
+            }
+            if now == known {
+                _ = stirred.recv_timeout(POLL);
+            }
+            std::thread::sleep(SETTLE);
+            last = now;
+        }
+    })?;
+    Ok(wanted)
+}

@@ -1,0 +1,194 @@
+//! Finding libraries, loading them, and talking to them, wherever they run.
+
+mod catalog;
+mod channel;
+mod child;
+mod copy;
+mod folders;
+mod library;
+mod process;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use workrole_plugin::__private::{
+    linked,
+    protocol::{self, How, Meta, ToHost, ToPlugin},
+};
+
+use crate::{Config, Definition, Error, Isolation, Refused, Result, WorkInfo, text};
+pub(crate) use catalog::{Catalog, Spec};
+pub(crate) use channel::{Channel, Ear, Heard};
+use copy::PrivateCopy;
+pub(crate) use folders::{Change, Stamps, watch};
+
+const LOAD_TIME: Duration = Duration::from_secs(10);
+
+/// Where a library's code is.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Builtin(Vec<Definition>),
+    Child(Arc<PrivateCopy>),
+    InHost(Arc<PrivateCopy>),
+}
+
+/// A library that has answered, with the channel by which it did.
+pub(crate) struct Loaded {
+    /// `None` for the builtins.
+    pub file: Option<PathBuf>,
+    pub source: Source,
+    pub catalog: Catalog,
+    pub channel: Channel,
+    pub ear: Ear,
+}
+
+#[derive(Debug)]
+pub(crate) enum Refusal {
+    /// It will not load until it changes.
+    File(String),
+    /// It may load another time.
+    ForNow(String),
+    /// The configuration does not fit it.
+    Config(String),
+}
+
+impl Refusal {
+    pub fn reason(&self) -> String {
+        let (Self::File(reason) | Self::ForNow(reason) | Self::Config(reason)) = self;
+        text::one_line(reason).into()
+    }
+}
+
+/// All that a host starts with.
+pub(crate) struct Found {
+    pub libraries: Vec<Loaded>,
+    pub refused: Vec<(PathBuf, Refusal)>,
+    pub stamps: Stamps,
+    /// The configured works that no plugin offers, each with its warning.
+    pub warnings: Vec<(String, String)>,
+}
+
+/// What `plugins` and `check` show.
+pub(crate) struct Inventory {
+    pub works: Vec<WorkInfo>,
+    pub templates: Vec<String>,
+    pub refused: Vec<Refused>,
+    pub warnings: Vec<String>,
+}
+
+pub(crate) fn refused(file: &std::path::Path, refusal: &Refusal) -> Refused {
+    Refused { file: file.display().to_string(), reason: refusal.reason() }
+}
+
+/// Reads every library's metadata, in child processes, and constructs no work.
+pub(crate) async fn inspect(config: &Config) -> Result<Inventory> {
+    let found = find(&Arc::new(config.clone().isolation(Isolation::Process)), Vec::new()).await?;
+    let catalogs = || found.libraries.iter().map(|library| &library.catalog);
+    let mut works: Vec<_> = catalogs().flat_map(|catalog| &catalog.works).map(|spec| spec.info.clone()).collect();
+    works.sort_by(WorkInfo::running_order);
+    Ok(Inventory {
+        works,
+        templates: catalogs().flat_map(Catalog::templates).map(String::from).collect(),
+        refused: found.refused.iter().map(|(file, refusal)| refused(file, refusal)).collect(),
+        warnings: found.warnings.iter().map(|(_, warning)| warning.clone()).collect(),
+    })
+}
+
+/// Loads the builtins and every drop-in. A work in `registered` replaces a linked one of its name.
+pub(crate) async fn find(config: &Arc<Config>, registered: Vec<Definition>) -> Result<Found> {
+    config.check()?;
+    let mut builtins = linked();
+    builtins.retain(|linked| registered.iter().all(|own| own.meta().name != linked.meta().name));
+    builtins.extend(registered);
+    let builtins =
+        open(config, None, Source::Builtin(builtins)).await.map_err(|refusal| Error::config(refusal.reason()))?;
+    let stamps = folders::scan(&config.plugin_folders());
+    let stamps = stamps.map_err(|error| Error::config(format!("cannot read the plugin folder {error}")))?;
+    let loads: Vec<_> =
+        stamps.keys().map(|file| (file.clone(), tokio::spawn(load(config.clone(), file.clone())))).collect();
+    let mut found = Found { libraries: vec![builtins], refused: Vec::new(), stamps, warnings: Vec::new() };
+    for (file, loading) in loads {
+        match loading.await.map_err(Error::failed)? {
+            Ok(loaded) => {
+                let clash = found.libraries.iter().find_map(|other| loaded.catalog.clash(&other.catalog));
+                clash.map_or(Ok(()), |clash| Err(Error::config(clash)))?;
+                found.libraries.push(loaded);
+            }
+            Err(Refusal::Config(reason)) => return Err(Error::config(reason)),
+            Err(refusal) => found.refused.push((file, refusal)),
+        }
+    }
+    let catalogs: Vec<_> = found.libraries.iter().map(|library| &library.catalog).collect();
+    found.warnings = catalog::unmatched(config, &catalogs, !found.refused.is_empty())?;
+    Ok(found)
+}
+
+pub(crate) async fn load(config: Arc<Config>, file: PathBuf) -> Result<Loaded, Refusal> {
+    let original = file.clone();
+    let copy = tokio::task::spawn_blocking(move || PrivateCopy::of(&original)).await;
+    let copy = Arc::new(copy.map_err(|error| Refusal::ForNow(error.to_string()))??);
+    // Even a library that is to run in the host is tried in a child first, since a bad file can crash the loader.
+    let tried = open(&config, Some(file.clone()), Source::Child(copy.clone())).await?;
+    match config.isolation {
+        Isolation::Process => Ok(tried),
+        Isolation::None => open(&config, Some(file), Source::InHost(copy)).await,
+    }
+}
+
+async fn open(config: &Config, file: Option<PathBuf>, source: Source) -> Result<Loaded, Refusal> {
+    let (mut channel, mut ear) = Channel::open(&source, config.concurrency).map_err(Refusal::ForNow)?;
+    let greet = async {
+        let catalog = Catalog::new(config, file.as_deref(), manifest(&mut ear).await?).map_err(Refusal::Config)?;
+        check_settings(&catalog, &mut channel, &mut ear).await?;
+        Ok(catalog)
+    };
+    match tokio::time::timeout(LOAD_TIME, greet).await {
+        Ok(catalog) => Ok(Loaded { file, source, catalog: catalog?, channel, ear }),
+        Err(_) => {
+            channel.kill();
+            Err(Refusal::ForNow(format!("it hangs while loading: no answer in {LOAD_TIME:?}")))
+        }
+    }
+}
+
+async fn listen(ear: &mut Ear) -> Result<Vec<ToHost>, Refusal> {
+    match ear.recv().await {
+        Some(Heard::Messages(messages)) => Ok(messages),
+        Some(Heard::Closed(how)) => Err(Refusal::ForNow(format!("its process {how} while loading"))),
+        None => Err(Refusal::ForNow("it ended while loading".into())),
+    }
+}
+
+async fn manifest(ear: &mut Ear) -> Result<Vec<Meta>, Refusal> {
+    loop {
+        for message in listen(ear).await? {
+            match message {
+                ToHost::Manifest { needs, works } if needs <= protocol::LEVEL => return Ok(works),
+                ToHost::Manifest { .. } => {
+                    return Err(Refusal::File("it needs a later workrole; upgrade the host".into()));
+                }
+                ToHost::Refused { reason } => return Err(Refusal::File(reason)),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// A work that the configuration does not mention may be unwanted, so its missing settings show only when it is needed.
+async fn check_settings(catalog: &Catalog, channel: &mut Channel, ear: &mut Ear) -> Result<(), Refusal> {
+    let configured: Vec<_> = catalog.works.iter().filter(|spec| spec.place.is_some()).collect();
+    for (id, spec) in (0..).zip(&configured) {
+        channel.send(&ToPlugin::Check { id, uses: spec.uses().into(), settings: spec.settings.clone() });
+    }
+    channel.flush();
+    let mut waiting = configured.len();
+    while waiting > 0 {
+        for message in listen(ear).await? {
+            let ToHost::End(end) = message else { continue };
+            if let Some(spec) = configured.get(end.id as usize).filter(|_| end.how != How::Done) {
+                return Err(Refusal::Config(spec.blame(&spec.redact(&end.error.unwrap_or_default()))));
+            }
+            waiting = waiting.saturating_sub(1);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,192 @@
+//! A plugin's child process, from the host's side.
+
+use std::{
+    io,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    process::{Child, ChildStdout, Command},
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+use workrole_plugin::__private::{limits, protocol};
+
+use super::{
+    PrivateCopy,
+    channel::{Heard, hear},
+    child,
+};
+
+/// How long a child gets to end by itself once its pipe is closed.
+const PARTING: Duration = Duration::from_millis(1500);
+
+/// Dropping it closes the child's pipe, at which the child ends.
+pub(super) struct Process {
+    messages: mpsc::UnboundedSender<Vec<u8>>,
+    kill: Option<oneshot::Sender<()>>,
+}
+
+impl Process {
+    pub fn spawn(copy: &Arc<PrivateCopy>, heard: mpsc::UnboundedSender<Heard>) -> io::Result<Self> {
+        let mut child = command(copy)?.spawn()?;
+        let tree = Tree::of(&child)?;
+        let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let (messages, mut outgoing) = mpsc::unbounded_channel::<Vec<u8>>();
+        tokio::spawn(async move {
+            while let Some(bytes) = outgoing.recv().await
+                && stdin.write_all(&bytes).await.is_ok()
+            {}
+        });
+        let ((kill, killed), copy) = (oneshot::channel(), copy.clone());
+        tokio::spawn(async move {
+            let how = supervise(child, tree, stdout, killed, &heard).await;
+            // Windows cannot remove the copy while the child has it loaded.
+            drop(copy);
+            _ = heard.send(Heard::Closed(how));
+        });
+        Ok(Self { messages, kill: Some(kill) })
+    }
+
+    pub fn write(&self, bytes: Vec<u8>) {
+        _ = self.messages.send(bytes);
+    }
+
+    pub fn kill(&mut self) {
+        self.kill.take().map(|kill| kill.send(()));
+    }
+}
+
+/// The child is this same program, which `child` catches before `main`.
+fn command(copy: &PrivateCopy) -> io::Result<Command> {
+    // The link leads to the running program even after an upgrade has replaced its file.
+    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut command = Command::new(program);
+    command.arg("--workrole-plugin-process").env(child::LIBRARY, copy.path()).env(child::FOLDER, copy.folder());
+    for private in ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "WORKROLE_TOKEN"] {
+        command.env_remove(private);
+    }
+    command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    // In a group of its own, it does not get the terminal's Ctrl-C.
+    #[cfg(unix)]
+    command.arg0("workrole-plugin").process_group(0);
+    #[cfg(windows)]
+    command.creation_flags(0x200); // CREATE_NEW_PROCESS_GROUP
+    #[cfg(target_os = "linux")]
+    {
+        let file = std::os::fd::AsRawFd::as_raw_fd(&copy.file);
+        // SAFETY: between fork and exec this makes one system call, which allocates and locks nothing.
+        unsafe { command.pre_exec(move || Ok(_ = libc::fcntl(file, libc::F_SETFD, 0))) };
+    }
+    Ok(command)
+}
+
+/// Passes on what the child says until it is dead, with all that it started, and says how it ended.
+async fn supervise(
+    mut child: Child,
+    tree: Tree,
+    stdout: ChildStdout,
+    killed: oneshot::Receiver<()>,
+    heard: &mpsc::UnboundedSender<Heard>,
+) -> String {
+    let mut listening = std::pin::pin!(listen(stdout, heard));
+    let unwanted = async {
+        if killed.await.is_err() {
+            tokio::time::sleep(PARTING).await;
+        }
+    };
+    let silent = tokio::select! {
+        () = &mut listening => {
+            // Its own exit says more than our kill would.
+            _ = timeout(Duration::from_millis(200), child.wait()).await;
+            true
+        }
+        _ = child.wait() => false,
+        () = unwanted => false,
+    };
+    drop(tree);
+    let status = child.wait().await;
+    if !silent {
+        _ = timeout(Duration::from_millis(200), listening).await;
+    }
+    status.map_or_else(|error| format!("was lost: {error}"), describe)
+}
+
+async fn listen(mut stdout: ChildStdout, heard: &mpsc::UnboundedSender<Heard>) {
+    const CHUNK: usize = 64 << 10;
+    let mut buffer = Vec::new();
+    while buffer.len() <= limits::MESSAGE_BYTES {
+        buffer.reserve(CHUNK);
+        if !stdout.read_buf(&mut buffer).await.is_ok_and(|read| read > 0) {
+            return;
+        }
+        let whole = protocol::whole(&buffer);
+        if whole > 0 {
+            hear(heard, &buffer[..whole]);
+            buffer.drain(..whole);
+            buffer.shrink_to(2 * CHUNK);
+            // A plugin that never stops talking must not keep the loop from its turn.
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+fn describe(status: ExitStatus) -> String {
+    match status.code() {
+        Some(code @ 0..=255) => format!("exited with code {code}"),
+        _ => format!("crashed ({status})"),
+    }
+}
+
+/// The child and all that it starts. Dropping this kills them.
+#[cfg(unix)]
+struct Tree(libc::pid_t);
+
+#[cfg(unix)]
+impl Tree {
+    fn of(child: &Child) -> io::Result<Self> {
+        Ok(Self(child.id().ok_or(io::ErrorKind::NotFound)? as libc::pid_t))
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Tree {
+    fn drop(&mut self) {
+        // SAFETY: it touches no memory. A group's id is not reused while the group has a member.
+        unsafe { libc::killpg(self.0, libc::SIGKILL) };
+    }
+}
+
+/// A job object, which Windows also closes when the host dies.
+#[cfg(windows)]
+struct Tree(#[allow(dead_code)] std::os::windows::io::OwnedHandle);
+
+#[cfg(windows)]
+impl Tree {
+    fn of(child: &Child) -> io::Result<Self> {
+        use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+        use windows_sys::Win32::System::JobObjects::*;
+        let process = child.raw_handle().ok_or(io::ErrorKind::NotFound)?;
+        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+        limits.BasicLimitInformation.LimitFlags =
+            JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
+        // SAFETY: the handles are valid and the job's is new, so ours alone; the size is that of `limits`.
+        unsafe {
+            let job = CreateJobObjectW(std::ptr::null(), std::ptr::null());
+            if job.is_null() {
+                return Err(io::Error::last_os_error());
+            }
+            let job = OwnedHandle::from_raw_handle(job);
+            let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
+            if SetInformationJobObject(job.as_raw_handle(), class, (&raw const limits).cast(), size) == 0
+                || AssignProcessToJobObject(job.as_raw_handle(), process) == 0
+            {
+                return Err(io::Error::last_os_error());
+            }
+            Ok(Self(job))
+        }
+    }
+}
