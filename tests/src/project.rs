@@ -49,6 +49,11 @@ impl Project {
         Self::with_store(config, Store::sqlite)
     }
 
+    /// Like [`new`](Self::new), on a store that the test has set up.
+    pub fn on(store: &str, config: &str) -> Self {
+        Self::with_store(config, |_| Store { location: store.into() })
+    }
+
     pub(crate) fn with_store(config: &str, store: impl FnOnce(&Path) -> Store) -> Self {
         let [folder, logs] = ["workrole-test-", "workrole-logs-"].map(|name| TempDir::with_prefix(name).unwrap());
         fs::create_dir(folder.path().join("plugins")).unwrap();

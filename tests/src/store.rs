@@ -9,9 +9,14 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    /// The store for a test that is not about any one kind.
+    /// The store for a test that is not about any one kind: SQLite, unless `WORKROLE_TEST_STORE` says `postgres`.
     pub fn fresh(folder: &Path) -> Self {
-        Self::sqlite(folder)
+        match std::env::var("WORKROLE_TEST_STORE").unwrap_or_default().as_str() {
+            "" | "sqlite" => Self::sqlite(folder),
+            #[cfg(unix)]
+            "postgres" => Self { location: crate::postgres::Postgres::shared().database() },
+            other => panic!("WORKROLE_TEST_STORE is {other:?}; give sqlite or postgres"),
+        }
     }
 
     pub fn sqlite(folder: &Path) -> Self {

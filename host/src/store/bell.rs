@@ -22,10 +22,18 @@ impl Wake {
 
 type Callback = Mutex<dyn Fn(Wake) + Send>;
 
-#[derive(Default)]
 pub(super) struct Bell {
+    /// Tells the echo of this store's own commits from those of others.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub id: i64,
     listeners: Mutex<Vec<Weak<Callback>>>,
     deafness: Mutex<Option<String>>,
+}
+
+impl Default for Bell {
+    fn default() -> Self {
+        Self { id: super::random_id(), listeners: Mutex::default(), deafness: Mutex::default() }
+    }
 }
 
 /// Listens until it is dropped.

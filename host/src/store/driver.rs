@@ -44,6 +44,13 @@ pub(super) trait Driver {
     fn upkeep(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
+
+    /// The highest id ever given to a job.
+    fn last_id(&mut self) -> Result<JobId>;
+    /// Sees that no id up to this one is given.
+    fn skip_ids(&mut self, last: JobId) -> Result<()>;
+    /// Adds whole rows from another store. A null comes as `Param::Int`, whatever its column.
+    fn load(&mut self, table: &str, rows: &[Vec<Param>]) -> Result<()>;
 }
 
 pub(super) struct Take<'a> {

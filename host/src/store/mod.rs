@@ -6,12 +6,17 @@
 mod bell;
 pub(crate) mod calls;
 pub(crate) mod claims;
+#[cfg(test)]
+mod conformance;
+pub(crate) mod copy;
 mod driver;
 pub(crate) mod hosts;
 pub(crate) mod jobs;
 pub(crate) mod listing;
 pub(crate) mod outcomes;
 pub(crate) mod permits;
+#[cfg(feature = "postgres")]
+mod postgres;
 pub(crate) mod remote;
 mod sqlite;
 pub(crate) mod state;
@@ -31,7 +36,7 @@ use std::{
 use once_cell::sync::OnceCell;
 use workrole_plugin::{__private::protocol, JobId};
 
-use crate::{Error, Result};
+use crate::Result;
 use bell::Bell;
 pub(crate) use bell::{Listener, Wake};
 use driver::Driver;
@@ -52,12 +57,16 @@ pub(crate) enum Location {
 }
 
 impl Location {
-    fn connect(&self) -> Result<Box<dyn Driver>> {
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+    fn connect(&self, bell: &Bell) -> Result<Box<dyn Driver>> {
         match self {
             Self::File(path) => Ok(Box::new(sqlite::Sqlite::open(Some(path))?)),
             Self::Memory => Ok(Box::new(sqlite::Sqlite::open(None)?)),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) => Ok(Box::new(postgres::Postgres::open(url, bell.id)?)),
+            #[cfg(not(feature = "postgres"))]
             Self::Postgres(_) => {
-                Err(Error::config("this build has no PostgreSQL; build it with the feature `postgres`"))
+                Err(crate::Error::config("this build has no PostgreSQL; build it with the feature `postgres`"))
             }
         }
     }
@@ -66,7 +75,9 @@ impl Location {
     fn watch(&self, bell: Arc<Bell>) -> Option<Box<dyn Send + Sync>> {
         match self {
             Self::File(path) => sqlite::watch(path, bell),
-            Self::Memory | Self::Postgres(_) => None,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) => postgres::watch(url, bell),
+            _ => None,
         }
     }
 }
@@ -76,6 +87,8 @@ impl fmt::Display for Location {
         match self {
             Self::File(path) => path.display().fmt(f),
             Self::Memory => f.write_str(":memory:"),
+            #[cfg(feature = "postgres")]
+            Self::Postgres(url) if let Ok(url) = postgres::Url::parse(url) => url.fmt(f),
             Self::Postgres(_) => f.write_str("postgres://…"),
         }
     }

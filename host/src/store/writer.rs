@@ -222,7 +222,7 @@ impl Writer {
                 begun => return begun,
             }
         }
-        self.db.insert(self.location.connect()?).begin(writes)
+        self.db.insert(self.location.connect(&self.bell)?).begin(writes)
     }
 
     fn defer(&mut self, op: Op, blocked: &mut VecDeque<Op>) {

@@ -146,9 +146,7 @@ impl Driver for Sqlite {
     }
 
     fn insert(&mut self, jobs: &[Insert], now: i64) -> Result<Vec<Option<JobId>>> {
-        // AUTOINCREMENT would write one more page with every commit.
-        let last = "SELECT max(value, coalesce((SELECT max(id) FROM jobs), 0)) FROM meta WHERE name = 'last_job'";
-        let mut last = self.int(last).or_store()?;
+        let mut last = self.last_id()?;
         let sql = "INSERT OR IGNORE INTO jobs (id, queue, state, priority, key, created_at, run_at, payload,
                        max_attempts, caller, expires_at, workflow) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let mut insert = self.connection.prepare_cached(sql).or_store()?;
@@ -216,6 +214,21 @@ impl Driver for Sqlite {
     fn retire(&mut self, id: JobId) -> Result<()> {
         let sql = "UPDATE meta SET value = max(value, $1) WHERE name = 'last_job'";
         self.execute(sql, &[id.into()]).map(drop)
+    }
+
+    fn last_id(&mut self) -> Result<JobId> {
+        // AUTOINCREMENT would write one more page with every commit.
+        let sql = "SELECT max(value, coalesce((SELECT max(id) FROM jobs), 0)) FROM meta WHERE name = 'last_job'";
+        self.int(sql).or_store()
+    }
+
+    fn skip_ids(&mut self, last: JobId) -> Result<()> {
+        self.retire(last)
+    }
+
+    fn load(&mut self, table: &str, rows: &[Vec<Param>]) -> Result<()> {
+        let sql = format!("INSERT INTO {table} VALUES ({})", vec!["?"; rows.first().map_or(0, Vec::len)].join(", "));
+        rows.iter().try_for_each(|row| self.execute(&sql, row).map(drop))
     }
 
     fn succeed(&mut self, jobs: &[Success], now: i64) -> Result<Vec<bool>> {

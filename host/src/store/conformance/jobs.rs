@@ -1,0 +1,201 @@
+//! Jobs from their enqueue to their removal.
+
+use std::{sync::mpsc, time::Duration};
+
+use workrole_plugin::__private::protocol::{Effects, Job};
+
+use super::*;
+use crate::{
+    InstanceFilter, InstanceState, JobFilter,
+    JobState::*,
+    schedule::Schedule,
+    store::{calls, jobs, state, workflows},
+};
+
+on_both_stores!(
+    payloads_come_back_as_they_went_in,
+    a_key_is_unique_while_unfinished,
+    the_stores_clock_decides_what_is_due,
+    an_outcome_is_all_or_nothing,
+    failures_use_attempts_and_end_in_compensation,
+    retention_reuses_no_id_and_keeps_an_awaited_reply,
+    a_request_expires_unstarted,
+    lists_filter_and_page,
+    racing_writers_lose_no_update,
+    a_tick_fires_once_among_hosts,
+    a_workflow_is_started_signalled_and_cancelled,
+    a_commit_wakes_another_process,
+);
+
+fn payloads_come_back_as_they_went_in(store: &Fixture) {
+    let payloads = ["9007199254740993", "18446744073709551615", r#"{"b": 1.10, "a":"\u0000 é'\\", "b":1e400}"#];
+    let added = store.add_all(payloads.map(job).into());
+    assert!(added.is_sorted());
+    assert_eq!(added.iter().map(|id| store.another().job(*id).payload.to_string()).collect::<Vec<_>>(), payloads);
+    let taken = store.ok(|tx| crate::store::claims::take(tx, 1, "q", 9, Limits::default()));
+    assert_eq!(taken.jobs.iter().map(|job| &job.payload).collect::<Vec<_>>(), payloads);
+}
+
+fn a_key_is_unique_while_unfinished(store: &Fixture) {
+    let first = store.add(keyed("a"));
+    let elsewhere = Job { queue: "other".into(), ..keyed("a") };
+    let batch = store.add_all(vec![keyed("a"), elsewhere, keyed("b"), job(1), keyed("b"), job(2)]);
+    assert_eq!((batch[0], batch[2]), (first, batch[4]));
+    assert_eq!(store.job(batch[1]).queue, "other");
+    assert_eq!([3, 5].map(|at| store.job(batch[at]).payload.to_string()), ["1", "2"]);
+    store.settle(&store.take(1, 1)[0], failure(Some(LEASE))).unwrap();
+    assert_eq!(store.add(keyed("a")), first, "it waits to retry");
+    store.ok(move |tx| jobs::cancel(tx, first));
+    assert!(store.add(keyed("a")) > batch[5]);
+    assert_eq!(store.run(move |tx| jobs::retry(tx, first)), Err(ErrorKind::Conflict));
+}
+
+fn the_stores_clock_decides_what_is_due(store: &Fixture) {
+    store.join(1);
+    let id = store.add(Job { delay: 100 * LEASE, ..job(0) });
+    let look = || store.turn(Turn { owner: 1, promote: true, ..Turn::default() });
+    assert_eq!((look().ready.len(), look().next_due), (0, store.job(id).run_at.map(|at| at.0)));
+    store.another().advance(100 * LEASE);
+    assert_eq!(store.ok(status::status).queues[0].ready, 1);
+    assert_eq!(look().ready, ["q"]);
+    assert_eq!(store.rescue(), 0);
+    assert!(!store.turn(Turn { owner: 1, ..Turn::default() }).lost);
+}
+
+fn an_outcome_is_all_or_nothing(store: &Fixture) {
+    let id = store.add(job(0));
+    let claim = &store.take(1, 1)[0];
+    let done = |expect| {
+        let writes = vec![write("a", None), write("b", Some(expect))];
+        Outcome::Done {
+            result: None,
+            effects: Some(Effects { jobs: vec![job(1)], writes, ..Effects::default() }.into()),
+        }
+    };
+    let seen = || (store.job(id).state, store.rows("SELECT id FROM jobs").len(), store.ok(|tx| state::read(tx, "a")));
+    assert_eq!(store.settle(claim, done(7)), Err(ErrorKind::Conflict));
+    assert!(matches!(seen(), (Running, 1, state) if state.value.is_none()));
+    store.settle(claim, done(0)).unwrap();
+    assert_eq!(store.settle(claim, done(0)), Err(ErrorKind::NotFound));
+    assert!(matches!(seen(), (Done, 2, state) if state.value.as_ref().unwrap().0 == [0, 255]));
+
+    // A fault of the store in one operation takes back its writes, and spares the others of its batch.
+    let broken = store.store.write(|tx| jobs::enqueue(tx, &[job(2)]).and_then(|_| tx.execute("SELECT nonsense", &[])));
+    let good = store.store.enqueue(vec![job(3)]);
+    assert!(broken.wait().is_err() && good.wait().is_ok());
+    assert_eq!(seen().1, 3);
+}
+
+fn failures_use_attempts_and_end_in_compensation(store: &Fixture) {
+    let id = store.add(job("9007199254740993"));
+    for outcome in [Outcome::Later(0), failure(Some(0)), failure(None)] {
+        store.settle(&store.take(1, 1)[0], outcome).unwrap();
+    }
+    let dead = store.job(id);
+    assert_eq!((dead.state, dead.attempts, dead.errors.len()), (Dead, 2, 2));
+    let undo = store.ok(|tx| listing::jobs(tx, &JobFilter::default().queue("undo"), 9));
+    assert!(undo.len() == 1 && undo[0].payload.as_str().contains(":9007199254740993,"), "{undo:?}");
+    store.ok(move |tx| jobs::retry(tx, id));
+    assert!(matches!(store.job(id), job if (job.state, job.attempts, job.errors.len()) == (Ready, 0, 2)));
+}
+
+fn request(store: &Fixture, timeout: i64) -> JobId {
+    let requests = [calls::Request { job: job(0), attempts: 1, timeout, fence: None }];
+    store.ok(move |tx| calls::send(tx, 7, &requests))[0].unwrap()
+}
+
+fn answers(store: &Fixture) -> Vec<Result<String, String>> {
+    store.ok(|tx| calls::replies(tx, 7)).0.into_iter().map(|reply| reply.answer).collect()
+}
+
+fn retention_reuses_no_id_and_keeps_an_awaited_reply(store: &Fixture) {
+    let id = request(store, LEASE);
+    store.succeed(&store.take(1, 1));
+    store.sweep(LEASE);
+    assert_eq!(store.job(id).state, Done);
+    store.sweep(0);
+    assert!(store.rows("SELECT id FROM jobs").is_empty());
+    assert_eq!(answers(store), [Ok("1".into())]);
+    assert!(store.another().add(job(0)) > id);
+    store.advance(2 * LEASE);
+    store.sweep(0);
+    assert_eq!(answers(store), []);
+}
+
+fn a_request_expires_unstarted(store: &Fixture) {
+    let [claimed, swept, abandoned] = [1, 1, 9 * LEASE].map(|timeout| request(store, timeout));
+    store.advance(2);
+    assert!(store.take(1, 1).is_empty());
+    store.sweep(LEASE);
+    assert!(store.ok(move |tx| calls::redirect(tx, abandoned, 8)));
+    store.ok(move |tx| calls::abandon(tx, &[abandoned]));
+    assert_eq!([claimed, swept, abandoned].map(|id| store.job(id).state), [Cancelled; 3]);
+    assert!(matches!(answers(store)[..], [Err(_), Err(_)]));
+}
+
+fn lists_filter_and_page(store: &Fixture) {
+    let added = store.add_all(vec![job(r#""50%""#), keyed("needle"), Job { delay: LEASE, ..job(0) }, job(0)]);
+    store.succeed(&store.take(1, 1));
+    let list = |filter: JobFilter| {
+        let found = store.ok(move |tx| listing::jobs(tx, &filter, 3));
+        found.iter().map(|job| added.binary_search(&job.id).unwrap()).collect::<Vec<_>>()
+    };
+    let all = JobFilter::default;
+    assert_eq!(list(all()), [3, 2, 1]);
+    assert_eq!(list(all().queue("q").before(added[2])), [1, 0]);
+    assert_eq!(list(all().state(Ready)), [3, 1]);
+    assert_eq!([all().state(Scheduled), all().search("%"), all().search("needle")].map(list), [[2], [0], [1]]);
+    assert!(store.ok(status::status).queues[0].oldest_ready_ms.is_some());
+}
+
+fn racing_writers_lose_no_update(store: &Fixture) {
+    let won = super::claims::race(store, |store, _| {
+        let attempt = |_: &i32| {
+            let version = store.ok(|tx| state::read(tx, "k")).version;
+            let written = store.run(move |tx| state::write(tx, &[write("k", Some(version))]));
+            assert!(matches!(written, Ok(()) | Err(ErrorKind::Conflict)), "{written:?}");
+            written.ok().map(|()| version)
+        };
+        [0; 20].iter().filter_map(attempt).collect()
+    });
+    assert!(!won.is_empty() && won.is_sorted_by(|a, b| a < b), "two writers replaced one version");
+}
+
+fn a_tick_fires_once_among_hosts(store: &Fixture) {
+    let tick = |store: &Fixture, _| {
+        vec![store.ok(|tx| upkeep::tick(tx, "q", "1h", &Schedule::parse("every 1h", None).unwrap()))]
+    };
+    tick(store, 0);
+    store.advance(100 * LEASE);
+    let next = super::claims::race(store, tick);
+    assert_eq!(next.first(), next.last());
+    assert_eq!(store.take(1, 9).len(), 1);
+}
+
+fn a_workflow_is_started_signalled_and_cancelled(store: &Fixture) {
+    let started = super::claims::race(store, |store, _| vec![store.ok(|tx| workflows::start(tx, "k", &job(1)))]);
+    let (id, work) = (started[0], store.declare(json!({"kind": "workflow"})));
+    assert_eq!(started.last(), Some(&id));
+    store.ok(|tx| workflows::signal(tx, "q", "k", "go", "2"));
+    assert_eq!(store.ok(move |tx| workflows::journal(tx, id, &work)).inbox[0].data.get(), "2");
+    store.ok(|tx| workflows::cancel(tx, "q", "k"));
+    assert_eq!(store.ok(|tx| workflows::show(tx, "q", "k")).state, InstanceState::Cancelled);
+    let listed = || store.ok(|tx| workflows::list(tx, &InstanceFilter::default(), 9)).len();
+    assert_eq!(listed(), 1);
+    store.advance(2 * LEASE);
+    store.sweep(0);
+    assert_eq!(listed(), 0);
+}
+
+fn a_commit_wakes_another_process(store: &Fixture) {
+    let (other, (sender, woken)) = (store.another(), mpsc::channel());
+    other.add(job(0));
+    let _listener = store.store.listen(move |wake| _ = sender.send(wake));
+    // The first may only say that listening has begun.
+    for _ in 0..2 {
+        woken.try_iter().count();
+        let heard = (0..600).find_map(|_| (other.add(job(0)), woken.recv_timeout(Duration::from_millis(100))).1.ok());
+        assert!(heard.unwrap().jobs);
+    }
+    assert_eq!(store.store.deafness(), None);
+}

@@ -1,0 +1,134 @@
+//! What only PostgreSQL has: transactions of others, a planner, and enqueueing in SQL.
+
+use std::time::{Duration, Instant};
+
+use super::{server::psql, *};
+use crate::{
+    HostState, JobState,
+    store::{hosts::Beat, jobs},
+};
+
+fn url(store: &Fixture) -> &str {
+    let Location::Postgres(url) = store.store.location() else { unreachable!() };
+    store.ok(|_| Ok(()));
+    url
+}
+
+fn enqueue(store: &Fixture, arguments: &str) -> Result<crate::Job, String> {
+    let output = psql(url(store)).args(["-c", &format!("SELECT workrole.enqueue({arguments})")]).output().unwrap();
+    let id = String::from_utf8_lossy(&output.stdout).trim().parse();
+    id.map(|id| store.job(id)).map_err(|_| String::from_utf8_lossy(&output.stderr).into())
+}
+
+#[test]
+fn sql_enqueues_as_rust_does() {
+    Fixture::postgres().test(|store| {
+        let deep = |levels| format!(r#"'q', repeat('[{{"[\"\\":', {levels}) || 1 || repeat('}}]', {levels})"#);
+        for (arguments, payload) in [
+            (r#"'q', ' {"b": 1.10, "a": "\u0000"} '"#, r#"{"b": 1.10, "a": "\u0000"}"#),
+            ("'q', '18446744073709551617'::json", "18446744073709551617"),
+            ("'q', jsonb_build_array(9007199254740993)", "[9007199254740993]"),
+        ] {
+            let job = enqueue(store, arguments).unwrap();
+            assert_eq!((job.state, job.payload.as_str()), (JobState::Ready, payload));
+        }
+        assert!(enqueue(store, &deep(50)).is_ok());
+        let later = enqueue(store, "'q', '1', priority => -5, run_at => '3000-01-01 00:00+00', key => 'é'").unwrap();
+        assert_eq!((later.state, later.priority), (JobState::Scheduled, -5));
+        assert_eq!(later.run_at.unwrap().to_string(), "3000-01-01T00:00:00.000Z");
+        assert_eq!([enqueue(store, "'q', '2', key => 'é'").unwrap().id, store.add(keyed("é"))], [later.id; 2]);
+        store.declare(json!({"name": "größe"}));
+        assert!(enqueue(store, "'größe', '1', 0, '-infinity'").is_ok());
+
+        for (arguments, rule) in [
+            ("'a b', '1'", "not a valid name"),
+            ("'', '1'", "not a valid name"),
+            ("NULL, '1'", "not a valid name"),
+            ("repeat('q', 129), '1'", "not a valid name"),
+            ("'q', NULL", "payload is NULL"),
+            ("'q', '{oops'", "type json"),
+            ("'q', repeat('1', 4194305)", "over the limit of 4 MiB"),
+            (&format!("{} || ''", deep(51)), "nested more than 100"),
+            ("'q', '1', key => ''", "not a valid key"),
+            ("'q', '1', key => chr(10)", "not a valid key"),
+            ("'q', '1', run_at => 'infinity'", "after the year 9000"),
+        ] {
+            assert!(matches!(enqueue(store, arguments), Err(error) if error.contains(rule)), "{arguments}");
+        }
+    });
+}
+
+#[test]
+fn an_open_transaction_holds_up_only_what_needs_its_key() {
+    Fixture::postgres().test(|store| {
+        let mut application = store.store.location().connect(&Default::default()).unwrap();
+        application.begin(true).unwrap();
+        application.execute("SET LOCAL idle_in_transaction_session_timeout = 0", &[]).unwrap();
+        application.query("SELECT workrole.enqueue('q', '1', key => 'k')", &[]).unwrap();
+        let waiting = store.store.write(|tx| jobs::enqueue(tx, &[keyed("k")]));
+        store.join(1);
+        store.add(job(0));
+        let beat = Some(Beat { state: HostState::Running, report: None });
+        assert!(!store.turn(Turn { owner: 1, beat, ..Turn::default() }).lost);
+        assert_eq!(store.take(1, 9).len(), 1);
+        store.sweep(0);
+        assert!(application.rollback());
+        assert_eq!(waiting.wait().unwrap(), ids(&store.take(1, 9)));
+    });
+}
+
+#[test]
+fn plans_made_for_an_empty_table_read_no_backlog() {
+    Fixture::postgres().test(|store| {
+        server::sql(url(store), "VACUUM ANALYZE workrole.jobs");
+        server::sql(url(store), "ALTER TABLE workrole.jobs SET (autovacuum_enabled = false)");
+        let rows_read = || {
+            store.ok(|tx| {
+                let sql = "SELECT CAST(sum(pg_stat_get_xact_tuples_returned(oid)) AS BIGINT) FROM pg_class
+                           WHERE relname LIKE 'jobs%'";
+                let before = tx.int(sql, &[])?.unwrap();
+                jobs::enqueue(tx, &[job(0), job(1)])?;
+                let taken = crate::store::claims::take(tx, 1, "q", 2, Limits::default())?.jobs;
+                let claim = Claim { id: taken[0].id, token: taken[0].token, queue: "q".into() };
+                let successes = vec![Success { claim, result: None, is_call: true }];
+                Turn { owner: 1, successes, releases: vec![taken[1].id], promote: true, ..Turn::default() }.run(tx)?;
+                Ok(tx.int(sql, &[])?.unwrap() - before)
+            })
+        };
+        rows_read();
+        store.add_all((0..6000).map(|n| protocol::Job { delay: n % 2 * LEASE, ..job(n) }).collect());
+        store.take(2, 1000);
+        // The first pass marks the entries of those claims as dead.
+        let read = [rows_read(), rows_read()][1];
+        assert!((1..100).contains(&read), "{read} rows were read");
+    });
+}
+
+#[test]
+fn upkeep_folds_the_counts_and_names_an_old_snapshot() {
+    Fixture::postgres().test(|store| {
+        let mut report = store.store.location().connect(&Default::default()).unwrap();
+        report.begin(false).unwrap();
+        report.execute("SET LOCAL idle_in_transaction_session_timeout = 0", &[]).unwrap();
+        let pid = report.query("SELECT pg_backend_pid()", &[]).unwrap()[0].int();
+        store.add_all((0..30_000).map(job).collect());
+        (0..6).for_each(|_| assert!(store.succeed(&store.take(1, 5000)).is_empty()));
+        let start = Instant::now();
+        while !store.sweep(LEASE).concat().contains(&format!("process {pid} holds an old snapshot")) {
+            assert!(start.elapsed() < Duration::from_secs(90));
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        assert_eq!(store.rows("SELECT queue FROM counts").len(), 1);
+        assert!(report.rollback() && store.sweep(LEASE).is_empty());
+    });
+}
+
+#[test]
+fn another_programs_schema_is_refused() {
+    let store = Fixture::postgres();
+    let Location::Postgres(url) = store.store.location() else { unreachable!() };
+    server::sql(url, "CREATE SCHEMA workrole; CREATE TABLE workrole.jobs ()");
+    assert_eq!(store.run(|_| Ok(())), Err(ErrorKind::Config));
+    server::sql(url, "DROP TABLE workrole.jobs");
+    assert_eq!(store.run(|_| Ok(())), Ok(()), "an empty schema is one that an administrator has made for us");
+}

@@ -1,0 +1,142 @@
+//! Moves everything from one store into an empty one, of either kind.
+
+use workrole_plugin::JobId;
+
+use super::{
+    Bell, Location, Wake,
+    driver::{Cell, Driver, Param, Row, params},
+    tx::{COUNTS, Counts},
+};
+use crate::{Error, Result};
+
+/// A page ends at either limit, so memory stays flat however large the store is.
+const PAGE_ROWS: i64 = 2000;
+const PAGE_BYTES: i64 = 8 << 20;
+
+/// Every table but `meta` and `counts`: its name, its key, which is its first columns, and its columns that can be long.
+pub(super) const TABLES: [(&str, &str, &[&str]); 13] = [
+    ("jobs", "id", &["payload", "result", "error", "progress"]),
+    ("errors", "job, token", &["error"]),
+    ("replies", "job", &["result", "error"]),
+    ("state", "key", &["value"]),
+    ("hosts", "id", &["report"]),
+    ("works", "name", &[]),
+    ("pauses", "work", &[]),
+    ("schedules", "work, schedule", &[]),
+    ("onces", "work, version", &[]),
+    ("permits", "id", &[]),
+    ("workflows", "id", &["input", "result", "error", "open"]),
+    ("history", "workflow, number", &["undo", "data", "error"]),
+    ("mail", "workflow, number", &["data", "error"]),
+];
+
+/// What must be the same in the copy, and in the source once it is made.
+#[derive(PartialEq)]
+struct Census {
+    rows: Vec<(&'static str, i64)>,
+    jobs: Vec<Vec<Cell>>,
+}
+
+/// Gives each table's number of rows. It blocks. The source is only read, and the target gets all or nothing.
+pub(crate) fn copy(from: &Location, to: &Location) -> Result<Vec<(&'static str, i64)>> {
+    if from == to {
+        return Err(Error::config(format!("{to} is the store itself; copy it to another")));
+    }
+    if matches!(from, Location::File(path) if !path.exists()) {
+        return Err(Error::config(format!("there is no store at {from}; name the one to copy with --store")));
+    }
+    let (mut source, mut target) = (from.connect(&Bell::default())?, to.connect(&Bell::default())?);
+    let (source, target) = (&mut *source, &mut *target);
+    let last = begin_unused(source, from)?;
+    let expected = census(source)?;
+    target.begin(true)?;
+    if let Some((table, rows)) = census(target)?.rows.into_iter().find(|(_, rows)| *rows > 0) {
+        return Err(Error::conflict(format!("{to} is not empty ({table}: {rows}); copy into a new store")));
+    }
+    TABLES.into_iter().try_for_each(|(table, key, long)| copy_table(source, target, table, key, long))?;
+    let offset = int(source, "SELECT value FROM meta WHERE name = 'clock_offset'")?;
+    target.execute("UPDATE meta SET value = $1 WHERE name = 'clock_offset'", params![offset])?;
+    target.skip_ids(last)?;
+    let counts = counts(source)?;
+    source.rollback();
+
+    if census(target)? != expected {
+        return Err(Error::failed(format!("the counts in {to} differ from the source's, so nothing was kept")));
+    }
+    // A table at a time, since the target's transaction may not be left idle for long.
+    let mut changed = begin_unused(source, from)? != last || self::counts(source)? != counts;
+    for (table, rows) in &expected.rows {
+        changed |= count(source, table)? != *rows;
+        int(target, "SELECT 1")?;
+    }
+    if changed {
+        return Err(Error::conflict(format!(
+            "{from} was written to during the copy, so nothing was kept; stop its producers and copy again"
+        )));
+    }
+    target.commit(&counts, Wake::ALL).map(|()| expected.rows)
+}
+
+/// Takes a snapshot of a store that no host is using, and gives its last id.
+fn begin_unused(db: &mut dyn Driver, location: &Location) -> Result<JobId> {
+    let now = db.begin(false)?;
+    let sql = "SELECT coalesce(name, 'an HTTP claimer') FROM hosts WHERE live = 1 AND beat_at + lease >= $1 ORDER BY 1";
+    match db.query(sql, params![now])?.iter_mut().map(Row::text).collect::<Vec<_>>().join(", ").as_str() {
+        "" => db.last_id(),
+        hosts => Err(Error::conflict(format!(
+            "{location} has live hosts ({hosts}); stop them, or wait out the lease of any that was killed"
+        ))),
+    }
+}
+
+fn copy_table(source: &mut dyn Driver, target: &mut dyn Driver, table: &str, key: &str, long: &[&str]) -> Result<()> {
+    let size: String = long.iter().map(|column| format!(" + coalesce(octet_length({column}), 0)")).collect();
+    let mut last = Vec::new();
+    loop {
+        let places = (2..last.len() + 2).map(|place| format!("${place}")).collect::<Vec<_>>().join(", ");
+        let after = if last.is_empty() { String::new() } else { format!("WHERE ({key}) > ({places})") };
+        let mut page = |columns: &str, rows: i64| {
+            let params: Vec<_> = [rows.into()].into_iter().chain(last.iter().map(param)).collect();
+            source.query(&format!("SELECT {columns} FROM {table} {after} ORDER BY {key} LIMIT $1"), &params)
+        };
+        let (mut bytes, mut fitting) = (0, 0);
+        for mut row in page(&format!("0{size}"), PAGE_ROWS)? {
+            fitting += i64::from(bytes < PAGE_BYTES);
+            bytes += row.int();
+        }
+        let rows = page("*", fitting)?;
+        let Some(end) = rows.last() else { return Ok(()) };
+        target.load(table, &rows.iter().map(|row| row.0.as_slice().iter().map(param).collect()).collect::<Vec<_>>())?;
+        last = end.0.as_slice()[..key.split(',').count()].to_vec();
+    }
+}
+
+fn param(cell: &Cell) -> Param<'_> {
+    match cell {
+        Cell::Null => Param::Int(None),
+        Cell::Int(value) => (*value).into(),
+        Cell::Text(text) => text.into(),
+        Cell::Bytes(bytes) => bytes.as_slice().into(),
+    }
+}
+
+fn int(db: &mut dyn Driver, sql: &str) -> Result<i64> {
+    Ok(db.query(sql, &[])?.pop().map_or(0, |mut row| row.int()))
+}
+
+fn count(db: &mut dyn Driver, table: &str) -> Result<i64> {
+    int(db, &format!("SELECT count(*) FROM {table}"))
+}
+
+fn census(db: &mut dyn Driver) -> Result<Census> {
+    let rows = TABLES.into_iter().map(|(table, ..)| Ok((table, count(db, table)?))).collect::<Result<_>>()?;
+    let sql = "SELECT queue, state, count(*), CAST(sum(octet_length(payload)) AS BIGINT) FROM jobs
+               GROUP BY queue, state ORDER BY queue, state";
+    Ok(Census { rows, jobs: db.query(sql, &[])?.into_iter().map(|row| row.0.collect()).collect() })
+}
+
+fn counts(db: &mut dyn Driver) -> Result<Counts> {
+    let sums = COUNTS.map(|column| format!("CAST(sum({column}) AS BIGINT)")).join(", ");
+    let rows = db.query(&format!("SELECT queue, {sums} FROM counts GROUP BY queue"), &[])?;
+    Ok(rows.into_iter().map(|mut row| (row.text(), COUNTS.map(|_| row.int()))).collect())
+}

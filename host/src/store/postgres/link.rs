@@ -1,0 +1,162 @@
+//! One connection, used from a plain thread. Every round trip has a time limit, and its errors are sorted into kinds.
+
+use std::{collections::HashMap, error::Error as _, future::poll_fn, io, time::Duration};
+
+use tokio::runtime::Runtime;
+use tokio_postgres::{
+    AsyncMessage, Client, Notification, SimpleQueryMessage, Statement,
+    config::SslMode,
+    error::{Severity, SqlState},
+    types::{ToSql, Type},
+};
+
+use super::{Url, tls};
+use crate::{Error, ErrorKind, Result};
+
+/// The limit for a round trip that asks next to nothing of the server.
+pub(super) const PROMPT: Duration = Duration::from_secs(10);
+
+pub(super) type Value<'a> = (&'a (dyn ToSql + Sync), Type);
+
+pub(super) struct Link {
+    pub client: Client,
+    pub wire: Wire,
+    /// The server's process, for as long as it is known to serve this connection alone.
+    pub backend: Option<String>,
+    prepared: HashMap<String, Vec<Statement>>,
+}
+
+pub(super) struct Wire {
+    /// Runs only while a call waits in it.
+    pub runtime: Runtime,
+    pub limit: Duration,
+    pub broken: bool,
+}
+
+impl Wire {
+    pub fn wait<T>(&mut self, trip: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+        let limit = self.limit;
+        let Ok(answer) = self.runtime.block_on(async { tokio::time::timeout(limit, trip).await }) else {
+            self.broken = true;
+            return Err(Error::store(format!("PostgreSQL gave no answer in {limit:?}")));
+        };
+        answer.map_err(|error| {
+            let refusal = error.as_db_error().filter(|error| error.parsed_severity() == Some(Severity::Error));
+            // After a failover, the same address may lead to the new primary.
+            self.broken |= refusal.is_none_or(|error| *error.code() == SqlState::READ_ONLY_SQL_TRANSACTION);
+            let busy = [SqlState::LOCK_NOT_AVAILABLE, SqlState::T_R_DEADLOCK_DETECTED, SqlState::UNIQUE_VIOLATION];
+            let is_busy = error.code().is_some_and(|code| busy.contains(code));
+            Error::new(if is_busy { ErrorKind::Busy } else { kind(&error) }, format!("PostgreSQL: {}", explain(&error)))
+        })
+    }
+}
+
+/// What only the operator can mend is a fault of the configuration. The rest may pass.
+fn kind(error: &tokio_postgres::Error) -> ErrorKind {
+    let codes = [
+        SqlState::INVALID_PASSWORD,
+        SqlState::INVALID_AUTHORIZATION_SPECIFICATION,
+        SqlState::INVALID_CATALOG_NAME,
+        SqlState::INSUFFICIENT_PRIVILEGE,
+    ];
+    let message = explain(error);
+    let lasting = error.code().is_some_and(|code| codes.contains(code))
+        || is_tls(error)
+        // tokio-postgres has no other way to tell these.
+        || message.starts_with("invalid configuration")
+        || message.ends_with("server does not support TLS");
+    if lasting { ErrorKind::Config } else { ErrorKind::Store }
+}
+
+fn is_tls(error: &tokio_postgres::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
+    matches!(cause, Some(rustls::Error::InvalidCertificate(_) | rustls::Error::PeerIncompatible(_)))
+}
+
+/// Leaves out the server's detail, which may quote a row.
+pub(super) fn explain(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(error), _) => error.message().into(),
+        (_, Some(cause)) => format!("{error}: {cause}"),
+        _ => error.to_string(),
+    }
+}
+
+impl Link {
+    /// `heard` gets each notification, and `None` when the connection ends.
+    pub fn open(url: &Url, heard: impl Fn(Option<Notification>) + Send + 'static) -> Result<Self> {
+        let (mut config, verify) = url.config()?;
+        let tls = tls::connector(url, verify)?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| Error::store(format!("cannot start the store's runtime: {error}")))?;
+        // Each of several hosts gets its time, and one that is silent leaves some for the next.
+        let each = config.get_connect_timeout().copied().unwrap_or(PROMPT).min(PROMPT * 60);
+        let mut wire = Wire { runtime, limit: each * config.get_hosts().len() as u32, broken: false };
+        config.connect_timeout(each);
+        let connected = wire.wait(async {
+            match config.connect(tls.clone()).await {
+                Err(error) if config.get_ssl_mode() == SslMode::Prefer && is_tls(&error) => {
+                    config.ssl_mode(SslMode::Disable).connect(tls).await
+                }
+                connected => connected,
+            }
+        });
+        let (client, mut connection) =
+            connected.map_err(|error| Error::new(error.kind(), format!("cannot connect to {url}: {error}")))?;
+        wire.runtime.spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
+                if let AsyncMessage::Notification(notification) = message {
+                    heard(Some(notification));
+                }
+            }
+            heard(None);
+        });
+        wire.limit = PROMPT;
+        let mut link = Self { client, wire, backend: None, prepared: HashMap::new() };
+        // A pooler opens its own connections, and passes a client's name on with SET.
+        let sql = "SELECT pg_backend_pid() FROM pg_settings WHERE name = 'application_name' AND source = 'client'";
+        link.backend = link.script(sql)?.pop();
+        Ok(link)
+    }
+
+    /// Sends statements in one round trip, and gives the columns of the last row that they return.
+    pub fn script(&mut self, sql: &str) -> Result<Vec<String>> {
+        let row = self.wire.wait(self.client.simple_query(sql))?.into_iter().rev().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|at| row.get(at).unwrap_or("").into()).collect()),
+            _ => None,
+        });
+        Ok(row.unwrap_or_default())
+    }
+
+    pub fn query(&mut self, sql: &str, values: &[Value]) -> Result<Vec<tokio_postgres::Row>> {
+        match self.prepare(sql, values)? {
+            Some(statement) => self.wire.wait(self.client.query(&statement, &untyped(values))),
+            None => self.wire.wait(self.client.query_typed(sql, values)),
+        }
+    }
+
+    pub fn execute(&mut self, sql: &str, values: &[Value]) -> Result<u64> {
+        match self.prepare(sql, values)? {
+            Some(statement) => self.wire.wait(self.client.execute(&statement, &untyped(values))),
+            None => self.wire.wait(self.client.execute_typed(sql, values)),
+        }
+    }
+
+    /// Behind a pooler, the next transaction may reach a server process that has never seen the statement.
+    fn prepare(&mut self, sql: &str, values: &[Value]) -> Result<Option<Statement>> {
+        if self.backend.is_none() {
+            return Ok(None);
+        }
+        let types = || values.iter().map(|(_, kind)| kind);
+        if let Some(known) = self.prepared.get(sql).into_iter().flatten().find(|known| types().eq(known.params())) {
+            return Ok(Some(known.clone()));
+        }
+        let statement = self.wire.wait(self.client.prepare_typed(sql, &types().cloned().collect::<Vec<_>>()))?;
+        self.prepared.entry(sql.into()).or_default().push(statement.clone());
+        Ok(Some(statement))
+    }
+}
+
+fn untyped<'a>(values: &[Value<'a>]) -> Vec<&'a (dyn ToSql + Sync)> {
+    values.iter().map(|(value, _)| *value).collect()
+}
