@@ -1,6 +1,7 @@
 //! Payloads, from an argument or from JSON Lines.
 
 use std::{
+    ffi::OsString,
     fs::File,
     io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
@@ -22,7 +23,7 @@ pub(super) struct Payloads {
     /// The queue
     pub queue: String,
     /// The payload [default: null]
-    #[arg(allow_hyphen_values = true, value_parser = not_an_option)]
+    #[arg(allow_negative_numbers = true)]
     json: Option<String>,
     /// Take a payload from each line of a file, or of stdin with `-`
     #[arg(long, value_name = "FILE", conflicts_with = "json")]
@@ -46,9 +47,17 @@ impl Payloads {
     }
 }
 
-/// JSON arguments take any word with a leading hyphen, because the parser's idea of a number leaves out `-1e-9`.
-pub(super) fn not_an_option(word: &str) -> Result<String, &'static str> {
-    if word.starts_with("--") { Err("this command has no such option") } else { Ok(word.into()) }
+/// The process's arguments. The parser takes `-1e-9` for options, since its numbers have no sign in their exponent;
+/// a space before such a word makes it a value, and means nothing to JSON.
+pub(super) fn words() -> Vec<OsString> {
+    let is_misread = |word: &&str| word.starts_with('-') && word[1..].contains(['-', '+']) && Json::parse(word).is_ok();
+    let mut words: Vec<OsString> = Vec::new();
+    for word in std::env::args_os() {
+        let is_text = words.last().is_some_and(|option| option == "--key" || option == "--search");
+        let shielded = word.to_str().filter(is_misread).filter(|_| !is_text).map(|number| format!(" {number}").into());
+        words.push(shielded.unwrap_or(word));
+    }
+    words
 }
 
 pub(super) fn argument(json: Option<&str>) -> Result<Json> {

@@ -14,6 +14,7 @@ mod input;
 //E mod inspect;
 mod jobs;
 mod log;
+mod new;
 mod output;
 //E mod run;
 mod signals;
@@ -90,6 +91,11 @@ enum Command {
     /// Start, signal and inspect workflow instances
     #[command(subcommand)]
     Workflow(workflow::Command),
+    /// Create a plugin's crate, with a work and a test, in a new folder
+    New {
+        /// The name of the work, the crate and the folder
+        name: String,
+    },
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -103,7 +109,7 @@ enum Command {
 /// Call it from `main`, outside any async runtime, and return its code: it takes over logging, panic messages and
 /// signals, and may change the current directory.
 pub fn main() -> ExitCode {
-    let Cli { command, global } = match Cli::try_parse() {
+    let Cli { command, global } = match Cli::try_parse_from(input::words()) {
         Ok(cli) => cli,
         Err(usage) => {
             _ = usage.print();
@@ -155,6 +161,7 @@ impl Command {
             Self::Pause { work } => status::pause(work.as_deref(), &global.client().await?).await,
             Self::Resume { work } => status::resume(work.as_deref(), &global.client().await?).await,
             Self::Workflow(command) => command.run(&global.client().await?).await,
+            Self::New { name } => new::run(&name),
             Self::Completions { shell } => {
                 // The generator panics on a closed pipe, so it gets a buffer.
                 let mut script = Vec::new();

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use workrole_plugin::__private::limits::excerpt;
 
 use super::{
-    input::{argument, not_an_option},
+    input::argument,
     output::{Format, fields, json_line, optional, relative, say, sections, table},
     warn_if_unknown,
 };
@@ -19,7 +19,7 @@ pub(super) enum Command {
         #[command(flatten)]
         instance: Which,
         /// The input [default: null]
-        #[arg(value_name = "JSON", allow_hyphen_values = true, value_parser = not_an_option)]
+        #[arg(value_name = "JSON", allow_negative_numbers = true)]
         input: Option<String>,
     },
     /// Send a signal to an instance
@@ -29,7 +29,7 @@ pub(super) enum Command {
         /// The signal's name
         signal: String,
         /// The signal's data [default: null]
-        #[arg(value_name = "JSON", allow_hyphen_values = true, value_parser = not_an_option)]
+        #[arg(value_name = "JSON", allow_negative_numbers = true)]
         data: Option<String>,
     },
     /// Show where an instance stands, since when, and its history

@@ -2,6 +2,8 @@
 
 mod file;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeMap,
