@@ -11,12 +11,12 @@
 mod call;
 mod enqueue;
 mod input;
-//E mod inspect;
+mod inspect;
 mod jobs;
 mod log;
 mod new;
 mod output;
-//E mod run;
+mod run;
 mod signals;
 mod status;
 mod stderr;
@@ -56,12 +56,12 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
-    //E /// Run the host
-    //E Run(run::Args),
-    //E /// List the works found, in running order, and the files refused
-    //E Plugins(inspect::Args),
-    //E /// Check the configuration, the plugins and the store; run no work
-    //E Check(inspect::Args),
+    /// Run the host
+    Run(run::Args),
+    /// List the works found, in running order, and the files refused
+    Plugins(inspect::Args),
+    /// Check the configuration, the plugins and the store; run no work
+    Check(inspect::Args),
     /// Add jobs to a queue, and print their ids
     Enqueue(enqueue::Args),
     /// Send requests to a queue, and print their results in order
@@ -144,14 +144,14 @@ fn runtime(for_host: bool) -> Result<tokio::runtime::Runtime> {
 impl Command {
     /// Whether it runs for long, and so has threads to spare and times in its log.
     fn is_host(&self) -> bool {
-        false //E matches!(self, Self::Run(_))
+        matches!(self, Self::Run(_))
     }
 
     async fn run(self, global: &Global) -> Result<()> {
         match self {
-            //E Self::Run(args) => run::run(args, global.config()?).await,
-            //E Self::Plugins(args) => inspect::plugins(args, global.config()?).await,
-            //E Self::Check(args) => inspect::check(args, global.config()?).await,
+            Self::Run(args) => run::run(args, global.config()?).await,
+            Self::Plugins(args) => inspect::plugins(args, global.config()?).await,
+            Self::Check(args) => inspect::check(args, global.config()?).await,
             Self::Enqueue(args) => enqueue::run(args, &global.config()?).await,
             Self::Call(args) => call::run(args, &global.config()?).await,
             Self::Collect(args) => call::collect(args, &global.client().await?).await,
