@@ -9,10 +9,12 @@ use workrole_plugin::__private::limits;
 use super::{Client, checked};
 use crate::{
     Error, JobId, Json, NewJob, Result,
-    store::{claims, remote},
+    store::{Store, Tx, claims, random_id, remote},
 };
 
 const POLL: Duration = Duration::from_millis(250);
+/// Between looks, so that waiters cost a busy store little.
+const PAUSE: Duration = Duration::from_millis(10);
 
 /// A job that [`Client::claim`] has taken.
 #[derive(Clone, Debug, Serialize)]
@@ -28,6 +30,20 @@ pub struct RemoteClaim {
     pub payload: Json,
 }
 
+/// A queued write cannot be taken back, so a claimer that leaves meanwhile queues its undoing.
+struct Unheard<'a> {
+    store: &'a Store,
+    owner: Option<i64>,
+}
+
+impl Drop for Unheard<'_> {
+    fn drop(&mut self) {
+        if let Some(owner) = self.owner {
+            drop(self.store.write(move |tx| remote::hand_back(tx, owner)));
+        }
+    }
+}
+
 fn lease_millis(lease: Duration) -> Result<i64> {
     match limits::millis(lease) {
         millis @ 500..=3_600_000 => Ok(millis),
@@ -37,7 +53,7 @@ fn lease_millis(lease: Duration) -> Result<i64> {
 
 impl Client {
     /// Takes the queue's next job, waiting up to `wait` for one. Unless the claim is extended, completed or failed
-    /// within `lease`, a host rescues the job. Pauses and global limits hold.
+    /// within `lease`, a host rescues the job. Pauses and global limits hold. Dropping the future takes no job.
     pub async fn claim(&self, queue: &str, lease: Duration, wait: Duration) -> Result<Option<RemoteClaim>> {
         limits::name(queue).map_err(Error::invalid)?;
         let (lease, deadline) = (lease_millis(lease)?, Instant::now() + wait.min(limits::LONGEST));
@@ -45,17 +61,32 @@ impl Client {
         let bell = woken.clone();
         let _listener = self.store.listen(move |wake| _ = wake.jobs.then(|| bell.notify_one()));
         loop {
-            let queue = queue.to_owned();
-            let claim = self.store.write(move |tx| claims::promote(tx).and_then(|()| remote::claim(tx, &queue, lease)));
-            if let Some(job) = claim.await? {
+            if let Some(job) = self.claim_now(queue, lease).await? {
                 let (attempt, payload) = (job.attempts + 1, Json::stored(job.payload));
                 return Ok(Some(RemoteClaim { id: job.id, token: job.token, attempt, payload }));
             }
-            if Instant::now() >= deadline {
-                return Ok(None);
+            // Every queue's jobs ring the bell, so a waiter only reads until its own has one.
+            loop {
+                if Instant::now() >= deadline {
+                    return Ok(None);
+                }
+                tokio::time::sleep(PAUSE).await;
+                _ = tokio::time::timeout_at(deadline.min(Instant::now() + POLL), woken.notified()).await;
+                let queue = queue.to_owned();
+                if self.store.read(move |tx| remote::is_due(tx, &queue)).await? {
+                    break;
+                }
             }
-            _ = tokio::time::timeout_at(deadline.min(Instant::now() + POLL), woken.notified()).await;
         }
+    }
+
+    async fn claim_now(&self, queue: &str, lease: i64) -> Result<Option<claims::Claimed>> {
+        let (queue, owner) = (queue.to_owned(), random_id());
+        let mut unheard = Unheard { store: &self.store, owner: Some(owner) };
+        let claim = move |tx: &mut Tx| claims::promote(tx).and_then(|()| remote::claim(tx, owner, &queue, lease));
+        let claim = self.store.write(claim).await;
+        unheard.owner = None;
+        claim
     }
 
     /// Renews a claim for `lease` from now, and says whether the job has been asked to stop.

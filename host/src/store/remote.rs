@@ -12,11 +12,19 @@ use super::{
     hosts,
     outcomes::{self, Failure, Outcome},
     permits::Limits,
-    random_id, status,
+    status,
 };
 use crate::{Error, Result, WorkInfo};
 
-pub(crate) fn claim(tx: &mut Tx, queue: &str, lease: i64) -> Result<Option<Claimed>> {
+/// Whether a claim is worth trying.
+pub(crate) fn is_due(tx: &mut Tx, queue: &str) -> Result<bool> {
+    let sql = "SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM pauses WHERE work IN ('', $1))
+                 AND (EXISTS (SELECT 1 FROM jobs WHERE state = 1 AND queue = $1)
+                   OR EXISTS (SELECT 1 FROM jobs WHERE state = 0 AND run_at <= $2))";
+    Ok(tx.row(sql, params![queue, tx.now])?.is_some())
+}
+
+pub(crate) fn claim(tx: &mut Tx, owner: i64, queue: &str, lease: i64) -> Result<Option<Claimed>> {
     let work = status::work(tx, queue)?;
     if work.as_ref().is_some_and(|work| work.kind != crate::Kind::Queue) {
         return Err(Error::conflict(format!("{queue:?} is not a queue work, so only a host can run it")));
@@ -24,7 +32,6 @@ pub(crate) fn claim(tx: &mut Tx, queue: &str, lease: i64) -> Result<Option<Claim
     if tx.row("SELECT work FROM pauses WHERE work IN ('', $1)", params![queue])?.is_some() {
         return Ok(None);
     }
-    let owner = random_id();
     let job = claims::take(tx, owner, queue, 1, work.as_ref().map(Limits::of).unwrap_or_default())?.jobs.pop();
     if let Some(job) = &job {
         hosts::join(tx, owner, None, lease)?;
@@ -32,6 +39,14 @@ pub(crate) fn claim(tx: &mut Tx, queue: &str, lease: i64) -> Result<Option<Claim
         tx.execute("UPDATE jobs SET alone = 1 WHERE id = $1", params![job.id])?;
     }
     Ok(job)
+}
+
+/// Undoes a claim that its claimer never heard of.
+pub(crate) fn hand_back(tx: &mut Tx, owner: i64) -> Result<()> {
+    if tx.execute("DELETE FROM hosts WHERE id = $1", params![owner])? > 0 {
+        claims::release_all_but(tx, owner, &[])?;
+    }
+    Ok(())
 }
 
 /// Renews the lease, and says whether the job is asked to stop.
