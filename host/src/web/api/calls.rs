@@ -1,0 +1,85 @@
+use std::time::Duration;
+
+use axum::{
+    extract::{Path, State},
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    App, Refusal, Stored,
+    input::{self, Body, Span},
+    warning,
+};
+use crate::{Call, ErrorKind, Json, NewJob};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewCall {
+    queue: String,
+    #[serde(default)]
+    payload: Json,
+    /// How long the reply is wanted: a minute by default and an hour at most, or a week by default if detached.
+    timeout: Option<Span>,
+    /// Answers at once with an id, by which the reply is collected later.
+    #[serde(default)]
+    detach: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Answer {
+    result: Json,
+}
+
+fn answered(result: Json) -> Response {
+    axum::Json(Answer { result }).into_response()
+}
+
+fn pending(id: i64, warning: Option<String>) -> Response {
+    (StatusCode::ACCEPTED, axum::Json(Stored { id, warning })).into_response()
+}
+
+/// Sends a request to a queue and waits for its reply.
+///
+/// The work's error is a 422, and no reply in time a 504. Hanging up withdraws the request.
+#[utoipa::path(post, path = "/calls", request_body = NewCall, responses(
+    (status = 200, description = "The reply.", body = Answer),
+    (status = 202, description = "Detached.", body = Stored),
+))]
+pub(super) async fn call(State(app): State<App>, Body(new): Body<NewCall>) -> Result<Response, Refusal> {
+    let call = Call::new(NewJob::new(&new.queue, &new.payload));
+    if !new.detach {
+        let call = call.timeout(input::wait(new.timeout, TIMEOUT)?);
+        return Ok(answered(app.limits.calls.wait(app.client.call_with(call)).await??));
+    }
+    let (call, shared) = (new.timeout.iter().fold(call, |call, timeout| call.timeout(timeout.0)), app.clone());
+    let send = async move { Ok(pending(shared.client.call_detached(call).await?, warning(&shared, &new.queue).await)) };
+    app.limits.writes.run(send).await?
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Collect {
+    /// How long to wait for the reply, up to an hour. The default is not at all.
+    wait: Option<Span>,
+}
+
+/// Takes a detached call's reply, which can be done once.
+#[utoipa::path(post, path = "/calls/{id}/collect", params(("id" = i64, Path)), request_body = Collect, responses(
+    (status = 200, description = "The reply.", body = Answer),
+    (status = 202, description = "No reply yet.", body = Stored),
+))]
+pub(super) async fn collect(
+    State(app): State<App>,
+    Path(id): Path<i64>,
+    Body(Collect { wait }): Body<Collect>,
+) -> Result<Response, Refusal> {
+    match app.limits.calls.wait(app.client.collect(id, input::wait(wait, Duration::ZERO)?)).await? {
+        Err(error) if error.kind() == ErrorKind::Timeout => Ok(pending(id, None)),
+        reply => Ok(answered(reply?)),
+    }
+}

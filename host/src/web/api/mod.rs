@@ -1,0 +1,68 @@
+//! The routes under `/api/v1`. Each is a few lines around a method of `Client`.
+
+mod calls;
+mod claims;
+mod input;
+mod jobs;
+mod status;
+mod workflows;
+
+use axum::middleware;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+use super::{App, error::Refusal, limits};
+
+type Reply<T> = Result<axum::Json<T>, Refusal>;
+type Created<T> = Result<(axum::http::StatusCode, axum::Json<T>), Refusal>;
+
+/// An empty object, which leaves room for fields to come.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+struct Done {}
+
+fn done((): ()) -> Reply<Done> {
+    Ok(axum::Json(Done {}))
+}
+
+/// Something that has been stored.
+#[derive(serde::Serialize, utoipa::ToSchema)]
+struct Stored {
+    /// The new job or instance, or the one that already had the key.
+    id: i64,
+    /// Set if no host has ever had a work of this name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
+}
+
+/// It is asked for after the write, which must not look failed just because this did.
+async fn warning(app: &App, work: &str) -> Option<String> {
+    app.client.unknown_work(work).await.ok().flatten()
+}
+
+pub(super) fn routes(app: &App) -> OpenApiRouter<App> {
+    let routes = OpenApiRouter::new()
+        .routes(routes!(status::status))
+        .routes(routes!(status::pause))
+        .routes(routes!(status::resume))
+        .routes(routes!(jobs::list_jobs, jobs::enqueue))
+        .routes(routes!(jobs::enqueue_batch))
+        .routes(routes!(jobs::retry_jobs))
+        .routes(routes!(jobs::cancel_jobs))
+        .routes(routes!(jobs::show_job))
+        .routes(routes!(jobs::why))
+        .routes(routes!(jobs::retry_job))
+        .routes(routes!(jobs::cancel_job))
+        .routes(routes!(claims::extend))
+        .routes(routes!(claims::complete))
+        .routes(routes!(claims::fail))
+        .routes(routes!(workflows::list_workflows, workflows::start_workflow))
+        .routes(routes!(workflows::show_workflow))
+        .routes(routes!(workflows::signal))
+        .routes(routes!(workflows::cancel_workflow))
+        .routes(routes!(workflows::retry_workflow))
+        .route_layer(middleware::from_fn_with_state(app.clone(), limits::in_turn))
+        // These wait, so they take places of their own.
+        .routes(routes!(calls::call))
+        .routes(routes!(calls::collect))
+        .routes(routes!(claims::claim));
+    OpenApiRouter::new().nest("/api/v1", routes)
+}

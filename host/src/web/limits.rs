@@ -1,0 +1,134 @@
+//! How much the routes may do at once, so that no flood of requests stalls the jobs or exhausts memory.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    body::{Body, HttpBody},
+    extract::{Request, State},
+    http::{Method, StatusCode},
+    middleware::Next,
+    response::Response,
+};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
+    time::{sleep, timeout},
+};
+
+use super::{App, error::Refusal};
+
+/// The largest payload, and room for what goes with it.
+pub(super) const BODY_BYTES: usize = 5 << 20;
+/// Bodies up to this size are bounded by the number of connections. Larger ones share `ALL_BODY_BYTES`.
+const SMALL_BODY_BYTES: usize = 64 << 10;
+const ALL_BODY_BYTES: usize = 128 << 20;
+const BODY_TIME: Duration = Duration::from_secs(10);
+/// Each of these in a body adds a second to its time.
+const BYTES_A_SECOND: usize = 256 << 10;
+/// How long a request waits for its turn.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A wait that is abandoned leaves the store an operation to finish, so its place stays taken for this long.
+const AFTERMATH: Duration = Duration::from_millis(250);
+
+pub(super) struct Limits {
+    /// The store reads on one connection, so more would only queue there.
+    pub reads: Places,
+    /// These share the engine's commits, and so are all that can be ahead of a heartbeat.
+    pub writes: Places,
+    /// Apart from `claims`, so that callers cannot shut out those who would answer them.
+    pub calls: Places,
+    pub claims: Places,
+    body_bytes: Places,
+}
+
+impl Limits {
+    pub fn new(stopping: watch::Receiver<()>) -> Self {
+        let places =
+            |count, what| Places { free: Arc::new(Semaphore::new(count)), count, what, stopping: stopping.clone() };
+        Self {
+            reads: places(4, "reads of the store"),
+            writes: places(16, "writes to the store"),
+            calls: places(256, "waiting calls"),
+            claims: places(128, "waiting claims"),
+            body_bytes: places(ALL_BODY_BYTES, "bytes of request bodies"),
+        }
+    }
+}
+
+pub(super) struct Places {
+    free: Arc<Semaphore>,
+    count: usize,
+    what: &'static str,
+    stopping: watch::Receiver<()>,
+}
+
+impl Places {
+    fn full(&self) -> Refusal {
+        Refusal::busy(format!("the host is at its limit of {} {}; try again shortly", self.count, self.what))
+    }
+
+    async fn take(&self, count: usize) -> Result<OwnedSemaphorePermit, Refusal> {
+        let taken = timeout(PATIENCE, self.free.clone().acquire_many_owned(count as u32)).await;
+        taken.ok().and_then(Result::ok).ok_or_else(|| self.full())
+    }
+
+    /// Runs `operation` in its turn, and to its end even if the client hangs up: the store would go on with it.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        operation: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let place = self.take(1).await?;
+        let done = tokio::spawn(async move { (operation.await, drop(place)).0 }).await;
+        done.map_err(|_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the request failed; see the host's log"))
+    }
+
+    /// Waits for `event` if there is a place now, until the client hangs up or the server stops.
+    pub async fn wait<T>(&self, event: impl Future<Output = T>) -> Result<T, Refusal> {
+        let mut place = Waiting(Some(self.free.clone().try_acquire_owned().map_err(|_| self.full())?));
+        let mut stopping = self.stopping.clone();
+        let outcome = tokio::select! {
+            event = event => Ok(event),
+            _ = stopping.changed() => Err(Refusal::busy("the host is stopping; try again, or ask another")),
+        };
+        place.0 = None;
+        outcome
+    }
+}
+
+struct Waiting(Option<OwnedSemaphorePermit>);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if let (Some(place), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(async move { (sleep(AFTERMATH).await, drop(place)) });
+        }
+    }
+}
+
+/// For the routes that ask the store and answer at once.
+pub(super) async fn in_turn(State(app): State<App>, request: Request, next: Next) -> Result<Response, Refusal> {
+    let places = if request.method() == Method::POST { &app.limits.writes } else { &app.limits.reads };
+    places.run(next.run(request)).await
+}
+
+/// Reads the whole body first, so that a slow sender holds no turn at the store.
+pub(super) async fn read_body(State(app): State<App>, request: Request, next: Next) -> Result<Response, Refusal> {
+    let too_large = || {
+        let rule = "the request's body is over the limit of 5 MiB; send less, or keep the data elsewhere";
+        Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, rule)
+    };
+    let (head, body) = request.into_parts();
+    let most = body.size_hint().exact().unwrap_or(BODY_BYTES as u64);
+    let most = usize::try_from(most).ok().filter(|most| *most <= BODY_BYTES).ok_or_else(too_large)?;
+    let mut room = app.limits.body_bytes.take(if most > SMALL_BODY_BYTES { most } else { 0 }).await?;
+    let time = BODY_TIME + Duration::from_secs((most / BYTES_A_SECOND) as u64);
+    let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the request's body did not arrive in {time:?}"));
+    let bytes = timeout(time, axum::body::to_bytes(body, most)).await.map_err(late)?.map_err(|error| {
+        match error.into_inner() {
+            error if error.is::<http_body_util::LengthLimitError>() => too_large(),
+            error => Refusal::invalid(format!("the request's body cannot be read: {error}")),
+        }
+    })?;
+    // A body of unannounced length took room for the largest.
+    drop(room.split(room.num_permits().saturating_sub(bytes.len())));
+    Ok(next.run(Request::from_parts(head, Body::from(bytes))).await)
+}

@@ -1,0 +1,174 @@
+//! The HTTP API, the dashboard, health and metrics.
+//!
+//! A request passes `server` (connections), `guard` (who may ask), `limits` (how much at once) and then its route.
+
+mod api;
+mod dashboard;
+mod error;
+mod guard;
+mod health;
+mod limits;
+mod metrics;
+mod openapi;
+mod samples;
+mod server;
+mod token;
+
+use std::{
+    fmt, io,
+    net::{SocketAddr, TcpListener, ToSocketAddrs},
+    sync::{Arc, mpsc},
+    thread::JoinHandle,
+};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    middleware,
+    response::{IntoResponse, Response},
+};
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+use tokio::{runtime::Handle, sync::watch};
+use utoipa_axum::routes;
+
+use crate::{Client, Error, Host, Result};
+use limits::Limits;
+use samples::Samples;
+use token::Token;
+
+/// What every route may use.
+struct Shared {
+    host: Host,
+    client: Client,
+    token: Option<Token>,
+    limits: Limits,
+    samples: Samples,
+}
+
+type App = Arc<Shared>;
+
+impl Host {
+    /// Serves the dashboard, the HTTP API, health and metrics at an address like `127.0.0.1:8080`, on a thread of
+    /// their own, until the result is dropped. An address other than loopback needs `WORKROLE_TOKEN` to be set.
+    ///
+    /// ```no_run
+    /// # async fn serve(host: workrole::Host) -> workrole::Result<()> {
+    /// let server = host.listen("127.0.0.1:0")?;
+    /// println!("the dashboard is at http://{}", server.address());
+    /// host.run().await
+    /// # }
+    /// ```
+    pub fn listen(&self, address: &str) -> Result<Server> {
+        Server::bind(address).inspect(|server| server.serve(self))
+    }
+}
+
+/// The HTTP server that [`Host::listen`] started. Dropping it gives open requests a second, and frees the address.
+#[must_use = "the server stops when this is dropped"]
+pub struct Server {
+    address: SocketAddr,
+    token: Option<Token>,
+    /// `None` until there is a host to serve.
+    routes: watch::Sender<Option<Router>>,
+    runtime: Handle,
+    /// Dropping the sender stops the thread.
+    running: Option<(watch::Sender<()>, JoinHandle<()>)>,
+}
+
+impl Server {
+    /// Where it listens, with the port that was chosen if 0 was asked for.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Needs no host, so that a bad address is refused before the store is touched, and health answers while plugins
+    /// load. Other requests wait for [`serve`](Self::serve).
+    pub(crate) fn bind(address: &str) -> Result<Self> {
+        let token = Token::from_env()?;
+        let unfit =
+            |error| Error::config(format!("cannot listen on {address:?}: {error}; write it like 127.0.0.1:8080"));
+        let addresses: Vec<_> = address.to_socket_addrs().map_err(unfit)?.collect();
+        if token.is_none() && !addresses.iter().all(|address| address.ip().to_canonical().is_loopback()) {
+            return Err(Error::config(format!(
+                "{address} is not a loopback address, so other machines could reach it; \
+                 set WORKROLE_TOKEN to a long secret, or listen on 127.0.0.1"
+            )));
+        }
+        let server = TcpListener::bind(addresses.as_slice()).and_then(|listener| Self::start(listener, token));
+        let server = server.map_err(|error| Error::failed(format!("cannot listen on {address}: {error}")))?;
+        tracing::info!("listening on http://{}", server.address);
+        Ok(server)
+    }
+
+    fn start(listener: TcpListener, token: Option<Token>) -> io::Result<Self> {
+        let ((routes, current), (stop, stopping)) = (watch::channel(None), watch::channel(()));
+        let (address, (started, outcome)) = (listener.local_addr()?, mpsc::channel());
+        listener.set_nonblocking(true)?;
+        // The runtime is built on its thread, because the caller may be in another, where it could not be dropped.
+        let serve = move || {
+            let served = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
+                runtime.block_on(async {
+                    let listener = tokio::net::TcpListener::from_std(listener)?;
+                    _ = started.send(Ok(Handle::current()));
+                    server::serve(listener, Router::new().fallback(route).with_state(current), stopping).await;
+                    Ok(())
+                })
+            });
+            _ = served.map_err(|error| started.send(Err(error)));
+        };
+        let thread = std::thread::Builder::new().name("workrole-web".into()).spawn(serve)?;
+        let runtime = outcome.recv().map_err(io::Error::other)??;
+        Ok(Self { address, token, routes, runtime, running: Some((stop, thread)) })
+    }
+
+    pub(crate) fn serve(&self, host: &Host) {
+        let Some((stop, _)) = &self.running else { return };
+        let (token, limits, samples) = (self.token.clone(), Limits::new(stop.subscribe()), Samples::default());
+        let app = Arc::new(Shared { host: host.clone(), client: host.client().clone(), token, limits, samples });
+        self.runtime.spawn(samples::take(app.clone()));
+        self.routes.send_replace(Some(router(app)));
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Server").field(&self.address).finish()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            _ = thread.join();
+        }
+    }
+}
+
+async fn route(State(mut routes): State<watch::Receiver<Option<Router>>>, request: Request) -> Response {
+    if !matches!(request.uri().path(), "/healthz" | "/readyz") {
+        _ = routes.wait_for(Option::is_some).await;
+    }
+    let router = routes.borrow().clone();
+    match router {
+        Some(router) => TowerToHyperService::new(router).call(request).await.into_response(),
+        None => health::loading().into_response(),
+    }
+}
+
+fn router(app: App) -> Router {
+    let described = api::routes(&app)
+        .routes(routes!(samples::samples))
+        .routes(routes!(health::alive))
+        .routes(routes!(health::ready))
+        .routes(routes!(metrics::metrics));
+    openapi::publish(described)
+        .merge(token::routes())
+        .with_state(app.clone())
+        .merge(dashboard::routes())
+        .layer(middleware::from_fn_with_state(app.clone(), limits::read_body))
+        .layer(middleware::from_fn_with_state(app, guard::admit))
+        .layer(middleware::from_fn(error::one_shape))
+        .layer(middleware::map_response(guard::harden))
+}

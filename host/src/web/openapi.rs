@@ -1,0 +1,57 @@
+//! `/api/v1/openapi.json`: what the routes say of themselves, and what is true of them all.
+
+use axum::{Router, routing::get};
+use utoipa::{
+    OpenApi, PartialSchema, ToSchema,
+    openapi::{
+        Content, KnownFormat, ObjectBuilder, Ref, RefOr, ResponseBuilder, Schema, SchemaFormat, Type,
+        schema::SchemaType,
+        security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
+    },
+};
+use utoipa_axum::router::OpenApiRouter;
+
+use super::{App, error::ErrorBody, guard};
+use crate::{Json, Time};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "workrole", description = "Jobs, calls and workflows of a background worker host."),
+    components(schemas(ErrorBody))
+)]
+struct Document;
+
+/// Gives the routes, with one more that serves their description.
+pub(super) fn publish(routes: OpenApiRouter<App>) -> Router<App> {
+    let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi()).merge(routes).split_for_parts();
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let error = ResponseBuilder::new().description("An error.");
+    let error = error.content("application/json", Content::new(Some(Ref::from_schema_name("Error")))).build();
+    for (path, item) in &mut document.paths.paths {
+        for operation in [&mut item.get, &mut item.post].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), error.clone().into());
+            let token = SecurityRequirement::new::<_, _, String>("token", []);
+            operation.security = (!guard::OPEN.contains(&path.as_str())).then(|| vec![token]);
+        }
+    }
+    router.route("/api/v1/openapi.json", get(async || axum::Json(document)))
+}
+
+impl ToSchema for Json {}
+
+impl PartialSchema for Json {
+    fn schema() -> RefOr<Schema> {
+        let description = "Any JSON value, up to 4 MiB and 100 levels. It is kept as written, every digit included.";
+        ObjectBuilder::new().schema_type(SchemaType::AnyValue).description(Some(description)).into()
+    }
+}
+
+impl ToSchema for Time {}
+
+impl PartialSchema for Time {
+    fn schema() -> RefOr<Schema> {
+        let format = SchemaFormat::KnownFormat(KnownFormat::DateTime);
+        ObjectBuilder::new().schema_type(Type::String).format(Some(format)).into()
+    }
+}

@@ -1,0 +1,95 @@
+//! Connections: how many there may be, and how long a client may take.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::Router;
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, watch},
+    time::{Instant, sleep, timeout},
+};
+
+use crate::lock;
+
+/// Half of the usual limit on open files, which leaves the rest to the store and the plugins.
+const CONNECTIONS: u32 = 512;
+const HEAD_BYTES: usize = 64 << 10;
+/// For a request's headers, and so for a connection that is kept alive and unused.
+const HEAD_TIME: Duration = Duration::from_secs(10);
+/// For a client to read its response.
+const RESPONSE_TIME: Duration = Duration::from_secs(60);
+/// Replaces both while every place is taken, so that silent clients cannot keep a health check out.
+const CROWDED_TIME: Duration = Duration::from_secs(2);
+const MOMENT: Duration = Duration::from_secs(1);
+
+/// Serves until the sender of `stopping` is dropped.
+pub(super) async fn serve(listener: TcpListener, router: Router, mut stopping: watch::Receiver<()>) {
+    let places = Arc::new(Semaphore::new(CONNECTIONS as usize));
+    let for_connections = stopping.clone();
+    let accept = async {
+        while let Ok(place) = places.clone().acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                // Most likely out of open files, which time may cure.
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let served = connection(stream, router.clone(), places.clone(), for_connections.clone());
+            tokio::spawn(async move { (served.await, drop(place)) });
+        }
+    };
+    tokio::select! {
+        _ = accept => {}
+        _ = stopping.changed() => {}
+    }
+    drop(listener);
+    _ = timeout(MOMENT, places.acquire_many(CONNECTIONS)).await;
+}
+
+async fn connection(mut stream: TcpStream, router: Router, places: Arc<Semaphore>, mut stopping: watch::Receiver<()>) {
+    _ = stream.set_nodelay(true);
+    // Since when it is the client's turn: to send a request, or to read a response.
+    let waiting = &Mutex::new(Some(Instant::now()));
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|request| {
+        *lock(waiting) = None;
+        let response = router.call(request);
+        async move { response.await.inspect(|_| *lock(waiting) = Some(Instant::now())) }
+    });
+    let too_slow = async {
+        let patience = || if places.available_permits() == 0 { CROWDED_TIME } else { RESPONSE_TIME };
+        while lock(waiting).is_none_or(|since| since.elapsed() < patience()) {
+            sleep(MOMENT).await;
+        }
+    };
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(HEAD_BYTES);
+    {
+        // When the client hangs up, this drops its route's future: a call is withdrawn, and a claim takes nothing.
+        let mut served = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
+        tokio::select! {
+            biased;
+            _ = &mut served => {}
+            _ = too_slow => return,
+            _ = stopping.changed() => {
+                served.as_mut().graceful_shutdown();
+                return drop(served.await);
+            }
+        }
+    }
+    // Closing on unread bytes resets the connection, and a client that is still sending would miss its refusal.
+    _ = stream.shutdown().await;
+    _ = timeout(CROWDED_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+}
