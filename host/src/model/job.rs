@@ -99,6 +99,8 @@ pub struct JobFilter {
     pub(crate) state: Option<JobState>,
     pub(crate) search: Option<String>,
     pub(crate) before: Option<JobId>,
+    /// Refuses a page whose values are larger than this together, before they are read.
+    pub(crate) most_bytes: Option<i64>,
 }
 
 impl JobFilter {

@@ -108,6 +108,8 @@ pub struct InstanceFilter {
     pub(crate) state: Option<InstanceState>,
     pub(crate) stalled: Option<Duration>,
     pub(crate) before: Option<i64>,
+    /// Refuses a page whose values are larger than this together, before they are read.
+    pub(crate) most_bytes: Option<i64>,
 }
 
 impl InstanceFilter {

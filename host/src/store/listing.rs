@@ -7,7 +7,7 @@ use super::{
     driver::{Row, params},
     jobs, status,
 };
-use crate::{Attempt, Job, JobFilter, JobState, Json, Result, Time};
+use crate::{Attempt, Error, Job, JobFilter, JobState, Json, Result, Time};
 
 const COLUMNS: &str = "id, queue, state, run_at, priority, key, attempts, interruptions, payload, result, error,
                        progress, stop, created_at, started_at, finished_at";
@@ -32,8 +32,27 @@ pub(crate) fn instance_id(tx: &mut Tx, job: JobId) -> Result<Option<i64>> {
 /// The newest matches first.
 pub(crate) fn jobs(tx: &mut Tx, filter: &JobFilter, limit: usize) -> Result<Vec<Job>> {
     let ids = ids(tx, filter, limit)?;
+    check_size(tx, "jobs", "payload", &ids, filter.most_bytes)?;
     let rows = tx.rows(&format!("SELECT {COLUMNS} FROM jobs WHERE id = ANY($1) ORDER BY id DESC"), params![&ids])?;
     Ok(rows.into_iter().map(|row| read(row, tx.now)).collect())
+}
+
+/// Refuses a page whose inputs and results are over `most` bytes.
+pub(super) fn check_size(tx: &mut Tx, table: &str, input: &str, ids: &[i64], most: Option<i64>) -> Result<()> {
+    let Some(most) = most else { return Ok(()) };
+    let sql = format!(
+        "SELECT CAST(octet_length({input}) + coalesce(octet_length(result), 0) AS BIGINT) FROM {table}
+         WHERE id = ANY($1) ORDER BY id DESC"
+    );
+    let mut bytes = 0;
+    for (fitting, size) in tx.ints(&sql, params![ids])?.into_iter().enumerate() {
+        bytes += size;
+        if bytes > most {
+            let rule = format!("this page is over the limit of {} MiB; ask for {fitting} at most", most >> 20);
+            return Err(Error::invalid(rule));
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn ids(tx: &mut Tx, filter: &JobFilter, limit: usize) -> Result<Vec<JobId>> {

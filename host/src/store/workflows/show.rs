@@ -30,14 +30,15 @@ pub(crate) fn show(tx: &mut Tx, name: &str, key: &str) -> Result<Instance> {
 
 /// The newest matches first.
 pub(crate) fn list(tx: &mut Tx, filter: &InstanceFilter, limit: usize) -> Result<Vec<Instance>> {
-    let sql = format!(
-        "SELECT {COLUMNS} FROM workflows WHERE id < $1 AND ($2 = '' OR name = $2) AND ($3 = '' OR state = $3)
-             AND ($4 = 0 OR (finished_at IS NULL AND moved_at <= $5))
-         ORDER BY id DESC LIMIT $6"
-    );
+    let sql = "SELECT id FROM workflows WHERE id < $1 AND ($2 = '' OR name = $2) AND ($3 = '' OR state = $3)
+                   AND ($4 = 0 OR (finished_at IS NULL AND moved_at <= $5))
+               ORDER BY id DESC LIMIT $6";
     let (name, state) = (filter.name.as_deref().unwrap_or_default(), filter.state.map_or("", InstanceState::as_str));
     let (before, moved) = (filter.before.unwrap_or(i64::MAX), tx.now - filter.stalled.map_or(0, limits::millis));
-    let rows = tx.rows(&sql, params![before, name, state, filter.stalled.is_some(), moved, limit as i64])?;
+    let ids = tx.ints(sql, params![before, name, state, filter.stalled.is_some(), moved, limit as i64])?;
+    crate::store::listing::check_size(tx, "workflows", "input", &ids, filter.most_bytes)?;
+    let rows =
+        tx.rows(&format!("SELECT {COLUMNS} FROM workflows WHERE id = ANY($1) ORDER BY id DESC"), params![&ids])?;
     Ok(rows.into_iter().map(read).collect())
 }
 

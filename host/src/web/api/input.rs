@@ -11,6 +11,7 @@ use crate::{text, web::limits::BODY_BYTES};
 
 const PAGE: usize = 50;
 const LONGEST_PAGE: usize = 1000;
+pub(super) const PAGE_BYTES: i64 = 64 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
 /// A JSON object, whatever the content type says. No body is `{}`.

@@ -137,7 +137,8 @@ pub(super) struct Listing {
 #[utoipa::path(get, path = "/jobs", params(Listing), responses((status = 200, description = "A page.", body = [Job])))]
 pub(super) async fn list_jobs(State(app): State<App>, Query(listing): Query<Listing>) -> Reply<Vec<Job>> {
     let Listing { queue, state, search, before, limit } = listing;
-    let filter = JobFilter { before, ..Matching { queue, state, search }.filter() };
+    let filter =
+        JobFilter { before, most_bytes: Some(input::PAGE_BYTES), ..Matching { queue, state, search }.filter() };
     Ok(app.client.jobs(&filter, input::page(limit)?).await?.into())
 }
 

@@ -32,7 +32,13 @@ pub(super) struct Listing {
 ))]
 pub(super) async fn list_workflows(State(app): State<App>, Query(listing): Query<Listing>) -> Reply<Vec<Instance>> {
     let Listing { name, state, stalled, before, limit } = listing;
-    let filter = InstanceFilter { name, state, stalled: stalled.map(|span| span.0), before };
+    let filter = InstanceFilter {
+        name,
+        state,
+        stalled: stalled.map(|span| span.0),
+        before,
+        most_bytes: Some(input::PAGE_BYTES),
+    };
     Ok(app.client.workflows(&filter, input::page(limit)?).await?.into())
 }
 
