@@ -15,6 +15,10 @@ pub(super) struct Args {
     /// How many runs there may be at once [env: WORKROLE_CONCURRENCY] [default: 8]
     #[arg(long, value_name = "N")]
     concurrency: Option<usize>,
+    /// Serve the dashboard, the HTTP API, health and metrics, as in 127.0.0.1:8080
+    #[cfg(feature = "web")]
+    #[arg(long, value_name = "ADDR", env = "WORKROLE_LISTEN")]
+    listen: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -42,10 +46,14 @@ pub(super) async fn run(args: Args, config: Config) -> Result<()> {
 
 /// Builds the host and drives it to its end. Each time that `stop_request` completes, someone has asked it to stop.
 async fn serve(args: &Args, config: Config, mut stop_request: impl AsyncFnMut()) -> Result<()> {
+    #[cfg(feature = "web")]
+    let server = args.listen.as_deref().filter(|address| !address.is_empty()).map(crate::Server::bind).transpose()?;
     let host = tokio::select! {
         host = Host::new(config) => host?,
         () = stop_request() => return Ok(()),
     };
+    #[cfg(feature = "web")]
+    server.iter().for_each(|server| server.serve(&host));
     let stops = async {
         stop_request().await;
         host.stop();

@@ -18,9 +18,11 @@ const PAUSE: Duration = Duration::from_millis(10);
 
 /// A job that [`Client::claim`] has taken.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct RemoteClaim {
     /// The job.
+    #[cfg_attr(feature = "web", schema(value_type = i64))]
     pub id: JobId,
     /// Shows that the claim is this one. It is void once the job is rescued.
     pub token: i64,

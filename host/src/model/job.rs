@@ -31,9 +31,11 @@ impl JobState {
 
 /// A job as the store has it.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Job {
     /// Its id.
+    #[cfg_attr(feature = "web", schema(value_type = i64))]
     pub id: JobId,
     /// Its queue.
     pub queue: String,
@@ -71,6 +73,7 @@ pub struct Job {
 
 /// A failed attempt.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Attempt {
     /// Which attempt it was, from 1. Retrying a dead job starts the count again.
@@ -83,6 +86,7 @@ pub struct Attempt {
 
 /// How far a job has come.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Progress {
     /// From 0.0 to 1.0.

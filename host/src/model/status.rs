@@ -8,6 +8,7 @@ use crate::text;
 
 /// Everything in a store at one moment.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Status {
     /// The store's clock.
@@ -24,6 +25,7 @@ pub struct Status {
 
 /// The jobs of one queue.
 #[derive(Clone, Debug, Default, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct QueueStatus {
     /// The queue's name.
@@ -54,11 +56,13 @@ pub struct QueueStatus {
 
 /// A work's metadata, after the configuration has had its say.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct WorkInfo {
     /// Its name, and its queue's.
     pub name: String,
     /// How it becomes ready.
+    #[cfg_attr(feature = "web", schema(value_type = String))]
     pub kind: Kind,
     /// Higher runs first.
     pub priority: i32,
@@ -106,6 +110,7 @@ impl WorkInfo {
 
 /// A work across all hosts.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct WorkStatus {
     /// As the latest host to load it declared it.
@@ -152,6 +157,7 @@ impl HostState {
 
 /// One incarnation of a host, as of its last heartbeat.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct HostStatus {
     /// New at every start.
@@ -199,6 +205,7 @@ pub(crate) struct HostReport {
 
 /// A plugin file that is not used.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Refused {
     /// Its path.

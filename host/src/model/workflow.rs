@@ -36,6 +36,7 @@ impl InstanceState {
 
 /// One instance of a workflow.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Instance {
     /// Its id.
@@ -53,6 +54,7 @@ pub struct Instance {
     /// Why it failed, timed out or is parked.
     pub error: Option<String>,
     /// The job that runs it.
+    #[cfg_attr(feature = "web", schema(value_type = i64))]
     pub job: JobId,
     /// When it was started.
     pub created_at: Time,
@@ -68,6 +70,7 @@ pub struct Instance {
 
 /// A step that an instance stands at.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct OpenStep {
     /// Its name, with its branch before it and its count after it, as in `race/0/ask#2`.
@@ -84,6 +87,7 @@ pub struct OpenStep {
 
 /// One event in an instance's history.
 #[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct HistoryEntry {
     /// When it was saved.
@@ -97,6 +101,7 @@ pub struct HistoryEntry {
     /// The error.
     pub error: Option<String>,
     /// The job of a call or a compensation.
+    #[cfg_attr(feature = "web", schema(value_type = Option<i64>))]
     pub job: Option<JobId>,
 }
 

@@ -56,7 +56,7 @@ fn of_host(page: &mut Page, host: &Host) {
     page.family("run_duration_seconds", "histogram", "How long those runs took.");
     for (work, runs) in &metrics.runs {
         let (all, mut within) = (runs.succeeded + runs.failed, 0);
-        for (bound, count) in BUCKETS.iter().zip(runs.buckets).filter(|(bound, _)| bound.is_finite()) {
+        for (bound, count) in BUCKETS.iter().zip(runs.buckets) {
             within += count;
             page.part("_bucket", &[("work", work), ("le", &bound.to_string())], within);
         }
