@@ -20,6 +20,7 @@ mod run;
 mod signals;
 mod status;
 mod stderr;
+mod store;
 mod workflow;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -91,6 +92,9 @@ enum Command {
     /// Start, signal and inspect workflow instances
     #[command(subcommand)]
     Workflow(workflow::Command),
+    /// Move to another store
+    #[command(subcommand)]
+    Store(store::Command),
     /// Create a plugin's crate, with a work and a test, in a new folder
     New {
         /// The name of the work, the crate and the folder
@@ -161,6 +165,7 @@ impl Command {
             Self::Pause { work } => status::pause(work.as_deref(), &global.client().await?).await,
             Self::Resume { work } => status::resume(work.as_deref(), &global.client().await?).await,
             Self::Workflow(command) => command.run(&global.client().await?).await,
+            Self::Store(command) => command.run(global.config()?).await,
             Self::New { name } => new::run(&name),
             Self::Completions { shell } => {
                 // The generator panics on a closed pipe, so it gets a buffer.
