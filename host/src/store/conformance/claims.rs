@@ -184,7 +184,7 @@ fn a_one_time_work_runs_once_per_version(store: &Fixture) {
 
 fn a_remote_claim_is_fenced_like_any_other(store: &Fixture) {
     let id = store.add(job(0));
-    let claim = || store.ok(|tx| remote::claim(tx, "q", LEASE)).unwrap().token;
+    let claim = || store.ok(|tx| remote::claim(tx, crate::store::random_id(), "q", LEASE)).unwrap().token;
     let old = claim();
     assert!(!store.ok(move |tx| remote::extend(tx, id, old, LEASE)));
     store.rows("UPDATE hosts SET beat_at = 0");
