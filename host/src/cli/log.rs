@@ -13,7 +13,7 @@ use tracing_subscriber::{
 use super::stderr::{self, Stderr};
 use crate::text::one_line;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(skip)]
 pub(super) struct Args {
     /// The least severe events to log
@@ -45,6 +45,12 @@ enum Format {
 }
 
 pub(super) fn start(args: &Args, with_times: bool) {
+    let writer = stderr::start().map_or(BoxMakeWriter::new(std::io::stderr), |()| BoxMakeWriter::new(|| Stderr));
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
+    start_on(writer, args, with_times, colour);
+}
+
+pub(super) fn start_on(writer: BoxMakeWriter, args: &Args, with_times: bool, colour: bool) {
     let level = match args.log_level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
@@ -52,13 +58,11 @@ pub(super) fn start(args: &Args, with_times: bool) {
         Level::Debug => LevelFilter::DEBUG,
         Level::Trace => LevelFilter::TRACE,
     };
-    let writer = stderr::start().map_or(BoxMakeWriter::new(std::io::stderr), |()| BoxMakeWriter::new(|| Stderr));
     let log = tracing_subscriber::fmt().with_max_level(level).with_writer(writer).log_internal_errors(false);
     let fields = debug_fn(|line, field, value| match (field.name(), one_line(&format!("{value:?}"))) {
         ("message", text) => write!(line, "{text}"),
         (name, text) => write!(line, "{name}={text}"),
     });
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
     // It fails if the application has set a subscriber of its own, which is then its choice.
     _ = match args.log_format {
         Format::Json => log.with_ansi(false).json().flatten_event(true).with_span_list(false).finish().try_init(),

@@ -1,0 +1,86 @@
+//! Plugins and programs under `workrole run`.
+
+use serde_json::json;
+
+use crate::{
+    eventually, eventually_some,
+    project::{Project, Watched, built},
+};
+
+fn family(timeout: &str) -> Project {
+    let command = json!([built("family.exe"), "parent", "child"]);
+    Project::new(&format!(
+        "[work.tree]\nuses = 'exec'\nattempts = 1\ntimeout = '{timeout}'\nsettings.command = {command}"
+    ))
+}
+
+fn members(project: &Project) -> [Watched; 2] {
+    ["parent", "child"].map(|name| Watched::new(eventually_some(|| project.read(name).parse().ok())))
+}
+
+#[test]
+fn the_priority_sample_runs_its_dll() {
+    let project = Project::new("");
+    let output = project.finish(project.command("sample-priority.exe", &[])).ok();
+    assert!(output.stdout.contains("8 jobs ran in this order: A A B "), "{output:?}");
+}
+
+#[test]
+fn a_dll_runs_in_the_host_itself() {
+    let project = Project::new("isolation = 'none'");
+    let host = project.start();
+    assert_eq!(project.run(&["call", "do", r#""pid""#]).ok().json(), host.pid());
+}
+
+#[test]
+fn a_crash_costs_only_the_guilty_job() {
+    let project = Project::new("[work.do]\nattempts = 1");
+    let mut host = project.start();
+    let healthy = project
+        .enqueue("do", json!([{"if_exists": ["started", {"touch": "go"}]}, {"touch": "started"}, {"wait_for": "go"}]));
+    project.wait_file("started");
+    for crash in ["segfault", "abort", "overflow"] {
+        project.wait_state(&project.enqueue("do", json!(crash)), "dead");
+    }
+    project.wait_state(&healthy, "done");
+    assert_eq!(project.run(&["call", "do", r#"[{"flood": 1000}, {"echo": 7}]"#]).ok().json(), 7);
+    assert!(host.is_running());
+}
+
+#[test]
+fn a_dll_is_overwritten_while_its_old_code_finishes_a_job() {
+    let project = Project::new("");
+    let _host = project.start();
+    let old = Watched::new(project.run(&["call", "do", r#""pid""#]).ok().json().as_u64().unwrap());
+    let running = project.enqueue("do", json!([{"touch": "started"}, {"wait_for": "go"}, {"echo": "old"}]));
+    project.wait_file("started");
+
+    std::fs::copy(built("priority_works.dll"), project.path(r"plugins\works.dll")).unwrap();
+    assert_eq!(project.run(&["call", "a", "0"]).ok().json(), 1);
+    project.write("go", "");
+    assert_eq!(project.wait_state(&running, "done")["result"], "old");
+    eventually(|| !old.runs());
+}
+
+#[test]
+fn a_timeout_ends_a_program_and_what_it_started() {
+    let project = family("8s");
+    let _host = project.start();
+    let id = project.enqueue("tree", json!(null));
+    let members = members(&project);
+    assert!(project.wait_state(&id, "dead")["error"].as_str().unwrap().contains("time"));
+    eventually(|| !members.iter().any(Watched::runs));
+}
+
+#[test]
+fn nothing_outlives_a_killed_host() {
+    let project = family("1h");
+    let mut host = project.start();
+    let plugin = Watched::new(project.run(&["call", "do", r#""pid""#]).ok().json().as_u64().unwrap());
+    project.enqueue("do", json!([{"touch": "started"}, {"block_until": "never"}]));
+    project.enqueue("tree", json!(null));
+    project.wait_file("started");
+    let members = members(&project);
+    host.kill();
+    eventually(|| !plugin.runs() && !members.iter().any(Watched::runs));
+}
