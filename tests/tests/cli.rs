@@ -92,7 +92,9 @@ fn a_bad_line_is_named_and_nothing_is_stored() {
     let project = Project::new("");
     let deep = format!("{}{}", "[".repeat(101), "]".repeat(101));
     let long = format!("\"{}\"", "x".repeat(4 << 20));
-    let cases: [(&[u8], &str); 5] = [
+    let cases: [(&[u8], &str); 7] = [
+        (b"1\r2", "CR alone"),
+        (b"[", "no array"),
         (b"{\"a\": }", "is not JSON"),
         (b"1 2", "one value a line"),
         (b"\"caf\xe9\"", "not UTF-8"),

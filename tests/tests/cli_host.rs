@@ -19,6 +19,7 @@ fn works_run_in_the_files_folder_and_flags_start_at_the_current_one() {
     project.start_with(&flags).wait().ok();
     assert_eq!(project.job(id)["state"], "done");
     assert!(project.path("etc/here").exists());
+    assert_eq!(project.status()["hosts"], json!([]), "a host that exits when idle signs off");
     project.run(&["run", "--concurrency", "0"]).exits(2).says("concurrency");
     project.run(&["run", "--plugins", "nowhere"]).exits(2).says("nowhere");
 }

@@ -110,9 +110,14 @@ fn parse(line: &[u8]) -> Result<Option<Json>, String> {
         return Ok(None);
     }
     limits::json("payload", text)?;
-    let one_each =
-        |error: Error| error.to_string().replace(" at line 1 column", " at column") + "; give one value a line";
-    Json::parse(text).map(Some).map_err(one_each)
+    let fix = match text {
+        _ if text.contains('\r') => "end lines with LF or CR LF, not CR alone",
+        "[" => "give one value a line, with no array around them",
+        _ => "give one value a line",
+    };
+    // The parser sees one line at a time, so its own line number would mislead.
+    let fault = |error: Error| format!("{}; {fix}", error.to_string().replace(" at line 1 column", " at column"));
+    Json::parse(text).map(Some).map_err(fault)
 }
 
 #[cfg(test)]

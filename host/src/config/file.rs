@@ -54,8 +54,11 @@ pub(super) fn parse(mut config: Config, name: &str, text: &str) -> Result<Config
     let place = |offset: usize| format!("{name}:{}", lines.partition_point(|end| *end < offset) + 1);
     let at = |offset: usize, rule: String| Error::config(format!("{}: {rule}", place(offset)));
     // The parser's own display quotes the line, which may hold a password.
-    let table =
-        DeTable::parse(text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message().into()))?;
+    let table = DeTable::parse(text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text.split('\n').nth(lines.partition_point(|end| *end < offset)).unwrap_or_default();
+        at(offset, format!("{}{}", error.message(), likely_cause(line)))
+    })?;
     for (key, value) in table.into_inner() {
         if key.get_ref() != "work" {
             set(&mut config, key.get_ref(), value).map_err(|rule| at(key.span().start, rule))?;
@@ -71,6 +74,19 @@ pub(super) fn parse(mut config: Config, name: &str, text: &str) -> Result<Config
         }
     }
     Ok(config)
+}
+
+/// What pasting from a page, or typing a Windows path, does to a line that then does not parse.
+fn likely_cause(line: &str) -> &'static str {
+    if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        "; the line has a no-break or other special space, so type a plain one"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "; the line has curly quotes, so type straight ones"
+    } else if line.contains(":\\") {
+        "; put a path with backslashes in single quotes, as in 'C:\\data'"
+    } else {
+        ""
+    }
 }
 
 fn tables(value: Spanned<DeValue>) -> Result<DeTable, String> {

@@ -84,6 +84,9 @@ fn a_mistake_gives_its_line_and_the_fix() {
         ("[work.a]\ntimezone = 'Mars/Base'", 2, "IANA"),
         ("[work.a]\nenabled = 'no'", 2, "\"false\""),
         ("[work.a]\nsettings = 1", 2, "expected a table"),
+        ("\nlease =\u{a0}'1s'", 2, "no-break"),
+        ("lease = “1s”", 1, "curly quotes"),
+        (r#"store = "C:\data\jobs.db""#, 1, "single quotes"),
         ("name = 'a'\nname = 'b'", 2, "duplicate"),
     ] {
         let fault = fault(text);

@@ -1,10 +1,6 @@
 //! The dashboard: static files that act through the JSON API, so a page can do nothing that a script could not.
 
-use axum::{
-    Router,
-    http::header::CONTENT_TYPE,
-    routing::get,
-};
+use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 
 /// Gives each file of `assets/` as its path, its media type and its text.
 macro_rules! assets {
@@ -22,7 +18,8 @@ pub(super) fn routes() -> Router {
             "format.js", "hosts.js", "job.js", "jobs.js", "json.js", "overview.js", "widgets.js", "workflow.js",
             "workflows.js";
     };
-    assets.into_iter().chain([page]).fold(Router::new(), |router, (path, media, text)| {
-        router.route(path, get(([(CONTENT_TYPE, media)], text)))
-    })
+    assets
+        .into_iter()
+        .chain([page])
+        .fold(Router::new(), |router, (path, media, text)| router.route(path, get(([(CONTENT_TYPE, media)], text))))
 }
