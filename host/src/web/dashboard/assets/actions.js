@@ -94,6 +94,7 @@ export function bulkButton(verb, status, { queue, state, search }, counts) {
   const body = [
     h("p", {}, `This applies to every ${states} job ${where}`, search && ` that matches “${search}”`, ", on all pages: ",
       h("strong", {}, search && "at most ", counted(total, "job")), " at present."),
+    verb === "Retry" && found.some(([name]) => name === "scheduled") && h("p", {}, "Scheduled jobs run now, before their time."),
     workflows && h("p", {}, "A workflow instance ends with its job, and its steps are compensated."),
   ];
   const send = async () => {

@@ -24,6 +24,8 @@ const ROUTES = [
 
 const main = byId("page");
 let [timer, turn, held] = [0, 0, false];
+/** Whether the reader has typed since the address changed. If not, the filters follow the address. */
+let typed = false;
 /** @type {{path: string, hash: string, at: Date} | undefined} */
 let shown;
 
@@ -90,7 +92,7 @@ function show(path, hash, { title, body }) {
   if (path !== shown?.path) main.replaceChildren();
   update(main, body, hash === shown?.hash);
   if (shown && hash !== shown.hash) {
-    for (const form of main.querySelectorAll("form")) if (form.role === "search") form.reset();
+    if (!typed) for (const form of main.querySelectorAll("form")) if (form.role === "search") form.reset();
     if (path !== shown.path) main.focus({ preventScroll: true });
     scrollTo(0, 0);
   }
@@ -121,7 +123,11 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   search.focus();
 });
-addEventListener("hashchange", () => refresh(true));
+addEventListener("input", () => (typed = true));
+addEventListener("hashchange", () => {
+  typed = false;
+  refresh(true);
+});
 addEventListener("acted", () => refresh(true));
 document.addEventListener("visibilitychange", () => refresh(false));
 document.addEventListener("selectionchange", showLiveness);

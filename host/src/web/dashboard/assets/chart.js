@@ -21,7 +21,7 @@ const CHARTS = [
   {
     title: "Waiting time",
     colour: "warn",
-    unit: "from due to start",
+    unit: "on average",
     show: duration,
     measure: (from, to) => (to.claimed > from.claimed ? (to.waited_ms - from.waited_ms) / (to.claimed - from.claimed) : 0),
   },
@@ -30,7 +30,9 @@ const CHARTS = [
 
 /** @param {Sample[]} samples @param {number} minutes */
 export function charts(samples, minutes) {
-  const [span, end] = [minutes * 60_000, samples.length ? at(samples[samples.length - 1]) : 0];
+  const [start, end] = samples.length ? [at(samples[0]), at(samples[samples.length - 1])] : [0, 0];
+  // A young host's few samples fill the width.
+  const span = Math.min(minutes, Math.floor((end - start) / 60_000) + 1) * 60_000;
   // Steps are fixed to the clock, so that the past keeps its shape as it moves left.
   const step = Math.ceil(span / MOST_POINTS / SAMPLE_MS) * SAMPLE_MS;
   const steps = new Map(samples.filter((sample) => at(sample) >= end - span).map((s) => [Math.floor(at(s) / step), s]));
@@ -48,10 +50,11 @@ export function charts(samples, minutes) {
     const summary = `${title}: ${latest} now, and at most ${show(peak)} in the last ${duration(span)}`;
     return h(`figure.card.chart.${colour}`, {},
       h("figcaption", {}, h("h2", {}, title), h("strong", {}, latest), " ", h("small", {}, unit)),
+      h("small.peak", {}, `peak ${show(peak)}`),
       h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": summary },
         h("path.grid", { d: "M0,5H100M0,52H100M0,99H100" }),
         line && [h("path.area", { d: `M${x(kept[1])},100 ${line} 100,100` }), h("path.line", { d: `M${line}` })],
         tips),
-      h("footer", {}, h("small", {}, `${duration(span)} ago`), h("small", {}, `peak ${show(peak)}`), h("small", {}, "now")));
+      h("footer", {}, h("small", {}, `${duration(span)} ago`), h("small", {}, "now")));
   }));
 }

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 /** @type {[string, number][]} */
 const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["m", 60_000], ["s", 1000]];
 const NUMBER = new Intl.NumberFormat("en");
-const ROUGH = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const ROUGH = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3, maximumFractionDigits: 2, roundingPriority: "lessPrecision" });
 
 // The store's clock, since the browser's may be wrong.
 let now = 0;
@@ -30,7 +30,7 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
 /** A duration in its two largest units. @param {number} ms */
 export function duration(ms) {
   const index = UNITS.findIndex(([, size]) => ms >= size);
-  if (index < 0) return `${rough(ms)}ms`;
+  if (index < 0) return `${Math.floor(ms)}ms`;
   const [[unit, size], smaller] = [UNITS[index], UNITS[index + 1]];
   if (!smaller) return `${Number((ms / size).toFixed(ms < 10_000 ? 1 : 0))}s`;
   const rest = Math.floor((ms % size) / smaller[1]);
@@ -41,7 +41,7 @@ export function duration(ms) {
 export function relative(time) {
   const seconds = Math.trunc(age(time) / 1000);
   const span = duration(Math.abs(seconds) * 1000);
-  return h("time", { datetime: time, title: time }, seconds > 0 ? `${span} ago` : seconds < 0 ? `in ${span}` : "now");
+  return h("time", { datetime: time, title: time }, seconds > 0 ? `${span} ago` : seconds < 0 ? `in ${span}` : "just now");
 }
 
 /** In the browser's time zone. @param {Time} time */

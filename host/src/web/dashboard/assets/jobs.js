@@ -20,7 +20,7 @@ export async function jobs(status, query) {
   const among = (...states) => states.filter((one) => found.length && (!state || one === state)).map((one) => [one, count(one)]);
   /** @type {[string, Child][]} */
   const states = STATES.map((one) => [one, [one, " ", !search && h("small", {}, number(count(one)))]]);
-  const columns = ["Job.lead", "State", "Queue", "Payload.wide", "Attempts.number", "When", "Actions.buttons"];
+  const columns = ["Job.lead", "State.state", "Queue", "Payload.wide", "Attempts.number", "When", "Actions.buttons"];
   const body = [
     heading("Jobs",
       bulkButton("Retry", status, query, among("scheduled", "dead", "cancelled")),

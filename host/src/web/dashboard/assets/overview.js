@@ -59,11 +59,11 @@ function works(status) {
   const known = new Set(status.works.map((work) => work.name));
   const rows = [
     ...status.works.map((work) => workRow(status, work, queues.get(work.name))),
-    ...status.queues.filter(({ name }) => !known.has(name)).map(strayRow),
+    ...status.queues.filter((queue) => !known.has(queue.name) && STATES.some((state) => queue[state])).map(strayRow),
   ];
   const counts = ["Ready", "Running", "Scheduled", "Done", "Dead", "Oldest ready"].map((name) => `${name}.number`);
   return rows.length
-    ? table(["Work.lead", "Priority.number", "Status", ...counts, "Actions.buttons"], rows)
+    ? table(["Work.lead", "Priority.number", "Status.state", ...counts, "Actions.buttons"], rows)
     : empty("No works yet", code("workrole new NAME"), " makes a plugin. Build it and drop its library into the plugins folder, or declare a work in ", code("workrole.toml"), ".");
 }
 
