@@ -6,6 +6,7 @@ use std::{
 };
 
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use crate::{Error, Json, Result, Time, text};
 
@@ -87,7 +88,7 @@ pub(super) fn sections(parts: impl IntoIterator<Item = String>, nothing: &str) -
 
 fn align<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = rows.map(|row| row.map(|cell| text::one_line(&cell).into_owned())).collect();
-    let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
+    let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].width()).max().unwrap_or(0));
     let mut page = String::new();
     for row in &rows {
         let mut gap = 0;
@@ -96,7 +97,7 @@ fn align<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
                 page.extend(std::iter::repeat_n(' ', std::mem::take(&mut gap)));
                 page += cell;
             }
-            gap += width - cell.chars().count() + 2;
+            gap += width - cell.width() + 2;
         }
         page.push('\n');
     }
@@ -109,8 +110,8 @@ mod tests {
 
     #[test]
     fn columns_line_up_and_cells_stay_on_their_line() {
-        let rows = [["résumé", "", "x"], ["a\nb", "\u{1b}", ""]].map(|row| row.map(String::from));
-        assert_eq!(table(["A", "B", "C"], rows), "A       B       C\nrésumé          x\na\\nb    \\u{1b}\n");
+        let rows = [["日本語", "", "x"], ["a\nb", "\u{1b}", ""]].map(|row| row.map(String::from));
+        assert_eq!(table(["A", "B", "C"], rows), "A       B       C\n日本語          x\na\\nb    \\u{1b}\n");
     }
 
     #[test]
