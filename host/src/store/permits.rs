@@ -66,7 +66,7 @@ fn insert(tx: &mut Tx, id: i64, work: &str, owner: Option<i64>, limits: Limits, 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Grant {
     Granted,
-    /// Until then, or 0 if unknown.
+    /// When to ask again, or 0 if unknown.
     Denied(i64),
     /// The one-time work has run for this version.
     Needless,
@@ -80,7 +80,8 @@ pub(crate) fn acquire(tx: &mut Tx, id: i64, owner: i64, work: &WorkInfo) -> Resu
     }
     let limits = Limits::of(work);
     if let Err(until) = room(tx, &work.name, limits)? {
-        return Ok(Grant::Denied(until));
+        // The rate may free sooner: a permit that leads to no run is given back, and the clock can be moved.
+        return Ok(Grant::Denied(until.min(tx.now + 1000)));
     }
     let sql = "SELECT at FROM onces WHERE work = $1 AND version = $2";
     if tx.row(sql, params![&work.name, &work.once_per_store])?.is_some() {
