@@ -83,7 +83,8 @@ impl Life {
 impl Engine {
     pub fn pursue(&mut self, goal: Goal, reached: oneshot::Sender<()>) {
         if goal == Goal::OneTime && self.set_up.finished {
-            return drop(reached.send(()));
+            _ = reached.send(());
+            return;
         }
         self.life.epoch += 1;
         self.life.goals.push((goal, reached));

@@ -92,7 +92,8 @@ impl Engine {
     fn launch_one_time(&mut self, library: LibraryId, spec: Arc<Spec>, permit: Option<i64>) {
         match self.libraries.all.get(&library).map(|library| (library.process, library.down.clone())) {
             Some((Some(process), _)) if !self.life.is_stopping() => {
-                return drop(self.launch(spec, None, process, Task::OneTime, permit));
+                self.launch(spec, None, process, Task::OneTime, permit);
+                return;
             }
             Some((None, Some((_, why)))) => self.one_time_failed(&spec, &why),
             _ => self.set_up.current = None,

@@ -1,0 +1,193 @@
+//! The workloads. They follow the peers' drivers, and each checks that its work was really done.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant, SystemTime},
+};
+
+use tokio::{task::JoinSet, time::sleep};
+use workrole::{Call, Client, Host, JobState};
+
+use crate::{
+    Args, Result, report,
+    rig::{Rig, message, until},
+};
+
+const NOOP: &str = "bench0-noop";
+
+fn rate(count: usize, since: Instant) {
+    report("rate", count as f64 / since.elapsed().as_secs_f64());
+}
+
+/// From the start of the host's process until the store shows `n` more jobs done.
+pub async fn drain(rig: &Rig, args: &Args) -> Result {
+    let (n, finished, priorities) = (args.get("n", 50_000), args.get("finished", 0), args.get("prios", 1));
+    let done = async |count: usize| until(async || Ok(rig.queue(NOOP).await?.total_done >= count as u64)).await;
+    if finished > 0 {
+        rig.fill(finished, |n| message(NOOP, n)).await?;
+        let _host = rig.spawn()?;
+        done(finished).await?;
+    }
+    rig.fill(args.get("delayed", 0), |n| message(NOOP, n).delay(Duration::from_secs(86_400))).await?;
+    rig.fill(args.get("backlog", n), |n| message(NOOP, n).priority((n % priorities) as i32)).await?;
+    rig.analyse()?;
+    let started = Instant::now();
+    let hosts = (0..args.get("hosts", 1)).map(|_| rig.spawn()).collect::<Result<Vec<_>>>()?;
+    done(finished + n).await?;
+    rate(n, started);
+    report("rss", hosts[0].memory("VmHWM")?);
+    assert_eq!(rig.queue(NOOP).await?.total_failed, 0);
+    Ok(())
+}
+
+pub async fn bulk(rig: &Rig, args: &Args) -> Result {
+    let (n, started) = (args.get("n", 50_000), Instant::now());
+    rig.fill(n, |n| message(NOOP, n)).await?;
+    rate(n, started);
+    assert_eq!(rig.queue(NOOP).await?.ready, n as u64);
+    Ok(())
+}
+
+/// Runs `each` for the numbers from 0 on `callers` tasks, until it says no, and gives how many said yes.
+async fn together<F>(
+    rig: &Rig,
+    callers: usize,
+    each: impl Fn(Client, usize) -> F + Copy + Send + 'static,
+) -> Result<usize>
+where
+    F: Future<Output = Result<bool>> + Send,
+{
+    let (next, mut tasks) = (Arc::new(AtomicUsize::new(0)), JoinSet::new());
+    for _ in 0..callers {
+        let (client, next) = (rig.client.clone(), next.clone());
+        tasks.spawn(async move {
+            while each(client.clone(), next.fetch_add(1, Relaxed)).await? {}
+            Result::Ok(())
+        });
+    }
+    tasks.join_all().await.into_iter().collect::<Result>()?;
+    Ok(next.load(Relaxed) - callers)
+}
+
+pub async fn single(rig: &Rig, args: &Args) -> Result {
+    let started = Instant::now();
+    let enqueue = move |client: Client, n| async move {
+        Ok(started.elapsed() < Duration::from_millis(1500) && client.enqueue_job(message(NOOP, n)).await? > 0)
+    };
+    let count = together(rig, args.get("callers", 1), enqueue).await?;
+    rate(count, started);
+    assert_eq!(rig.queue(NOOP).await?.ready, count as u64);
+    Ok(())
+}
+
+/// From before the enqueue to the start of the work's code, for jobs 10 to 20 ms apart.
+pub async fn latency(rig: &Rig, args: &Args) -> Result {
+    let (waiting, busy) = (args.get("waiting", 0), args.get("busy", 0));
+    if waiting > 0 {
+        let start = move |client: Client, n: usize| async move {
+            Ok(n < waiting && client.start_workflow("bench0-wait", &n.to_string(), &()).await? > 0)
+        };
+        together(rig, 500, start).await?;
+        let _host = rig.spawn()?;
+        until(async || Ok(rig.queue("bench0-wait").await?.scheduled == waiting as u64)).await?;
+    }
+    let (client, process) = if args.get("embedded", false) {
+        let host = Host::new(rig.config()?).await?;
+        let client = host.client().clone();
+        tokio::spawn(async move { host.run().await });
+        sleep(Duration::from_secs(1)).await;
+        (client, None)
+    } else {
+        (rig.client.clone(), Some(rig.idle_host().await?))
+    };
+    let mut ids = Vec::new();
+    while ids.len() < args.get("samples", 200) + 10 {
+        sleep(Duration::from_micros(10_000 + (ids.len() as u64 * 7919) % 10_000)).await;
+        // Refilled well before it runs dry, so that every sample meets a drain.
+        if busy > 0 && rig.queue(NOOP).await?.ready < busy as u64 / 10 {
+            client.enqueue_all((0..busy).map(|n| message(NOOP, n))).await?;
+            continue;
+        }
+        ids.push(client.enqueue("bench0-urgent", &SystemTime::now()).await?);
+    }
+    until(async || Ok(rig.queue("bench0-urgent").await?.done == ids.len() as u64)).await?;
+    if let Some(process) = process {
+        report("rss", process.memory("VmRSS")?);
+    }
+    let mut waits = Vec::new();
+    for id in &ids[10..] {
+        waits.push(client.job(*id).await?.result.ok_or("no result")?.decode::<f64>()?);
+    }
+    waits.sort_by(f64::total_cmp);
+    report("p50", waits[waits.len().div_ceil(2) - 1]);
+    report("p99", waits[(waits.len() * 99).div_ceil(100) - 1]);
+    Ok(())
+}
+
+/// Square roots with 1,000 in flight. With `poll`, each waiter asks the store for its own job that often, in ms.
+pub async fn replies(rig: &Rig, args: &Args) -> Result {
+    let (n, poll, _host) = (args.get("n", 50_000), args.get("poll", 0), rig.idle_host().await?);
+    let ask = move |client: Client, index: usize| async move {
+        if index >= n {
+            return Ok(false);
+        }
+        let request = message("bench0-sqrt", index);
+        let root: f64 = if poll == 0 {
+            client.call_with(Call::new(request)).await?
+        } else {
+            polled(&client, request, poll).await?
+        };
+        assert_eq!(root, (index as f64).sqrt());
+        Ok(true)
+    };
+    let started = Instant::now();
+    rate(together(rig, 1000, ask).await?, started);
+    Ok(())
+}
+
+async fn polled(client: &Client, request: workrole::NewJob, poll: u64) -> Result<f64> {
+    let id = client.enqueue_job(request).await?;
+    loop {
+        let job = client.job(id).await?;
+        if job.state == JobState::Done {
+            return Ok(job.result.ok_or("no result")?.decode()?);
+        }
+        sleep(Duration::from_millis(poll)).await;
+    }
+}
+
+pub async fn idle(rig: &Rig, args: &Args) -> Result {
+    let host = rig.idle_host().await?;
+    let (before, started) = (host.cpu()?, Instant::now());
+    sleep(Duration::from_secs(args.get("seconds", 10))).await;
+    report("cpu", (host.cpu()? - before) / started.elapsed().as_secs_f64() * 100.0);
+    report("rss", host.memory("VmRSS")?);
+    Ok(())
+}
+
+/// Enqueues as fast as the host drains, and compares the last tenth of the time with the first.
+pub async fn steady(rig: &Rig, args: &Args) -> Result {
+    let (host, tenth) = (rig.idle_host().await?, Duration::from_secs(args.get("seconds", 600)) / 10);
+    let size =
+        |suffix| std::fs::metadata(format!("{}{suffix}", rig.store)).map_or(0.0, |file| file.len() as f64 / 1048576.0);
+    for part in 0..10 {
+        let (started, before) = (Instant::now(), rig.queue(NOOP).await?.total_done);
+        while started.elapsed() < tenth {
+            match rig.queue(NOOP).await?.ready {
+                ..10_000 => rig.fill(5000, |n| message(NOOP, n)).await?,
+                _ => sleep(Duration::from_millis(10)).await,
+            }
+        }
+        let rate = (rig.queue(NOOP).await?.total_done - before) as f64 / started.elapsed().as_secs_f64();
+        if let 0 | 9 = part {
+            let figures = [("rate", rate), ("rss", host.memory("VmRSS")?), ("store", size("")), ("wal", size("-wal"))];
+            figures.iter().for_each(|(name, value)| {
+                report(&format!("{}_{name}", if part == 0 { "first" } else { "last" }), *value)
+            });
+        }
+    }
+    Ok(())
+}
