@@ -17,6 +17,7 @@ mod log;
 mod new;
 mod output;
 mod run;
+mod service;
 mod signals;
 mod status;
 mod stderr;
@@ -42,7 +43,7 @@ struct Cli {
     global: Global,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 struct Global {
     /// The configuration file [env: WORKROLE_CONFIG] [default: ./workrole.toml, if there is one]
@@ -95,6 +96,8 @@ enum Command {
     /// Move to another store
     #[command(subcommand)]
     Store(store::Command),
+    /// Install and control the host as a systemd or Windows service
+    Service(service::Args),
     /// Create a plugin's crate, with a work and a test, in a new folder
     New {
         /// The name of the work, the crate and the folder
@@ -120,7 +123,10 @@ pub fn main() -> ExitCode {
             return ExitCode::from(if usage.use_stderr() { 2 } else { 0 });
         }
     };
-    log::start(&global.log, command.is_host());
+    // A Windows service has no stderr, and sets up a log of its own.
+    if !matches!(&command, Command::Service(args) if args.is_service()) {
+        log::start(&global.log, command.is_host());
+    }
     let outcome = runtime(command.is_host()).and_then(|runtime| {
         let outcome = runtime.block_on(command.run(&global));
         // Dropping it would wait for threads that may be stuck for good.
@@ -153,7 +159,7 @@ impl Command {
 
     async fn run(self, global: &Global) -> Result<()> {
         match self {
-            Self::Run(args) => run::run(args, global.config()?).await,
+            Self::Run(args) => run::run(args, global).await,
             Self::Plugins(args) => inspect::plugins(args, global.config()?).await,
             Self::Check(args) => inspect::check(args, global.config()?).await,
             Self::Enqueue(args) => enqueue::run(args, &global.config()?).await,
@@ -166,6 +172,7 @@ impl Command {
             Self::Resume { work } => status::resume(work.as_deref(), &global.client().await?).await,
             Self::Workflow(command) => command.run(&global.client().await?).await,
             Self::Store(command) => command.run(global.config()?).await,
+            Self::Service(args) => service::run(args, global),
             Self::New { name } => new::run(&name),
             Self::Completions { shell } => {
                 // The generator panics on a closed pipe, so it gets a buffer.

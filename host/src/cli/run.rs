@@ -2,14 +2,25 @@
 
 use std::path::PathBuf;
 
-use super::signals::Signals;
-use crate::{Config, Error, Host, Result};
+use super::{Global, signals::Signals};
+use crate::{
+    Config, Error, Host, Result,
+    service::{Lifecycle, Service},
+};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(super) struct Args {
     /// Exit once there is nothing left to do here
     #[arg(long)]
     until_idle: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+// What `service install` takes too.
+#[derive(clap::Args)]
+pub(super) struct Options {
     #[command(flatten)]
     folders: Folders,
     /// How many runs there may be at once [env: WORKROLE_CONCURRENCY] [default: 8]
@@ -31,39 +42,66 @@ pub(super) struct Folders {
 impl Folders {
     /// Applies the flag, and then moves to the file's folder, where works run.
     pub fn enter(&self, config: Config) -> Result<Config> {
-        let config = if self.plugins.is_empty() { config } else { config.plugins(&self.plugins) };
-        let refusal = |error| Error::config(format!("cannot work in {}: {error}", config.folder.display()));
-        std::env::set_current_dir(&config.folder).map_err(refusal)?;
-        Ok(config)
+        enter(self.apply(config))
+    }
+
+    fn apply(&self, config: Config) -> Config {
+        if self.plugins.is_empty() { config } else { config.plugins(&self.plugins) }
     }
 }
 
-pub(super) async fn run(args: Args, config: Config) -> Result<()> {
-    let mut signals = Signals::install()?;
-    let config = args.folders.enter(args.concurrency.into_iter().fold(config, Config::concurrency))?;
-    serve(&args, config, async || signals.next().await).await
+impl Options {
+    pub fn apply(&self, config: Config) -> Config {
+        self.folders.apply(self.concurrency.into_iter().fold(config, Config::concurrency))
+    }
+
+    pub fn pass_on(&self, service: &mut Service) -> Result<()> {
+        self.folders.plugins.iter().try_for_each(|folder| service.path_flag("--plugins", folder))?;
+        self.concurrency.iter().try_for_each(|slots| service.flag("--concurrency", &slots.to_string()))?;
+        #[cfg(feature = "web")]
+        self.listen().into_iter().try_for_each(|address| service.flag("--listen", address))?;
+        Ok(())
+    }
+
+    #[cfg(feature = "web")]
+    fn listen(&self) -> Option<&str> {
+        self.listen.as_deref().filter(|address| !address.is_empty())
+    }
 }
 
-/// Builds the host and drives it to its end. Each time that `stop_request` completes, someone has asked it to stop.
-async fn serve(args: &Args, config: Config, mut stop_request: impl AsyncFnMut()) -> Result<()> {
-    #[cfg(feature = "web")]
-    let server = args.listen.as_deref().filter(|address| !address.is_empty()).map(crate::Server::bind).transpose()?;
-    let host = tokio::select! {
-        host = Host::new(config) => host?,
-        () = stop_request() => return Ok(()),
-    };
-    #[cfg(feature = "web")]
-    server.iter().for_each(|server| server.serve(&host));
+fn enter(config: Config) -> Result<Config> {
+    let refusal = |error| Error::config(format!("cannot work in {}: {error}", config.folder.display()));
+    std::env::set_current_dir(&config.folder).map_err(refusal)?;
+    Ok(config)
+}
+
+/// The first signal drains, and a second stops at once.
+pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
+    let mut signals = Signals::install()?;
+    let lifecycle = Lifecycle::here();
     let stops = async {
-        stop_request().await;
-        host.stop();
+        signals.next().await;
+        lifecycle.stop();
         loop {
-            stop_request().await;
-            host.stop_now();
+            signals.next().await;
+            lifecycle.stop_now();
         }
     };
-    tokio::select! {
-        outcome = async { if args.until_idle { host.run_until_idle().await } else { host.run().await } } => outcome,
+    let outcome = tokio::select! {
+        outcome = serve(&args, global, &lifecycle) => outcome,
         never = stops => never,
-    }
+    };
+    lifecycle.end(outcome.as_ref().err());
+    outcome
+}
+
+/// Builds the host and drives it to its end.
+pub(super) async fn serve(args: &Args, global: &Global, lifecycle: &Lifecycle) -> Result<()> {
+    let config = enter(args.options.apply(global.config()?))?;
+    #[cfg(feature = "web")]
+    let server = args.options.listen().map(crate::Server::bind).transpose()?;
+    let Some(host) = lifecycle.start(Host::new(config)).await? else { return Ok(()) };
+    #[cfg(feature = "web")]
+    server.iter().for_each(|server| server.serve(&host));
+    if args.until_idle { host.run_until_idle().await } else { host.run().await }
 }

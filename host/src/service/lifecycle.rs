@@ -1,0 +1,182 @@
+//! Follows a host's health on a thread of its own, tells the manager, and passes the manager's requests back.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use tokio::{runtime::Handle, sync::Notify};
+
+use super::{Manager, Phase};
+use crate::{Error, Health, Host, HostState, Result, lock, text};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Whoever started the service is waiting for it.
+const LOOK_EVERY_AT_START: Duration = Duration::from_millis(25);
+const ASK_EVERY: Duration = Duration::from_millis(500);
+/// A reason may quote a work's whole output, and managers drop long messages.
+const MOST_CHARS: usize = 800;
+
+pub(crate) struct Lifecycle {
+    /// Held through every call to the manager, so that no report overtakes a later one.
+    state: Mutex<State>,
+    /// Ends a start that has no host to stop yet.
+    stop_asked: Notify,
+}
+
+struct State {
+    /// `None` after the end.
+    manager: Option<Box<dyn Manager>>,
+    host: Option<(Host, Handle)>,
+    /// A phase that was asked for, and that the host's health may not show yet.
+    asked: Option<Phase>,
+    shown: Option<(Phase, String)>,
+    asked_for_time: Option<Instant>,
+    beats: u64,
+}
+
+impl Lifecycle {
+    /// Tells the manager at once that the service is starting, and keeps it told until [`end`](Self::end).
+    pub(super) fn begin(manager: impl Manager + 'static) -> Arc<Self> {
+        let manager: Option<Box<dyn Manager>> = Some(Box::new(manager));
+        let mut state = State { manager, host: None, asked: None, shown: None, asked_for_time: None, beats: 0 };
+        state.report();
+        let lifecycle = Arc::new(Self { state: Mutex::new(state), stop_asked: Notify::new() });
+        let weak = Arc::downgrade(&lifecycle);
+        std::thread::spawn(move || {
+            while let Some(phase) = weak.upgrade().and_then(|lifecycle| lock(&lifecycle.state).report()) {
+                std::thread::sleep(if phase == Phase::Starting { LOOK_EVERY_AT_START } else { LOOK_EVERY });
+            }
+        });
+        lifecycle
+    }
+
+    /// Waits for the host to be built, and follows it from then on. `None` means that a stop came first.
+    pub async fn start(&self, build: impl Future<Output = Result<Host>>) -> Result<Option<Host>> {
+        let host = tokio::select! {
+            host = build => host?,
+            () = self.stop_asked.notified() => return Ok(None),
+        };
+        let mut state = lock(&self.state);
+        if state.asked == Some(Phase::Draining) {
+            return Ok(None);
+        }
+        state.host = Some((host.clone(), Handle::current()));
+        Ok(Some(host))
+    }
+
+    /// Lets running work finish, for up to `grace`.
+    pub fn stop(&self) {
+        self.stop_with(Host::stop);
+    }
+
+    /// Cancels running work.
+    pub fn stop_now(&self) {
+        self.stop_with(Host::stop_now);
+    }
+
+    fn stop_with(&self, stop: fn(&Host)) {
+        let mut state = lock(&self.state);
+        state.asked = Some(Phase::Draining);
+        state.report();
+        match &state.host {
+            Some((host, _)) => stop(host),
+            None => self.stop_asked.notify_one(),
+        }
+    }
+
+    /// Pauses or continues in the background. A host that cannot obey fails, rather than run on against the order.
+    #[cfg(windows)]
+    pub fn set_paused(self: &Arc<Self>, paused: bool) {
+        let mut state = lock(&self.state);
+        let Some((host, runtime)) = state.host.clone().filter(|_| state.asked.is_none()) else { return };
+        state.asked = Some(Phase::Switching(paused));
+        state.report();
+        let lifecycle = self.clone();
+        runtime.spawn(async move {
+            if let Err(error) = switch(&host, paused).await {
+                host.fail(format!("the service could not {}: {error}", if paused { "pause" } else { "continue" }));
+            }
+            let mut state = lock(&lifecycle.state);
+            state.asked.take_if(|asked| *asked != Phase::Draining);
+            state.report();
+        });
+    }
+
+    /// Gives the manager the outcome. Windows may end the process at any time after this.
+    pub fn end(&self, failure: Option<&Error>) {
+        let mut state = lock(&self.state);
+        state.host = None;
+        if let Some(mut manager) = state.manager.take() {
+            manager.end(failure.map(|error| Error::new(error.kind(), short(&error.to_string()))).as_ref());
+        }
+    }
+}
+
+#[cfg(windows)]
+async fn switch(host: &Host, paused: bool) -> Result<()> {
+    if paused { host.client().pause(None).await } else { host.client().resume(None).await }?;
+    // The wait is bounded because someone else may undo the switch before this host has seen it.
+    let deadline = Instant::now() + super::MORE_TIME / 2;
+    let before = if paused { HostState::Running } else { HostState::Paused };
+    while host.health().state == before && Instant::now() < deadline {
+        tokio::time::sleep(LOOK_EVERY_AT_START).await;
+    }
+    Ok(())
+}
+
+impl State {
+    /// Tells the manager what is new, and returns the phase unless the service has ended.
+    fn report(&mut self) -> Option<Phase> {
+        let manager = self.manager.as_mut()?;
+        let health = self.host.as_ref().map(|(host, _)| host.health());
+        let now = describe(health.as_ref(), self.asked, self.shown.as_ref().map(|(phase, _)| *phase));
+        let phase = now.0;
+        if self.shown.as_ref() != Some(&now) {
+            manager.show(phase, &now.1);
+            (self.shown, self.asked_for_time) = (Some(now), None);
+        }
+        let beats = health.as_ref().map_or(0, |health| health.beats);
+        if beats > std::mem::replace(&mut self.beats, beats) {
+            manager.beat();
+        }
+        let settled = matches!(phase, Phase::Running | Phase::Paused);
+        if !settled && self.asked_for_time.is_none_or(|last| last.elapsed() >= ASK_EVERY) {
+            manager.ask_for_time();
+            self.asked_for_time = Some(Instant::now());
+        }
+        Some(phase)
+    }
+}
+
+fn describe(health: Option<&Health>, asked: Option<Phase>, shown: Option<Phase>) -> (Phase, String) {
+    let phase = match (health.map(|health| health.state), asked) {
+        (Some(state), _) if state == HostState::Draining || !state.is_live() => Phase::Draining,
+        (_, Some(asked)) => asked,
+        (Some(HostState::Running), _) => Phase::Running,
+        (Some(HostState::Paused), _) => Phase::Paused,
+        // A service starts once, whatever its engine does afterwards.
+        _ if shown.is_some_and(|shown| shown != Phase::Starting) => Phase::Running,
+        _ => Phase::Starting,
+    };
+    let text = match phase {
+        Phase::Starting if health.is_none() => "starting: opening the store and loading plugins",
+        Phase::Starting => "starting: running one-time works",
+        Phase::Running => "running",
+        Phase::Paused => "paused",
+        #[cfg(windows)]
+        Phase::Switching(true) => "pausing",
+        #[cfg(windows)]
+        Phase::Switching(false) => "continuing",
+        Phase::Draining => "draining: waiting for running work",
+    };
+    match health.and_then(|health| health.degraded.as_ref()) {
+        Some(why) => (phase, format!("{text}, degraded: {}", short(why))),
+        None => (phase, text.into()),
+    }
+}
+
+/// One line, since a newline would start another of systemd's assignments.
+fn short(reason: &str) -> String {
+    text::one_line(reason).chars().take(MOST_CHARS).collect()
+}
