@@ -1,19 +1,46 @@
 //! `workrole status`, `pause` and `resume`.
 
+use std::time::Duration;
+
 use super::{
     output::{Format, line, optional, relative, say, sections, table},
     warn_if_unknown,
 };
-use crate::{Client, HostStatus, Result, Status, WorkStatus};
+use crate::{Client, HostState, HostStatus, Result, Status, WorkStatus, store};
+
+/// Hosts beat every second, so one that has been silent for this long has a reason.
+const SILENCE_MS: i64 = 3000;
+/// A store that takes no write for this long is locked, and not merely busy.
+const LOCKED: Duration = Duration::from_secs(2);
 
 pub(super) async fn show(format: Format, client: &Client) -> Result<()> {
-    format.print(&client.status().await?, |status| {
+    let mut status = client.status().await?;
+    let degraded = explain_silence(&mut status, client).await;
+    format.print(&status, |status| {
         let paused = status.paused.then(|| line("Everything is paused; `workrole resume` lifts that."));
-        let idle = !status.hosts.iter().any(|host| host.state.is_live());
+        let idle = !degraded && !status.hosts.iter().any(|host| host.state.is_live());
         let idle = idle.then(|| line("No host is running; `workrole run` starts one."));
         let notes = status.hosts.iter().flat_map(notes).collect();
         sections([optional(paused), queues(status), works(status), hosts(status), notes, optional(idle)], "")
     })
+}
+
+/// A host cannot write down that it cannot write. So when all are silent, this tries the store itself, and says
+/// whether that is the cause.
+async fn explain_silence(status: &mut Status, client: &Client) -> bool {
+    let may_run = |host: &&mut HostStatus| host.state.is_live() || host.state == HostState::Lost;
+    let hosts: Vec<_> = status.hosts.iter_mut().filter(may_run).collect();
+    if hosts.is_empty() || hosts.iter().any(|host| status.now.0 - host.heartbeat.0 < SILENCE_MS) {
+        return false;
+    }
+    let cause = match tokio::time::timeout(LOCKED, client.store.write(store::status::probe)).await {
+        Ok(Ok(())) => return false,
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "it is locked, or does not answer".into(),
+    };
+    let warning = format!("degraded, if it still runs: the store takes no writes, not even heartbeats: {cause}");
+    hosts.into_iter().for_each(|host| host.warnings.push(warning.clone()));
+    true
 }
 
 fn queues(status: &Status) -> String {

@@ -155,6 +155,8 @@ impl Engine {
 
     pub(super) fn remove_where(&mut self, test: impl Fn(LibraryId, &Library) -> bool) {
         for (id, library) in self.libraries.all.extract_if(.., |id, library| test(*id, library)).collect::<Vec<_>>() {
+            // The old code's answers are of no use any more, and its replacement must not wait for them.
+            self.cancel_where(|run| Some(run.process) == library.process && !run.task.is_run());
             library.process.into_iter().for_each(|process| self.retire(process));
             for index in self.works.indices().filter(|index| self.works[*index].library == Some(id)).collect::<Vec<_>>()
             {

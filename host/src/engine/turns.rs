@@ -421,7 +421,7 @@ impl Engine {
 
     fn note_outage(&mut self, since: Instant, error: String) {
         if self.turns.outage.is_none() {
-            tracing::warn!(error, "the store is unreachable; finished work is held until it is back");
+            tracing::warn!(error, "degraded: the store is unreachable; finished work is held until it is back");
         }
         self.turns.outage = Some((self.turns.outage.take().map_or(since, |(since, _)| since), error));
     }

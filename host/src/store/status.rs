@@ -29,6 +29,12 @@ pub(crate) fn status(tx: &mut Tx) -> Result<Status> {
     Ok(Status { now: Time(tx.now), paused: paused.contains(""), queues: queues(tx, &works)?, works, hosts })
 }
 
+/// Changes nothing, yet needs the write lock and room on the disk. No work can have this name.
+pub(crate) fn probe(tx: &mut Tx) -> Result<()> {
+    tx.execute("INSERT INTO pauses (work) VALUES (' ')", &[])?;
+    tx.execute("DELETE FROM pauses WHERE work = ' '", &[]).map(drop)
+}
+
 fn queues(tx: &mut Tx, works: &[WorkStatus]) -> Result<Vec<QueueStatus>> {
     let mut queues: BTreeMap<_, _> = counts(tx)?.into_iter().map(|queue| (queue.name.clone(), queue)).collect();
     for name in works.iter().filter(|work| work.info.has_queue()).map(|work| &work.info.name) {
