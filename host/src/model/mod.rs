@@ -87,8 +87,9 @@ impl Serialize for Time {
 }
 
 /// Gives an enum of states its names, for people, JSON and the store alike.
+// A name is a `tt`, because the OpenAPI derive silently overlooks a `literal`.
 macro_rules! states {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:tt,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
         #[cfg_attr(feature = "web", derive(utoipa::ToSchema))]

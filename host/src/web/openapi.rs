@@ -4,7 +4,7 @@ use axum::{Router, routing::get};
 use utoipa::{
     OpenApi, PartialSchema, ToSchema,
     openapi::{
-        Content, KnownFormat, ObjectBuilder, Ref, RefOr, ResponseBuilder, Schema, SchemaFormat, Type,
+        Content, KnownFormat, ObjectBuilder, Ref, RefOr, Required, ResponseBuilder, Schema, SchemaFormat, Type,
         schema::SchemaType,
         security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme},
     },
@@ -13,6 +13,8 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::{App, error::ErrorBody, guard};
 use crate::{Json, Time};
+
+const OPTIONAL_BODY: [&str; 4] = ["/pause", "/resume", "/claim", "/collect"];
 
 #[derive(OpenApi)]
 #[openapi(
@@ -31,6 +33,11 @@ pub(super) fn publish(routes: OpenApiRouter<App>) -> Router<App> {
     for (path, item) in &mut document.paths.paths {
         for operation in [&mut item.get, &mut item.post].into_iter().flatten() {
             operation.responses.responses.insert("default".into(), error.clone().into());
+            if let Some(RefOr::T(body)) = &mut operation.request_body
+                && OPTIONAL_BODY.iter().any(|verb| path.ends_with(verb))
+            {
+                body.required = Some(Required::False);
+            }
             let token = SecurityRequirement::new::<_, _, String>("token", []);
             operation.security = (!guard::OPEN.contains(&path.as_str())).then(|| vec![token]);
         }

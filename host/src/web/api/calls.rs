@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::{
     App, Refusal, Stored,
-    input::{self, Body, Span},
+    input::{self, Body, Name, Span},
     warning,
 };
 use crate::{Call, ErrorKind, Json, NewJob};
@@ -20,6 +20,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NewCall {
+    #[schema(value_type = Name)]
     queue: String,
     #[serde(default)]
     payload: Json,

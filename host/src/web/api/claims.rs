@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::{
     App, Done, Refusal, Reply, done,
-    input::{self, Body, Span},
+    input::{self, Body, Name, Span},
 };
 use crate::{Json, RemoteClaim};
 
@@ -30,7 +30,7 @@ pub(super) struct Claim {
 }
 
 /// Takes the queue's next job, waiting for one if there is none.
-#[utoipa::path(post, path = "/queues/{queue}/claim", params(("queue" = String, Path)), request_body = Claim, responses(
+#[utoipa::path(post, path = "/queues/{queue}/claim", params(("queue" = Name, Path)), request_body = Claim, responses(
     (status = 200, description = "A job, to be completed or failed.", body = RemoteClaim),
     (status = 204, description = "No job came in time."),
 ))]

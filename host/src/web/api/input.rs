@@ -1,6 +1,6 @@
 //! What requests are made of.
 
-use std::time::Duration;
+use std::{marker::PhantomData, time::Duration};
 
 use axum::extract::{FromRequest, Request};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -14,10 +14,13 @@ const LONGEST_PAGE: usize = 1000;
 pub(super) const PAGE_BYTES: i64 = 64 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-/// A JSON object, whatever the content type says. No body is `{}`.
-pub(super) struct Body<T>(pub T);
+/// A JSON object, whatever the content type says. No body is `{}`, unless it is `NEEDED`.
+pub(super) struct Body<T, const NEEDED: bool = false>(pub T);
 
-impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+/// For where `{}` means every job: `jobs/$id/cancel` with an empty id must not come to that.
+pub(super) type NeededBody<T> = Body<T, true>;
+
+impl<S: Sync, T: DeserializeOwned, const NEEDED: bool> FromRequest<S> for Body<T, NEEDED> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
@@ -28,6 +31,7 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         let bytes = axum::body::to_bytes(request.into_body(), BODY_BYTES).await;
         let bytes = bytes.map_err(|error| Refusal::invalid(error.to_string()))?;
         let object = match bytes.trim_ascii() {
+            [] if NEEDED => return Err(Refusal::invalid("there is no body; say which jobs, or send {} for all")),
             [] => b"{}",
             [b'{', ..] => &bytes[..],
             _ => return Err(Refusal::invalid("the body is not a JSON object; write it like {\"queue\": \"mail\"}")),
@@ -37,10 +41,20 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     }
 }
 
-/// A duration as people spell it.
+/// The name of a work, a queue or a signal: up to 128 bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, pattern = r"^[\p{L}\p{N}_.:-]{1,128}$")]
+pub(super) struct Name(PhantomData<String>);
+
+/// Up to 512 bytes of text, without control characters.
+#[derive(ToSchema)]
+#[schema(value_type = String, pattern = r"^[^\x00-\x1f\x7f-\x9f]{1,512}$")]
+pub(super) struct Key(PhantomData<String>);
+
+/// A duration as people spell it, in units from `ms` to `years`.
 #[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
-#[schema(as = Duration, value_type = String, examples("500ms", "90s", "2h 30m", "3 days"))]
+#[schema(as = Duration, value_type = String, examples("500ms", "90s", "2m 30s"))]
 pub(super) struct Span(pub Duration);
 
 impl TryFrom<String> for Span {

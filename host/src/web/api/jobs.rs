@@ -10,7 +10,7 @@ use workrole_plugin::__private::limits;
 
 use super::{
     App, Created, Done, Refusal, Reply, Stored, done,
-    input::{self, Body, Span},
+    input::{self, Body, Key, Name, NeededBody, Span},
     warning,
 };
 use crate::{Job, JobFilter, JobState, Json, NewJob};
@@ -21,6 +21,7 @@ const LARGEST_BATCH: usize = 1000;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Enqueue {
+    #[schema(value_type = Name)]
     queue: String,
     #[serde(default)]
     payload: Json,
@@ -32,6 +33,7 @@ pub(super) struct Enqueue {
     #[schema(format = DateTime)]
     at: Option<String>,
     /// While a job with this key is unfinished in the queue, that one's id is given and nothing is added.
+    #[schema(value_type = Option<Key>)]
     key: Option<String>,
 }
 
@@ -107,6 +109,7 @@ pub(super) async fn enqueue_batch(State(app): State<App>, Body(Batch { jobs }): 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Matching {
+    #[schema(value_type = Option<Name>)]
     queue: Option<String>,
     state: Option<JobState>,
     /// An id, or text in the payload, key or error.
@@ -123,6 +126,7 @@ impl Matching {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Listing {
+    #[param(value_type = Option<Name>)]
     queue: Option<String>,
     state: Option<JobState>,
     /// An id, or text in the payload, key or error.
@@ -189,7 +193,7 @@ pub(super) struct Count {
 #[utoipa::path(post, path = "/jobs/retry", request_body = Matching, responses(
     (status = 200, description = "Retried.", body = Count),
 ))]
-pub(super) async fn retry_jobs(State(app): State<App>, Body(matching): Body<Matching>) -> Reply<Count> {
+pub(super) async fn retry_jobs(State(app): State<App>, Body(matching): NeededBody<Matching>) -> Reply<Count> {
     Ok(Count { count: app.client.retry_all(&matching.filter()).await? }.into())
 }
 
@@ -197,6 +201,6 @@ pub(super) async fn retry_jobs(State(app): State<App>, Body(matching): Body<Matc
 #[utoipa::path(post, path = "/jobs/cancel", request_body = Matching, responses(
     (status = 200, description = "Cancelled.", body = Count),
 ))]
-pub(super) async fn cancel_jobs(State(app): State<App>, Body(matching): Body<Matching>) -> Reply<Count> {
+pub(super) async fn cancel_jobs(State(app): State<App>, Body(matching): NeededBody<Matching>) -> Reply<Count> {
     Ok(Count { count: app.client.cancel_all(&matching.filter()).await? }.into())
 }

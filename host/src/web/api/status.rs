@@ -2,7 +2,10 @@ use axum::extract::State;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
-use super::{App, Done, Reply, done, input::Body};
+use super::{
+    App, Done, Reply, done,
+    input::{Body, Name},
+};
 use crate::Status;
 
 /// Queues, works and hosts.
@@ -15,6 +18,7 @@ pub(super) async fn status(State(app): State<App>) -> Reply<Status> {
 #[serde(deny_unknown_fields)]
 pub(super) struct Pause {
     /// One work. Without it, everything.
+    #[schema(value_type = Option<Name>)]
     work: Option<String>,
 }
 

@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     App, Created, Done, Reply, Stored, done,
-    input::{self, Body, Span},
+    input::{self, Body, Key, Name, Span},
     warning,
 };
 use crate::{Instance, InstanceFilter, InstanceState, Json};
@@ -16,6 +16,7 @@ use crate::{Instance, InstanceFilter, InstanceState, Json};
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Listing {
+    #[param(value_type = Option<Name>)]
     name: Option<String>,
     state: Option<InstanceState>,
     /// Only unfinished instances that have not moved for this long.
@@ -46,8 +47,10 @@ pub(super) async fn list_workflows(State(app): State<App>, Query(listing): Query
 #[serde(deny_unknown_fields)]
 pub(super) struct Start {
     /// The workflow.
+    #[schema(value_type = Name)]
     name: String,
     /// The instance's business key.
+    #[schema(value_type = Key)]
     key: String,
     #[serde(default)]
     input: Json,
@@ -66,8 +69,10 @@ pub(super) async fn start_workflow(State(app): State<App>, Body(start): Body<Sta
 #[into_params(parameter_in = Path)]
 pub(super) struct Which {
     /// The workflow.
+    #[param(value_type = Name)]
     name: String,
     /// The instance's business key, percent-encoded.
+    #[param(value_type = Key)]
     key: String,
 }
 
@@ -82,6 +87,7 @@ pub(super) async fn show_workflow(State(app): State<App>, Path(which): Path<Whic
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Signal {
+    #[schema(value_type = Name)]
     signal: String,
     #[serde(default)]
     data: Json,

@@ -1,0 +1,99 @@
+//! Workers that are not hosts.
+
+use std::{io::Read, net::Shutdown};
+
+use workrole_tests::*;
+
+use crate::wire::*;
+
+#[test]
+fn a_claim_waits_is_extended_fails_and_completes_once() {
+    let project = Project::new("");
+    let site = Site::start(&project);
+    assert_eq!(site.post("queues/q/claim", json!({"wait": "30ms"})).status, 204);
+    let waiting = site.begin("queues/q/claim", json!({"wait": "1m", "lease": "1h"}));
+    let id = site.enqueue(json!({"queue": "q", "payload": 4, "delay": "100ms"}));
+    let first = Response::read(waiting).json(200);
+    assert_eq!(first, json!({"id": id, "token": first["token"], "attempt": 1, "payload": 4}));
+    let act = |verb: &str, body| site.post(&format!("jobs/{id}/{verb}"), body);
+    assert_eq!(act("extend", json!({"token": first["token"]})).json(200), json!({"cancelling": false}));
+    act("fail", json!({"token": first["token"], "error": "not now"})).json(200);
+    assert_eq!([&site.job(id)["state"], &site.job(id)["error"]], ["scheduled", "not now"]);
+
+    act("retry", json!({})).json(200);
+    let second = site.post("queues/q/claim", json!({"lease": "1h"})).json(200);
+    assert_eq!(second["attempt"], 2);
+    act("complete", json!({"token": first["token"], "result": 1})).refused(409, "conflict", "void");
+    act("complete", json!({"token": second["token"], "result": 2})).json(200);
+    act("complete", json!({"token": second["token"], "result": 3})).refused(409, "conflict", "void");
+    assert_eq!(site.job(id)["result"], 2);
+}
+
+#[test]
+fn a_silent_claimer_is_rescued_from_and_then_writes_nothing() {
+    let project = Project::new("lease = '2s'");
+    let site = Site::start(&project);
+    let id = site.enqueue(json!({"queue": "q"}));
+    let silent = site.post("queues/q/claim", json!({"lease": "500ms"})).json(200);
+    let next = site.post("queues/q/claim", json!({"lease": "1h", "wait": "1m"})).json(200);
+    assert_eq!((&next["id"], &next["attempt"]), (&json!(id), &json!(1)));
+    let (act, token) = (|verb: &str, body| site.post(&format!("jobs/{id}/{verb}"), body), &silent["token"]);
+    act("extend", json!({"token": token})).refused(409, "conflict", "void");
+    act("complete", json!({"token": token})).refused(409, "conflict", "void");
+    act("fail", json!({"token": token, "error": "late"})).refused(409, "conflict", "void");
+
+    act("cancel", json!({})).json(200);
+    assert_eq!(act("extend", json!({"token": next["token"]})).json(200), json!({"cancelling": true}));
+    act("fail", json!({"token": next["token"], "error": "stopped"})).json(200);
+    assert_eq!(site.job(id)["state"], "cancelled");
+}
+
+#[test]
+fn no_token_reaches_a_job_that_a_host_runs_and_a_pause_holds_claims() {
+    let project = Project::misbehaving("");
+    let site = Site::start(&project);
+    let id = site.enqueue(json!({"queue": "do", "payload": [{"mark": "start"}, "hang"]}));
+    project.wait_marks("start", 1);
+    for token in 0..4 {
+        site.post(&format!("jobs/{id}/complete"), json!({"token": token})).refused(409, "conflict", "void");
+    }
+    site.enqueue(json!({"queue": "q"}));
+    site.post("pause", json!({"work": "q"})).json(200);
+    assert_eq!(site.post("queues/q/claim", json!({"wait": "30ms"})).status, 204);
+    let waiting = site.begin("queues/q/claim", json!({"wait": "1m"}));
+    site.post("resume", json!({"work": "q"})).json(200);
+    Response::read(waiting).json(200);
+}
+
+#[test]
+fn a_claimer_that_has_hung_up_takes_no_job() {
+    let project = Project::sqlite("");
+    let site = Site::start(&project);
+    let id = site.enqueue(json!({"queue": "q"}));
+    // The worst moment: the claim is already queued at the store, behind this lock.
+    let neighbour = rusqlite::Connection::open(project.store()).unwrap();
+    neighbour.execute_batch("PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE").unwrap();
+    let mut gone = site.begin("queues/q/claim", json!({"wait": "1h", "lease": "1h"}));
+    site.get("status").json(200);
+    gone.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(gone.read(&mut [0]).unwrap(), 0);
+    drop(neighbour);
+    let claim = site.post("queues/q/claim", json!({"wait": "50s"})).json(200);
+    assert_eq!((&claim["id"], &claim["attempt"], &site.job(id)["interruptions"]), (&json!(id), &json!(1), &json!(0)));
+}
+
+#[test]
+fn the_python_responder_answers_calls() {
+    let project = Project::new("");
+    let site = Site::with_token(&project);
+    let mut python = command("python3");
+    python.arg(workspace().join("samples/responder/responder.py")).arg(format!("http://{}", site.address));
+    python.env("no_proxy", "*");
+    project.finish(&mut python, "").exits(1).says("unauthorized");
+    let _responder = project.spawn(python.env("WORKROLE_TOKEN", TOKEN));
+    for unfit in ["-1", "\"four\"", "1e999"] {
+        project.run(&["call", "sqrt", "--", unfit]).exits(1).says("no real square root");
+    }
+    let replies = project.finish(&mut project.command(&["call", "sqrt", "--file", "-"]), "4\n9\n2\n").ok();
+    assert_eq!(replies.json_lines(), [2.0, 3.0, 2f64.sqrt()]);
+}

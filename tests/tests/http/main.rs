@@ -1,0 +1,10 @@
+//! `workrole run --listen`, as its clients meet it.
+
+#![cfg(unix)]
+
+mod api;
+mod claims;
+mod guards;
+mod health;
+mod limits;
+mod wire;
