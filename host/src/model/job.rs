@@ -52,6 +52,7 @@ pub struct Job {
     /// Its input.
     pub payload: Json,
     /// Its result, once it is done.
+    #[cfg_attr(feature = "web", schema(value_type = Json))]
     pub result: Option<Json>,
     /// The latest error, unless it has succeeded since.
     pub error: Option<String>,

@@ -50,6 +50,7 @@ pub struct Instance {
     /// What it was started with.
     pub input: Json,
     /// Its result, once it is done.
+    #[cfg_attr(feature = "web", schema(value_type = Json))]
     pub result: Option<Json>,
     /// Why it failed, timed out or is parked.
     pub error: Option<String>,
@@ -97,6 +98,7 @@ pub struct HistoryEntry {
     /// The step, or `None` for what befell the whole instance.
     pub step: Option<String>,
     /// The step's result, or the signal's data.
+    #[cfg_attr(feature = "web", schema(value_type = Json))]
     pub data: Option<Json>,
     /// The error.
     pub error: Option<String>,

@@ -84,8 +84,8 @@ fn jobs_and_the_heartbeat_go_on_through_a_flood() {
         for client in 0..48 {
             let (site, watcher, requests, stored) = (&site, watcher.clone(), &requests, &stored);
             scope.spawn(move || {
-                // Bounded, so that the test cannot use up the machine's ports.
-                while !watcher.is_finished() && requests.fetch_add(1, SeqCst) < 15_000 {
+                while !watcher.is_finished() {
+                    requests.fetch_add(1, SeqCst);
                     let response = match client % 4 {
                         0 => site.post("jobs", json!({"queue": "unserved"})),
                         1 => site.get("jobs?search=absent"),

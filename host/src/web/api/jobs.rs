@@ -113,6 +113,7 @@ pub(super) struct Matching {
     queue: Option<String>,
     state: Option<JobState>,
     /// An id, or text in the payload, key or error.
+    #[schema(pattern = r"^[^\x00-\x1f\x7f-\x9f]{0,512}$")]
     search: Option<String>,
 }
 
@@ -130,6 +131,7 @@ pub(super) struct Listing {
     queue: Option<String>,
     state: Option<JobState>,
     /// An id, or text in the payload, key or error.
+    #[param(pattern = r"^[^\x00-\x1f\x7f-\x9f]{0,512}$")]
     search: Option<String>,
     /// The last id of the page before.
     before: Option<i64>,
