@@ -60,6 +60,8 @@ impl Waiter<'_> {
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
+        // Closed first, so that a request that is still in the same batch as this message is never sent.
+        self.answer.close();
         self.ticket.map(|ticket| self.exchange.messages.send(Message::GaveUp(ticket)));
     }
 }
@@ -150,7 +152,7 @@ impl Desk {
             open = !matches!(first, Err(mpsc::RecvTimeoutError::Disconnected));
             let (mut callers, mut collectors, mut flushes) = (Vec::new(), Vec::new(), Vec::new());
             let quiet = first.is_err();
-            for message in first.into_iter().chain(inbox.try_iter().take(BATCH)) {
+            for message in first.into_iter().chain(inbox.try_iter().take(BATCH)).collect::<Vec<_>>() {
                 match message {
                     Message::Call(_, _, answer) | Message::Collect(_, _, answer) if answer.is_closed() => {}
                     Message::Call(ticket, request, answer) => {
