@@ -56,26 +56,25 @@ impl Engine {
         let run = self.runs.get(&id).ok_or_else(|| Error::invalid("this context's run has ended"))?;
         let unknown = |_| Error::invalid("this host does not know the request; upgrade workrole");
         let (fence, process) = (run.fence, run.process);
-        let op: Box<dyn Fn(&mut Tx) -> Answer + Send + Sync> = match serde_json::from_str(request.get())
-            .map_err(unknown)?
-        {
-            Request::Call { job, timeout } => return self.call(id, ask, job, timeout),
-            Request::Apply(effects) => {
-                effects.check().map_err(Error::invalid)?;
-                Box::new(move |tx| json(&outcomes::write(tx, fence, &effects)?))
-            }
-            Request::Read { key } => {
-                limits::key(&key).map_err(Error::invalid)?;
-                Box::new(move |tx| json(&state::read(tx, &key)?))
-            }
-            Request::Journal => {
-                let (instance, spec) = (run.job().and_then(|job| job.workflow), run.spec.clone());
-                let stray =
-                    || Error::invalid(format!("{:?} is a workflow; use `workflow start`, not `enqueue`", spec.name));
-                let instance = instance.ok_or_else(stray)?;
-                Box::new(move |tx| json(&workflows::journal(tx, instance, &spec.info)?))
-            }
-        };
+        let op: Box<dyn Fn(&mut Tx) -> Answer + Send + Sync> =
+            match serde_json::from_str(request.get()).map_err(unknown)? {
+                Request::Call { job, timeout } => return self.call(id, ask, job, timeout),
+                Request::Apply(effects) => {
+                    effects.check().map_err(Error::invalid)?;
+                    Box::new(move |tx| json(&outcomes::write(tx, fence, &effects)?))
+                }
+                Request::Read { key } => {
+                    limits::key(&key).map_err(Error::invalid)?;
+                    Box::new(move |tx| json(&state::read(tx, &key)?))
+                }
+                Request::Journal => {
+                    let (job, spec) = (run.job().map_or(0, |job| job.id), run.spec.clone());
+                    Box::new(move |tx| {
+                        let instance = workflows::run_by(tx, job, &spec.name)?;
+                        json(&workflows::journal(tx, instance, &spec.info)?)
+                    })
+                }
+            };
         // Repeating a write that may have happened could enqueue twice, so that is left to the job's next run.
         self.persist_unless(
             |error| error.kind() == ErrorKind::Uncertain,

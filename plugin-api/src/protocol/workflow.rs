@@ -46,6 +46,10 @@ pub struct Journal {
     pub inbox: Vec<Mail>,
     /// The number of the latest mail ever sent to the instance.
     pub mails: i64,
+    /// The instance is cancelled. This run only takes the answers that its calls already have, to learn their
+    /// compensations, and starts nothing.
+    #[serde(default)]
+    pub closing: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -100,10 +104,13 @@ impl Save {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Watcher {
     pub queue: String,
     pub to: String,
+    /// How many entries of this save came before it was named, and are not its business.
+    #[serde(default)]
+    pub skip: usize,
 }
 
 /// A step that has started and not ended.

@@ -10,11 +10,14 @@ use crate::{
     Error, limits,
     protocol::{
         Effects, Job,
-        workflow::{self, Entry, Halt, Journal, Mail, Open, Save, event},
+        workflow::{self, Entry, Halt, Journal, Mail, Open, Save, Watcher, event},
     },
 };
 
 pub(super) const SIGNAL: &str = "signal";
+pub(super) const CALL: &str = "call to ";
+pub(super) const RACE: &str = "race";
+pub(super) const ALL: &str = "set of branches";
 
 pub(super) struct Book {
     steps: HashMap<String, Saved>,
@@ -23,6 +26,7 @@ pub(super) struct Book {
     bytes: usize,
     pub inbox: Vec<Mail>,
     pub mails: i64,
+    pub closing: bool,
     /// The store's clock, and when it was read.
     clock: (i64, Instant),
     /// The branch being polled, as a prefix for its steps.
@@ -63,6 +67,7 @@ impl Book {
             bytes: 0,
             inbox: journal.inbox,
             mails: journal.mails,
+            closing: journal.closing,
             clock: (journal.now, Instant::now()),
             scope: String::new(),
             blocked: BTreeMap::new(),
@@ -108,7 +113,7 @@ impl Book {
         match self.steps.get_mut(&step) {
             Some(saved) if saved.kind != kind => {
                 let was = saved.kind.clone();
-                return self.park(format!("{step:?} was saved as a {was}, but the code now makes it a {kind}"));
+                return self.park(format!("{step:?} was saved as {was:?}, but the code now makes it {kind:?}"));
             }
             Some(saved) => saved.reached = true,
             None if full => {
@@ -116,8 +121,7 @@ impl Book {
                 return self.halt(Halt::Failed { error });
             }
             None if kind == SIGNAL => {
-                let beside = |other: &&String| other.strip_prefix(&self.scope).is_some_and(|rest| !rest.contains('/'));
-                let left = self.left_behind().find(beside).cloned();
+                let left = self.left_behind().filter(|other| !side_by_side(&step, other)).min().cloned();
                 if let Some(left) = left {
                     return self.park(format!("it stands at {left:?}, but the code now waits for {step:?} instead"));
                 }
@@ -125,6 +129,12 @@ impl Book {
             None => {}
         }
         Some(step)
+    }
+
+    /// Whether a cancelled instance stops here. It passes what is over, and what may hold an answered call.
+    pub fn closed_at(&self, step: &str, kind: &str) -> bool {
+        let passes = |saved: &Saved| saved.end.is_some() || kind == RACE || kind.starts_with(CALL);
+        self.closing && kind != ALL && !self.steps.get(step).is_some_and(passes)
     }
 
     /// The open steps that this run has not come to.
@@ -193,9 +203,15 @@ impl Book {
 
     /// Everything unsaved, for one commit.
     pub fn take(&mut self) -> Effects {
-        let next = Save { watchers: self.unsaved.watchers.clone(), ..Save::default() };
+        let watchers = self.unsaved.watchers.iter().map(|watcher| Watcher { skip: 0, ..watcher.clone() }).collect();
+        let next = Save { watchers, ..Save::default() };
         let save = Save { open: self.open(), ..std::mem::replace(&mut self.unsaved, next) };
         self.must_commit = false;
         Effects { jobs: std::mem::take(&mut self.jobs), workflow: Some(save), ..Effects::default() }
     }
+}
+
+/// Whether two steps stand in different branches of one set. A path is a name, a branch's index, a name, and so on.
+fn side_by_side(one: &str, other: &str) -> bool {
+    one.split('/').zip(other.split('/')).position(|(one, other)| one != other).is_some_and(|fork| fork % 2 == 1)
 }

@@ -5,7 +5,11 @@ use std::{
     task::{Context, Poll},
 };
 
-use super::{Workflow, or_halt};
+use super::{
+    Workflow,
+    book::{ALL, RACE},
+    or_halt,
+};
 use crate::{
     Error, Result,
     definition::Boxed,
@@ -36,7 +40,7 @@ impl Workflow {
     /// Runs up to 1,000 branches until all have ended. It gives their results in order, or the first one's error.
     pub async fn all<'a, T>(&self, name: &str, branches: impl Into<Vec<Branch<'a, T>>>) -> Result<Vec<T>> {
         let mut branches = counted(name, branches.into(), 0)?;
-        let step = self.reach(name, "set of branches").await;
+        let step = self.reach(name, ALL).await;
         let mut results: Vec<_> = branches.iter().map(|_| None).collect();
         poll_fn(|cx| {
             for (index, (branch, result)) in branches.iter_mut().zip(&mut results).enumerate() {
@@ -44,6 +48,10 @@ impl Workflow {
                     && let Poll::Ready(ended) = branch.poll(self, &step, index, cx)
                 {
                     *result = Some(ended);
+                }
+                // The other branches must record nothing once one has parked or ended the instance.
+                if self.book().unsaved.halt.is_some() {
+                    return Poll::Pending;
                 }
             }
             if results.iter().all(Option::is_some) { Poll::Ready(()) } else { Poll::Pending }
@@ -57,10 +65,10 @@ impl Workflow {
     /// The winner is saved, and the losers' steps, timers and calls are cancelled, in one commit.
     pub async fn first<'a, T>(&self, name: &str, branches: impl Into<Vec<Branch<'a, T>>>) -> Result<(usize, T)> {
         let mut branches = counted(name, branches.into(), 1)?;
-        let step = self.reach(name, "race").await;
+        let step = self.reach(name, RACE).await;
         let saved = self.book().saved(&step);
         if saved.is_none() {
-            self.book().record(&step, event::STARTED, Entry { kind: Some("race".into()), ..Entry::default() });
+            self.book().record(&step, event::STARTED, Entry { kind: Some(RACE.into()), ..Entry::default() });
         }
         if let Some(end) = saved.and_then(|saved| saved.end) {
             let index: usize = self.replayed(&step, end).await?;

@@ -19,7 +19,7 @@ use crate::{
     Context, Error, NewJob, Result,
     definition::{decode, encode},
     limits,
-    protocol::workflow::{Entry, Journal, Watcher, event},
+    protocol::workflow::{Entry, Journal, Save, Watcher, event},
     runner::lock,
 };
 use book::Book;
@@ -27,6 +27,8 @@ pub use branches::{Branch, branch};
 pub(crate) use replay::Replay;
 pub use step::Step;
 pub use wait::{OnTimeout, TimedWait, Wait};
+
+const WATCHERS: usize = 100;
 
 /// One instance of a workflow, as its function sees it.
 ///
@@ -87,10 +89,16 @@ impl Workflow {
 
     /// From here on, `queue` gets a [`Notice`] for `to` with each step, reminder, timeout and ending, in its commit.
     pub fn notify(&self, queue: &str, to: impl Into<String>) -> Result<()> {
-        let (watcher, mut book) = (Watcher { queue: queue.into(), to: to.into() }, self.book());
-        limits::name(queue).and(limits::key(&watcher.to)).map_err(Error::permanent)?;
-        if !book.unsaved.watchers.contains(&watcher) {
-            book.unsaved.watchers.push(watcher);
+        let (to, mut book) = (to.into(), self.book());
+        limits::name(queue).and(limits::key(&to)).map_err(Error::permanent)?;
+        let Save { watchers, entries, .. } = &mut book.unsaved;
+        if !watchers.iter().any(|watcher| watcher.queue == queue && watcher.to == to) {
+            if watchers.len() == WATCHERS {
+                return Err(Error::permanent(format!(
+                    "an instance can notify at most {WATCHERS}; tell a list instead"
+                )));
+            }
+            watchers.push(Watcher { queue: queue.into(), to, skip: entries.len() });
         }
         Ok(())
     }
@@ -154,7 +162,11 @@ impl Workflow {
 
     async fn reach(&self, name: &str, kind: &str) -> String {
         let step = self.book().reach(name, kind);
-        or_halt(step).await
+        let step = or_halt(step).await;
+        if self.book().closed_at(&step, kind) {
+            self.block(&step, |_| None).await;
+        }
+        step
     }
 
     /// Waits until replay has come to the time that `due` gives.

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::{Workflow, book::Book};
 use crate::{
-    Context, JobId, Result,
+    Context, Error, JobId, Result,
     definition::{Boxed, Instance, decode, encode},
     error::Class,
     limits,
@@ -34,7 +34,9 @@ impl<I: DeserializeOwned + Send + 'static, O: Serialize + Send + 'static> Instan
     fn run<'a>(&'a self, ctx: &'a Context, input: &'a RawValue) -> Boxed<'a, Option<Json>> {
         Box::pin(async move {
             ctx.enter_workflow();
-            let journal: Journal = ctx.ask(&Request::Journal).await?;
+            // A conflict says that the job runs no instance, which another attempt would not mend.
+            let for_good = |error: Error| if error.is_conflict() { Error::permanent(error) } else { error };
+            let journal: Journal = ctx.ask(&Request::Journal).await.map_err(for_good)?;
             let begun = !journal.history.is_empty();
             let flow = Workflow::new(ctx.clone(), journal);
             let result = match decode("input", input) {
@@ -100,7 +102,8 @@ fn finish(book: &mut Book, result: Result<Json>) -> Result<Option<Json>> {
     let left = book.left_behind().min().cloned();
     Ok(match (result, left) {
         (Err(error), _) if error.class == Class::Fatal => return Err(error),
-        (_, Some(left)) => book.park(format!("it stands at {left:?}, which the code no longer reaches")),
+        (Err(error), Some(left)) => book.park(format!("it stands at {left:?}, but the code now fails before: {error}")),
+        (Ok(_), Some(left)) => book.park(format!("it stands at {left:?}, which the code no longer reaches")),
         (Ok(result), None) => book.halt(Halt::Done).or(Some(result)),
         (Err(error), None) => book.halt(Halt::Failed { error: limits::storable(&error.message) }),
     })

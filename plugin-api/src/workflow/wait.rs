@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
     Undo, Workflow,
-    book::{Book, SIGNAL, Saved},
+    book::{Book, CALL, SIGNAL, Saved},
 };
 use crate::{
     NewJob, Result,
@@ -12,6 +12,9 @@ use crate::{
     limits,
     protocol::workflow::{Entry, Halt, Mail, event},
 };
+
+/// Each reminder adds to the history, so a timeout of zero must not become a flood.
+const SHORTEST_REMINDER: Duration = Duration::from_millis(100);
 
 /// What a wait does when its timeout passes. As JSON it is `"terminate"`, `"continue"` or `"remind"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +25,7 @@ pub enum OnTimeout {
     Terminate,
     /// The wait gives `None`.
     Continue,
-    /// A reminder goes out and the wait goes on, with the timeout as the interval.
+    /// A reminder goes out and the wait goes on, with the timeout, of at least 100 ms, as the interval.
     Remind,
 }
 
@@ -101,9 +104,15 @@ impl<T: DeserializeOwned + Send> Wait<'_, T> {
             return Err(crate::Error::permanent("a call cannot have a key; its step already makes it unique"));
         }
         let (is_call, kind) =
-            (call.is_some(), call.as_ref().map_or(SIGNAL.into(), |job| format!("call to {}", job.queue)));
+            (call.is_some(), call.as_ref().map_or(SIGNAL.into(), |job| format!("{CALL}{}", job.queue)));
         let step = flow.reach(name, &kind).await;
         if flow.book().saved(&step).is_none() {
+            if let Some((interval, OnTimeout::Remind)) = self.timeout
+                && interval < SHORTEST_REMINDER
+            {
+                let rule = format!("{step:?} would remind every {interval:?}; give at least {SHORTEST_REMINDER:?}");
+                return Err(crate::Error::permanent(rule));
+            }
             let mut book = flow.book();
             let after = |duration| book.now() + limits::millis(duration);
             let (until, deadline) = (self.timeout.map(|timeout| after(timeout.0)), self.deadline.map(after));
@@ -118,11 +127,13 @@ impl<T: DeserializeOwned + Send> Wait<'_, T> {
                 Some(end) => return flow.replayed(&step, end).await.map(Some),
                 None => {}
             }
-            let timer = saved.until.into_iter().chain(saved.deadline).min();
-            // A reminder for what has since been answered would only confuse, so only a real end beats late mail.
-            let last = if matches!(self.timeout, Some((_, OnTimeout::Remind))) { saved.deadline } else { timer };
+            let next = saved.until.into_iter().chain(saved.deadline).min();
+            // A reminder for what has since been answered or given up would only confuse, so it yields to both.
+            let last = if matches!(self.timeout, Some((_, OnTimeout::Remind))) { saved.deadline } else { next };
+            let timer =
+                |book: &Book| last.filter(|&last| last <= book.known_until()).or(next).filter(|_| !book.closing);
             let in_time = |book: &Book| mail(book).filter(|&at| last.is_none_or(|last| book.inbox[at].at <= last));
-            let due = |book: &Book| in_time(book).map(|at| book.inbox[at].at.min(book.known_until())).or(timer);
+            let due = |book: &Book| in_time(book).map(|at| book.inbox[at].at.min(book.known_until())).or(timer(book));
             flow.block(&step, due).await;
             let halted = {
                 let mut book = flow.book();
@@ -168,7 +179,7 @@ impl<T: DeserializeOwned + Send> Wait<'_, T> {
         match self.timeout {
             Some((interval, OnTimeout::Remind)) if !past_deadline => {
                 book.jobs.extend(self.reminder.clone().map(NewJob::checked).transpose()?);
-                let until = Some(book.now() + limits::millis(interval).max(1));
+                let until = Some(book.now() + limits::millis(interval.max(SHORTEST_REMINDER)));
                 book.record(step, event::REMINDED, Entry { until, ..Entry::default() });
             }
             Some((_, OnTimeout::Continue)) => book.record(step, event::TIMED_OUT, Entry::default()),

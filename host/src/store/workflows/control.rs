@@ -1,6 +1,6 @@
 //! What a client does to instances.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use workrole_plugin::__private::protocol::{
     self,
@@ -9,7 +9,7 @@ use workrole_plugin::__private::protocol::{
 
 use super::Locked;
 use crate::{
-    Error, InstanceState, Json, Result,
+    Error, InstanceState, Result,
     store::{
         Tx,
         driver::params,
@@ -76,9 +76,7 @@ pub(crate) fn retry(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
         InstanceState::Parked => flow.wake(tx)?,
         InstanceState::Failed | InstanceState::TimedOut => {
             reopen(tx, &flow)?;
-            let input =
-                tx.row("SELECT input FROM workflows WHERE id = $1", params![flow.id])?.map(|mut row| row.text());
-            flow.job = flow.enqueue(tx, &protocol::Job::new(name, Json::stored(input.unwrap_or_default()).0))?;
+            flow.restart(tx)?;
         }
         _ => return Err(refusal(&flow, "only one that has failed, timed out or is parked can be retried")),
     }
@@ -90,22 +88,34 @@ pub(crate) fn retry(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
 /// Makes replay forget the steps that never ended, and those whose failure ended the instance. A failure that the
 /// workflow handled and went on from stays, or replay would take another path than the one it has saved.
 fn reopen(tx: &mut Tx, flow: &Locked) -> Result<()> {
-    let sql = "SELECT step, event, error, kind FROM history WHERE workflow = $1 AND live = 1 ORDER BY number";
-    let (mut again, mut unhandled) = (BTreeMap::new(), Vec::new());
+    let sql = "SELECT step, event, kind FROM history WHERE workflow = $1 AND live = 1 ORDER BY number";
+    let (mut latest, mut blamed, mut unhandled) = (BTreeMap::new(), Vec::new(), Vec::new());
     for mut row in tx.rows(sql, params![flow.id])? {
-        let (step, event, error, begins) = (row.text(), row.text(), row.maybe_text(), row.maybe_text().is_some());
+        let (step, event, begins) = (row.text(), row.text(), row.maybe_text().is_some());
         if begins {
             unhandled.clear();
         }
-        let failed = event::ends(&event) && error.is_some();
-        let blamed = failed && flow.error.as_ref().is_some_and(|error| error.contains(&format!("{step:?}")));
-        unhandled.extend(failed.then(|| step.clone()));
-        again.insert(step, blamed || !event::ends(&event));
+        if [event::FAILED, event::TIMED_OUT].contains(&event.as_str()) {
+            let named = flow.error.as_ref().is_some_and(|error| error.contains(&format!("{step:?}")));
+            if named { blamed.push(step.clone()) } else { unhandled.push(step.clone()) }
+        }
+        latest.insert(step, event);
     }
-    for step in again.into_iter().filter_map(|(step, again)| again.then_some(step)).chain(unhandled) {
-        tx.execute("UPDATE history SET live = 0 WHERE workflow = $1 AND step = $2", params![flow.id, &step])?;
+    let failed: BTreeSet<_> = blamed.iter().chain(&unhandled).map(String::as_str).collect();
+    // A race that a failure won is run afresh, or its winner would go again with no rival to limit it.
+    let undecided: BTreeSet<_> = failed.iter().flat_map(|step| enclosing(step)).collect();
+    for (step, event) in &latest {
+        let lost = event == event::CANCELLED && enclosing(step).any(|race| undecided.contains(race));
+        if !event::ends(event) || lost || failed.contains(step.as_str()) || undecided.contains(step.as_str()) {
+            flow.forget(tx, step)?;
+        }
     }
     Ok(())
+}
+
+/// The races and sets that a step stands in: `a` and `a/0/b` for `a/0/b/1/c`.
+fn enclosing(step: &str) -> impl Iterator<Item = &str> {
+    step.match_indices('/').step_by(2).map(|(end, _)| &step[..end])
 }
 
 /// New code may be able to replay what the old could not.

@@ -1,4 +1,4 @@
-//! How an instance ends. Compensations are saved jobs, so they need no replay and run even for a parked instance.
+//! How an instance ends. Compensations are saved jobs, so they run even for a parked instance.
 
 use workrole_plugin::{
     __private::protocol::{self, workflow::event},
@@ -27,7 +27,13 @@ pub(in crate::store) fn job_ended(tx: &mut Tx, instance: i64, job: JobId, ending
         if flow.ending.is_none() {
             (flow.ending, flow.error) = (Some(state), error.filter(|_| state == InstanceState::Failed).map(Into::into));
         }
-        unwind(tx, &mut flow)?;
+        if needs_last_run(tx, &flow)? {
+            flow.restart(tx)?;
+            (flow.state, flow.undoing) = (InstanceState::Compensating, Some(flow.job));
+        } else {
+            flow.drop_answers(tx, None)?;
+            unwind(tx, &mut flow)?;
+        }
         return flow.store(tx);
     }
     let step = tx.row("SELECT step FROM history WHERE workflow = $1 AND job = $2", params![flow.id, job])?;
@@ -37,10 +43,7 @@ pub(in crate::store) fn job_ended(tx: &mut Tx, instance: i64, job: JobId, ending
         flow.note(tx, event, Some(&step), error, Some(job))?;
         match error {
             // The step's effect is gone, so a retry must run it again.
-            None => {
-                _ = tx
-                    .execute("UPDATE history SET live = 0 WHERE workflow = $1 AND step = $2", params![flow.id, &step])?
-            }
+            None => flow.forget(tx, &step)?,
             Some(error) => {
                 let before = flow.error.take().map_or(String::new(), |before| before + "; ");
                 flow.error = Some(format!("{before}the compensation of {step:?} failed: {error}"));
@@ -51,6 +54,13 @@ pub(in crate::store) fn job_ended(tx: &mut Tx, instance: i64, job: JobId, ending
         flow.deliver(tx, &step, true, result.unwrap_or("null"), error)?;
     }
     flow.store(tx)
+}
+
+/// A call that succeeded just before a cancel must be compensated too, and only the workflow's code knows how.
+fn needs_last_run(tx: &mut Tx, flow: &Locked) -> Result<bool> {
+    let sql = "SELECT number FROM mail WHERE workflow = $1 AND is_answer = 1 AND error IS NULL LIMIT 1";
+    let is_first_end = flow.ending == Some(InstanceState::Cancelled) && flow.undoing.is_none();
+    Ok(is_first_end && tx.int(sql, params![flow.id])?.is_some())
 }
 
 /// Starts the latest compensation that has not been tried since the instance last ran, or else ends the instance.

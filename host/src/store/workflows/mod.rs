@@ -27,8 +27,8 @@ use crate::{Error, InstanceState, JobState, Json, Result};
 pub(super) use control::wake_parked;
 pub(crate) use control::{cancel, retry, signal, start};
 pub(super) use ending::{job_ended, prune};
-pub(crate) use runs::journal;
 pub(super) use runs::{halt, save};
+pub(crate) use runs::{journal, run_by};
 pub(crate) use show::{list, show};
 
 /// The events that watchers are not told of.
@@ -127,6 +127,20 @@ impl Locked {
         self.record(tx, &entry, false, job)
     }
 
+    /// Watchers are only added, since a run that parks or is cancelled may not get as far as naming them all.
+    fn watch<'a>(&mut self, watchers: impl IntoIterator<Item = &'a Watcher>) {
+        for new in watchers {
+            if !self.watchers.iter().any(|old| old.queue == new.queue && old.to == new.to) {
+                self.watchers.push(new.clone());
+            }
+        }
+    }
+
+    /// Hides a step from replay, which then runs it again.
+    fn forget(&self, tx: &mut Tx, step: &str) -> Result<()> {
+        tx.execute("UPDATE history SET live = 0 WHERE workflow = $1 AND step = $2", params![self.id, step]).map(drop)
+    }
+
     /// Its payload is a `workrole_plugin::Notice`.
     fn notice(&self, watcher: &Watcher, Entry { event, step, error, .. }: &Entry) -> protocol::Job {
         let subject = format!(
@@ -147,6 +161,13 @@ impl Locked {
     fn enqueue(&self, tx: &mut Tx, job: &protocol::Job) -> Result<JobId> {
         let job = protocol::Job { key: None, ..job.clone() };
         jobs::enqueue_one(tx, &job, Tie { workflow: Some(self.id), ..Tie::default() })
+    }
+
+    /// Gives the instance a new job in place of one that has finished.
+    fn restart(&mut self, tx: &mut Tx) -> Result<()> {
+        let input = tx.row("SELECT input FROM workflows WHERE id = $1", params![self.id])?.map(|mut row| row.text());
+        self.job = self.enqueue(tx, &protocol::Job::new(&self.name, Json::stored(input.unwrap_or_default()).0))?;
+        Ok(())
     }
 
     fn deliver(&mut self, tx: &mut Tx, name: &str, is_answer: bool, data: &str, error: Option<&str>) -> Result<()> {
@@ -178,6 +199,10 @@ impl Locked {
                 jobs::stop(tx, &job, Some("its workflow no longer waits for it"))?;
             }
         }
+        Ok(())
+    }
+
+    fn drop_answers(&self, tx: &mut Tx, step: Option<&str>) -> Result<()> {
         let sql = "DELETE FROM mail WHERE workflow = $1 AND is_answer = 1 AND ($2 = '' OR name = $2)";
         tx.execute(sql, params![self.id, step.unwrap_or_default()]).map(drop)
     }

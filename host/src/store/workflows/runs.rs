@@ -7,7 +7,7 @@ use workrole_plugin::__private::protocol::{
 
 use super::Locked;
 use crate::{
-    Error, InstanceState, Json, Result, WorkInfo,
+    Error, InstanceState, JobId, Json, Result, WorkInfo,
     store::{
         NEVER, Tx,
         driver::{Row, params},
@@ -17,11 +17,19 @@ use crate::{
     },
 };
 
+/// The instance that a job of the workflow `name` runs. A call or a compensation is tied to an instance too, and must
+/// not be mistaken for it.
+pub(crate) fn run_by(tx: &mut Tx, job: JobId, name: &str) -> Result<i64> {
+    let sql = "SELECT id FROM workflows WHERE id = (SELECT workflow FROM jobs WHERE id = $1) AND job = $1";
+    let stray = || Error::conflict(format!("{name:?} is a workflow and takes no jobs or calls; use `workflow start`"));
+    tx.int(sql, params![job])?.ok_or_else(stray)
+}
+
 pub(crate) fn journal(tx: &mut Tx, instance: i64, work: &WorkInfo) -> Result<Journal> {
     // The count is read first: mail that comes after it wakes the instance again, whether or not it is seen below.
-    let row = tx.row("SELECT key, mails FROM workflows WHERE id = $1", params![instance])?;
+    let row = tx.row("SELECT key, mails, ending FROM workflows WHERE id = $1", params![instance])?;
     let mut row = row.ok_or_else(|| Error::not_found("the workflow instance is gone"))?;
-    let (key, mails) = (row.text(), row.int());
+    let (key, mails, closing) = (row.text(), row.int(), row.maybe_text().is_some());
     let sql = "SELECT at, event, step, kind, until, deadline, data, error FROM history
                WHERE workflow = $1 AND live = 1 ORDER BY number";
     let entry = |mut row: Row| Entry {
@@ -46,27 +54,30 @@ pub(crate) fn journal(tx: &mut Tx, instance: i64, work: &WorkInfo) -> Result<Jou
         error: row.maybe_text(),
     };
     let inbox = tx.rows(sql, params![instance, mails])?.into_iter().map(mail).collect();
-    Ok(Journal { key, now: tx.now, attempts: work.attempts, backoff: work.backoff_ms, history, inbox, mails })
+    Ok(Journal { key, now: tx.now, attempts: work.attempts, backoff: work.backoff_ms, history, inbox, mails, closing })
 }
 
 pub(in crate::store) fn save(tx: &mut Tx, instance: i64, save: &Save) -> Result<()> {
     let Some(mut flow) = Locked::by_id(tx, instance)? else { return Ok(()) };
-    if !save.watchers.is_empty() {
-        flow.watchers = save.watchers.clone();
-    }
-    for entry in &save.entries {
+    for (index, entry) in save.entries.iter().enumerate() {
+        flow.watch(save.watchers.iter().filter(|watcher| watcher.skip <= index));
         match entry.event.as_str() {
-            // Only the latest matters to replay, which must not slow down as reminders pile up.
-            event::REMINDED => {
-                let sql = "UPDATE history SET live = 0 WHERE workflow = $1 AND live = 1 AND step = $2 AND event = $3";
-                tx.execute(sql, params![flow.id, &entry.step, event::REMINDED])?;
+            // Replay must not slow down as these pile up. It needs a step's first entry, its failures and its latest.
+            event::REMINDED | event::RETRYING => {
+                let sql = "UPDATE history SET live = 0 WHERE workflow = $1 AND live = 1 AND step = $2 AND error IS NULL
+                           AND number > (SELECT min(number) FROM history WHERE workflow = $1 AND live = 1 AND step = $2)";
+                tx.execute(sql, params![flow.id, &entry.step])?;
             }
-            event::TIMED_OUT | event::CANCELLED if entry.step.is_some() => flow.withdraw(tx, entry.step.as_deref())?,
+            event::TIMED_OUT | event::CANCELLED if entry.step.is_some() => {
+                flow.withdraw(tx, entry.step.as_deref())?;
+                flow.drop_answers(tx, entry.step.as_deref())?;
+            }
             _ => {}
         }
         let job = entry.call.as_ref().map(|call| flow.enqueue(tx, call)).transpose()?;
         flow.record(tx, entry, entry.event != event::REJECTED, job)?;
     }
+    flow.watch(&save.watchers);
     if !save.consumed.is_empty() {
         tx.execute("DELETE FROM mail WHERE workflow = $1 AND number = ANY($2)", params![flow.id, &save.consumed])?;
     }
@@ -80,6 +91,7 @@ pub(in crate::store) fn save(tx: &mut Tx, instance: i64, save: &Save) -> Result<
 /// Ends a run whose last save is made: the job waits, or ends and takes the instance with it.
 pub(in crate::store) fn halt(tx: &mut Tx, job: &jobs::Locked, effects: &Effects, result: &str) -> Result<()> {
     let flow = job.workflow.map(|instance| Locked::by_id(tx, instance)).transpose()?.flatten();
+    let flow = flow.filter(|flow| flow.ending.is_none());
     let halt = effects.workflow.as_ref().and_then(|save| save.halt.as_ref());
     let (Some(mut flow), Some(halt), false) = (flow, halt, job.stop) else {
         return outcomes::end(tx, job, Ending::Cancelled(None));
