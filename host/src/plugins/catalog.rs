@@ -44,8 +44,9 @@ impl Catalog {
             metas.into_iter().map(|meta| (origin(&meta), meta)).map(|(origin, meta)| (meta, origin)).collect();
         let mut works = Vec::new();
         for (meta, origin) in &offered {
-            let own =
-                (!meta.template).then(|| (&meta.name, config.works.get(&meta.name).filter(|work| work.uses.is_none())));
+            // The file beats a plugin, so a table with `uses` takes the place of a plugin's work of that name.
+            let table = config.works.get(&meta.name);
+            let own = (!meta.template && table.is_none_or(|work| work.uses.is_none())).then_some((&meta.name, table));
             let made = config.works.iter().filter(|(_, work)| work.uses.as_ref() == Some(&meta.name));
             for (name, work) in own.into_iter().chain(made.map(|(name, work)| (name, Some(work)))) {
                 if !work.is_some_and(|work| work.disabled) {
