@@ -101,9 +101,11 @@ pub(crate) fn move_clock(tx: &mut Tx, by: i64) -> Result<()> {
     tx.execute("UPDATE meta SET value = value + $1 WHERE name = 'clock_offset'", params![by]).map(drop)
 }
 
-/// When the next job or tick is due.
-pub(crate) fn next_event(tx: &mut Tx) -> Result<Option<i64>> {
-    let job = tx.int("SELECT run_at FROM jobs WHERE state = 0 ORDER BY run_at LIMIT 1", &[])?;
-    let tick = tx.int("SELECT min(next_at) FROM schedules", &[])?;
-    Ok(job.into_iter().chain(tick).min().filter(|at| *at != NEVER))
+/// The first time after `after` at which a job, a tick or a share of a rate is due.
+pub(crate) fn next_event(tx: &mut Tx, after: i64) -> Result<Option<i64>> {
+    let sql = "SELECT min(at) FROM (
+                   SELECT min(run_at) AS at FROM jobs WHERE state = 0 AND run_at > $1
+                   UNION ALL SELECT min(next_at) FROM schedules WHERE next_at > $1
+                   UNION ALL SELECT min(free_at) FROM permits WHERE free_at > $1) AS events";
+    Ok(tx.int(sql, params![after])?.filter(|at| *at != NEVER))
 }

@@ -1,0 +1,139 @@
+//! Test works and workflows on the real engine, with a store in memory and a clock that the test moves.
+//!
+//! ```
+//! use workrole::testing::TestHost;
+//! use workrole_plugin::prelude::*;
+//!
+//! #[work(name = "sqrt")]
+//! async fn sqrt(_ctx: &Context, n: f64) -> Result<f64> {
+//!     Ok(n.sqrt())
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<()> {
+//! let host = TestHost::new().await?;
+//! let id = host.enqueue("sqrt", &9.0).await?;
+//! host.run_until_idle().await?;
+//! assert_eq!(host.result::<f64>(id).await?, 3.0);
+//! # Ok(()) }
+//! ```
+
+use std::{path::Path, time::Duration};
+
+use serde::{Serialize, de::DeserializeOwned};
+use workrole_plugin::__private::limits;
+
+use crate::{Client, Config, Definition, Error, Host, Instance, JobFilter, JobId, JobState, Result, store::upkeep};
+
+/// A host with the works that are linked into the test, and a store of its own that forgets nothing.
+///
+/// Nothing runs in the background: works run only inside [`run_until_idle`](Self::run_until_idle) and the methods
+/// that say so.
+pub struct TestHost(Host);
+
+impl TestHost {
+    /// A host with the default configuration.
+    pub async fn new() -> Result<Self> {
+        Self::with("", []).await
+    }
+
+    /// A host with the text of a `workrole.toml`, and with doubles that replace the linked works of their names.
+    /// The keys `store`, `plugins` and `keep_*` have no effect.
+    pub async fn with(config: &str, doubles: impl IntoIterator<Item = Definition>) -> Result<Self> {
+        let mut config = Config::parse(config)?.store(":memory:").plugins(None::<&Path>);
+        [config.keep_done, config.keep_dead, config.keep_workflows] = [limits::LONGEST; 3];
+        let builder = doubles.into_iter().fold(Host::builder(config), |builder, double| builder.work(double));
+        builder.build().await.map(Self)
+    }
+
+    /// For all the rest: jobs' errors, state, pausing, cancelling and retrying.
+    pub fn client(&self) -> &Client {
+        self.0.client()
+    }
+
+    /// Adds a job, and runs nothing yet.
+    pub async fn enqueue(&self, queue: &str, payload: &(impl Serialize + ?Sized)) -> Result<JobId> {
+        self.client().enqueue(queue, payload).await
+    }
+
+    /// Runs all that is due, and all that this makes due.
+    pub async fn run_until_idle(&self) -> Result<()> {
+        self.0.run_until_idle().await
+    }
+
+    /// Lets time pass. It stops at each retry, timer and tick on the way to run until idle, so they fire in order.
+    ///
+    /// The clock also runs by itself, so leave some minutes' margin to assert that something has not happened yet.
+    ///
+    /// ```
+    /// # use {std::time::Duration, workrole::testing::TestHost, workrole_plugin::prelude::*};
+    /// #[work(name = "report", schedule = "1 day")]
+    /// async fn report(_ctx: &Context) -> Result<()> {
+    ///     Ok(())
+    /// }
+    ///
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// let host = TestHost::new().await?;
+    /// host.advance(Duration::from_hours(72)).await?;
+    /// assert_eq!(host.enqueued::<()>("report").await?.len(), 3);
+    /// # Ok(()) }
+    /// ```
+    pub async fn advance(&self, by: Duration) -> Result<()> {
+        let (store, mut left) = (&self.client().store, limits::millis(by));
+        loop {
+            // What was due before the run and still is has no work here, and must not hold the clock.
+            let before = store.read(|tx| Ok(tx.now)).await?;
+            self.run_until_idle().await?;
+            if left == 0 {
+                return Ok(());
+            }
+            let gap = store.read(move |tx| Ok(upkeep::next_event(tx, before)?.map(|at| at - tx.now))).await?;
+            let step = gap.map_or(left, |gap| gap.clamp(1, left));
+            self.client().advance_clock(Duration::from_millis(step as u64)).await?;
+            left -= step;
+        }
+    }
+
+    /// A job's result. If it is not done, the error gives its state and its latest error.
+    pub async fn result<T: DeserializeOwned>(&self, id: JobId) -> Result<T> {
+        let job = self.client().job(id).await?;
+        if job.state == JobState::Done {
+            return job.result.unwrap_or_default().decode();
+        }
+        let why = match job.error {
+            Some(error) => error,
+            None => self.client().why(id).await?,
+        };
+        Err(Error::failed(format!("job {id} is {}: {why}", job.state)))
+    }
+
+    /// The payload of every job that a queue has ever had, oldest first. The queue needs no work.
+    pub async fn enqueued<T: DeserializeOwned>(&self, queue: &str) -> Result<Vec<T>> {
+        let jobs = self.client().jobs(&JobFilter::default().queue(queue), 1_000_000).await?;
+        jobs.iter().rev().map(|job| job.payload.decode()).collect()
+    }
+
+    /// Starts an instance of a workflow, runs until idle, and gives the instance as it then stands.
+    pub async fn start(&self, name: &str, key: &str, input: &(impl Serialize + ?Sized)) -> Result<Instance> {
+        self.client().start_workflow(name, key, input).await?;
+        self.run_until_idle().await?;
+        self.workflow(name, key).await
+    }
+
+    /// Signals an instance, runs until idle, and gives the instance as it then stands.
+    pub async fn signal(
+        &self,
+        name: &str,
+        key: &str,
+        signal: &str,
+        data: &(impl Serialize + ?Sized),
+    ) -> Result<Instance> {
+        self.client().signal(name, key, signal, data).await?;
+        self.run_until_idle().await?;
+        self.workflow(name, key).await
+    }
+
+    /// An instance, with its state, result and history.
+    pub async fn workflow(&self, name: &str, key: &str) -> Result<Instance> {
+        self.client().workflow(name, key).await
+    }
+}
