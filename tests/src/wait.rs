@@ -35,3 +35,15 @@ fn poll<T>(patience: Duration, mut find: impl FnMut() -> Option<T>) -> T {
         std::thread::sleep((start.elapsed() / 5).clamp(Duration::from_millis(5), Duration::from_millis(200)));
     }
 }
+
+/// Like [`eventually_some`], in an async test.
+pub async fn until<T>(mut find: impl AsyncFnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = find().await {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "the condition did not come to hold within {PATIENCE:?}");
+        tokio::time::sleep((start.elapsed() / 5).clamp(Duration::from_millis(5), Duration::from_millis(200))).await;
+    }
+}

@@ -1,0 +1,13 @@
+//! Makes the Rust examples of the manual into doctests.
+
+#[doc = include_str!("../../docs/calls.md")]
+mod calls {}
+
+#[doc = include_str!("../../docs/schedules.md")]
+mod schedules {}
+
+#[doc = include_str!("../../docs/testing.md")]
+mod testing {}
+
+#[doc = include_str!("../../docs/workflows.md")]
+mod workflows {}
