@@ -126,6 +126,7 @@ impl Host {
     }
 
     /// Stops the host, and makes `run` give this error.
+    #[cfg(windows)]
     pub(crate) fn fail(&self, reason: String) {
         self.engine.tell(|engine| engine.fail(reason));
     }

@@ -140,7 +140,7 @@ fn a_failure_is_reported_with_its_reason_and_restarted() {
     machine.sh("workrole service start").ok();
     machine.sh(r#"workrole enqueue do '{"up_to_attempt": [1, {"fatal": "the licence\nREADY=1 ran out"}]}'"#).ok();
     let status = machine.wait("failed");
-    assert!(status["detail"].as_str().unwrap().contains(r"the licence\nREADY=1 ran out"), "{status}");
+    assert!(status["detail"].as_str().unwrap().contains("the licence READY=1 ran out"), "{status}");
     assert_eq!([machine.show("ExecMainStatus"), machine.show("SubState")], ["1", "auto-restart"]);
 
     machine.sh("workrole service stop").ok();

@@ -10,6 +10,8 @@ use std::{
 use super::Refusal;
 
 const MOST_BYTES: u64 = 2 << 30;
+#[cfg(not(target_os = "linux"))]
+const PREFIX: &str = "workrole-plugin-";
 
 pub(crate) struct PrivateCopy {
     folder: PathBuf,
@@ -17,7 +19,15 @@ pub(crate) struct PrivateCopy {
     #[cfg(target_os = "linux")]
     pub(super) file: File,
     #[cfg(not(target_os = "linux"))]
-    file: tempfile::TempPath,
+    file: OnDisk,
+}
+
+#[cfg(not(target_os = "linux"))]
+struct OnDisk {
+    /// Keeps other hosts from removing the file. It is closed first, so that this one can.
+    #[cfg(windows)]
+    _pin: File,
+    path: tempfile::TempPath,
 }
 
 impl PrivateCopy {
@@ -46,7 +56,7 @@ impl PrivateCopy {
         #[cfg(target_os = "linux")]
         return format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.file)).into();
         #[cfg(not(target_os = "linux"))]
-        return self.file.to_path_buf();
+        return self.file.path.to_path_buf();
     }
 }
 
@@ -81,8 +91,43 @@ fn store(from: &mut File) -> io::Result<File> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn store(from: &mut File) -> io::Result<tempfile::TempPath> {
+fn store(from: &mut File) -> io::Result<OnDisk> {
+    #[cfg(windows)]
+    let _turn = sweep();
     let suffix = std::env::consts::DLL_SUFFIX;
-    let mut file = tempfile::Builder::new().prefix("workrole-plugin-").suffix(suffix).tempfile()?;
-    io::copy(from, &mut file).map(|_| file.into_temp_path())
+    let mut file = tempfile::Builder::new().prefix(PREFIX).suffix(suffix).tempfile()?;
+    io::copy(from, &mut file)?;
+    let path = file.into_temp_path();
+    Ok(OnDisk {
+        #[cfg(windows)]
+        _pin: pin(&path)?,
+        path,
+    })
+}
+
+#[cfg(windows)]
+fn pin(path: &Path) -> io::Result<File> {
+    const FILE_SHARE_READ: u32 = 1;
+    std::os::windows::fs::OpenOptionsExt::share_mode(File::options().read(true), FILE_SHARE_READ).open(path)
+}
+
+/// Removes the copies that killed hosts have left, which are those not pinned. The result is a lock, which keeps others
+/// from sweeping until the caller's own copy is pinned.
+#[cfg(windows)]
+fn sweep() -> io::Result<File> {
+    let folder = std::env::temp_dir();
+    let turn = File::options()
+        .create(true)
+        .truncate(false)
+        .read(true)
+        .write(true)
+        .open(folder.join("workrole-plugins.lock"))?;
+    if turn.try_lock().is_ok() {
+        let files = folder.read_dir().into_iter().flatten().flatten();
+        for copy in files.filter(|file| file.file_name().to_string_lossy().starts_with(PREFIX)) {
+            _ = std::fs::remove_file(copy.path());
+        }
+        turn.unlock()?;
+    }
+    turn.lock_shared().map(|()| turn)
 }

@@ -178,5 +178,5 @@ fn describe(health: Option<&Health>, asked: Option<Phase>, shown: Option<Phase>)
 
 /// One line, since a newline would start another of systemd's assignments.
 fn short(reason: &str) -> String {
-    text::one_line(reason).chars().take(MOST_CHARS).collect()
+    text::one_line(&reason.replace(char::is_whitespace, " ")).chars().take(MOST_CHARS).collect()
 }

@@ -13,7 +13,9 @@ use windows_service::{
     },
     service_manager::{ServiceManager, ServiceManagerAccess},
 };
-use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_SERVICE_DOES_NOT_EXIST, ERROR_SERVICE_NEVER_STARTED};
+use windows_sys::Win32::Foundation::{
+    ERROR_ACCESS_DENIED, ERROR_INVALID_LEVEL, ERROR_SERVICE_DOES_NOT_EXIST, ERROR_SERVICE_NEVER_STARTED,
+};
 
 use super::{events, explain};
 use crate::{
@@ -86,9 +88,16 @@ fn configure(handle: &Handle, service: &Service) -> windows_service::Result<()> 
         command: None,
         actions: Some(RESTART_AFTER.map(restart).into()),
     })?;
+    handle.set_preshutdown_timeout(preshutdown(service))?;
     // Without this, only a crash counts as a failure, and a fatal error would leave the service stopped.
-    handle.set_failure_actions_on_non_crash_failures(true)?;
-    handle.set_preshutdown_timeout(preshutdown(service))
+    match handle.set_failure_actions_on_non_crash_failures(true) {
+        // Wine lacks the setting.
+        Err(error) if code(&error) == Some(ERROR_INVALID_LEVEL) => {
+            tracing::warn!("this service manager cannot restart a service that stops with an error");
+            Ok(())
+        }
+        outcome => outcome,
+    }
 }
 
 fn preshutdown(service: &Service) -> Duration {
@@ -191,10 +200,14 @@ fn ensure_ours(handle: &Handle, name: &str) -> Result<()> {
     if command.to_string_lossy().contains(" service run --name ") { Ok(()) } else { Err(not_ours(name)) }
 }
 
+fn code(error: &windows_service::Error) -> Option<u32> {
+    let windows_service::Error::Winapi(error) = error else { return None };
+    error.raw_os_error().map(|code| code as u32)
+}
+
 fn cannot(verb: &str, name: &str) -> impl Fn(windows_service::Error) -> Error {
     move |error| {
-        let code = if let windows_service::Error::Winapi(error) = &error { error.raw_os_error() } else { None };
-        let fix = match code.map(|code| code as u32) {
+        let fix = match code(&error) {
             Some(ERROR_SERVICE_DOES_NOT_EXIST) => return not_installed(name),
             Some(ERROR_ACCESS_DENIED) => "; run this as an administrator",
             _ => "",

@@ -33,6 +33,37 @@ fn a_dll_runs_in_the_host_itself() {
 }
 
 #[test]
+fn a_dll_finds_its_own_dependency_beside_it() {
+    // The plugin's import of a system DLL is renamed, so that only a copy under the new name can satisfy it.
+    let (project, [system, own]) = (Project::new(""), ["bcryptprimitives.dll", "own-dependency-0.dll"]);
+    let mut plugin = std::fs::read(built("misbehave.dll")).unwrap();
+    let import = plugin.windows(system.len()).position(|bytes| bytes == system.as_bytes()).unwrap();
+    plugin[import..][..own.len()].copy_from_slice(own.as_bytes());
+    std::fs::write(project.path(r"plugins\works.dll"), plugin).unwrap();
+    let works = || project.run(&["plugins", "--json"]).json()["works"].to_string();
+    assert!(!works().contains("echo"));
+    let original = std::path::Path::new(&std::env::var_os("SystemRoot").unwrap()).join("System32").join(system);
+    std::fs::copy(original, project.path("plugins").join(own)).unwrap();
+    assert!(works().contains("echo"));
+}
+
+#[test]
+fn copies_that_a_killed_host_left_are_removed_by_the_next() {
+    let project = Project::new("");
+    let files = || std::fs::read_dir(project.path("temp")).unwrap().map(|entry| entry.unwrap().path());
+    let copies = || files().filter(|file| file.extension().is_some_and(|extension| extension == "dll"));
+    let mut host = project.start();
+    let plugin = Watched::new(project.run(&["call", "do", r#""pid""#]).ok().json().as_u64().unwrap());
+    let copy = copies().next().unwrap();
+    project.run(&["plugins"]).ok();
+    assert_eq!(copies().collect::<Vec<_>>(), [copy]);
+    host.kill();
+    eventually(|| !plugin.runs());
+    project.run(&["plugins"]).ok();
+    assert_eq!(copies().count(), 0);
+}
+
+#[test]
 fn a_crash_costs_only_the_guilty_job() {
     let project = Project::new("[work.do]\nattempts = 1");
     let mut host = project.start();

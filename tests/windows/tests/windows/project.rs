@@ -23,7 +23,7 @@ pub struct Project(TempDir);
 impl Project {
     pub fn new(config: &str) -> Self {
         let project = Self(TempDir::with_prefix("work role ").unwrap());
-        fs::create_dir(project.path("plugins")).unwrap();
+        ["plugins", "temp"].into_iter().for_each(|folder| fs::create_dir(project.path(folder)).unwrap());
         fs::copy(built("misbehave.dll"), project.path(r"plugins\works.dll")).unwrap();
         project.write("workrole.toml", config);
         project
@@ -46,7 +46,7 @@ impl Project {
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("WORKROLE_")) {
             command.env_remove(name);
         }
-        command.args(args).current_dir(self.0.path());
+        command.args(args).env("TMP", self.path("temp")).current_dir(self.0.path());
         command
     }
 
