@@ -123,6 +123,7 @@ impl Engine {
     pub(super) fn advance_life(&mut self) {
         self.life.goals.retain(|(_, reached)| !reached.is_closed());
         if self.shared.is_wedged() {
+            self.fail("the watchdog found the loop wedged".into());
             self.stop_now();
         }
         match (self.life.stop, self.life.presence) {

@@ -44,8 +44,7 @@ fn key(spec: &Spec) -> (Arc<str>, Option<String>) {
 
 impl Engine {
     pub(super) fn advance_set_up(&mut self) {
-        let waiting = self.set_up.current.is_some() || self.set_up.not_before.is_some_and(|at| at > self.now);
-        if !self.set_up.look || waiting || self.life.is_stopping() || !self.turns.has_looked() {
+        if !self.set_up.look || self.life.is_stopping() || !self.turns.has_looked() {
             return;
         }
         let (mut next, mut complete) = (None::<(LibraryId, Arc<Spec>)>, Vec::new());
@@ -60,6 +59,10 @@ impl Engine {
             next = candidates.min_by(|a, b| a.1.info.running_order(&b.1.info));
         }
         complete.into_iter().for_each(|id| self.activate(id));
+        // Only now, since a slow one-time work must not keep another library from taking over.
+        if self.set_up.current.is_some() || self.set_up.not_before.is_some_and(|at| at > self.now) {
+            return;
+        }
         match next {
             Some((library, spec)) if self.free() > 0 => self.begin_one_time(library, spec),
             Some(_) => {}
