@@ -35,7 +35,7 @@ export function charts(samples, minutes) {
   const span = Math.min(minutes, Math.floor((end - start) / 60_000) + 1) * 60_000;
   // Steps are fixed to the clock, so that the past keeps its shape as it moves left.
   const step = Math.ceil(span / MOST_POINTS / SAMPLE_MS) * SAMPLE_MS;
-  const steps = new Map(samples.filter((sample) => at(sample) >= end - span).map((s) => [Math.floor(at(s) / step), s]));
+  const steps = new Map(samples.filter((sample) => at(sample) >= end - span - step).map((s) => [Math.floor(at(s) / step), s]));
   const kept = [...steps.values()];
   const x = (/** @type {Sample} */ sample) => 100 - ((end - at(sample)) / span) * 100;
 

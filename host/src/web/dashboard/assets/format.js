@@ -51,4 +51,4 @@ export function absolute(time) {
 }
 
 /** @param {string} text */
-export const excerpt = (text, most = 160) => (text.length > most ? `${text.slice(0, most)}…` : text);
+export const excerpt = (text) => (text.length > 160 ? `${text.slice(0, 160)}…` : text);

@@ -3,7 +3,7 @@
 import { cancelButton, retryButton } from "./actions.js";
 import { get, getRecords } from "./api.js";
 import { h } from "./dom.js";
-import { duration, excerpt } from "./format.js";
+import { duration } from "./format.js";
 import { jobBadge, progress } from "./jobs.js";
 import { card, errorBlock, facts, heading, jsonBlock, link, moment, tone } from "./widgets.js";
 
@@ -17,7 +17,7 @@ export async function job(status, _query, id) {
   const title = `Job ${shown.id}`;
   const body = [
     heading([title, " ", jobBadge(shown)], retryButton(shown), cancelButton(status, shown)),
-    h(`p.notice.${tone(state)}`, { id: "why" }, excerpt(why, 500)),
+    h(`p.notice.${tone(state)}`, { id: "why" }, why),
     h("div.detail", { key: "detail" },
       h("div", {},
         state !== "done" && shown.progress && card("Progress", h("p", {}, progress(shown))),

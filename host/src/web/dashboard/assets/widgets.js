@@ -52,7 +52,7 @@ export function facts(values) {
 }
 
 /** @param {Time | null} time */
-export const moment = (time) => time && [absolute(time), " ", h("small", {}, relative(time))];
+export const moment = (time) => time && [absolute(time), " ", h("small", {}, "· ", relative(time))];
 
 /** @param {Json} json */
 export function jsonBlock(json) {

@@ -43,8 +43,8 @@ export async function workflow(_status, query, name, key) {
 }
 
 /** @param {OpenStep} open */
-const standing = (open) => notice("soon", doing(open), ", and has for ",
-  h("time", { datetime: open.since, title: open.since }, duration(Math.max(1000, age(open.since)))), ".",
+const standing = (open) => notice("soon", doing(open), ", for ",
+  h("time", { datetime: open.since, title: open.since }, duration(Math.max(1000, age(open.since)))), " so far.",
   open.until && [" Its timer is due ", relative(open.until), "."]);
 
 /** @param {HistoryEntry} entry @param {number} index */
