@@ -310,8 +310,10 @@ impl Engine {
             return self.lost();
         }
         self.note_pauses(seen.paused);
-        self.note_backlogs(&seen.ready);
+        let touched = self.note_backlogs(&seen.ready);
         seen.taken.into_iter().for_each(|(queue, taken)| self.note_taken(&queue, taken));
+        // Only now, or a work whose last job was just claimed would seem idle for a moment, and lose its waiting time.
+        touched.into_iter().for_each(|index| self.works.review(index, self.now));
         if !seen.stopping.is_empty() {
             self.note_stopping(&seen.stopping.into_iter().collect());
         }
@@ -328,12 +330,13 @@ impl Engine {
         self.turns.beat_soon(self.now);
     }
 
-    fn note_backlogs(&mut self, queues: &[String]) {
+    /// Gives the works that had or have a backlog.
+    fn note_backlogs(&mut self, queues: &[String]) -> Vec<usize> {
         let backlogs: Vec<_> = queues.iter().filter_map(|queue| self.works.find(queue)).collect();
         let before = std::mem::replace(&mut self.turns.backlogs, backlogs.clone());
         before.iter().for_each(|index| self.works[*index].backlog = false);
         backlogs.iter().for_each(|index| self.works[*index].backlog = true);
-        before.into_iter().chain(backlogs).for_each(|index| self.works.review(index, self.now));
+        [before, backlogs].concat()
     }
 
     fn note_taken(&mut self, queue: &str, taken: Taken) {
