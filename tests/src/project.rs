@@ -19,6 +19,7 @@ pub struct Project {
     folder: TempDir,
     logs: TempDir,
     processes: AtomicU32,
+    program: Option<PathBuf>,
 }
 
 /// One `mark` step of the `misbehave` plugin.
@@ -57,7 +58,7 @@ impl Project {
     pub(crate) fn with_store(config: &str, store: impl FnOnce(&Path) -> Store) -> Self {
         let [folder, logs] = ["workrole-test-", "workrole-logs-"].map(|name| TempDir::with_prefix(name).unwrap());
         fs::create_dir(folder.path().join("plugins")).unwrap();
-        let project = Self { store: store(folder.path()), folder, logs, processes: AtomicU32::new(0) };
+        let project = Self { store: store(folder.path()), folder, logs, processes: AtomicU32::new(0), program: None };
         project.configure(config);
         project
     }
@@ -66,6 +67,13 @@ impl Project {
     #[must_use]
     pub fn with_plugin(self, name: &str) -> Self {
         fs::copy(crate::library(name), self.plugin_path(name)).unwrap();
+        self
+    }
+
+    /// Runs another build in place of `workrole`.
+    #[must_use]
+    pub fn with_program(mut self, program: PathBuf) -> Self {
+        self.program = Some(program);
         self
     }
 
@@ -112,7 +120,7 @@ impl Project {
 
     /// `workrole` with these arguments, in the project's folder, for [`spawn`](Self::spawn) or [`finish`](Self::finish).
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = crate::command(crate::program("workrole"));
+        let mut command = crate::command(self.program.clone().unwrap_or_else(|| crate::program("workrole")));
         command.args(args).current_dir(self.folder());
         command
     }
