@@ -11,3 +11,9 @@ mod testing {}
 
 #[doc = include_str!("../../docs/workflows.md")]
 mod workflows {}
+
+#[doc = include_str!("../../docs/plugins.md")]
+mod plugins {}
+
+#[doc = include_str!("../../README.md")]
+mod readme {}
