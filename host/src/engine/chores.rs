@@ -11,14 +11,14 @@ pub(super) struct Chores {
     /// The earliest tick of any schedule by the store's clock, or an earlier time.
     next_tick: i64,
     next_round: Instant,
-    next_prune: i64,
+    next_sweep: Instant,
     in_round: bool,
     pub warnings: Vec<String>,
 }
 
 impl Chores {
     pub fn new(now: Instant) -> Self {
-        Self { next_tick: 0, next_round: now, next_prune: 0, in_round: false, warnings: Vec::new() }
+        Self { next_tick: 0, next_round: now, next_sweep: now, in_round: false, warnings: Vec::new() }
     }
 
     pub fn find_ticks(&mut self) {
@@ -40,7 +40,7 @@ impl Engine {
             self.fire_schedules(now);
         }
         if !self.chores.in_round && self.chores.next_round <= self.now {
-            self.make_round(now);
+            self.make_round();
         }
     }
 
@@ -68,30 +68,30 @@ impl Engine {
         }
     }
 
-    fn make_round(&mut self, now: i64) {
-        let keep = self.config.retention();
-        let prune = (self.chores.next_prune <= now).then_some(keep);
-        if prune.is_some() {
-            self.chores.next_prune = now + (keep.done.min(keep.dead).min(keep.workflows) / 10).min(30_000);
-        }
+    fn make_round(&mut self) {
+        let keep = (self.chores.next_sweep <= self.now).then(|| self.config.retention());
         (self.chores.in_round, self.chores.next_round) = (true, self.now + self.beat_interval());
         let (owner, sent, patience) = (self.turns.owner, self.now, self.config.lease / 3);
         let steady = self.now - self.turns.steady_since;
         let round = self.client.store.write(move |tx| {
             // If this had to wait for the store, so had the others' heartbeats.
             let steady = if sent.elapsed() < patience { steady } else { Duration::ZERO };
-            Ok((hosts::rescue(tx, owner, limits::millis(steady))?, upkeep::sweep(tx, keep)?))
+            let (rescued, started) = (hosts::rescue(tx, owner, limits::millis(steady))?, Instant::now());
+            Ok((rescued, keep.map(|keep| upkeep::sweep(tx, keep)).transpose()?, started.elapsed()))
         });
         self.writing += 1;
         self.when(round, |engine, round| {
             (engine.writing, engine.chores.in_round) = (engine.writing - 1, false);
             match round {
-                Ok((rescued, swept)) => {
+                Ok((rescued, swept, took)) => {
                     if rescued > 0 {
                         tracing::warn!(jobs = rescued, "rescued the jobs of a host that has fallen silent");
                     }
-                    if swept.more {
-                        (engine.chores.next_round, engine.chores.next_prune) = (engine.now, 0);
+                    let Some(swept) = swept else { return };
+                    match swept.more {
+                        true => engine.chores.next_round = engine.now,
+                        // A sweep visits every queue, so with thousands of them it must come less often.
+                        false => engine.chores.next_sweep = engine.now + (20 * took).min(Duration::from_secs(5)),
                     }
                     if engine.chores.warnings.is_empty() {
                         swept.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -199,7 +199,10 @@ impl Engine {
             return false;
         }
         let stale = self.works.loaded().filter(|(index, work)| {
-            let asked = !work.spec.info.has_queue() && !work.paused && self.process_of(*index).is_some();
+            // A queue that was at a limit may have room by now.
+            let asked = (!work.spec.info.has_queue() || (work.backlog && work.resting.is_some()))
+                && !work.paused
+                && self.process_of(*index).is_some();
             asked && work.error.is_none() && !has_said_no(*index)
         });
         let stale: Vec<_> = stale.map(|(index, _)| index).collect();

@@ -4,12 +4,13 @@
 //! |---|---|
 //! | `pick` | who gets a free slot |
 //! | `runs`, `ends`, `asks` | a run's start, its end, and its requests in between |
-//! | `turns`, `chores` | the exchange with the store, and what is due by time |
+//! | `turns`, `claimed`, `chores` | the exchange with the store, the jobs that it brings, and what is due by time |
 //! | `processes`, `libraries`, `set_up` | crashes and timeouts, hot swap, one-time works |
 //! | `life` | goals, stopping and failing |
 
 mod asks;
 mod chores;
+mod claimed;
 mod ends;
 mod libraries;
 mod life;
