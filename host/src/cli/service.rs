@@ -137,7 +137,7 @@ mod windows {
 
     pub(super) fn serve(Run { folder, host }: Run, name: String, global: Global) -> Result<()> {
         let log_args = global.log.clone();
-        let outcome = windows::serve(&name.clone(), move |lifecycle| {
+        let refusal = windows::serve(&name.clone(), move |lifecycle| {
             std::env::set_current_dir(&folder)
                 .map_err(|error| Error::config(format!("cannot work in {}: {error}", folder.display())))?;
             log::start_on(BoxMakeWriter::new(windows::log(&name, &folder)?), &global.log, true, false);
@@ -147,8 +147,8 @@ mod windows {
             // Now, since the process may not outlive its last report.
             outcome.inspect_err(|error| tracing::error!("{error}"))
         });
-        // For someone who typed this command. A service has its log by now, and keeps it.
+        // Someone typed this command, so there is a stderr after all.
         log::start(&log_args, false);
-        outcome
+        Err(refusal)
     }
 }

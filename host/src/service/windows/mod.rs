@@ -34,14 +34,19 @@ static SERVICE: Mutex<Option<(String, Body)>> = Mutex::new(None);
 static LIFECYCLE: OnceLock<Arc<Lifecycle>> = OnceLock::new();
 static OUTCOME: OnceLock<Result<()>> = OnceLock::new();
 
-/// Runs `body` as the service `name`. The manager is answered first, so that even a bad configuration is reported.
-pub(crate) fn serve(name: &str, body: impl FnOnce(&Arc<Lifecycle>) -> Result<()> + Send + 'static) -> Result<()> {
+/// Runs `body` as the service `name`, and then exits. It returns only if this process is no service. The manager is
+/// answered before `body` runs, so that even a bad configuration is reported.
+pub(crate) fn serve(name: &str, body: impl FnOnce(&Arc<Lifecycle>) -> Result<()> + Send + 'static) -> Error {
     *lock(&SERVICE) = Some((name.into(), Box::new(body)));
-    service_dispatcher::start(name, enter).map_err(|error| {
-        let why = explain(&error);
-        Error::config(format!("only the service manager can run this ({why}); use `service start`, or `run`"))
-    })?;
-    OUTCOME.get().cloned().unwrap_or_else(|| Err(Error::failed("the service manager went away")))
+    let Err(error) = service_dispatcher::start(name, enter) else {
+        std::process::exit(OUTCOME.get().map_or(1, |outcome| outcome.as_ref().err().map_or(0, exit_code).into()))
+    };
+    let why = explain(&error);
+    Error::config(format!("only the service manager can run this ({why}); use `service start`, or `run`"))
+}
+
+fn exit_code(error: &Error) -> u8 {
+    if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Config) { 2 } else { 1 }
 }
 
 /// Where a service's log goes, since it has no console: to a file a day under `folder`, and errors to the Event Log.
@@ -158,7 +163,7 @@ impl Manager for Status {
         let exit_code = match failure {
             Some(error) => {
                 self.events.error(&format!("failed: {error}"));
-                ServiceExitCode::ServiceSpecific(if error.kind() == ErrorKind::Config { 2 } else { 1 })
+                ServiceExitCode::ServiceSpecific(exit_code(error).into())
             }
             None => {
                 self.events.info("stopped");
