@@ -4,6 +4,7 @@ use workrole::{Instance, InstanceState, testing::TestHost};
 use workrole_plugin::{
     Notice, Result,
     serde_json::{Value, json},
+    tokio,
 };
 
 const DAY: Duration = Duration::from_hours(24);
