@@ -1,5 +1,8 @@
 //! Which work goes next.
 
+#[cfg(test)]
+mod tests;
+
 use std::{cmp::Reverse, collections::HashMap, sync::Arc, time::Duration};
 
 use crate::Kind;
