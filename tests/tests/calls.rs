@@ -193,7 +193,7 @@ async fn a_detached_reply_outlives_restarts_and_retention_until_it_is_collected_
 
 /// On a host with one slot.
 async fn works_call_works(client: &Client) -> Result<()> {
-    assert_eq!(client.call::<u64>("fibonacci", &10).await?, 55);
+    assert_eq!(client.call::<u64>("fibonacci", &8).await?, 21);
     for id in client.enqueue_all((0..8).map(|_| NewJob::new("blocking-caller", &4))).await? {
         let job = until(async || Some(client.job(id).await.unwrap()).filter(|job| job.state.is_finished())).await;
         assert_eq!(job.result.map(|result| result.to_string()), Some("3".into()), "{:?}", job.error);
