@@ -101,7 +101,7 @@ fn a_job_that_kills_the_host_dies_alone_after_five_hosts() {
 /// The retry is due at once, so only the host's waiting for the first run's death keeps the two apart.
 #[test]
 fn a_timeout_holds_against_blocking_and_spinning_and_never_overlaps_the_retry() {
-    let project = Project::misbehaving("[work.do]\ntimeout = '1s'\nattempts = 2\nbackoff = '0s'");
+    let project = Project::misbehaving("[work.do]\ntimeout = '2s'\nattempts = 2\nbackoff = '0s'");
     let host = project.start();
     let stuck = [json!({"block": 600_000}), json!({"spin": 600_000})];
     let ids = project.enqueue_all("do", stuck.map(|step| json!([{"mark": "start"}, {"up_to_attempt": [1, step]}])));
@@ -113,14 +113,14 @@ fn a_timeout_holds_against_blocking_and_spinning_and_never_overlaps_the_retry() 
         let (first, second) = (pid(1), pid(2));
         assert!(first != second && !is_alive(first), "the retry began beside the first run");
         let job = project.wait_state(id, "done");
-        assert_eq!((&job["attempts"], &job["errors"][0]["error"]), (&json!(2), &json!("timed out after 1s")));
+        assert_eq!((&job["attempts"], &job["errors"][0]["error"]), (&json!(2), &json!("timed out after 2s")));
     }
     assert_eq!(host.stop(), Some(0));
 }
 
 #[test]
 fn the_neighbours_of_an_ignored_timeout_finish_or_are_handed_back_uncharged() {
-    let project = Project::misbehaving("[work.stuck]\nuses = 'script'\ntimeout = '500ms'\nattempts = 1");
+    let project = Project::misbehaving("[work.stuck]\nuses = 'script'\ntimeout = '1s'\nattempts = 1");
     let host = project.start();
     let short = project.enqueue("do", json!([{"mark": "short"}, {"wait_for": "soon"}]));
     let long = project.enqueue("do", json!([{"mark": "long"}, {"wait_for": "late"}]));
@@ -132,7 +132,7 @@ fn the_neighbours_of_an_ignored_timeout_finish_or_are_handed_back_uncharged() {
     assert_uncharged(&project.wait_state(short, "done"));
     assert_ne!(project.wait_state(project.enqueue("do", json!("pid")), "done")["result"], old);
 
-    assert_eq!(project.wait_state(stuck, "dead")["error"], "timed out after 500ms");
+    assert_eq!(project.wait_state(stuck, "dead")["error"], "timed out after 1s");
     assert!(!is_alive(old));
     assert_eq!(project.wait_marks("long", 2)[1].attempt, 1);
     project.write("late", "");
@@ -198,7 +198,7 @@ fn a_has_work_that_blocks_is_killed() {
     let project = Project::misbehaving(
         "[work.undecided]
          uses = 'polled'
-         timeout = '500ms'
+         timeout = '1s'
          settings = { has_work = [{ mark = 'ask' }, { block = 600000 }] }",
     );
     let host = project.start();

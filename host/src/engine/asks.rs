@@ -75,12 +75,14 @@ impl Engine {
                     })
                 }
             };
+        self.runs.entry(id).and_modify(|run| _ = run.asked.get_or_insert(self.now));
         // Repeating a write that may have happened could enqueue twice, so that is left to the job's next run.
         self.persist_unless(
             |error| error.kind() == ErrorKind::Uncertain,
             op,
             move |engine, answer| {
                 if let Some(run) = engine.runs.get_mut(&id) {
+                    run.asked = None;
                     run.excused |= answer.as_ref().is_err_and(Error::is_transient);
                 }
                 engine.answer(process, ask, answer);

@@ -25,6 +25,8 @@ use crate::plugins::{Channel, Ear};
 pub(super) const OVERDUE: Duration = CLEAN_UP.saturating_add(Duration::from_millis(250));
 /// How long such a run's neighbours get to finish before the process is killed under them.
 const NEIGHBOURS: Duration = Duration::from_secs(10);
+/// A run whose time ends when the store has kept it waiting for this long is not to blame.
+const KEPT_WAITING: Duration = Duration::from_secs(1);
 
 pub(super) type ProcessId = u64;
 
@@ -126,6 +128,7 @@ impl Engine {
         self.slots.next_deadline = self.runs.values().map(|run| run.deadline).filter(|deadline| *deadline > now).min();
         for (id, stop) in late {
             match stop {
+                None if self.runs[&id].asked.is_some_and(|at| now - at > KEPT_WAITING) => self.cancel(id, Stop::Asked),
                 None => self.cancel(id, Stop::Timeout),
                 Some((_, since)) => self.overdue(id, since),
             }

@@ -47,7 +47,7 @@ impl Task {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stop {
     Timeout,
-    /// By a user, a stop, or the loss of its claim. None of these is its fault.
+    /// By a user, a stop, the loss of its claim, or a store that kept it waiting. None of these is its fault.
     Asked,
 }
 
@@ -68,6 +68,8 @@ pub(super) struct Run {
     pub stop: Option<(Stop, Instant)>,
     /// The host has failed it, so its own failure would not be its fault.
     pub excused: bool,
+    /// Since when it has been waiting for the store to answer a request.
+    pub asked: Option<Instant>,
     pub calls: Option<Box<Calls>>,
 }
 
@@ -197,7 +199,7 @@ impl Engine {
         let preparing = matches!(task, Task::Prepare) || !work.is_some_and(|index| peer.prepared.contains(&index));
         peer.runs += 1;
         self.slots.taken += usize::from(has_slot);
-        let (stop, excused, calls) = (None, false, None);
+        let (stop, excused, asked, calls) = (None, false, None, None);
         let run = Run {
             spec,
             work,
@@ -211,6 +213,7 @@ impl Engine {
             deadline: now,
             stop,
             excused,
+            asked,
             calls,
         };
         self.dispatch(id, run);
