@@ -120,12 +120,12 @@ pub(super) fn fence(tx: &mut Tx, id: JobId, token: i64) -> Result<Locked> {
 }
 
 pub(super) fn report(tx: &mut Tx, claim: &Claim, progress: &Progress) -> Result<()> {
-    let sql = "UPDATE jobs SET progress = $3 WHERE id = $1 AND token = $2 AND state = 2";
+    let sql = "UPDATE jobs SET progress = $3 WHERE id = $1 AND token = $2 AND state + 0 = 2";
     tx.execute(sql, params![claim.id, claim.token, &to_json(progress)]).map(drop)
 }
 
 /// Records that the job is about to have its host to itself, so that a death of the host is held against it.
 pub(crate) fn mark_alone(tx: &mut Tx, claim: &Claim) -> Result<()> {
-    let sql = "UPDATE jobs SET alone = 1 WHERE id = $1 AND token = $2 AND state = 2";
+    let sql = "UPDATE jobs SET alone = 1 WHERE id = $1 AND token = $2 AND state + 0 = 2";
     tx.execute(sql, params![claim.id, claim.token]).map(drop)
 }

@@ -2,6 +2,7 @@
 //!
 //! Shared SQL is written for PostgreSQL, with `$1` parameters, `= ANY($1)` for lists and `FOR UPDATE` where rows must
 //! be locked. It uses only 64-bit integers, text and bytes; a sum is cast back with `CAST(.. AS BIGINT)`.
+//! `state + 0` keeps a planner from reading all of a state's index where an id is known.
 
 use workrole_plugin::JobId;
 

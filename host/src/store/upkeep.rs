@@ -13,6 +13,8 @@ use crate::{JobState, Result, schedule::Schedule};
 /// The most rows that one pass removes, so that it never holds the store for long.
 const SWEEP: i64 = 2000;
 const KEEP_HOSTS: i64 = 3_600_000;
+/// A transaction that stalled after it read the clock must still find the starts that count at that time.
+const KEEP_PERMITS: i64 = 15_000;
 
 /// How long finished things are kept, in milliseconds.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +52,7 @@ pub(crate) fn sweep(tx: &mut Tx, keep: Retention) -> Result<Swept> {
         ("DELETE FROM replies WHERE job IN (SELECT job FROM replies WHERE expires_at < $1 FOR UPDATE SKIP LOCKED)", 0),
         (
             "DELETE FROM permits WHERE id IN (SELECT id FROM permits WHERE owner IS NULL AND free_at < $1 FOR UPDATE SKIP LOCKED)",
-            0,
+            KEEP_PERMITS,
         ),
         (
             "DELETE FROM hosts WHERE id IN (SELECT id FROM hosts WHERE live = 0 AND (name IS NULL OR beat_at < $1) FOR UPDATE SKIP LOCKED)",

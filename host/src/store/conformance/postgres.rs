@@ -105,14 +105,14 @@ fn plans_made_for_an_empty_table_read_no_backlog() {
 }
 
 #[test]
-fn upkeep_folds_the_counts_and_names_an_old_snapshot() {
+fn upkeep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
     Fixture::postgres().test(|store| {
         let mut report = store.store.location().connect(&Default::default()).unwrap();
         report.begin(false).unwrap();
         report.execute("SET LOCAL idle_in_transaction_session_timeout = 0", &[]).unwrap();
         let pid = report.query("SELECT pg_backend_pid()", &[]).unwrap()[0].int();
-        store.add_all((0..30_000).map(job).collect());
-        (0..6).for_each(|_| assert!(store.succeed(&store.take(1, 5000)).is_empty()));
+        store.add_all(vec![job(0); 200_000]);
+        (0..20).for_each(|_| assert!(store.succeed(&store.take(1, 10_000)).is_empty()));
         let start = Instant::now();
         while !store.sweep(LEASE).concat().contains(&format!("process {pid} holds an old snapshot")) {
             assert!(start.elapsed() < Duration::from_secs(90));
@@ -131,4 +131,21 @@ fn another_programs_schema_is_refused() {
     assert_eq!(store.run(|_| Ok(())), Err(ErrorKind::Config));
     server::sql(url, "DROP TABLE workrole.jobs");
     assert_eq!(store.run(|_| Ok(())), Ok(()), "an empty schema is one that an administrator has made for us");
+}
+
+#[test]
+fn a_commit_in_sql_wakes_a_listener_also_after_its_connection_was_cut() {
+    let store = Fixture::postgres();
+    let (url, (sender, woken)) = (url(&store), std::sync::mpsc::channel());
+    let _listener = store.store.listen(move |wake| _ = sender.send(wake));
+    let next = || woken.recv_timeout(Duration::from_secs(60)).unwrap();
+    for _ in 0..2 {
+        assert_eq!((next(), store.store.deafness()), (super::super::Wake::ALL, None));
+        server::sql(url, "SELECT workrole.enqueue('q', '1')");
+        assert!(matches!(next(), wake if wake.jobs && !wake.replies));
+        let others = "datname = current_database() AND application_name = 'workrole'";
+        server::sql(url, &format!("SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE {others}"));
+    }
+    // A connection that died while it was idle is no outage.
+    store.check_counts();
 }

@@ -183,7 +183,7 @@ impl Locked {
     }
 
     fn wake(&self, tx: &mut Tx) -> Result<()> {
-        let sql = "UPDATE jobs SET state = 1, run_at = $2 WHERE id = $1 AND state = 0";
+        let sql = "UPDATE jobs SET state = 1, run_at = $2 WHERE id = $1 AND state + 0 = 0";
         let woken = tx.execute(sql, params![self.job, tx.now])?;
         tx.moved(&self.name, Some(JobState::Scheduled), Some(JobState::Ready), woken as i64);
         Ok(())

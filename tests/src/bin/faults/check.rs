@@ -1,0 +1,157 @@
+//! Compares the store, once all is quiet, with what was acknowledged. The works are in `fixtures/ledger`.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    time::{Duration, SystemTime},
+};
+
+use workrole::{Client, InstanceState, Job, JobFilter, JobId, JobState, Result};
+use workrole_tests::Value;
+
+use crate::producers::Acknowledged;
+
+const CONCURRENCY: u64 = 2;
+const RATE: (usize, Duration) = (5, Duration::from_millis(250));
+/// The one way for a sound job to die here.
+const STRUCK_OUT: &str = "while running this job alone";
+
+#[derive(Default)]
+pub struct Report {
+    pub summary: String,
+    pub violations: Vec<String>,
+}
+
+macro_rules! require {
+    ($report:expr, $holds:expr, $($violation:tt)*) => {
+        if !$holds {
+            $report.violations.push(format!($($violation)*));
+        }
+    };
+}
+
+type Jobs = BTreeMap<JobId, Job>;
+
+fn of<'a>(jobs: &'a Jobs, queue: &'a str) -> impl Iterator<Item = &'a Job> {
+    jobs.values().filter(move |job| job.queue == queue)
+}
+
+pub async fn check(client: &Client, acknowledged: &Acknowledged, most_limited: u64) -> Result<Report> {
+    let (mut report, mut jobs) = (Report::default(), Jobs::new());
+    loop {
+        let before = jobs.keys().next().copied().unwrap_or(JobId::MAX);
+        match client.jobs(&JobFilter::default().before(before), 20_000).await? {
+            page if page.is_empty() => break,
+            page => jobs.extend(page.into_iter().map(|job| (job.id, job))),
+        }
+    }
+    let mut receipts = HashMap::<u64, Vec<u64>>::new();
+    for receipt in of(&jobs, "receipt") {
+        let (number, stamp) = receipt.payload.decode()?;
+        receipts.entry(number).or_default().push(stamp);
+    }
+    outcomes(client, &jobs, acknowledged, &mut report).await?;
+    effects(client, &jobs, &mut receipts, &mut report).await?;
+    workflows(client, acknowledged, &mut receipts, &mut report).await?;
+    require!(report, receipts.is_empty(), "{} receipts belong to nothing", receipts.len());
+    limits(&jobs, most_limited, &mut report)?;
+    report.summary = format!(
+        "{} jobs acknowledged, {} in all, {} workflows, {} jobs rescued",
+        acknowledged.jobs.len(),
+        jobs.len(),
+        acknowledged.workflows.len(),
+        jobs.values().filter(|job| job.interruptions > 0).count(),
+    );
+    Ok(report)
+}
+
+/// Every acknowledged job is there, and has exactly one outcome.
+async fn outcomes(client: &Client, jobs: &Jobs, acknowledged: &Acknowledged, report: &mut Report) -> Result<()> {
+    for (id, payload) in &acknowledged.jobs {
+        let stored = jobs.get(id).map(|job| job.payload.decode::<Value>()).transpose()?;
+        require!(report, stored.as_ref() == Some(payload), "job {id} was acknowledged as {payload}, and is {stored:?}");
+    }
+    for job in jobs.values() {
+        let is = |kind: &str| job.queue == "entry" && job.payload.as_str().contains(kind);
+        let expected = match () {
+            () if job.error.as_ref().is_some_and(|error| error.contains(STRUCK_OUT)) => (JobState::Dead, job.attempts),
+            () if is("doomed") => (JobState::Dead, 3),
+            () => (JobState::Done, 1 + u32::from(is("flaky"))),
+        };
+        let found = (job.state, job.attempts);
+        require!(report, found == expected, "job {} has {found:?} for state and attempts, not {expected:?}", job.id);
+    }
+    for queue in client.status().await?.queues {
+        let done = of(jobs, &queue.name).filter(|job| job.state == JobState::Done).count() as u64;
+        let counted = [queue.done, queue.total_done];
+        require!(report, counted == [done; 2], "{} has {done} done jobs, and counts {counted:?}", queue.name);
+    }
+    Ok(())
+}
+
+/// Each follow-up, compensation and state write happened once, and by the run whose result was kept.
+async fn effects(
+    client: &Client,
+    jobs: &Jobs,
+    receipts: &mut HashMap<u64, Vec<u64>>,
+    report: &mut Report,
+) -> Result<()> {
+    let (mut tallies, mut numbers) = ([0_u64; 31], HashSet::new());
+    for job in of(jobs, "entry") {
+        let (id, (number, kind)) = (job.id, job.payload.decode::<(u64, String)>()?);
+        require!(report, numbers.insert(number), "the entry {number} was stored twice");
+        let stamp: Option<u64> = job.result.as_ref().map(|result| result.decode()).transpose()?;
+        let (found, expected) = (receipts.remove(&number).unwrap_or_default(), stamp.filter(|_| kind != "plain"));
+        require!(report, found == expected.as_slice(), "job {id} left the receipts {found:?}, not {expected:?}");
+        if kind == "write" {
+            let written = client.state::<u64>(&format!("stamp-{number}")).await?.value;
+            require!(report, written == stamp, "job {id} wrote {written:?}, and its result is {stamp:?}");
+        }
+        tallies[number as usize % 31] += u64::from(kind == "tally" && stamp.is_some());
+    }
+    for (index, expected) in tallies.into_iter().enumerate() {
+        let tally = client.state::<u64>(&format!("tally-{index}")).await?.value.unwrap_or(0);
+        require!(report, tally == expected, "tally {index} is {tally} after {expected} additions");
+    }
+    let dead: Vec<_> = of(jobs, "entry").filter(|job| job.state == JobState::Dead).map(|job| Some(job.id)).collect();
+    let undone = of(jobs, "undo").map(|job| Ok(job.payload.decode::<Value>()?["id"].as_i64()));
+    let mut undone = undone.collect::<Result<Vec<_>>>()?;
+    undone.sort_unstable();
+    require!(report, undone == dead, "{} compensations do not match the {} dead jobs", undone.len(), dead.len());
+    Ok(())
+}
+
+async fn workflows(
+    client: &Client,
+    acknowledged: &Acknowledged,
+    receipts: &mut HashMap<u64, Vec<u64>>,
+    report: &mut Report,
+) -> Result<()> {
+    for number in &acknowledged.workflows {
+        let instance = client.workflow("errand", &number.to_string()).await?;
+        let (state, found) = (instance.state, receipts.remove(number).unwrap_or_default());
+        let sound = match instance.result {
+            Some(stamp) => state == InstanceState::Done && found == [stamp.decode::<u64>()?; 2],
+            None => state == InstanceState::Failed && instance.error.is_some_and(|error| error.contains(STRUCK_OUT)),
+        };
+        require!(report, sound, "the workflow {number} is {state}, with the receipts {found:?}");
+    }
+    Ok(())
+}
+
+/// A run whose result was kept held its claim from start to end. The others show only in the samples.
+fn limits(jobs: &Jobs, most_sampled: u64, report: &mut Report) -> Result<()> {
+    let mut edges = Vec::new();
+    for result in of(jobs, "limited").filter_map(|job| job.result.as_ref()) {
+        edges.extend(result.decode::<[u64; 2]>()?.into_iter().zip([1, -1]));
+    }
+    edges.sort_unstable();
+    let running = edges.iter().scan(0_i64, |running, (_, step)| Some((*running += step, *running as u64).1));
+    let most = running.fold(most_sampled, u64::max);
+    require!(report, most <= CONCURRENCY, "{most} runs at once, under a limit of {CONCURRENCY}");
+
+    let mut starts: Vec<_> = of(jobs, "metered").filter_map(|job| job.started_at).map(SystemTime::from).collect();
+    starts.sort_unstable();
+    let crowded = starts.windows(RATE.0 + 1).filter(|starts| starts[RATE.0] < starts[0] + RATE.1).count();
+    require!(report, crowded == 0, "the rate was exceeded {crowded} times");
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! Applications that enqueue, and remember what the store acknowledged.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use tokio::{runtime::Handle, task::JoinHandle, time::sleep};
+use workrole::{Client, ErrorKind, JobId, NewJob};
+use workrole_tests::{Value, json};
+
+const BATCH: u64 = 50;
+
+#[derive(Default)]
+pub struct Acknowledged {
+    pub jobs: Vec<(JobId, Value)>,
+    pub workflows: Vec<u64>,
+}
+
+#[derive(Default)]
+struct Progress {
+    allowed: AtomicU64,
+    acknowledged: AtomicU64,
+    /// Numbers are never used again, since an enqueue that failed may have been stored.
+    batches: AtomicU64,
+    finished: AtomicBool,
+}
+
+pub struct Producers(Arc<Progress>, [JoinHandle<Acknowledged>; 2]);
+
+impl Producers {
+    pub fn start(store: &str, runtime: &Handle) -> Self {
+        let progress = Arc::<Progress>::default();
+        let start = |()| runtime.spawn(produce(runtime.block_on(Client::connect(store)).unwrap(), progress.clone()));
+        let tasks = [(); 2].map(start);
+        Self(progress, tasks)
+    }
+
+    pub fn allow(&self, jobs: u64) {
+        self.0.allowed.store(jobs, SeqCst);
+    }
+
+    pub fn have_caught_up(&self) -> bool {
+        self.0.acknowledged.load(SeqCst) >= self.0.allowed.load(SeqCst)
+    }
+
+    pub async fn finish(self) -> Acknowledged {
+        self.0.finished.store(true, SeqCst);
+        let mut all = Acknowledged::default();
+        for producer in self.1 {
+            let Acknowledged { jobs, workflows } = producer.await.unwrap();
+            all.jobs.extend(jobs);
+            all.workflows.extend(workflows);
+        }
+        all
+    }
+}
+
+fn job(number: u64) -> (&'static str, Value) {
+    let kind = match (number % 1000, number % 50) {
+        (0..10, _) => return ("limited", json!(number)),
+        (10..22, _) => return ("metered", json!(number)),
+        (22..25, _) => "doomed",
+        (_, 0..3) => "slow",
+        (_, 3..6) => "follow",
+        (_, 6) => "write",
+        (_, 7) => "tally",
+        (_, 8) => "flaky",
+        _ => "plain",
+    };
+    ("entry", json!([number, kind]))
+}
+
+async fn produce(client: Client, progress: Arc<Progress>) -> Acknowledged {
+    let mut record = Acknowledged::default();
+    while !progress.finished.load(SeqCst) {
+        sleep(Duration::from_millis(10)).await;
+        if progress.acknowledged.load(SeqCst) >= progress.allowed.load(SeqCst) {
+            continue;
+        }
+        let batch = progress.batches.fetch_add(1, SeqCst);
+        let jobs: Vec<_> = (batch * BATCH..).take(BATCH as usize).map(job).collect();
+        let Ok(ids) = client.enqueue_all(jobs.iter().map(|(queue, payload)| NewJob::new(queue, payload))).await else {
+            continue;
+        };
+        record.jobs.extend(ids.into_iter().zip(jobs.into_iter().map(|(_, payload)| payload)));
+        if batch.is_multiple_of(4) {
+            // Far above the jobs' numbers, since both leave receipts.
+            let number = (1 << 40) + batch;
+            let key = number.to_string();
+            insist(|| client.start_workflow("errand", &key, &number)).await;
+            insist(|| client.signal("errand", &key, "go", &())).await;
+            record.workflows.push(number);
+        }
+        progress.acknowledged.fetch_add(BATCH, SeqCst);
+    }
+    record
+}
+
+/// Repeats what is safe to repeat. A conflict means that an earlier try got through, and the instance has ended.
+async fn insist<T, F: Future<Output = workrole::Result<T>>>(attempt: impl Fn() -> F) {
+    while attempt().await.is_err_and(|error| error.kind() != ErrorKind::Conflict) {
+        sleep(Duration::from_millis(50)).await;
+    }
+}
