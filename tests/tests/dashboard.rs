@@ -320,13 +320,8 @@ fn in_the_priority_sample_a_newcomer_sees_a_overtake_b() {
     }
     browser.click("Resume all");
     browser.sees(".totals [href$=done] strong", "10");
-    // A result is the job's place in the running order.
-    for (id, queue, place) in [(9, "b", "10"), (10, "a", "9")] {
-        go(&browser, &format!("jobs/{id}"));
-        browser.sees("h1", &format!("Job {id}"));
-        browser.sees("dd a", queue);
-        browser.sees("[data-key=Result] pre", place);
-    }
+    let started = |job: &str| eventually_some(|| sample.log().find(&format!("started {job}")));
+    assert!(started(r#"work="a" job=10"#) < started(r#"work="b" job=9"#));
     assert_eq!(browser.errors(), NO_ERRORS);
     sample.signal(libc::SIGINT);
     assert_eq!(sample.wait().code, Some(0));

@@ -40,7 +40,7 @@ use crate::{
     store::{Store, Tx},
 };
 pub(crate) use life::Goal;
-pub(crate) use watchdog::{BUCKETS, Handle, Metrics, RunStats};
+pub(crate) use watchdog::{BUCKETS, Handle, Metrics};
 
 /// The loop turns at least this often, which the watchdog relies on.
 const TICK: Duration = Duration::from_millis(200);

@@ -23,6 +23,7 @@ pub(super) fn connector(url: &Url, verify: Verify) -> Result<MakeRustlsConnect> 
         None | Some("system") => rustls_native_certs::load_native_certs().certs,
         Some(path) => certificates("sslrootcert", path)?,
     };
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build than aws-lc")]
     let (provider, mut roots) = (Arc::new(ring::default_provider()), RootCertStore::empty());
     roots.add_parsable_certificates(trusted.iter().cloned());
     let verifier = Verifier { verify, trusted, roots, algorithms: provider.signature_verification_algorithms };
