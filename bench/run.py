@@ -29,14 +29,18 @@ SMOKE = "n=300 samples=2 seconds=1 backlog=300 delayed=300 finished=300 waiting=
 @cache
 def build(program: str, smoke: bool) -> list[str | Path]:
     if program == "workrole":
-        packages = ["--workspace"] if smoke else ["--release", "-p", "workrole", "-p", "workrole-bench", "-p", "bench-plugin"]
+        packages = (
+            ["--workspace"] if smoke else ["--release", "-p", "workrole", "-p", "workrole-bench", "-p", "bench-plugin"]
+        )
         subprocess.run(["cargo", "build", "--locked", *packages], cwd=HERE.parent, check=True)
         return [TARGET / ("debug" if smoke else "release") / "workrole-bench"]
     if program == "bullmq":
         folder = shutil.copytree(HERE / "peers/bullmq", CACHE / "bullmq", dirs_exist_ok=True)
         subprocess.run(["npm", "install", "--no-audit", "--no-fund"], cwd=folder, check=True, stdout=sys.stderr)
         return ["node", folder / "replies.js"]
-    subprocess.run(["cargo", "build", "--locked", "--release", "--target-dir", CACHE], cwd=HERE / "peers" / program, check=True)
+    subprocess.run(
+        ["cargo", "build", "--locked", "--release", "--target-dir", CACHE], cwd=HERE / "peers" / program, check=True
+    )
     return [CACHE / "release" / program]
 
 
@@ -53,7 +57,9 @@ class Bench:
         program, *words = case.split()
         if self.smoke:
             small = dict(word.split("=") for word in SMOKE.split())
-            words = [f"{key}={small.get(key, value)}" for key, _, value in (word.partition("=") for word in words) if value]
+            words = [
+                f"{key}={small.get(key, value)}" for key, _, value in (word.partition("=") for word in words) if value
+            ]
             words += SMOKE.split()[:3]
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)))
@@ -65,7 +71,11 @@ class Bench:
                 store = f"url={stack.enter_context(servers.redis(folder))}"
             os.sync()
             printed = subprocess.check_output([*build(program, self.smoke), *words, store], text=True)
-        return {name: float(value) for name, value in re.findall(r"^R (\S+) ([\d.]+)$", printed, re.MULTILINE) if name != "sqlite"}
+        return {
+            name: float(value)
+            for name, value in re.findall(r"^R (\S+) ([\d.]+)$", printed, re.MULTILINE)
+            if name != "sqlite"
+        }
 
 
 def main() -> None:
@@ -88,7 +98,9 @@ def main() -> None:
         for turn in range(1 if options.smoke else options.rounds):
             for name in [name for name in cases if turn == 0 or name not in ONCE]:
                 measured = bench.measure(cases[name])
-                print(f"{name}:", *(f"{key}={report.number(value)}" for key, value in measured.items()), file=sys.stderr)
+                print(
+                    f"{name}:", *(f"{key}={report.number(value)}" for key, value in measured.items()), file=sys.stderr
+                )
                 if not measured:
                     raise SystemExit(f"{name} measured nothing")
                 for key, value in measured.items():

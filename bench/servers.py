@@ -28,10 +28,20 @@ def postgres(folder: Path) -> Iterator[str]:
         shutil.chown(data, user)
 
     def run(program: str, *args: str) -> None:
-        subprocess.run([programs / program, "-D", data, *args], user=user, cwd=data, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [programs / program, "-D", data, *args], user=user, cwd=data, check=True, stdout=subprocess.DEVNULL
+        )
 
     run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C")
-    run("pg_ctl", "-w", "-l", "log", "-o", f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''", "start")
+    run(
+        "pg_ctl",
+        "-w",
+        "-l",
+        "log",
+        "-o",
+        f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''",
+        "start",
+    )
     try:
         yield f"postgres://postgres@127.0.0.1:{port}"
     finally:

@@ -57,7 +57,9 @@ class Row(NamedTuple):
 ROWS: list[Row] = [
     Row("SQLite drain, against effectum", "sqlite drain:rate", "effectum drain:rate", 2),
     Row("SQLite drain, against the bare loop", "sqlite drain:rate", "bare sqlite drain:rate", 0.25),
-    Row("SQLite drain with 8 slots, against the bare loop", "sqlite drain, 8 slots:rate", "bare sqlite drain:rate", 0.25),
+    Row(
+        "SQLite drain with 8 slots, against the bare loop", "sqlite drain, 8 slots:rate", "bare sqlite drain:rate", 0.25
+    ),
     Row("Isolated drain, against in-process", "sqlite drain:rate", "sqlite drain, in-process:rate", 0.6),
     Row("SQLite bulk enqueue, against effectum", "sqlite bulk:rate", "effectum bulk:rate", 1.2),
     Row("One enqueue at a time, against the bare loop", "sqlite single:rate", "bare sqlite single:rate", 0.7),
@@ -70,7 +72,13 @@ ROWS: list[Row] = [
     Row("PostgreSQL replies, against BullMQ", "pg replies:rate", "bullmq replies:rate", 3),
     Row("PostgreSQL pickup p50 ms, against graphile_worker", "pg pickup:p50", "graphile pickup:p50", 1, True),
     Row("PostgreSQL pickup p99 ms, against graphile_worker", "pg pickup:p99", "graphile pickup:p99", 1, True),
-    Row("SQLite pickup p50 ms, embedded, against effectum", "sqlite pickup, embedded:p50", "effectum pickup:p50", 2, True),
+    Row(
+        "SQLite pickup p50 ms, embedded, against effectum",
+        "sqlite pickup, embedded:p50",
+        "effectum pickup:p50",
+        2,
+        True,
+    ),
     Row("SQLite pickup p50 ms, against graphile_worker", "sqlite pickup:p50", "graphile pickup:p50", 2, True),
     Row("Drain with a backlog of 5 million", "sqlite backlog:rate", "sqlite drain:rate", 0.8),
     Row("Drain with a million delayed", "sqlite delayed:rate", "sqlite drain:rate", 0.8),

@@ -1,5 +1,14 @@
 """An SMTP server on loopback. Prints its port, then a line of JSON for each mail, until stdin closes."""
-import asyncio, email, email.policy, json, logging, ssl, sys, warnings
+
+import asyncio
+import email
+import email.policy
+import json
+import logging
+import ssl
+import sys
+import warnings
+
 from aiosmtpd.smtp import SMTP, AuthResult
 
 logging.disable()
