@@ -2,10 +2,16 @@
 
 use std::{borrow::Cow, time::Duration};
 
-/// `; did you mean "x"?` with the nearest candidate, if there is any.
+pub(crate) use workrole_plugin::__private::limits::parse_duration;
+
+/// `; did you mean "x"?` with the nearest candidate, or `; the nearest is "x"` if it is too far off for a typo.
 pub(crate) fn suggestion<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let scored = candidates.into_iter().map(|name| (strsim::damerau_levenshtein(wrong, name), name));
-    scored.min().map_or(String::new(), |(_, name)| format!("; did you mean {name:?}?"))
+    match scored.min() {
+        Some((edits, name)) if edits * 2 <= name.len() => format!("; did you mean {name:?}?"),
+        Some((_, name)) => format!("; the nearest is {name:?}"),
+        None => String::new(),
+    }
 }
 
 /// Users' text with its control characters escaped, so that it cannot forge a line or steer a terminal.
@@ -15,17 +21,6 @@ pub(crate) fn one_line(text: &str) -> Cow<'_, str> {
     }
     let escape = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() };
     text.chars().map(escape).collect::<String>().into()
-}
-
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
-    let longest = workrole_plugin::__private::limits::LONGEST;
-    match humantime::parse_duration(text.trim()) {
-        Ok(duration) if duration <= longest => Ok(duration),
-        Ok(_) => Err(format!("{text:?} is longer than the limit of 100 years")),
-        Err(_) => {
-            Err(format!("{text:?} is not a duration; write it like \"500ms\", \"90s\", \"2h 30m\" or \"3 days\""))
-        }
-    }
 }
 
 /// A duration in its two largest units.

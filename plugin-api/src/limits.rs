@@ -23,6 +23,21 @@ pub fn millis(duration: Duration) -> i64 {
     duration.min(LONGEST).as_nanos().div_ceil(1_000_000) as i64
 }
 
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let shown = || excerpt(text);
+    // The parser would read it as months.
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(format!("the M in {:?} may mean two things; write `m` for minutes, or `months`", shown()));
+    }
+    match humantime::parse_duration(text.trim()) {
+        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(_) => Err(format!("{:?} is longer than the limit of 100 years", shown())),
+        Err(_) => {
+            Err(format!(r#"{:?} is not a duration; write it like "500ms", "90s", "2h 30m" or "3 days""#, shown()))
+        }
+    }
+}
+
 pub fn name(name: &str) -> Check {
     if (1..=NAME_BYTES).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "-_.:".contains(c)) {
         return Ok(());

@@ -288,3 +288,12 @@ fn ctrl_c_to_the_whole_group_drains() {
     assert_eq!(project.marks("start").len(), 1);
     eventually(|| !project.all_marks().iter().any(|mark| is_alive(mark.pid)));
 }
+
+#[test]
+fn the_retry_of_an_ignored_timeout_has_a_process_to_itself() {
+    let project = Project::misbehaving("[work.stuck]\nuses = 'script'\ntimeout = '2s'\nbackoff = '0s'");
+    let _host = project.start();
+    let stuck = project.enqueue("stuck", json!([{"up_to_attempt": [1, {"block": 600_000}]}, "pid"]));
+    let apart = project.wait_state(stuck, "done")["result"].clone();
+    assert_ne!(project.wait_state(project.enqueue("do", json!("pid")), "done")["result"], apart);
+}

@@ -305,3 +305,12 @@ fn a_full_disk_is_an_outage() {
     outcomes_are_held(&project("waits.db"), "disk is full", || Ballast::fill(&disk));
     the_host_gives_up(&project("exits.db"), "disk is full", || Ballast::fill(&disk));
 }
+
+#[test]
+fn a_host_whose_store_is_deleted_does_not_linger() {
+    let project = Project::sqlite("store_outage = '1s'");
+    let mut host = project.start();
+    wait_heartbeat(&project);
+    fs::remove_file(project.store()).unwrap();
+    host.wait().exits(1).says("was deleted or replaced");
+}

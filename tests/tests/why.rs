@@ -93,11 +93,11 @@ fn a_job_is_outranked_only_by_a_work_that_could_start() {
     occupy(&project, "do");
     project.enqueue("rated", json!([]));
     let id = project.enqueue("echo", json!(1));
-    says(&project, id, r#"is at its concurrency limit of 1, busy with "do"."#);
+    says(&project, id, r#"is at its concurrency limit of 1, busy with "do" (priority 0)."#);
     project.enqueue("urgent", json!([]));
     says(&project, id, r#"is ready, but it is outranked by "urgent" (priority 20 over 0)."#);
     project.run(&["pause", "urgent"]).ok();
-    says(&project, id, r#"busy with "do"."#);
+    says(&project, id, r#"busy with "do" (priority 0)."#);
 }
 
 #[test]

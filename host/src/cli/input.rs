@@ -106,11 +106,14 @@ fn parse(line: &[u8]) -> Result<Option<Json>, String> {
         return Err("it is over the limit of 4 MiB; give each JSON value a line, and keep large data elsewhere".into());
     }
     let text = str::from_utf8(line).map_err(|_| "it is not UTF-8; save the file as UTF-8")?.trim_end();
+    // Files that were joined keep their marks.
+    let text = text.trim_start_matches('\u{feff}');
     if text.is_empty() {
         return Ok(None);
     }
     limits::json("payload", text)?;
     let fix = match text {
+        _ if text.contains('\0') => "it looks like UTF-16 without a byte-order mark, so save the file as UTF-8",
         _ if text.contains('\r') => "end lines with LF or CR LF, not CR alone",
         "[" => "give one value a line, with no array around them",
         _ => "give one value a line",
@@ -132,6 +135,12 @@ mod tests {
     fn endless_input_is_refused() {
         assert!(fault(io::repeat(b'1')).starts_with("line 1: it is over the limit of 4 MiB"));
         assert!(fault(io::repeat(b'\n')).starts_with("line 2000001 is past the limit"));
+    }
+
+    #[test]
+    fn marks_inside_a_file_are_passed_over_and_a_missing_one_is_named() {
+        assert_eq!(lines("\u{feff}1\n\u{feff}2\n".as_bytes()).unwrap().len(), 2);
+        assert!(fault(&b"1\0\r\0\n\0"[..]).contains("UTF-16"));
     }
 
     #[test]

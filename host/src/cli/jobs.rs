@@ -87,7 +87,7 @@ impl Command {
                 say(format!("Job {id} is ready."))
             }
             Self::Retry(Target { filter, .. }) => {
-                let retried = client.retry_all(&filter.on(any.state(JobState::Dead))).await?;
+                let retried = client.retry_all(&filter.on(any)).await?;
                 say(format!("Retried {}.", count(retried as usize, "job")))
             }
             Self::Cancel(Target { id: Some(id), .. }) => cancel(client, id).await,

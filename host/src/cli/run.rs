@@ -59,7 +59,10 @@ impl Options {
         self.folders.plugins.iter().try_for_each(|folder| service.path_flag("--plugins", folder))?;
         self.concurrency.iter().try_for_each(|slots| service.flag("--concurrency", &slots.to_string()))?;
         #[cfg(feature = "web")]
-        self.listen().into_iter().try_for_each(|address| service.flag("--listen", address))?;
+        if let Some(address) = self.listen() {
+            crate::Server::resolve(address)?;
+            service.flag("--listen", address)?;
+        }
         Ok(())
     }
 

@@ -80,10 +80,10 @@ fn install(args: &Install, name: &str, global: &Global) -> Result<()> {
     }
     args.host.pass_on(&mut service)?;
     warn_of_variables();
+    config.check()?;
     if args.print {
         return output::print(&control::print(&service)?);
     }
-    config.check()?;
     control::install(&service)?;
     let flag = if name == "workrole" { String::new() } else { format!(" --name {name}") };
     say(format!("Installed the service {name}. It starts at boot, or now with `workrole service start{flag}`."))

@@ -8,7 +8,7 @@ use tokio::signal::windows;
 use crate::{Error, Result};
 
 #[cfg(unix)]
-pub(super) struct Signals(Signal, Signal);
+pub(super) struct Signals(Signal, Signal, Option<Signal>);
 
 #[cfg(windows)]
 pub(super) struct Signals(windows::CtrlC, windows::CtrlBreak, windows::CtrlClose, windows::CtrlShutdown);
@@ -17,7 +17,7 @@ impl Signals {
     /// From now on these signals no longer end the process, and none is missed.
     pub fn install() -> Result<Self> {
         #[cfg(unix)]
-        let install = || Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?));
+        let install = || Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hang_up()?));
         #[cfg(windows)]
         let install =
             || Ok(Self(windows::ctrl_c()?, windows::ctrl_break()?, windows::ctrl_close()?, windows::ctrl_shutdown()?));
@@ -26,8 +26,24 @@ impl Signals {
 
     pub async fn next(&mut self) {
         #[cfg(unix)]
-        tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {} }
+        {
+            // A closing terminal may hang up twice, and the second must not cut the drain short.
+            let mut hang_up = self.2.take();
+            let hung_up = async { hang_up.as_mut()?.recv().await };
+            tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {}, Some(()) = hung_up => {} }
+        }
         #[cfg(windows)]
         tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {}, _ = self.2.recv() => {}, _ = self.3.recv() => {} }
     }
+}
+
+/// Left alone where it is ignored, as under `nohup`.
+#[cfg(unix)]
+fn hang_up() -> std::io::Result<Option<Signal>> {
+    // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills it in.
+    let is_ignored = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    };
+    (!is_ignored).then(|| signal(SignalKind::hangup())).transpose()
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use workrole_plugin::__private::limits::excerpt;
+
 use super::{
     output::{Format, line, optional, relative, say, sections, table},
     warn_if_unknown,
@@ -47,9 +49,9 @@ fn queues(status: &Status) -> String {
     let rows = status.queues.iter().map(|it| {
         let [scheduled, ready, running, done, dead, cancelled] =
             [it.scheduled, it.ready, it.running, it.done, it.dead, it.cancelled].map(|count| count.to_string());
-        [it.name.clone(), scheduled, ready, running, done, dead, cancelled]
+        [it.name.clone(), scheduled, ready, running, done, dead, cancelled, optional(it.paused.then_some("paused"))]
     });
-    table(["QUEUE", "SCHEDULED", "READY", "RUNNING", "DONE", "DEAD", "CANCELLED"], rows)
+    table(["QUEUE", "SCHEDULED", "READY", "RUNNING", "DONE", "DEAD", "CANCELLED", "NOTE"], rows)
 }
 
 fn works(status: &Status) -> String {
@@ -82,9 +84,10 @@ fn hosts(status: &Status) -> String {
             format!("{}/{}", host.running.values().sum::<u32>(), host.concurrency),
             relative(host.started_at, status.now),
             relative(host.heartbeat, status.now),
+            excerpt(&host.works.join(", ")),
         ]
     });
-    table(["HOST", "PID", "VERSION", "STATE", "SLOTS", "STARTED", "HEARTBEAT"], rows)
+    table(["HOST", "PID", "VERSION", "STATE", "SLOTS", "STARTED", "HEARTBEAT", "WORKS"], rows)
 }
 
 fn notes(host: &HostStatus) -> impl Iterator<Item = String> {

@@ -15,7 +15,7 @@ use workrole_plugin::__private::{limits, protocol};
 
 use crate::{
     Config, Error, ErrorKind, Job, JobFilter, JobId, NewJob, Result, State, StateWrite, Status,
-    store::{self, Store, Tx},
+    store::{self, Store, Tx, status},
     text,
 };
 pub use calls::Call;
@@ -98,10 +98,11 @@ impl Client {
         self.store.write(move |tx| store::jobs::cancel(tx, id)).await
     }
 
-    /// Retries every matching job that can be, and gives their number.
+    /// Retries every matching job that can be, and gives their number. A filter with no state takes the dead ones.
     pub async fn retry_all(&self, filter: &JobFilter) -> Result<u64> {
         use crate::JobState::*;
-        self.each(filter, [Scheduled, Dead, Cancelled], store::jobs::retry).await
+        self.each(&filter.clone().state(filter.state.unwrap_or(Dead)), [Scheduled, Dead, Cancelled], store::jobs::retry)
+            .await
     }
 
     /// Cancels every matching job that is unfinished, and gives their number.
@@ -139,7 +140,7 @@ impl Client {
 
     /// Queues, works and hosts.
     pub async fn status(&self) -> Result<Status> {
-        self.store.read(store::status::status).await
+        self.store.read(status::status).await
     }
 
     /// Stops every host from starting one work, or any with `None`, until it is resumed. Running work goes on.
@@ -181,9 +182,11 @@ impl Client {
         self.store.write(move |tx| store::upkeep::move_clock(tx, limits::millis(by))).await
     }
 
-    /// A warning, with the nearest known name, if no host has ever had a work of this name.
+    /// A warning, with the nearest known name, if no host has ever had this work and nobody has claimed from its queue.
     pub(crate) async fn unknown_work(&self, name: &str) -> Result<Option<String>> {
-        let works = self.store.read(store::status::works).await?;
+        let queue = name.to_owned();
+        let unclaimed = move |tx: &mut Tx| (!status::was_claimed(tx, &queue)?).then(|| status::works(tx)).transpose();
+        let Some(works) = self.store.read(unclaimed).await? else { return Ok(None) };
         let nearest = || text::suggestion(name, works.keys().map(String::as_str));
         Ok((!works.contains_key(name)).then(|| format!("no host has ever served {name:?}{}", nearest())))
     }

@@ -83,6 +83,11 @@ fn obstacle(tx: &mut Tx, job: &Job) -> Result<Option<String>> {
         return Ok(Some("everything is paused; `workrole resume` lifts that".into()));
     }
     let Some(work) = status.works.iter().find(|work| work.info.name == *name) else {
+        match queue(&status, name) {
+            Some(queue) if queue.paused => return Ok(Some(paused(name))),
+            Some(queue) if queue.total_claimed > 0 => return Ok(Some("no HTTP claimer has asked for it".into())),
+            _ => {}
+        }
         let hint = text::suggestion(name, status.works.iter().map(|work| work.info.name.as_str()));
         let hint = hint.replace("did you mean", "the nearest is");
         return Ok(Some(format!("no host has the work {name:?}{}", hint.trim_end_matches('?'))));
@@ -113,7 +118,8 @@ fn obstacle(tx: &mut Tx, job: &Job) -> Result<Option<String>> {
         }
     }
     Ok(is_full(host).then(|| {
-        let busy: Vec<_> = host.running.keys().map(|name| format!("{name:?}")).collect();
+        let running = status.works.iter().map(|work| &work.info).filter(|info| host.running.contains_key(&info.name));
+        let busy: Vec<_> = running.map(|info| format!("{:?} (priority {})", info.name, info.priority)).collect();
         let (host, most) = (&host.name, host.concurrency);
         format!(
             "its host {host} is at its concurrency limit of {most}, busy with {}",
@@ -126,7 +132,7 @@ fn obstacle(tx: &mut Tx, job: &Job) -> Result<Option<String>> {
 fn hold(tx: &mut Tx, status: &Status, work: &WorkStatus) -> Result<Option<String>> {
     let (info, name) = (&work.info, &work.info.name);
     if work.paused {
-        return Ok(Some(format!("{name:?} is paused; `workrole resume {name}` lifts that")));
+        return Ok(Some(paused(name)));
     }
     let running = queue(status, name).map_or(work.running.into(), |queue| queue.running);
     let reached = info.concurrency.filter(|most| work.hosts > 0 && running >= u64::from(*most) * u64::from(work.hosts));
@@ -140,6 +146,10 @@ fn hold(tx: &mut Tx, status: &Status, work: &WorkStatus) -> Result<Option<String
         }
         Ok(_) => reached.map(|most| format!("{name:?} is at its concurrency limit of {most}")),
     })
+}
+
+fn paused(name: &str) -> String {
+    format!("{name:?} is paused; `workrole resume {name}` lifts that")
 }
 
 /// Whether this work has jobs for the host's next free slot. What `has_work` would say is not in the store.

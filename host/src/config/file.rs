@@ -41,7 +41,10 @@ pub(super) fn load(path: &Path) -> Result<Config> {
     let read =
         std::fs::File::open(path).and_then(|file| text::decoded(file).take(MOST_BYTES + 1).read_to_string(&mut text));
     match read {
-        Err(error) => Err(Error::config(format!("cannot read {} as UTF-8 or UTF-16 text: {error}", path.display()))),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            Err(Error::config(format!("{} is not UTF-8 or UTF-16 text; save it as UTF-8", path.display())))
+        }
+        Err(error) => Err(Error::config(format!("cannot read {}: {error}", path.display()))),
         Ok(bytes) if bytes as u64 > MOST_BYTES => {
             Err(Error::config(format!("{} is over the limit of 16 MiB", path.display())))
         }
@@ -99,10 +102,11 @@ fn tables(value: Spanned<DeValue>) -> Result<DeTable, String> {
 fn known(key: &str, keys: &[&str], value: Spanned<DeValue>) -> Result<Value, String> {
     if !keys.contains(&key) {
         let misplaced = Config::KEYS.contains(&key) || key == "plugins";
-        let hint = if misplaced {
-            "; move it above the first [work...] line".into()
-        } else {
-            text::suggestion(key, keys.iter().copied())
+        let hint = match text::suggestion(key, keys.iter().copied()) {
+            _ if misplaced => "; move it above the first [work...] line".into(),
+            typo if typo.ends_with('?') || keys != WORK_KEYS => typo,
+            _ if value.get_ref().is_table() => r#"; put a name with a dot in quotes, as in [work."mail.send"]"#.into(),
+            far => format!("{far}, and a work's own keys go in `settings = {{ ... }}`"),
         };
         return Err(format!("unknown key {key:?}{hint}"));
     }

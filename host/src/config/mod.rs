@@ -19,7 +19,7 @@ use crate::{
     store::{Location, upkeep::Retention},
     text,
 };
-pub(crate) use settings::Settings;
+pub(crate) use settings::{Settings, redact};
 
 const MOST_SLOTS: usize = 10_000;
 const SHORTEST_LEASE: Duration = Duration::from_millis(500);
@@ -253,10 +253,24 @@ fn location(store: &Path, base: &Path) -> Result<Location> {
         Some((scheme, _)) => {
             Err(Error::config(format!("{scheme}:// is not a kind of store; give a file's path or a postgres:// URL")))
         }
+        None if text.split([' ', ';']).any(is_connection) => {
+            Err(Error::config("the store looks like a connection string; write it as postgres://USER@HOST/DATABASE"))
+        }
+        None if store.starts_with("~") => {
+            Err(Error::config(format!("{text:?} starts with `~`, which only a shell expands; write the folder out")))
+        }
         None if text == ":memory:" => Ok(Location::Memory),
         None if text.is_empty() => Err(Error::config("the store is empty; give a file's path or a postgres:// URL")),
         None => Ok(Location::File(absolute(&base.join(store)))),
     }
+}
+
+/// Taken for a file's name, a connection string would make a store, and show its password.
+fn is_connection(word: &str) -> bool {
+    let keys = ["host", "server", "dbname", "database", "user", "password"];
+    word.starts_with("postgres:")
+        || word.starts_with("postgresql:")
+        || word.split_once('=').is_some_and(|(key, _)| keys.contains(&key.to_lowercase().as_str()))
 }
 
 fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {

@@ -1,7 +1,22 @@
 //! A work's own `settings`, in which `{ env = "NAME" }` stands for that variable's text.
 
+use std::{collections::BTreeSet, sync::Mutex};
+
 use serde_json::Value;
 use workrole_plugin::__private::protocol::Json;
+
+use crate::lock;
+
+/// What settings have read from the environment, which like it belongs to the whole process.
+static SECRETS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+/// Hiding a shorter value, such as a port, would garble every message.
+const SHORTEST_SECRET: usize = 4;
+
+/// Hides what came from the environment, in a plugin's message that may quote a setting.
+pub(crate) fn redact(message: &str) -> String {
+    // In this order, a secret goes before another that it starts with.
+    lock(&SECRETS).iter().rev().fold(message.into(), |message, secret| message.replace(secret, "***"))
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings(pub(super) toml::Table);
@@ -15,16 +30,7 @@ impl std::fmt::Debug for Settings {
 impl Settings {
     /// Only a host reads the variables, so that `status` and `enqueue` work without the secrets.
     pub fn resolve(&self) -> Result<Json, String> {
-        serde_json::value::to_raw_value(&object(&self.0, &mut Vec::new())?).map_err(|error| error.to_string())
-    }
-
-    /// Hides what came from the environment, in a message that may quote a setting.
-    pub fn redact(&self, message: &str) -> String {
-        let mut secrets = Vec::new();
-        _ = object(&self.0, &mut secrets);
-        let spellings = secrets.iter().filter(|secret| !secret.is_empty());
-        let spellings = spellings.flat_map(|secret| [secret.escape_debug().to_string(), secret.clone()]);
-        spellings.fold(message.into(), |message, secret| message.replace(&secret, "***"))
+        serde_json::value::to_raw_value(&object(&self.0)?).map_err(|error| error.to_string())
     }
 }
 
@@ -37,13 +43,17 @@ pub(super) fn read(variable: &str) -> Result<String, String> {
     std::env::var(variable).map_err(|_| format!("the environment variable {variable} is not set, or not UTF-8; set it"))
 }
 
-fn object(table: &toml::Table, secrets: &mut Vec<String>) -> Result<Value, String> {
-    table.iter().map(|(key, value)| Ok((key.clone(), json(value, secrets)?))).collect()
+fn object(table: &toml::Table) -> Result<Value, String> {
+    table.iter().map(|(key, value)| Ok((key.clone(), json(value)?))).collect()
 }
 
-fn json(value: &toml::Value, secrets: &mut Vec<String>) -> Result<Value, String> {
+fn json(value: &toml::Value) -> Result<Value, String> {
     if let Some(name) = variable(value) {
-        return read(name).inspect(|secret| secrets.push(secret.clone())).map(Value::from);
+        let secret = read(name)?;
+        if secret.len() >= SHORTEST_SECRET {
+            lock(&SECRETS).extend([secret.escape_debug().to_string(), secret.clone()]);
+        }
+        return Ok(secret.into());
     }
     Ok(match value {
         toml::Value::String(text) => text.as_str().into(),
@@ -51,7 +61,7 @@ fn json(value: &toml::Value, secrets: &mut Vec<String>) -> Result<Value, String>
         toml::Value::Float(number) => (*number).into(),
         toml::Value::Boolean(flag) => (*flag).into(),
         toml::Value::Datetime(time) => time.to_string().into(),
-        toml::Value::Array(values) => values.iter().map(|value| json(value, secrets)).collect::<Result<_, _>>()?,
-        toml::Value::Table(table) => object(table, secrets)?,
+        toml::Value::Array(values) => values.iter().map(json).collect::<Result<_, _>>()?,
+        toml::Value::Table(table) => object(table)?,
     })
 }

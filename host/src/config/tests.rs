@@ -65,6 +65,11 @@ fn a_mistake_gives_its_line_and_the_fix() {
         ("[works.a]", 1, "did you mean \"work\"?"),
         ("[work.a]\r\n\r\npriorty = 2", 3, "did you mean \"priority\"?"),
         ("[work.a]\nlease = '1s'", 2, "move it above"),
+        ("[work.a]\ncommand = ['x']", 2, "go in `settings"),
+        ("[work.mail.send]", 1, "in quotes"),
+        ("lease = '1h30M'", 1, "`m` for minutes, or `months`"),
+        ("store = '~/jobs.db'", 1, "write the folder out"),
+        ("store = 'host=db dbname=app'", 1, "postgres://"),
         ("[work]\npriority = 1", 2, "[work.send-mail]"),
         ("[[work]]", 1, "[work.send-mail]"),
         ("[work.'a b']", 1, "not a valid name"),
@@ -102,7 +107,13 @@ fn deep_nesting_is_refused() {
 
 #[test]
 fn passwords_are_never_shown() {
-    for text in ["store = 'postgres://a:hunter2@db", "store = postgres://a:hunter2@db", "store = 'x://a:hunter2@db'"] {
+    for text in [
+        "store = 'postgres://a:hunter2@db",
+        "store = postgres://a:hunter2@db",
+        "store = 'x://a:hunter2@db'",
+        "store = 'host=db password=hunter2'",
+        "store = 'postgres:/a:hunter2@db'",
+    ] {
         assert!(!fault(text).contains("hunter2"), "{text}");
     }
     let config = Config::parse("store = 'postgres://a:hunter2@db'\nwork.a.settings.password = 'hunter2'").unwrap();
@@ -115,7 +126,7 @@ fn settings_are_read_from_the_environment_only_when_resolved() {
     let (works, secret) = (Config::parse(text).unwrap().works, std::env::var("CARGO_MANIFEST_DIR").unwrap());
     let set = &works["set"].settings;
     assert_eq!(set.resolve().unwrap().get(), serde_json::json!({"list": [secret]}).to_string());
-    assert_eq!(set.redact(&format!("bad value {secret:?}")), "bad value \"***\"");
+    assert_eq!(super::redact(&format!("bad value {secret:?}")), "bad value \"***\"");
     assert!(works["unset"].settings.resolve().unwrap_err().contains("NOT_SET"));
 }
 

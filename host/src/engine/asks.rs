@@ -7,9 +7,14 @@ use workrole_plugin::__private::{
     protocol::{self, Refusal, Request, RunId, ToHost, ToPlugin},
 };
 
-use super::{Engine, processes::ProcessId, runs::Run};
+use super::{
+    Engine,
+    processes::ProcessId,
+    runs::{Run, Task},
+};
 use crate::{
     Error, ErrorKind, Result,
+    config::redact,
     store::{Tx, outcomes, state, workflows},
 };
 
@@ -44,8 +49,10 @@ impl Engine {
             ToHost::Progress { id, progress } => {
                 if let Some((run, job)) = self.runs.get(&id).and_then(|run| run.work.zip(run.job())) {
                     let claim = self.claim_of(run, job);
-                    self.turns
-                        .report(claim, protocol::Progress { message: limits::storable(&progress.message), ..progress });
+                    self.turns.report(
+                        claim,
+                        protocol::Progress { message: limits::storable(&redact(&progress.message)), ..progress },
+                    );
                 }
             }
             _ => {}
@@ -53,7 +60,7 @@ impl Engine {
     }
 
     fn serve_request(&mut self, id: RunId, ask: u64, request: &protocol::Json) -> Result<()> {
-        let run = self.runs.get(&id).ok_or_else(|| Error::invalid("this context's run has ended"))?;
+        let run = self.runs.get_mut(&id).ok_or_else(|| Error::invalid("this context's run has ended"))?;
         let unknown = |_| Error::invalid("this host does not know the request; upgrade workrole");
         let (fence, process) = (run.fence, run.process);
         let op: Box<dyn Fn(&mut Tx) -> Answer + Send + Sync> =
@@ -61,6 +68,9 @@ impl Engine {
                 Request::Call { job, timeout } => return self.call(id, ask, job, timeout),
                 Request::Apply(effects) => {
                     effects.check().map_err(Error::invalid)?;
+                    if let (Task::Job(job), Some(save)) = (&mut run.task, &effects.workflow) {
+                        job.attempts = if save.is_progress() { 0 } else { job.attempts };
+                    }
                     Box::new(move |tx| json(&outcomes::write(tx, fence, &effects)?))
                 }
                 Request::Read { key } => {

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     ErrorKind,
+    config::redact,
     store::{
         claims::{Claim, Claimed},
         outcomes::{self, Failure, Outcome, Success},
@@ -60,11 +61,9 @@ impl Verdict {
 impl Engine {
     /// The plugin's own word that something has ended.
     pub(super) fn ended(&mut self, end: End) {
-        let (id, mut error) = (end.id, limits::storable(end.error.as_deref().unwrap_or_default()));
+        let (id, error) = (end.id, end.error.as_deref().map(|error| limits::storable(&redact(error))));
+        let error = error.unwrap_or_default();
         let Some(mut run) = self.runs.remove(&id) else { return };
-        if end.how != How::Done {
-            error = run.spec.redact(&error);
-        }
         if end.how == How::Fatal {
             self.fail(format!("the work {:?} reported a fatal error: {error}", run.spec.name));
         }

@@ -172,9 +172,13 @@ impl Engine {
         }
         for (_, run) in runs {
             let verdict = match () {
-                () if run.stop.is_some() || process.killed => Verdict::of_stopped(&run),
+                () if run.stop.is_some() || process.killed => match Verdict::of_stopped(&run) {
+                    // Its retry would take its neighbours down again.
+                    Verdict::Failed { error, permanent, .. } => Verdict::Failed { error, permanent, crashed: true },
+                    verdict => verdict,
+                },
                 () if alone => Verdict::Failed { error: error.clone(), permanent: false, crashed: true },
-                () => Verdict::Suspect(error.clone()),
+                () => Verdict::Suspect(format!("a process that it shared {how}")),
             };
             self.conclude(run, verdict);
         }

@@ -30,6 +30,8 @@ pub struct Status {
 pub struct QueueStatus {
     /// The queue's name.
     pub name: String,
+    /// Whether it is paused, by itself or with everything.
+    pub paused: bool,
     /// Jobs that are delayed or wait to retry.
     pub scheduled: u64,
     /// Jobs that wait for a slot.

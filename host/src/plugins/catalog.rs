@@ -8,11 +8,7 @@ use workrole_plugin::__private::{
 };
 
 use crate::{
-    Config, Error, Kind, Result, WorkInfo,
-    config::{Settings, WorkConfig},
-    model::Rate,
-    schedule::Schedule,
-    store::permits::Limits,
+    Config, Error, Kind, Result, WorkInfo, config::WorkConfig, model::Rate, schedule::Schedule, store::permits::Limits,
     text,
 };
 
@@ -25,7 +21,6 @@ pub(crate) struct Spec {
     pub settings: Json,
     /// Where the configuration speaks of it.
     pub place: Option<String>,
-    written: Settings,
 }
 
 pub(crate) struct Catalog {
@@ -155,18 +150,14 @@ impl Spec {
         if [info.concurrency, info.global_concurrency, Some(info.attempts)].contains(&Some(0)) {
             return Err("`concurrency`, `global_concurrency` and `attempts` start at 1".into());
         }
-        let (settings, written) = (config.settings.resolve()?, config.settings.clone());
+        let settings = config.settings.resolve()?;
         let (limits, place) = (Limits::of(&info), work.map(|work| work.place.clone()));
-        Ok(Self { name: name.into(), info, limits, schedule, settings, place, written })
+        Ok(Self { name: name.into(), info, limits, schedule, settings, place })
     }
 
     /// The name by which its library knows it.
     pub fn uses(&self) -> &str {
         self.info.uses.as_deref().unwrap_or(&self.name)
-    }
-
-    pub fn redact(&self, message: &str) -> String {
-        self.written.redact(message)
     }
 
     pub(super) fn blame(&self, rule: &str) -> String {

@@ -109,7 +109,7 @@ pub(super) fn hear(heard: &mpsc::UnboundedSender<Heard>, bytes: &[u8]) {
 
 fn log(Log { level, target, message, work, job }: &Log) -> Option<ToHost> {
     let _run = work.as_deref().map(|work| tracing::error_span!("run", work, job).entered());
-    let source = target.as_str();
+    let (source, message) = (target.as_str(), crate::config::redact(message));
     match level.parse().unwrap_or(Level::INFO) {
         Level::ERROR => tracing::error!(target: "plugin", source, "{message}"),
         Level::WARN => tracing::warn!(target: "plugin", source, "{message}"),

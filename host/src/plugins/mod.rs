@@ -185,7 +185,7 @@ async fn check_settings(catalog: &Catalog, channel: &mut Channel, ear: &mut Ear)
         for message in listen(ear).await? {
             let ToHost::End(end) = message else { continue };
             if let Some(spec) = configured.get(end.id as usize).filter(|_| end.how != How::Done) {
-                return Err(Refusal::Config(spec.blame(&spec.redact(&end.error.unwrap_or_default()))));
+                return Err(Refusal::Config(spec.blame(&crate::config::redact(&end.error.unwrap_or_default()))));
             }
             waiting = waiting.saturating_sub(1);
         }

@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::{NEVER, Tx, driver::params, tx::COUNTS};
+use super::{
+    NEVER, Tx,
+    driver::{Row, params},
+    tx::COUNTS,
+};
 use crate::{HostState, HostStatus, QueueStatus, Result, Status, Time, WorkInfo, WorkStatus, model::HostReport};
 
 /// How many of a queue's job priorities are looked at for its oldest ready job.
@@ -26,7 +30,7 @@ pub(crate) fn status(tx: &mut Tx) -> Result<Status> {
     };
     let mut works: Vec<_> = known.into_values().map(describe).collect();
     works.sort_by(|a, b| a.info.running_order(&b.info));
-    Ok(Status { now: Time(tx.now), paused: paused.contains(""), queues: queues(tx, &works)?, works, hosts })
+    Ok(Status { now: Time(tx.now), paused: paused.contains(""), queues: queues(tx, &works, &paused)?, works, hosts })
 }
 
 /// Changes nothing, yet needs the write lock and room on the disk. No work can have this name.
@@ -35,11 +39,14 @@ pub(crate) fn probe(tx: &mut Tx) -> Result<()> {
     tx.execute("DELETE FROM pauses WHERE work = ' '", &[]).map(drop)
 }
 
-fn queues(tx: &mut Tx, works: &[WorkStatus]) -> Result<Vec<QueueStatus>> {
+fn queues(tx: &mut Tx, works: &[WorkStatus], paused: &HashSet<String>) -> Result<Vec<QueueStatus>> {
     let mut queues: BTreeMap<_, _> = counts(tx)?.into_iter().map(|queue| (queue.name.clone(), queue)).collect();
-    for name in works.iter().filter(|work| work.info.has_queue()).map(|work| &work.info.name) {
+    // A pause of a name that no work has holds for HTTP claimers, so it must show.
+    let strays = paused.iter().filter(|name| !name.is_empty() && works.iter().all(|work| work.info.name != **name));
+    for name in works.iter().filter(|work| work.info.has_queue()).map(|work| &work.info.name).chain(strays) {
         queues.entry(name.clone()).or_insert_with(|| QueueStatus { name: name.clone(), ..QueueStatus::default() });
     }
+    queues.values_mut().for_each(|queue| queue.paused = paused.contains("") || paused.contains(&queue.name));
     for queue in queues.values_mut().filter(|queue| queue.ready > 0) {
         queue.oldest_ready_ms = oldest_ready(tx, &queue.name)?.map(|since| (tx.now - since).max(0) as u64);
     }
@@ -72,36 +79,29 @@ fn oldest_ready(tx: &mut Tx, queue: &str) -> Result<Option<i64>> {
 pub(super) fn counts(tx: &mut Tx) -> Result<Vec<QueueStatus>> {
     let sums = COUNTS.map(|column| format!("CAST(sum({column}) AS BIGINT)")).join(", ");
     let rows = tx.rows(&format!("SELECT queue, {sums} FROM counts GROUP BY queue"), &[])?;
-    let queue = |mut row: super::driver::Row| {
+    let queue = |mut row: Row| {
         let name = row.text();
-        let [
-            scheduled,
-            ready,
-            running,
-            done,
-            dead,
-            cancelled,
-            total_done,
-            total_failed,
-            total_claimed,
-            total_waited_ms,
-        ] = COUNTS.map(|_| row.int().max(0) as u64);
+        let mut count = || row.int().max(0) as u64;
         QueueStatus {
             name,
-            scheduled,
-            ready,
-            running,
-            done,
-            dead,
-            cancelled,
-            oldest_ready_ms: None,
-            total_done,
-            total_failed,
-            total_claimed,
-            total_waited_ms,
+            scheduled: count(),
+            ready: count(),
+            running: count(),
+            done: count(),
+            dead: count(),
+            cancelled: count(),
+            total_done: count(),
+            total_failed: count(),
+            total_claimed: count(),
+            total_waited_ms: count(),
+            ..QueueStatus::default()
         }
     };
     Ok(rows.into_iter().map(queue).collect())
+}
+
+pub(crate) fn was_claimed(tx: &mut Tx, queue: &str) -> Result<bool> {
+    Ok(tx.row("SELECT claims FROM counts WHERE queue = $1 AND claims > 0 LIMIT 1", params![queue])?.is_some())
 }
 
 /// Every work that a host has declared, by name.
@@ -118,7 +118,7 @@ fn hosts(tx: &mut Tx) -> Result<Vec<HostStatus>> {
     let sql = "SELECT id, name, state, started_at, beat_at, CASE WHEN live = 1 THEN beat_at + lease END, report
                FROM hosts WHERE name IS NOT NULL ORDER BY live DESC, name, started_at";
     let now = tx.now;
-    let host = |mut row: super::driver::Row| {
+    let host = |mut row: Row| {
         let (id, name, state) = (row.int(), row.text(), row.text().parse().unwrap_or(HostState::Running));
         let (started_at, heartbeat) = (Time(row.int()), Time(row.int()));
         let state = if row.maybe_int().is_some_and(|expiry| expiry < now) { HostState::Lost } else { state };

@@ -54,6 +54,19 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    /// One of the framework's rejections, without the words that speak of Rust.
+    pub fn reworded(rejection: &str) -> Self {
+        const WORDS: [(&str, &str); 6] = [
+            ("Failed to deserialize the JSON body into the target type: ", ""),
+            ("Failed to parse the request body as JSON: ", "the body is not JSON: "),
+            ("Failed to deserialize query string: ", ""),
+            ("invalid digit found in string", "it is not a whole number from 0"),
+            ("Invalid URL: Cannot parse ", ""),
+            (" to a `i64`", " is not an id, which is a whole number"),
+        ];
+        Self::invalid(WORDS.iter().fold(rejection.to_owned(), |text, (theirs, ours)| text.replacen(theirs, ours, 1)))
+    }
+
     pub fn busy(message: impl AsRef<str>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
@@ -103,7 +116,7 @@ pub(super) async fn one_shape(request: Request, next: Next) -> Response {
         StatusCode::METHOD_NOT_ALLOWED => {
             Refusal::new(status, format!("{path} takes no {method}; see the Allow header"))
         }
-        _ if status.is_client_error() => Refusal::invalid(String::from_utf8_lossy(&text)),
+        _ if status.is_client_error() => Refusal::reworded(&String::from_utf8_lossy(&text)),
         _ => Refusal::new(status, String::from_utf8_lossy(&text)),
     };
     refusal.into_response()

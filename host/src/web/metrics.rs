@@ -88,7 +88,9 @@ fn of_store(page: &mut Page, status: &Status) {
         queue.total_waited_ms as f64 / 1e3
     });
     page.family("work_paused", "gauge", "Whether the work is paused.");
-    status.works.iter().for_each(|work| page.sample(&[("work", &work.info.name)], u8::from(work.paused)));
+    let works = status.works.iter().map(|work| (&work.info.name, work.paused));
+    let all = std::collections::BTreeMap::from_iter(works.chain(status.queues.iter().map(|it| (&it.name, it.paused))));
+    all.into_iter().for_each(|(name, paused)| page.sample(&[("work", name)], u8::from(paused)));
     page.family("host_heartbeat_age_seconds", "gauge", "How long ago the store last heard from the host.");
     for host in &status.hosts {
         let age = (status.now.0 - host.heartbeat.0).max(0) as f64 / 1e3;

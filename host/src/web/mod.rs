@@ -84,11 +84,14 @@ impl Server {
 
     /// Needs no host, so that a bad address is refused before the store is touched, and health answers while plugins
     /// load. Other requests wait for [`serve`](Self::serve).
-    pub(crate) fn bind(address: &str) -> Result<Self> {
-        let token = Token::from_env()?;
+    pub(crate) fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
         let unfit =
             |error| Error::config(format!("cannot listen on {address:?}: {error}; write it like 127.0.0.1:8080"));
-        let addresses: Vec<_> = address.to_socket_addrs().map_err(unfit)?.collect();
+        Ok(address.to_socket_addrs().map_err(unfit)?.collect())
+    }
+
+    pub(crate) fn bind(address: &str) -> Result<Self> {
+        let (token, addresses) = (Token::from_env()?, Self::resolve(address)?);
         if token.is_none() && !addresses.iter().all(|address| address.ip().to_canonical().is_loopback()) {
             return Err(Error::config(format!(
                 "{address} is not a loopback address, so other machines could reach it; \

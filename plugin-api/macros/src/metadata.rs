@@ -68,7 +68,7 @@ fn arguments(key: &Ident, meta: &ParseNestedMeta) -> Result<TokenStream> {
         }
         "timeout" | "backoff" | "poll" => {
             let text = text(meta, "90s")?;
-            let millis = humantime::parse_duration(&text.value()).ok().and_then(|d| u64::try_from(d.as_millis()).ok());
+            let millis = duration(&text.value()).and_then(|duration| u64::try_from(duration.as_millis()).ok());
             match millis {
                 Some(millis) if millis > 0 || key == "backoff" => quote!(::core::time::Duration::from_millis(#millis)),
                 _ => return Err(invalid(&text, "a duration above zero", r#""500ms", "90s", "2h 30m" or "3 days""#)),
@@ -79,7 +79,7 @@ fn arguments(key: &Ident, meta: &ParseNestedMeta) -> Result<TokenStream> {
             let text = text(meta, "30 2 * * *")?;
             let value = text.value();
             let cron = value.starts_with('@') || (5..=7).contains(&value.split_whitespace().count());
-            if !cron && humantime::parse_duration(value.trim_start_matches("every ")).is_err() {
+            if !cron && duration(value.trim_start_matches("every ")).is_none() {
                 return Err(invalid(&text, "a cron expression or an interval", r#""30 2 * * *" or "10m""#));
             }
             quote!(#text)
@@ -117,4 +117,9 @@ fn work_name(meta: &ParseNestedMeta) -> Result<LitStr> {
 
 fn invalid(text: &LitStr, what: &str, fix: &str) -> Error {
     Error::new(text.span(), format!("{:?} is not {what}; write {fix}", text.value()))
+}
+
+/// A bare `M` is refused, as it is by the host: the parser would read months where minutes were meant.
+fn duration(text: &str) -> Option<std::time::Duration> {
+    humantime::parse_duration(text).ok().filter(|_| text.split(|c: char| !c.is_alphabetic()).all(|unit| unit != "M"))
 }

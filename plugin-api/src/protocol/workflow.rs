@@ -93,11 +93,17 @@ pub struct Save {
     pub consumed: Vec<i64>,
     pub watchers: Vec<Watcher>,
     pub open: Vec<Open>,
+    /// The number of the latest mail that the run has seen.
+    pub mails: i64,
     /// Set when the run ends.
     pub halt: Option<Halt>,
 }
 
 impl Save {
+    /// Whether a step has succeeded, which gives the instance's job its attempts back.
+    pub fn is_progress(&self) -> bool {
+        self.entries.iter().any(|entry| entry.event == event::DONE)
+    }
     pub fn check(&self) -> limits::Check {
         self.entries.iter().flat_map(|entry| entry.call.iter().chain(&entry.undo)).try_for_each(Job::check)?;
         self.watchers.iter().try_for_each(|watcher| limits::name(&watcher.queue))

@@ -38,6 +38,8 @@ pub(super) struct Book {
     pub horizon: i64,
     /// The steps whose code is running, or about to once their start is saved.
     pub running: usize,
+    /// The step whose code is being polled.
+    pub inside: Option<String>,
     pub unsaved: Save,
     pub jobs: Vec<Job>,
     /// Counts the commits of this run.
@@ -73,6 +75,7 @@ impl Book {
             blocked: BTreeMap::new(),
             horizon: i64::MIN,
             running: 0,
+            inside: None,
             unsaved: Save::default(),
             jobs: Vec::new(),
             commits: 0,
@@ -102,6 +105,10 @@ impl Book {
     pub fn reach(&mut self, name: &str, kind: &str) -> Option<String> {
         if let Err(rule) = limits::name(name) {
             return self.halt(Halt::Failed { error: format!("the step {rule}") });
+        }
+        if let Some(outer) = &self.inside {
+            let error = format!("{name:?} is inside the step {outer:?}, where replay would not find it; move it out");
+            return self.halt(Halt::Failed { error });
         }
         let mut step = format!("{}{name}", self.scope);
         let count = self.reached.entry(step.clone()).or_default();
@@ -205,7 +212,7 @@ impl Book {
     pub fn take(&mut self) -> Effects {
         let watchers = self.unsaved.watchers.iter().map(|watcher| Watcher { skip: 0, ..watcher.clone() }).collect();
         let next = Save { watchers, ..Save::default() };
-        let save = Save { open: self.open(), ..std::mem::replace(&mut self.unsaved, next) };
+        let save = Save { open: self.open(), mails: self.mails, ..std::mem::replace(&mut self.unsaved, next) };
         self.must_commit = false;
         Effects { jobs: std::mem::take(&mut self.jobs), workflow: Some(save), ..Effects::default() }
     }

@@ -64,7 +64,9 @@ async fn drive(flow: &Workflow, function: Boxed<'_, Json>) -> Result<Option<Json
             Ok(Next::Halt) => return flow.book().fatal.take().map_or(Ok(None), Err),
             Ok(Next::Commit) => {
                 let effects = flow.book().take();
-                flow.ctx.ask::<Vec<JobId>>(&Request::Apply(effects)).await?;
+                // A conflict says that an answer has come meanwhile, which the next run will see.
+                let again = |error: Error| if error.is_conflict() { Error::later(Duration::ZERO) } else { error };
+                flow.ctx.ask::<Vec<JobId>>(&Request::Apply(effects)).await.map_err(again)?;
                 flow.book().commits += 1;
             }
             Ok(Next::Wake) => {}

@@ -94,7 +94,14 @@ async fn run<T>(flow: &Workflow, step: &str, code: Boxed<'_, T>) -> Result<T> {
         Poll::Pending
     })
     .await;
-    caught(code).await
+    let mut code = std::pin::pin!(caught(code));
+    poll_fn(|cx| {
+        flow.book().inside = Some(step.into());
+        let polled = code.as_mut().poll(cx);
+        flow.book().inside = None;
+        polled
+    })
+    .await
 }
 
 /// The code is used up, so the next attempt belongs to the next run, and this never returns.

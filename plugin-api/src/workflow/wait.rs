@@ -1,9 +1,9 @@
-use std::{future::pending, time::Duration};
+use std::{future::pending, sync::Mutex, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{
-    Undo, Workflow,
+    Finally, Undo, Workflow,
     book::{Book, CALL, SIGNAL, Saved},
 };
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
     definition::{Boxed, decode},
     limits,
     protocol::workflow::{Entry, Halt, Mail, event},
+    runner::lock,
 };
 
 /// Each reminder adds to the history, so a timeout of zero must not become a flood.
@@ -62,7 +63,8 @@ impl<'a, T> Wait<'a, T> {
 }
 
 impl<T> TimedWait<'_, T> {
-    /// Terminates the workflow if a wait that reminds is still unanswered this long after its start.
+    /// Terminates the workflow if a wait that reminds is still unanswered this long after its start. Under the
+    /// other policies it only brings the timeout forward.
     pub fn deadline(self, after: Duration) -> Self {
         Self(Wait { deadline: Some(after), ..self.0 })
     }
@@ -118,6 +120,18 @@ impl<T: DeserializeOwned + Send> Wait<'_, T> {
             let (until, deadline) = (self.timeout.map(|timeout| after(timeout.0)), self.deadline.map(after));
             book.record(&step, event::WAITING, Entry { kind: Some(kind), until, deadline, call, ..Entry::default() });
         }
+        let undo = Mutex::new(self.undo.take());
+        let _cut_short = Finally(|| {
+            let mut book = flow.book();
+            let is_final = matches!(book.unsaved.halt, None | Some(Halt::TimedOut { .. } | Halt::Failed { .. }));
+            if is_final
+                && book.saved(&step).is_some_and(|saved| saved.end.is_none())
+                && !std::thread::panicking()
+                && let Some(entry) = unused_answer(&mut book, &step, lock(&undo).take())
+            {
+                book.record(&step, event::DONE, entry);
+            }
+        });
         let address = if is_call { step.as_str() } else { name };
         let mail = |book: &Book| book.inbox.iter().position(|mail| mail.is_answer == is_call && mail.name == address);
         loop {
@@ -140,9 +154,9 @@ impl<T: DeserializeOwned + Send> Wait<'_, T> {
                 match in_time(&book) {
                     Some(at) => {
                         let mail = book.inbox.remove(at);
-                        self.receive(&mut book, &step, mail)?;
+                        receive(&mut book, &step, mail, &mut lock(&undo))?;
                     }
-                    None => self.expire(&mut book, &step, &saved)?,
+                    None => self.expire(&mut book, &step, &saved, &mut lock(&undo))?,
                 }
                 book.unsaved.halt.is_some()
             };
@@ -152,29 +166,7 @@ impl<T: DeserializeOwned + Send> Wait<'_, T> {
         }
     }
 
-    fn receive(&mut self, book: &mut Book, step: &str, mail: Mail) -> Result<()> {
-        let data = Some(mail.data.get().into());
-        let (event, entry) = match (mail.error, decode::<T>(if mail.is_answer { "result" } else { SIGNAL }, &mail.data))
-        {
-            (Some(error), _) => (event::FAILED, Entry { error: Some(error), ..Entry::default() }),
-            (None, Ok(value)) => {
-                let undo = self.undo.take().map(|undo| undo(&value).checked()).transpose()?;
-                (event::DONE, Entry { data, undo, ..Entry::default() })
-            }
-            // The answer stays in the inbox for code that can read it.
-            (None, Err(error)) if mail.is_answer => {
-                book.park::<()>(format!("in {step:?}, {error}"));
-                return Ok(());
-            }
-            // A person's slip must not end a process that has waited for days.
-            (None, Err(error)) => (event::REJECTED, Entry { data, error: Some(error.message), ..Entry::default() }),
-        };
-        book.unsaved.consumed.push(mail.number);
-        book.record(step, event, entry);
-        Ok(())
-    }
-
-    fn expire(&self, book: &mut Book, step: &str, saved: &Saved) -> Result<()> {
+    fn expire(&self, book: &mut Book, step: &str, saved: &Saved, undo: &mut Undo<'_, T>) -> Result<()> {
         let past_deadline = saved.deadline.is_some_and(|deadline| deadline <= book.known_until());
         match self.timeout {
             Some((interval, OnTimeout::Remind)) if !past_deadline => {
@@ -182,14 +174,48 @@ impl<T: DeserializeOwned + Send> Wait<'_, T> {
                 let until = Some(book.now() + limits::millis(interval.max(SHORTEST_REMINDER)));
                 book.record(step, event::REMINDED, Entry { until, ..Entry::default() });
             }
-            Some((_, OnTimeout::Continue)) => book.record(step, event::TIMED_OUT, Entry::default()),
+            Some((_, OnTimeout::Continue)) => {
+                let late = unused_answer(book, step, undo.take()).unwrap_or_default();
+                book.record(step, event::TIMED_OUT, late);
+            }
             Some(_) => {
                 let error = format!("{step:?} had no answer in time");
-                book.record(step, event::TIMED_OUT, Entry { error: Some(error.clone()), ..Entry::default() });
+                let late = unused_answer(book, step, undo.take()).unwrap_or_default();
+                book.record(step, event::TIMED_OUT, Entry { error: Some(error.clone()), ..late });
                 book.halt::<()>(Halt::TimedOut { error });
             }
             None => _ = book.park::<()>(format!("{step:?} has timed out, but the code now gives it no timeout")),
         }
         Ok(())
     }
+}
+
+fn receive<T: DeserializeOwned>(book: &mut Book, step: &str, mail: Mail, undo: &mut Undo<'_, T>) -> Result<()> {
+    let data = Some(mail.data.get().into());
+    let (event, entry) = match (mail.error, decode::<T>(if mail.is_answer { "result" } else { SIGNAL }, &mail.data)) {
+        (Some(error), _) => (event::FAILED, Entry { error: Some(error), ..Entry::default() }),
+        (None, Ok(value)) => {
+            let undo = undo.take().map(|undo| undo(&value).checked()).transpose()?;
+            (event::DONE, Entry { data, undo, ..Entry::default() })
+        }
+        // The answer stays in the inbox for code that can read it.
+        (None, Err(error)) if mail.is_answer => {
+            book.park::<()>(format!("in {step:?}, {error}"));
+            return Ok(());
+        }
+        // A person's slip must not end a process that has waited for days.
+        (None, Err(error)) => (event::REJECTED, Entry { data, error: Some(error.message), ..Entry::default() }),
+    };
+    book.unsaved.consumed.push(mail.number);
+    book.record(step, event, entry);
+    Ok(())
+}
+
+/// A call can succeed too late for its timeout or its race. Its effect is there all the same, and must be undone if the
+/// instance is.
+fn unused_answer<T: DeserializeOwned>(book: &mut Book, step: &str, undo: Undo<'_, T>) -> Option<Entry> {
+    let mail = book.inbox.iter().find(|mail| mail.is_answer && mail.name == step && mail.error.is_none())?;
+    let undo = undo?(&decode("result", &mail.data).ok()?).checked().ok();
+    book.unsaved.consumed.push(mail.number);
+    Some(Entry { data: Some(mail.data.get().into()), undo, ..Entry::default() })
 }

@@ -177,7 +177,11 @@ async fn read_tail(pipe: Option<ChildStderr>, tail: &mut Vec<u8>) -> Result<()> 
     let Some(mut pipe) = pipe else { return Ok(()) };
     tail.reserve(4 * STDERR_BYTES);
     while pipe.read_buf(tail).await? > 0 {
-        tail.drain(..tail.len().saturating_sub(STDERR_BYTES));
+        if let Some(cut @ 1..) = tail.len().checked_sub(STDERR_BYTES) {
+            // The rest of a word that is cut goes too, since the host could not tell that it is part of a secret.
+            let rest = tail[cut..].iter().take(512).position(u8::is_ascii_whitespace);
+            tail.drain(..cut + rest.unwrap_or(0));
+        }
     }
     Ok(())
 }

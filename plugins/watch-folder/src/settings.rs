@@ -47,7 +47,5 @@ fn pattern<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Pattern>, D::Err
 }
 
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(from)?;
-    humantime::parse_duration(&text)
-        .map_err(|why| Error::custom(format!("{text:?} is not a duration: {why}; write one like \"2s\"")))
+    workrole_plugin::__private::limits::parse_duration(&String::deserialize(from)?).map_err(Error::custom)
 }

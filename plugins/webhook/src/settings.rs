@@ -65,7 +65,8 @@ fn headers<'de, D: Deserializer<'de>>(from: D) -> Result<HeaderMap, D::Error> {
 fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     let text = String::deserialize(from)?;
     let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
-    let timeout = humantime::parse_duration(&text).ok().filter(|timeout| allowed.contains(timeout));
+    let timeout =
+        workrole_plugin::__private::limits::parse_duration(&text).ok().filter(|timeout| allowed.contains(timeout));
     timeout.ok_or_else(|| D::Error::custom(format!("{text:?} is not a duration from \"1ms\" to \"1h\"")))
 }
 

@@ -47,3 +47,12 @@ fn idling_logs_nothing() {
     project.wait_marks("asked", asked + 50);
     assert_eq!(host.log(), before);
 }
+
+#[test]
+fn a_secret_is_hidden_in_a_plugins_events_panics_and_errors() {
+    let project = Project::misbehaving(
+        "[work.leaky]\nuses = 'once'\nsettings = { run = [{ log = { env = 'SECRET' } }, { panic = { env = 'SECRET' } }] }",
+    );
+    let output = project.finish(project.command(&["run"]).env("SECRET", "hunter2"), "").exits(1).says("panicked: ***");
+    assert!(!output.stderr.contains("hunter2"), "{output:?}");
+}

@@ -1,6 +1,14 @@
 //! SIGTERM and Ctrl-C.
 
+use std::os::unix::process::CommandExt;
+
 use workrole_tests::*;
+
+fn start_with_hang_up(project: &Project, handling: libc::sighandler_t) -> Process {
+    let mut run = project.command(&["run"]);
+    // SAFETY: between fork and exec this makes one system call.
+    project.spawn(unsafe { run.pre_exec(move || Ok(_ = libc::signal(libc::SIGHUP, handling))) })
+}
 
 fn wait_draining(project: &Project) {
     eventually(|| project.status()["hosts"][0]["state"] == "draining");
@@ -8,10 +16,10 @@ fn wait_draining(project: &Project) {
 
 #[test]
 fn one_signal_finishes_what_runs_and_starts_nothing_new() {
-    for signal in [libc::SIGTERM, libc::SIGINT] {
+    for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP] {
         let project = Project::misbehaving("concurrency = 1");
         let ids = project.enqueue_all("do", vec![json!([{"mark": "start"}, {"wait_for": "go"}]); 2]);
-        let mut host = project.start();
+        let mut host = start_with_hang_up(&project, libc::SIG_DFL);
         project.wait_marks("start", 1);
         host.signal(signal);
         wait_draining(&project);
@@ -49,4 +57,15 @@ fn a_job_that_outlasts_grace_is_ready_again_with_its_only_attempt_unused() {
     project.write("go", "");
     project.drain();
     assert_eq!(project.job(id)["state"], "done");
+}
+
+#[test]
+fn a_host_under_nohup_outlives_its_terminal() {
+    let project = Project::misbehaving("");
+    let host = start_with_hang_up(&project, libc::SIG_IGN);
+    for _ in 0..3 {
+        project.wait_state(project.enqueue("echo", json!(1)), "done");
+        host.signal(libc::SIGHUP);
+    }
+    assert!(!host.log().contains("stopping"));
 }

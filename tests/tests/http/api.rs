@@ -44,6 +44,9 @@ fn jobs_are_listed_explained_cancelled_and_retried() {
     assert_eq!(site.job(first)["state"], "cancelled");
     site.send("POST", &format!("/api/v1/jobs/{first}/retry"), &[], "").json(200);
     assert_eq!(site.post("jobs/cancel", json!({"queue": "echo"})).json(200), json!({"count": 2}));
+    assert_eq!(site.post("jobs/retry", json!({})).json(200)["count"], 0, "only dead jobs, unless a state is given");
+    site.post(&format!("jobs/{first}/cancel"), json!({"bogus": 1})).refused(400, "invalid", "unknown field");
+    site.get("jobs/abc").refused(400, "invalid", "`abc` is not an id");
     assert_eq!(site.post("jobs/retry", json!({"state": "cancelled", "search": "needle"})).json(200)["count"], 1);
     assert_eq!(site.wait_state(delayed, "done")["result"], "a needle");
     assert_eq!([&site.job(first)["state"], &site.job(timed)["state"]], ["ready", "cancelled"]);

@@ -97,3 +97,27 @@ fn the_python_responder_answers_calls() {
     let replies = project.finish(&mut project.command(&["call", "sqrt", "--file", "-"]), "4\n9\n2\n").ok();
     assert_eq!(replies.json_lines(), [2.0, 3.0, 2f64.sqrt()]);
 }
+
+#[test]
+fn a_queue_that_only_claimers_serve_is_known_and_shows_its_pause() {
+    let project = Project::new("");
+    let site = Site::start(&project);
+    site.enqueue(json!({"queue": "q"}));
+    site.post("queues/q/claim", json!({"lease": "1h"})).json(200);
+    site.post("pause", json!({"work": "q"})).json(200);
+    let stored = site.post("jobs", json!({"queue": "q"})).json(201);
+    assert!(stored["warning"].is_null(), "{stored}");
+    assert_eq!(project.status()["queues"][0]["paused"], true);
+    assert!(project.run(&["why", &stored["id"].to_string()]).ok().stdout.contains("is paused"));
+}
+
+#[test]
+fn a_call_takes_a_priority_and_attempts() {
+    let project = Project::new("");
+    let site = Site::start(&project);
+    let call = json!({"queue": "q", "priority": 3, "attempts": 2, "detach": true});
+    let id = site.post("calls", call).json(202)["id"].as_i64().unwrap();
+    let token = site.post("queues/q/claim", json!({})).json(200)["token"].clone();
+    site.post(&format!("jobs/{id}/fail"), json!({"token": token, "error": "once"})).json(200);
+    assert_eq!([&site.job(id)["state"], &site.job(id)["priority"]], [&json!("scheduled"), &json!(3)]);
+}

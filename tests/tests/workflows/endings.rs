@@ -129,3 +129,73 @@ async fn a_retry_keeps_a_failure_that_was_handled_and_repeats_the_wait_that_ende
     assert_eq!(ran(&host).await?, ["train", "bus"]);
     Ok(())
 }
+
+#[workflow(name = "hedge")]
+async fn hedge(flow: &Workflow, how: String) -> Result<()> {
+    let book = |name| {
+        let call = flow.call::<String>("book", NewJob::new("remote", name));
+        call.compensate(|booking| NewJob::new("undo", &format!("undo {booking}")))
+    };
+    match how.as_str() {
+        "race" => _ = flow.first("race", [branch(book("a")), branch(book("b"))]).await?,
+        "continue" => _ = book("a").timeout(HOUR, OnTimeout::Continue).await?,
+        "terminate" => _ = book("a").timeout(HOUR, OnTimeout::Terminate).await?,
+        _ => {
+            let sibling = flow.signal("never").timeout(HOUR, OnTimeout::Terminate);
+            flow.all("set", [branch(async { book("a").await.map(Some) }), branch(sibling)]).await?;
+        }
+    }
+    Err("the trip is off".into())
+}
+
+#[tokio::test]
+async fn a_call_that_succeeded_too_late_for_its_timeout_or_race_is_compensated() -> Result<()> {
+    for how in ["race", "continue", "terminate", "sibling"] {
+        let host = TestHost::new().await?;
+        host.client().pause(Some("remote")).await?;
+        host.start("hedge", "k", how).await?;
+        host.client().pause(Some("hedge")).await?;
+        host.advance(DAY).await?;
+        for work in ["remote", "hedge"] {
+            host.client().resume(Some(work)).await?;
+            host.run_until_idle().await?;
+        }
+        let mut undone = host.enqueued::<String>("undo").await?;
+        undone.sort();
+        assert_eq!(undone, ["undo A", "undo B"][..if how == "race" { 2 } else { 1 }], "{how}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_call_that_succeeds_is_compensated_however_it_races_with_the_run() -> Result<()> {
+    let host = TestHost::new().await?;
+    for key in 0..100 {
+        host.client().start_workflow("hedge", &key.to_string(), "race").await?;
+    }
+    host.run_until_idle().await?;
+    let succeeded = workrole::JobFilter::default().queue("remote").state(workrole::JobState::Done);
+    assert_eq!(host.enqueued::<String>("undo").await?.len(), host.client().jobs(&succeeded, 1000).await?.len());
+    Ok(())
+}
+
+#[workflow(name = "alarm")]
+async fn alarm(flow: &Workflow, (): ()) -> Result<()> {
+    if effect_of(flow, "pay").await.is_ok() {
+        return Ok(());
+    }
+    flow.enqueue("tell", NewJob::new("alerts", &())).await?;
+    Err("no payment".into())
+}
+
+#[tokio::test]
+async fn a_retry_repeats_a_failure_that_was_only_reported() -> Result<()> {
+    let host = TestHost::new().await?;
+    set_broken(&host, "pay", true).await?;
+    assert_error(&host.start("alarm", "k", &()).await?, "failed", "no payment");
+    set_broken(&host, "pay", false).await?;
+    host.client().retry_workflow("alarm", "k").await?;
+    host.run_until_idle().await?;
+    assert_eq!(host.workflow("alarm", "k").await?.state, InstanceState::Done);
+    Ok(())
+}

@@ -151,3 +151,39 @@ async fn misuse_fails_the_instance_with_the_rule() -> Result<()> {
     assert_eq!(host.signal("misused", "name", "go", &()).await.unwrap_err().kind(), ErrorKind::Conflict);
     Ok(())
 }
+
+#[workflow(name = "unfit")]
+async fn unfit(flow: &Workflow, nested: bool) -> Result<f64> {
+    flow.step("outer", async { if nested { flow.step("inner", async { Ok(1.0) }).await } else { Ok(f64::NAN) } }).await
+}
+
+#[tokio::test]
+async fn a_step_that_replay_could_not_give_back_fails_with_the_reason() -> Result<()> {
+    let host = TestHost::new().await?;
+    assert_error(&host.start("unfit", "nested", &true).await?, "failed", "\"inner\" is inside the step \"outer\"");
+    assert_error(&host.start("unfit", "nan", &false).await?, "failed", "result back from JSON");
+    Ok(())
+}
+
+/// Each step hangs the first time that it runs.
+#[workflow(name = "plodding", timeout = "1s", attempts = 3, backoff = "0s")]
+async fn plodding(flow: &Workflow, (): ()) -> Result<()> {
+    for name in ["a", "b", "c", "d"] {
+        let ctx = flow.context();
+        flow.step(name, async {
+            if ctx.state::<bool>(name).await?.value.is_none() {
+                ctx.write_state(StateWrite::record(name, &true)).await?;
+                std::future::pending::<()>().await;
+            }
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_finished_step_gives_the_attempts_of_runs_that_timed_out_back() -> Result<()> {
+    assert_eq!(TestHost::new().await?.start("plodding", "k", &()).await?.state.as_str(), "done");
+    Ok(())
+}

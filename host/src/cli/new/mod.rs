@@ -53,6 +53,11 @@ fn check(name: &str) -> Result<()> {
             excerpt(name)
         )));
     }
+    if ["alloc", "core", "crate", "proc-macro", "proc_macro", "self", "std", "super", "test"].contains(&name) {
+        return Err(Error::invalid(format!(
+            "Rust keeps the name {name:?} for itself; choose another, such as my-{name}"
+        )));
+    }
     let plain = name.to_lowercase().replace('_', "-");
     let is_ours = plain.strip_prefix("workrole-").is_some_and(|it| CRATES.contains(&it) || BUILTINS.contains(&it));
     if is_ours || plain == "workrole" || BUILTINS.contains(&name) {

@@ -100,6 +100,7 @@ fn translate(sql: &str) -> String {
 
 impl Driver for Sqlite {
     fn begin(&mut self, writes: bool) -> Result<i64> {
+        self.neighbours.iter().filter(|_| writes).try_for_each(Neighbours::check_file)?;
         let turn = self.neighbours.as_ref().filter(|_| writes).map(Neighbours::take_turn);
         self.run(if writes { "BEGIN IMMEDIATE" } else { "BEGIN" }).or_store()?;
         drop(turn);

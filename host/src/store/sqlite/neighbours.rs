@@ -11,11 +11,27 @@ use std::{
 
 use notify::{RecursiveMode, Watcher};
 
-use crate::store::{Bell, Wake};
+use crate::{
+    Error, Result,
+    store::{Bell, Wake},
+};
 
 pub(super) struct Neighbours {
+    store: PathBuf,
+    identity: Option<u64>,
     wake: Option<File>,
     turn: Option<File>,
+}
+
+#[cfg(unix)]
+fn identity(store: &Path) -> Option<u64> {
+    store.metadata().ok().as_ref().map(std::os::unix::fs::MetadataExt::ino)
+}
+
+/// Windows lets nobody delete an open store.
+#[cfg(not(unix))]
+fn identity(_: &Path) -> Option<u64> {
+    None
 }
 
 /// Beside the real file, as SQLite puts its WAL, so that every path to one store leads to the same.
@@ -51,7 +67,15 @@ impl Drop for Turn<'_> {
 
 impl Neighbours {
     pub fn new(store: &Path) -> Self {
-        Self { wake: open(store, "-wake"), turn: open(store, "-turn") }
+        Self { store: store.into(), identity: identity(store), wake: open(store, "-wake"), turn: open(store, "-turn") }
+    }
+
+    /// SQLite goes on writing to a file that has lost its name, where no other process would ever see the jobs.
+    pub fn check_file(&self) -> Result<()> {
+        if identity(&self.store) == self.identity {
+            return Ok(());
+        }
+        Err(Error::store(format!("{} was deleted or replaced while in use; start again", self.store.display())))
     }
 
     pub fn ring(&self) {

@@ -91,8 +91,9 @@ fn reopen(tx: &mut Tx, flow: &Locked) -> Result<()> {
     let sql = "SELECT step, event, kind FROM history WHERE workflow = $1 AND live = 1 ORDER BY number";
     let (mut latest, mut blamed, mut unhandled) = (BTreeMap::new(), Vec::new(), Vec::new());
     for mut row in tx.rows(sql, params![flow.id])? {
-        let (step, event, begins) = (row.text(), row.text(), row.maybe_text().is_some());
-        if begins {
+        let (step, event, kind) = (row.text(), row.text(), row.maybe_text());
+        // Telling someone of a failure is not going on from it.
+        if kind.is_some_and(|kind| kind != "enqueue") {
             unhandled.clear();
         }
         if [event::FAILED, event::TIMED_OUT].contains(&event.as_str()) {

@@ -59,6 +59,12 @@ pub(crate) fn journal(tx: &mut Tx, instance: i64, work: &WorkInfo) -> Result<Jou
 
 pub(in crate::store) fn save(tx: &mut Tx, instance: i64, save: &Save) -> Result<()> {
     let Some(mut flow) = Locked::by_id(tx, instance)? else { return Ok(()) };
+    if flow.mails > save.mails {
+        refuse_to_drop_answers(tx, instance, save)?;
+    }
+    if save.is_progress() && save.halt.is_none() {
+        tx.execute("UPDATE jobs SET attempts = 0 WHERE id = $1 AND attempts > 0", params![flow.job])?;
+    }
     for (index, entry) in save.entries.iter().enumerate() {
         flow.watch(save.watchers.iter().filter(|watcher| watcher.skip <= index));
         match entry.event.as_str() {
@@ -86,6 +92,19 @@ pub(in crate::store) fn save(tx: &mut Tx, instance: i64, save: &Save) -> Result<
         (flow.state, flow.error) = (InstanceState::Running, None);
     }
     flow.store(tx)
+}
+
+/// Only the workflow's code knows how to compensate a call, so it must have seen a success before it gives the call up.
+fn refuse_to_drop_answers(tx: &mut Tx, instance: i64, save: &Save) -> Result<()> {
+    let ends_all = matches!(save.halt, Some(Halt::TimedOut { .. } | Halt::Failed { .. }));
+    let cut = save.entries.iter().filter(|entry| [event::TIMED_OUT, event::CANCELLED].contains(&entry.event.as_str()));
+    let sql = "SELECT name FROM mail WHERE workflow = $1 AND number > $2 AND is_answer = 1 AND error IS NULL";
+    for step in tx.rows(sql, params![instance, save.mails])?.iter_mut().map(Row::maybe_text) {
+        if ends_all || cut.clone().any(|entry| entry.step == step) {
+            return Err(Error::conflict("a call was answered during this run"));
+        }
+    }
+    Ok(())
 }
 
 /// Ends a run whose last save is made: the job waits, or ends and takes the instance with it.

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{num::NonZeroU32, time::Duration};
 
 use axum::{
     extract::{Path, State},
@@ -26,6 +26,11 @@ pub(super) struct NewCall {
     payload: Json,
     /// How long the reply is wanted: a minute by default and an hour at most, or a week by default if detached.
     timeout: Option<Span>,
+    /// Orders the request within its queue: higher runs first.
+    priority: Option<i32>,
+    /// How often the work may fail before its error is the reply.
+    #[schema(value_type = Option<u32>, minimum = 1, default = 1)]
+    attempts: Option<NonZeroU32>,
     /// Answers at once with an id, by which the reply is collected later.
     #[serde(default)]
     detach: bool,
@@ -52,7 +57,8 @@ fn pending(id: i64, warning: Option<String>) -> Response {
     (status = 202, description = "Detached.", body = Stored),
 ))]
 pub(super) async fn call(State(app): State<App>, Body(new): Body<NewCall>) -> Result<Response, Refusal> {
-    let call = Call::new(NewJob::new(&new.queue, &new.payload));
+    let job = NewJob::new(&new.queue, &new.payload).priority(new.priority.unwrap_or(0));
+    let call = Call::new(job).attempts(new.attempts.map_or(1, NonZeroU32::get));
     if !new.detach {
         let call = call.timeout(input::wait(new.timeout, TIMEOUT)?);
         return Ok(answered(app.limits.calls.wait(app.client.call_with(call)).await??));

@@ -20,6 +20,13 @@ pub(super) struct Body<T, const NEEDED: bool = false>(pub T);
 /// For where `{}` means every job: `jobs/$id/cancel` with an empty id must not come to that.
 pub(super) type NeededBody<T> = Body<T, true>;
 
+/// For a POST that takes no arguments, and so must not pass over any.
+pub(super) type NoBody = Body<Nothing>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
 impl<S: Sync, T: DeserializeOwned, const NEEDED: bool> FromRequest<S> for Body<T, NEEDED> {
     type Rejection = Refusal;
 
@@ -36,7 +43,7 @@ impl<S: Sync, T: DeserializeOwned, const NEEDED: bool> FromRequest<S> for Body<T
             [b'{', ..] => &bytes[..],
             _ => return Err(Refusal::invalid("the body is not a JSON object; write it like {\"queue\": \"mail\"}")),
         };
-        let read = axum::Json::from_bytes(object).map_err(|rejection| Refusal::invalid(rejection.body_text()))?;
+        let read = axum::Json::from_bytes(object).map_err(|rejection| Refusal::reworded(&rejection.body_text()))?;
         Ok(Self(read.0))
     }
 }

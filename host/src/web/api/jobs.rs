@@ -10,7 +10,7 @@ use workrole_plugin::__private::limits;
 
 use super::{
     App, Created, Done, Refusal, Reply, Stored, done,
-    input::{self, Body, Key, Name, NeededBody, Span},
+    input::{self, Body, Key, Name, NeededBody, NoBody, Span},
     warning,
 };
 use crate::{Job, JobFilter, JobState, Json, NewJob};
@@ -173,7 +173,7 @@ pub(super) async fn why(State(app): State<App>, Path(id): Path<i64>) -> Reply<Wh
 #[utoipa::path(post, path = "/jobs/{id}/retry", params(("id" = i64, Path)), responses(
     (status = 200, description = "Ready.", body = Done),
 ))]
-pub(super) async fn retry_job(State(app): State<App>, Path(id): Path<i64>) -> Reply<Done> {
+pub(super) async fn retry_job(State(app): State<App>, Path(id): Path<i64>, _: NoBody) -> Reply<Done> {
     done(app.client.retry(id).await?)
 }
 
@@ -181,7 +181,7 @@ pub(super) async fn retry_job(State(app): State<App>, Path(id): Path<i64>) -> Re
 #[utoipa::path(post, path = "/jobs/{id}/cancel", params(("id" = i64, Path)), responses(
     (status = 200, description = "Cancelled, or asked to stop.", body = Done),
 ))]
-pub(super) async fn cancel_job(State(app): State<App>, Path(id): Path<i64>) -> Reply<Done> {
+pub(super) async fn cancel_job(State(app): State<App>, Path(id): Path<i64>, _: NoBody) -> Reply<Done> {
     done(app.client.cancel(id).await?)
 }
 
@@ -191,7 +191,7 @@ pub(super) struct Count {
     count: u64,
 }
 
-/// Retries every matching job that can be.
+/// Retries every matching job that can be. With no state, those are the dead ones.
 #[utoipa::path(post, path = "/jobs/retry", request_body = Matching, responses(
     (status = 200, description = "Retried.", body = Count),
 ))]

@@ -105,7 +105,7 @@ pub(super) async fn signal(State(app): State<App>, Path(which): Path<Which>, Bod
 #[utoipa::path(post, path = "/workflows/{name}/{key}/cancel", params(Which), responses(
     (status = 200, description = "Cancelled, or on its way to be.", body = Done),
 ))]
-pub(super) async fn cancel_workflow(State(app): State<App>, Path(which): Path<Which>) -> Reply<Done> {
+pub(super) async fn cancel_workflow(State(app): State<App>, Path(which): Path<Which>, _: input::NoBody) -> Reply<Done> {
     done(app.client.cancel_workflow(&which.name, &which.key).await?)
 }
 
@@ -113,6 +113,6 @@ pub(super) async fn cancel_workflow(State(app): State<App>, Path(which): Path<Wh
 #[utoipa::path(post, path = "/workflows/{name}/{key}/retry", params(Which), responses(
     (status = 200, description = "Running.", body = Done),
 ))]
-pub(super) async fn retry_workflow(State(app): State<App>, Path(which): Path<Which>) -> Reply<Done> {
+pub(super) async fn retry_workflow(State(app): State<App>, Path(which): Path<Which>, _: input::NoBody) -> Reply<Done> {
     done(app.client.retry_workflow(&which.name, &which.key).await?)
 }

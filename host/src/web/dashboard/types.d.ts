@@ -16,6 +16,8 @@ interface Status {
 
 interface Queue extends Record<JobState, number> {
   name: string;
+  paused: boolean;
+  total_claimed: number;
   oldest_ready_ms: number | null;
 }
 

@@ -59,15 +59,15 @@ export function pauseButton(paused, work) {
   return button(`${verb} all`, onclick, { key: "pause" });
 }
 
-/** @param {Job} job */
-export function retryButton({ id, state, run_at }) {
+/** A workflow is retried as an instance, not as a job. @param {Status} status @param {Job} job */
+export function retryButton(status, { id, queue, state, run_at }) {
   const label = state === "scheduled" ? "Run now" : "Retry";
   const send = async () => {
     await post(`jobs/${id}/retry`);
     return `Job ${id} is ready.`;
   };
   const can = state === "dead" || state === "cancelled" || (state === "scheduled" && run_at);
-  return can && button(label, () => act(send), { "aria-label": `${label}: job ${id}` });
+  return can && !namesOf(status, "workflow").includes(queue) && button(label, () => act(send), { "aria-label": `${label}: job ${id}` });
 }
 
 /** Cancelling asks first only where a retry could not undo it. @param {Status} status @param {Job} job */
@@ -102,5 +102,6 @@ export function bulkButton(verb, status, { queue, state, search }, counts) {
     return `${verb === "Retry" ? "Retried" : "Cancelled"} ${counted(count, "job")}.`;
   };
   const question = { title: `${verb} all that match?`, body, verb: `${verb} them`, danger: verb === "Cancel" };
-  return total > 0 && button(`${verb} all…`, () => ask(question, send));
+  const can = total > 0 && !(verb === "Retry" && namesOf(status, "workflow").includes(queue ?? ""));
+  return can && button(`${verb} all…`, () => ask(question, send));
 }

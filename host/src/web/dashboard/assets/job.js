@@ -16,7 +16,7 @@ export async function job(status, _query, id) {
   const work = status.works.find(({ name }) => name === queue);
   const title = `Job ${shown.id}`;
   const body = [
-    heading([title, " ", jobBadge(shown)], retryButton(shown), cancelButton(status, shown)),
+    heading([title, " ", jobBadge(shown)], retryButton(status, shown), cancelButton(status, shown)),
     h(`p.notice.${tone(state)}`, { id: "why" }, why),
     h("div.detail", { key: "detail" },
       h("div", {},

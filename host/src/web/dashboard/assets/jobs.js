@@ -23,7 +23,7 @@ export async function jobs(status, query) {
   const columns = ["Job.lead", "State.state", "Queue", "Payload.wide", "Attempts.number", "When", "Actions.buttons"];
   const body = [
     heading("Jobs",
-      bulkButton("Retry", status, query, among("scheduled", "dead", "cancelled")),
+      bulkButton("Retry", status, query, state ? among("scheduled", "dead", "cancelled") : among("dead")),
       bulkButton("Cancel", status, query, among("scheduled", "ready", "running")),
       button("Add a job", () => addJob(status, queue), { class: "primary" })),
     h("div.toolbar", { key: "toolbar" },
@@ -32,7 +32,7 @@ export async function jobs(status, query) {
         select("queue", query, "Every queue", status.queues.map(({ name }) => name)),
         h("input", { type: "search", name: "search", value: search, placeholder: "Id, payload, key or error", "aria-label": "Search" }),
         h("button", {}, "Search"))),
-    h("section.card", {}, found.length ? table(columns, found.slice(0, PAGE_SIZE).map(row)) : nothing(query)),
+    h("section.card", {}, found.length ? table(columns, found.slice(0, PAGE_SIZE).map((job) => row(status, job))) : nothing(query)),
     pager("jobs", query, found),
   ];
   return { title: "Jobs", body };
@@ -46,8 +46,8 @@ export const progress = ({ progress: reported }) => reported && h("small", {},
   h("progress", { value: reported.fraction, "aria-label": "Progress" }),
   ` ${Math.round(reported.fraction * 100)}% ${reported.message}`);
 
-/** @param {Job} job */
-function row(job) {
+/** @param {Status} status @param {Job} job */
+function row(status, job) {
   const [verb, time] = job.finished_at ? ["ended", job.finished_at] : job.state === "running" ? ["started", job.started_at] : ["due", job.run_at];
   const cells = [
     link(`jobs/${job.id}`, {}, `#${job.id}`),
@@ -61,7 +61,7 @@ function row(job) {
     ],
     String(job.attempts),
     time && [`${verb} `, relative(time)],
-    retryButton(job),
+    retryButton(status, job),
   ];
   return { key: job.id, cells };
 }

@@ -59,7 +59,8 @@ function works(status) {
   const known = new Set(status.works.map((work) => work.name));
   const rows = [
     ...status.works.map((work) => workRow(status, work, queues.get(work.name))),
-    ...status.queues.filter((queue) => !known.has(queue.name) && STATES.some((state) => queue[state])).map(strayRow),
+    ...status.queues.filter((queue) => !known.has(queue.name) && (queue.paused || STATES.some((state) => queue[state])))
+      .map((queue) => strayRow(status, queue)),
   ];
   const counts = ["Ready", "Running", "Scheduled", "Done", "Dead", "Oldest ready"].map((name) => `${name}.number`);
   return rows.length
@@ -109,10 +110,16 @@ function activity(work, queue) {
   return queue?.ready ? "waiting" : "idle";
 }
 
-/** A queue that no host has ever had a work for. @param {Queue} queue */
-function strayRow(queue) {
-  const title = [link("jobs", { queue: queue.name }, queue.name), h("small", {}, "no work has this name")];
-  return { key: queue.name, cells: [title, null, badge("no host"), ...countCells(queue), null] };
+/** A queue that no host has ever had a work for. @param {Status} status @param {Queue} queue */
+function strayRow(status, queue) {
+  const { name, paused, total_claimed: served } = queue;
+  const title = [link("jobs", { queue: name }, name), h("small", {}, served ? "answered over HTTP" : "no work has this name")];
+  const state = paused ? "paused" : !served ? "no host" : queue.running ? "running" : queue.ready ? "waiting" : "idle";
+  const buttons = [
+    served > 0 && button("Add", () => addJob(status, name), { "aria-label": `Add a job to ${name}` }),
+    (served > 0 || paused) && !status.paused && pauseButton(paused, name),
+  ];
+  return { key: name, cells: [title, null, badge(state), ...countCells(queue), buttons] };
 }
 
 /** @param {Status} status */
