@@ -118,6 +118,7 @@ fn jobs_are_paged_searched_retried_and_cancelled() {
     browser.click("Cancel them");
     browser.sees("#toast", "Cancelled 30 jobs.");
     assert_eq!(project.count("unserved", "ready"), 30);
+    browser.click("cancelled");
     browser.click("Retry all…");
     browser.click("Retry them");
     browser.sees("#toast", "Retried 30 jobs.");
