@@ -18,6 +18,8 @@ def spread(values: list[float]) -> str:
 
 
 def score(row: Row, figures: Figures) -> float:
+    if row.theirs and row.is_difference:
+        return median(figures[row.ours]) - median(figures[row.theirs])
     return median(figures[row.ours]) / (median(figures[row.theirs]) if row.theirs else 1)
 
 
@@ -28,8 +30,9 @@ def is_met(row: Row, figures: Figures) -> bool:
 def table(rows: list[Row], figures: Figures) -> str:
     lines = ["| Workload | workrole | Compared with | Ratio | Goal |", "|---|--:|--:|--:|---|"]
     for row in rows:
-        theirs, ratio = (spread(figures[row.theirs]), f"{score(row, figures):.2f}") if row.theirs else ("", "")
-        goal = f"{'≤' if row.at_most else '≥'} {row.goal:g}{'' if is_met(row, figures) else ', **missed**'}"
+        sign = "+" if row.is_difference else ""
+        theirs, ratio = (spread(figures[row.theirs]), f"{score(row, figures):{sign}.2f}") if row.theirs else ("", "")
+        goal = f"{'≤' if row.at_most else '≥'} {row.goal:{sign}g}{'' if is_met(row, figures) else ', **missed**'}"
         lines.append(f"| {row.title} | {spread(figures[row.ours])} | {theirs} | {ratio} | {goal} |")
     return "\n".join(lines)
 

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-SLOTS = "conc=500"
+# On SQLite, as many slots as effectum is best with. graphile_worker holds 2,000 jobs.
+SLOTS, PG_SLOTS = "conc=100", "conc=500"
 
 # A case is a program and its arguments. `pg` and `redis` ask for a fresh database on that server.
 CASES: dict[str, str] = {
@@ -25,10 +26,10 @@ CASES: dict[str, str] = {
     "sqlite idle works": f"workrole mode=drain idle_works=1000 {SLOTS}",
     "sqlite steady": f"workrole mode=steady keep=10s {SLOTS}",
     "idle": "workrole mode=idle plugins=10",
-    "pg drain": f"workrole pg mode=drain {SLOTS}",
-    "pg drain, 8 hosts": f"workrole pg mode=drain hosts=8 {SLOTS}",
+    "pg drain": f"workrole pg mode=drain {PG_SLOTS}",
+    "pg drain, 8 hosts": f"workrole pg mode=drain hosts=8 {PG_SLOTS}",
     "pg pickup": "workrole pg mode=latency",
-    "pg replies": f"workrole pg mode=rpc {SLOTS}",
+    "pg replies": f"workrole pg mode=rpc {PG_SLOTS}",
     "bare sqlite drain": "bare store=sqlite sync=FULL mode=drain batch=100",
     "bare sqlite single": "bare store=sqlite sync=FULL mode=single",
     "bare pg drain": "bare pg store=pg mode=drain batch=100",
@@ -52,6 +53,7 @@ class Row(NamedTuple):
     theirs: str | None
     goal: float
     at_most: bool = False
+    is_difference: bool = False
 
 
 ROWS: list[Row] = [
@@ -91,8 +93,7 @@ ROWS: list[Row] = [
     Row("Its WAL's MB", "sqlite steady:last_wal", "sqlite steady:first_wal", 1.2, True),
     Row("Pickup p50 ms with 100,000 waiting workflows", "sqlite pickup, workflows:p50", "sqlite pickup:p50", 1.2, True),
     Row("Host MB with 100,000 waiting workflows", "sqlite pickup, workflows:rss", "sqlite pickup:rss", 1.2, True),
-    Row("Pickup p99 ms, idle", "sqlite pickup:p99", None, 10, True),
-    Row("Pickup p99 ms of an urgent job during a drain", "sqlite pickup, busy:p99", None, 10, True),
+    Row("Urgent job's p99 ms during a drain, against idle", "sqlite pickup, busy:p99", "sqlite pickup:p99", 10, True, True),
     Row("Peak host MB with a backlog of 5 million", "sqlite backlog:rss", None, 50, True),
     Row("Idle host MB", "sqlite pickup:rss", None, 15, True),
     Row("Idle % of a core, with ten plugins", "idle:cpu", None, 1, True),

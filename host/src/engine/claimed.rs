@@ -1,6 +1,6 @@
 //! The jobs that a host has claimed and not started.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use super::{Engine, pick::Alone, runs::AT_LIMIT};
 use crate::{
@@ -12,22 +12,24 @@ use crate::{
 const AHEAD: Duration = Duration::from_millis(4);
 pub(super) const STALE: Duration = Duration::from_millis(20);
 const MOST_AHEAD: usize = 1000;
+/// With one writer, an urgent job's enqueue waits for the turn under way, and its claim for the next.
+const MOST_AHEAD_OF_ONE_WRITER: usize = 200;
 
 impl Engine {
     /// Tops up the jobs of the works that are getting through theirs quickly. These give a work no rank.
     pub(super) fn claim_ahead(&mut self, wants: &mut Vec<Want>) {
         let hot = std::mem::take(&mut self.turns.hot);
-        let may = self.may_pick() && !self.life.is_stopping() && self.slots.alone.is_none();
+        let may = self.may_claim_ahead();
+        let most = if self.client.store.has_one_writer() { MOST_AHEAD_OF_ONE_WRITER } else { MOST_AHEAD };
         for &index in hot.iter().filter(|_| may) {
             let (work, slots) = (&self.works[index], self.config.concurrency);
             let slots = work.spec.info.concurrency.map_or(slots, |limit| slots.min(limit as usize));
             let runs = work.pace.map_or(0.0, |pace| (AHEAD.as_secs_f64() / pace.max(1e-6)).floor());
             let runs =
                 if work.pace.is_some_and(|pace| pace < STALE.as_secs_f64() / 2.0) { runs.max(1.0) } else { runs };
-            let ahead = ((runs as usize * slots / hot.len()).min(MOST_AHEAD)).saturating_sub(work.jobs.len());
+            let ahead = (runs as usize * slots / hot.len()).min(most).saturating_sub(work.jobs.len());
             let bytes: usize = work.jobs.iter().map(|(job, _)| job.payload.len()).sum();
-            let usable = work.backlog && !work.paused && work.resting.is_none() && work.library.is_some();
-            if ahead > 0 && usable && !work.spec.limits.any() && bytes < 1 << 20 {
+            if ahead > 0 && work.backlog && work.may_claim_ahead() && bytes < 1 << 20 {
                 match wants.iter_mut().find(|want| want.queue == work.spec.name) {
                     Some(want) => want.ahead = ahead,
                     None => {
@@ -36,6 +38,26 @@ impl Engine {
                 }
             }
         }
+    }
+
+    /// The queues that have nothing, as far as the host knows, and whose next job it could start at once.
+    pub(super) fn watched(&self, wants: &[Want]) -> Vec<Arc<str>> {
+        let has_slot = self.free() > 0 || wants.iter().any(|want| want.ahead > 0);
+        if !has_slot || !self.may_claim_ahead() || !self.turns.is_well() {
+            return Vec::new();
+        }
+        let prepared = self.processes.iter().flat_map(|(id, process)| {
+            process.prepared.iter().copied().filter(|index| self.process_of(*index) == Some(*id))
+        });
+        let is_waiting = |index: &usize| {
+            let work = &self.works[*index];
+            work.spec.info.has_queue() && !work.backlog && work.may_claim_ahead() && self.room(*index) > work.jobs.len()
+        };
+        prepared.filter(is_waiting).map(|index| self.works[index].spec.name.clone()).collect()
+    }
+
+    fn may_claim_ahead(&self) -> bool {
+        self.may_pick() && !self.life.is_stopping() && self.slots.alone.is_none()
     }
 
     pub(super) fn note_taken(&mut self, queue: &str, taken: Taken, epoch: Option<u64>) {

@@ -149,12 +149,7 @@ impl Engine {
             self.life.stop = Some(Stop { cancel_at: now, kill_at: now, ..stop });
         }
         if self.life.stop.is_some_and(|stop| now >= stop.kill_at) {
-            self.runs
-                .values()
-                .map(|run| run.process)
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(|process| self.kill(process));
+            self.kill_busy_processes();
             // What runs in the host's own process cannot be killed, and ends with it.
             let processes = &self.processes;
             self.runs.retain(|_, run| processes.get(&run.process).is_some_and(|process| process.channel.is_child()));
@@ -165,6 +160,11 @@ impl Engine {
                 .get_or_insert("the store did not take the last outcomes in time; those jobs will run again".into());
             self.life.over = true;
         }
+    }
+
+    fn kill_busy_processes(&mut self) {
+        let busy: Vec<_> = self.runs.values().map(|run| run.process).collect();
+        busy.into_iter().for_each(|process| self.kill(process));
     }
 
     pub(super) fn check_goals(&mut self) {
@@ -178,7 +178,7 @@ impl Engine {
         self.life.served.extend(reached.map(|(_, reached)| reached));
         if !self.life.goals.is_empty() && !self.life.is_stopping() {
             self.life.served.drain(..).for_each(|reached| _ = reached.send(()));
-        } else if written && self.runs.values().all(|run| !run.task.is_run()) {
+        } else if written && self.runs.values().all(|run| !run.task.is_run()) && self.stand_down() {
             self.leave();
         }
     }
@@ -242,12 +242,7 @@ impl Engine {
 
     /// Lets the children end, and tells whoever waits how the host did.
     pub(super) async fn close(mut self, mut inbox: mpsc::UnboundedReceiver<Event>) {
-        self.runs
-            .values()
-            .map(|run| run.process)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|process| self.kill(process));
+        self.kill_busy_processes();
         self.processes.clear();
         let parted = async {
             while self.libraries.children > 0

@@ -213,13 +213,18 @@ impl Engine {
         if self.life.is_engaged() {
             self.advance_set_up();
             let wants = self.pick();
+            self.flush();
             self.hand_back_stale();
             self.do_chores();
             self.take_turn(wants);
             self.check_goals();
         }
-        self.processes.values_mut().for_each(|process| process.channel.flush());
+        self.flush();
         self.publish();
+    }
+
+    fn flush(&mut self) {
+        self.processes.values_mut().for_each(|process| process.channel.flush());
     }
 
     fn tick(&mut self) {

@@ -37,6 +37,8 @@ pub(super) struct Turns {
     pub owner: i64,
     joined: bool,
     under_way: Option<Instant>,
+    /// Awaits a turn that stands by for an enqueue from this process, so that one sync serves it and its claim.
+    standby: Option<tokio::task::AbortHandle>,
     look: bool,
     /// Keeps a storm of commits from filling the loop's inbox.
     rung: Arc<AtomicBool>,
@@ -82,6 +84,7 @@ impl Turns {
             owner: random_id(),
             joined: false,
             under_way: None,
+            standby: None,
             look: true,
             rung,
             _listener: listener,
@@ -210,8 +213,20 @@ impl Engine {
             return;
         }
         self.claim_ahead(&mut wants);
+        let turns = &self.turns;
+        let promote = !turns.joined || turns.next_due.is_some_and(|due| due <= turns.store_time(now));
+        let lists = wants.len() + turns.progress.len() + turns.successes.len() + turns.releases.len();
+        let has_reason = lists > 0 || promote || turns.in_doubt || turns.look || now >= turns.next_beat;
+        if !has_reason && now < turns.clock.1 + POLL {
+            return self.stand_by();
+        }
+        if !self.stand_down() {
+            return;
+        }
         let beat = (now >= self.turns.next_beat).then(|| self.beat());
         let held = self.turns.in_doubt.then(|| self.held());
+        // A mere poll does not take the write lock.
+        let watched = if has_reason { self.watched(&wants) } else { Vec::new() };
         let (slots, name, turns) = (self.free(), (!self.turns.joined).then(|| self.name()), &mut self.turns);
         let turn = Arc::new(Turn {
             owner: turns.owner,
@@ -221,18 +236,40 @@ impl Engine {
             successes: std::mem::take(&mut turns.successes),
             releases: std::mem::take(&mut turns.releases),
             held,
-            promote: !turns.joined || turns.next_due.is_some_and(|due| due <= turns.store_time(now)),
+            promote,
             wants,
             slots,
+            watched,
         });
-        if !turn.writes() && !turns.look && now < turns.clock.1 + POLL {
-            return;
-        }
         (turns.under_way, turns.look, turns.in_doubt) = (Some(now), false, false);
         // An operation that is still on its way may add jobs after this turn has looked.
-        let (sent, epoch) = (turn.clone(), (self.writing == 0).then_some(self.life.epoch));
-        let seen = self.client.store.batch(turn.writes(), move |tx| sent.run(tx));
+        let epoch = (self.writing == 0).then_some(self.life.epoch);
+        let (sent, store) = (turn.clone(), self.client.store.clone());
+        // Submitted in the task, so that the jobs which this pass has started reach their processes first.
+        let seen = async move { sent.submit(&store).await };
         self.when(seen, move |engine, seen| engine.turned(&turn, seen, epoch));
+    }
+
+    fn stand_by(&mut self) {
+        if self.turns.standby.is_some() {
+            return;
+        }
+        let turn = Turn { owner: self.turns.owner, slots: self.free(), watched: self.watched(&[]), ..Turn::default() };
+        if !turn.watched.is_empty() {
+            let turn = Arc::new(turn);
+            let seen = turn.stand_by(&self.client.store);
+            self.turns.standby = Some(self.when(seen, move |engine, seen| engine.turned(&turn, seen, None)));
+        }
+    }
+
+    /// Says whether no turn stands by any more. If not, that turn is under way.
+    pub(super) fn stand_down(&mut self) -> bool {
+        match self.turns.standby.take() {
+            Some(waiter) if self.client.store.stand_down() => waiter.abort(),
+            Some(_) => self.turns.under_way = Some(self.now),
+            None => {}
+        }
+        self.turns.under_way.is_none()
     }
 
     fn beat(&mut self) -> Beat {
@@ -245,6 +282,7 @@ impl Engine {
     fn turned(&mut self, turn: &Turn, seen: Result<Seen>, epoch: Option<u64>) {
         let (now, turns) = (self.now, &mut self.turns);
         let started = turns.under_way.take().unwrap_or(now);
+        turns.standby = None;
         let seen = match seen {
             Ok(seen) => seen,
             Err(error) => {

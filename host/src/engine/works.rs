@@ -52,6 +52,13 @@ pub(super) struct Work {
     pub permit: Option<i64>,
 }
 
+impl Work {
+    /// A claim under a limit across hosts would use up a share that another host could.
+    pub fn may_claim_ahead(&self) -> bool {
+        !self.paused && self.resting.is_none() && self.library.is_some() && !self.spec.limits.any()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Works {
     all: Vec<Work>,

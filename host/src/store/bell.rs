@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
+use super::writer::Task;
 use crate::lock;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,13 +27,20 @@ pub(super) struct Bell {
     /// Tells the echo of this store's own commits from those of others.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub id: i64,
+    /// Joins the next commit of this store's own enqueues, and so hears of them before they are synced.
+    pub standby: Mutex<Option<Box<dyn Task>>>,
     listeners: Mutex<Vec<Weak<Callback>>>,
     deafness: Mutex<Option<String>>,
 }
 
 impl Default for Bell {
     fn default() -> Self {
-        Self { id: super::random_id(), listeners: Mutex::default(), deafness: Mutex::default() }
+        Self {
+            id: super::random_id(),
+            standby: Mutex::default(),
+            listeners: Mutex::default(),
+            deafness: Mutex::default(),
+        }
     }
 }
 

@@ -36,7 +36,7 @@ use std::{
 use once_cell::sync::OnceCell;
 use workrole_plugin::{__private::protocol, JobId};
 
-use crate::Result;
+use crate::{Result, lock};
 use bell::Bell;
 pub(crate) use bell::{Listener, Wake};
 use driver::Driver;
@@ -107,6 +107,7 @@ pub(crate) struct Store(Arc<Inner>);
 struct Inner {
     location: Location,
     writer: mpsc::Sender<Op>,
+    second_writer: OnceCell<mpsc::Sender<Op>>,
     /// A connection apart, so that a slow list never holds up a commit.
     reader: OnceCell<mpsc::Sender<Op>>,
     bell: Arc<Bell>,
@@ -125,7 +126,8 @@ impl Store {
     pub fn lazy(location: Location) -> Result<Self> {
         let bell = Arc::new(Bell::default());
         let writer = writer::spawn(&location, &bell)?;
-        Ok(Self(Arc::new(Inner { location, writer, reader: OnceCell::new(), bell, watch: OnceCell::new() })))
+        let (second_writer, reader, watch) = Default::default();
+        Ok(Self(Arc::new(Inner { location, writer, second_writer, reader, bell, watch })))
     }
 
     pub fn location(&self) -> &Location {
@@ -149,6 +151,20 @@ impl Store {
         Op::submit(&self.0.writer, writes, op)
     }
 
+    /// Like `write`, on a second connection, if the store lets two write at once.
+    fn write_beside<T: Send + 'static>(
+        &self,
+        op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
+    ) -> Option<Pending<T>> {
+        let spawn = || writer::spawn(&self.0.location, &self.0.bell);
+        let writer = (!self.has_one_writer()).then(|| self.0.second_writer.get_or_try_init(spawn))?;
+        Some(Op::submit(writer.ok()?, true, op))
+    }
+
+    pub fn has_one_writer(&self) -> bool {
+        !matches!(self.0.location, Location::Postgres(_))
+    }
+
     pub async fn read<T: Send + 'static>(&self, op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static) -> Result<T> {
         let reader = match self.0.location {
             Location::Memory => &self.0.writer,
@@ -163,6 +179,18 @@ impl Store {
             return self.write(move |tx| jobs::enqueue(tx, &jobs));
         }
         Op::enqueue(&self.0.writer, jobs)
+    }
+
+    /// Keeps `op` until jobs are enqueued through this store, and commits it with them.
+    fn stand_by<T: Send + 'static>(&self, op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static) -> Pending<T> {
+        let (task, pending) = writer::task(op);
+        *lock(&self.0.bell.standby) = Some(task);
+        pending
+    }
+
+    /// Takes back what stands by. False if it is too late.
+    pub fn stand_down(&self) -> bool {
+        lock(&self.0.bell.standby).take().is_some()
     }
 
     /// Calls `listener` after commits that may interest it, here or elsewhere. These are hints: it must poll too.

@@ -66,7 +66,8 @@ fn queues(tx: &mut Tx, works: &[WorkStatus], paused: &HashSet<String>) -> Result
 fn oldest_ready(tx: &mut Tx, queue: &str) -> Result<Option<i64>> {
     let (mut oldest, mut above) = (None::<i64>, i64::MIN);
     for _ in 0..PRIORITIES {
-        let sql = "SELECT priority, run_at FROM jobs WHERE state = 1 AND queue = $1 AND priority = (
+        // With `=`, PostgreSQL may walk the primary key for the order, through every finished job.
+        let sql = "SELECT priority, run_at FROM jobs WHERE state = 1 AND queue = $1 AND priority <= (
                        SELECT priority FROM jobs WHERE state = 1 AND queue = $1 AND priority > $2 ORDER BY priority LIMIT 1)
                    ORDER BY priority DESC, id LIMIT 1";
         let Some(mut row) = tx.row(sql, params![queue, above])? else { break };

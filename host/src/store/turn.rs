@@ -8,7 +8,7 @@ use std::{collections::HashSet, sync::Arc};
 use workrole_plugin::{__private::protocol::Progress, JobId};
 
 use super::{
-    NEVER, Tx,
+    NEVER, Pending, Store, Tx,
     claims::{self, Claim, Taken},
     driver::params,
     hosts::{self, Beat},
@@ -16,6 +16,9 @@ use super::{
     permits::Limits,
 };
 use crate::Result;
+
+/// The number of successes that is worth a commit of its own.
+const MANY: usize = 100;
 
 #[derive(Debug, Default)]
 pub(crate) struct Turn {
@@ -32,6 +35,8 @@ pub(crate) struct Turn {
     /// In the scheduler's order. Each is asked only while `slots` are left to fill.
     pub wants: Vec<Want>,
     pub slots: usize,
+    /// Queues that the host thinks empty. Each that is not gives its first job, which saves that job a turn.
+    pub watched: Vec<Arc<str>>,
 }
 
 #[derive(Debug)]
@@ -52,6 +57,7 @@ pub(crate) struct Seen {
     pub taken: Vec<(Arc<str>, Taken)>,
     /// Successes that came too late to count.
     pub void: Vec<JobId>,
+    /// The queues with ready jobs, sorted.
     pub ready: Vec<String>,
     pub next_due: Option<i64>,
     /// The empty name stands for everything.
@@ -62,16 +68,41 @@ pub(crate) struct Seen {
 
 impl Turn {
     pub fn writes(&self) -> bool {
-        let lists = self.progress.len() + self.successes.len() + self.releases.len() + self.wants.len();
+        let lists =
+            self.progress.len() + self.successes.len() + self.releases.len() + self.wants.len() + self.watched.len();
         self.join.is_some() || self.beat.is_some() || self.held.is_some() || self.promote || lists > 0
     }
 
-    pub fn run(&self, tx: &mut Tx) -> Result<Seen> {
+    /// Queues the turn. Where a store has a second writer, that records many successes while the first one claims.
+    pub fn submit(self: &Arc<Self>, store: &Store) -> impl Future<Output = Result<Seen>> + use<> {
+        // What else a turn does may touch the same rows, or count them.
+        let is_plain =
+            self.held.is_none() && self.progress.is_empty() && self.wants.iter().all(|want| !want.limits.any());
+        let (turn, beside) = (self.clone(), self.clone());
+        let void = (is_plain && self.successes.len() >= MANY)
+            .then(|| store.write_beside(move |tx| outcomes::succeed(tx, &beside.successes)))
+            .flatten();
+        let is_split = void.is_some();
+        let seen = store.batch(self.writes(), move |tx| turn.run(tx, if is_split { &[] } else { &turn.successes }));
+        async move {
+            let Some(void) = void else { return seen.await };
+            let (void, seen) = (void.await, seen.await);
+            Ok(Seen { void: void?, ..seen? })
+        }
+    }
+
+    /// Keeps the turn until jobs are enqueued through `store`, and commits it with them.
+    pub fn stand_by(self: &Arc<Self>, store: &Store) -> Pending<Seen> {
+        let turn = self.clone();
+        store.stand_by(move |tx| turn.run(tx, &turn.successes))
+    }
+
+    pub(super) fn run(&self, tx: &mut Tx, successes: &[Success]) -> Result<Seen> {
         let mut seen = Seen { now: tx.now, ..Seen::default() };
         self.join.iter().try_for_each(|(name, lease)| hosts::join(tx, self.owner, Some(name), *lease))?;
         self.beat.iter().try_for_each(|beat| hosts::beat(tx, self.owner, beat))?;
         self.progress.iter().try_for_each(|(claim, progress)| claims::report(tx, claim, progress))?;
-        seen.void = outcomes::succeed(tx, &self.successes)?;
+        seen.void = outcomes::succeed(tx, successes)?;
         claims::release(tx, self.owner, &self.releases)?;
         self.held.iter().try_for_each(|held| claims::release_all_but(tx, self.owner, held))?;
         if self.promote {
@@ -87,6 +118,19 @@ impl Turn {
             }
         }
         look(tx, self.owner, &mut seen)?;
+        let has_news = |queue: &&Arc<str>| {
+            seen.ready.binary_search_by(|ready| ready.as_str().cmp(queue)).is_ok()
+                && !seen.paused.contains("")
+                && !seen.paused.contains(&***queue)
+        };
+        let news: Vec<_> = self.watched.iter().filter(has_news).take(self.slots.max(1)).collect();
+        for &queue in &news {
+            seen.taken.push((queue.clone(), claims::take(tx, self.owner, queue, 1, Limits::default())?));
+        }
+        if !news.is_empty() {
+            seen = Seen { now: seen.now, taken: seen.taken, void: seen.void, ..Seen::default() };
+            look(tx, self.owner, &mut seen)?;
+        }
         if seen.lost {
             let taken: Vec<_> = seen.taken.drain(..).flat_map(|(_, taken)| taken.jobs).map(|job| job.id).collect();
             claims::release(tx, self.owner, &taken)?;
@@ -119,5 +163,6 @@ fn look(tx: &mut Tx, owner: i64, seen: &mut Seen) -> Result<()> {
             (_, _, live) => seen.lost = live != Some(1),
         }
     }
+    seen.ready.sort_unstable();
     Ok(())
 }

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use workrole_plugin::{__private::protocol, JobId};
 
 use super::{Bell, Driver, Location, Tx, Wake, jobs};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, lock};
 
 /// Bounds the time for which one transaction holds its locks.
 const BATCH: usize = 512;
@@ -75,19 +75,22 @@ impl<T: Send, F: FnMut(&mut Tx) -> Result<T> + Send> Task for Closure<T, F> {
     }
 }
 
+pub(super) fn task<T: Send + 'static>(
+    op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
+) -> (Box<dyn Task>, Pending<T>) {
+    let (reply, result) = oneshot::channel();
+    (Box::new(Closure { op, result: None, reply }), Pending(result))
+}
+
 impl Op {
     pub fn submit<T: Send + 'static>(
         writer: &mpsc::Sender<Self>,
         writes: bool,
         op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
-        let (reply, result) = oneshot::channel();
-        _ = writer.send(Self::Other {
-            writes,
-            task: Box::new(Closure { op, result: None, reply }),
-            blocked_since: None,
-        });
-        Pending(result)
+        let (task, pending) = task(op);
+        _ = writer.send(Self::Other { writes, task, blocked_since: None });
+        pending
     }
 
     pub fn enqueue(writer: &mpsc::Sender<Self>, jobs: Vec<protocol::Job>) -> Pending<Vec<JobId>> {
@@ -165,6 +168,7 @@ impl Writer {
             if !enqueues.callers.is_empty() {
                 any_writes = true;
                 batch.push_front((Box::new(enqueues), None));
+                batch.extend(lock(&self.bell.standby).take().map(|task| (task, None)));
             }
             for op in self.commit(batch, any_writes) {
                 self.defer(op, &mut blocked);

@@ -24,6 +24,9 @@ on_both_stores!(
     only_deaths_that_a_job_had_to_itself_kill_it,
     a_host_hands_back_what_it_does_not_hold,
     a_cancelled_run_ends_cancelled,
+    a_watched_queue_gives_its_first_job_unless_it_is_paused,
+    a_turn_that_stands_by_claims_in_the_commit_of_an_enqueue,
+    a_large_turn_records_and_claims_as_a_small_one_does,
     global_concurrency_holds_in_a_race_and_frees_with_the_lease,
     a_rate_holds_in_a_race,
     a_one_time_work_runs_once_per_version,
@@ -124,6 +127,51 @@ fn a_host_hands_back_what_it_does_not_hold(store: &Fixture) {
     store.ok(|tx| hosts::leave(tx, 1, None));
     assert_eq!(states(), [Ready, Ready, Ready, Running]);
     assert!(added.iter().map(|id| store.job(*id)).all(|job| job.attempts + job.interruptions == 0));
+}
+
+fn watching() -> Turn {
+    Turn { owner: 1, slots: 5, watched: vec!["empty".into(), "q".into()], ..Turn::default() }
+}
+
+fn taken(seen: &Seen) -> Vec<JobId> {
+    seen.taken.iter().flat_map(|(_, taken)| &taken.jobs).map(|job| job.id).collect()
+}
+
+fn a_watched_queue_gives_its_first_job_unless_it_is_paused(store: &Fixture) {
+    let added = store.add_all(vec![job(0), job(1)]);
+    store.join(1);
+    for work in [Some("q"), None] {
+        store.ok(move |tx| hosts::set_paused(tx, work, true));
+        assert!(store.turn(watching()).taken.is_empty());
+        store.ok(move |tx| hosts::set_paused(tx, work, false));
+    }
+    let [first, second] = [store.turn(watching()), store.turn(watching())];
+    assert_eq!((taken(&first), first.ready), (vec![added[0]], vec!["q".into()]));
+    assert_eq!((taken(&second), second.ready), (vec![added[1]], vec![]));
+}
+
+fn a_turn_that_stands_by_claims_in_the_commit_of_an_enqueue(store: &Fixture) {
+    let turn = std::sync::Arc::new(watching());
+    store.join(1);
+    let _withdrawn = turn.stand_by(&store.store);
+    assert!(store.store.stand_down());
+    let first = store.add(job(0));
+    assert_eq!(store.job(first).state, Ready);
+    let seen = turn.stand_by(&store.store);
+    store.add(job(1));
+    assert_eq!((store.job(first).state, store.store.stand_down()), (Running, false));
+    assert_eq!(taken(&seen.wait().unwrap()), [first]);
+}
+
+fn a_large_turn_records_and_claims_as_a_small_one_does(store: &Fixture) {
+    let added = store.add_all((0..301).map(job).collect());
+    store.join(1);
+    let mut held = store.take(1, 300);
+    held[7].token += 1;
+    let successes = held.into_iter().map(|claim| Success { claim, result: None, is_call: false }).collect();
+    let seen = store.turn(Turn { successes, ..watching() });
+    assert_eq!((taken(&seen), seen.void), (vec![added[300]], vec![added[7]]));
+    assert_eq!(store.ok(status::counts)[0].done, 299);
 }
 
 fn a_cancelled_run_ends_cancelled(store: &Fixture) {

@@ -127,7 +127,8 @@ impl Fixture {
     }
 
     fn turn(&self, turn: Turn) -> Seen {
-        self.store.batch(turn.writes(), move |tx| turn.run(tx)).wait().unwrap()
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(std::sync::Arc::new(turn).submit(&self.store)).unwrap()
     }
 
     /// Claims from the queue `q`.

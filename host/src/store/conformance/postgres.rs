@@ -77,29 +77,44 @@ fn an_open_transaction_holds_up_only_what_needs_its_key() {
     });
 }
 
+fn rows_read(tx: &mut Tx, op: impl Fn(&mut Tx) -> crate::Result<()>) -> crate::Result<i64> {
+    let sql =
+        "SELECT CAST(sum(pg_stat_get_xact_tuples_returned(oid)) AS BIGINT) FROM pg_class WHERE relname LIKE 'jobs%'";
+    let before = tx.int(sql, &[])?.unwrap();
+    op(tx)?;
+    Ok(tx.int(sql, &[])?.unwrap() - before)
+}
+
 #[test]
 fn plans_made_for_an_empty_table_read_no_backlog() {
     Fixture::postgres().test(|store| {
         server::sql(url(store), "VACUUM ANALYZE workrole.jobs");
         server::sql(url(store), "ALTER TABLE workrole.jobs SET (autovacuum_enabled = false)");
-        let rows_read = || {
-            store.ok(|tx| {
-                let sql = "SELECT CAST(sum(pg_stat_get_xact_tuples_returned(oid)) AS BIGINT) FROM pg_class
-                           WHERE relname LIKE 'jobs%'";
-                let before = tx.int(sql, &[])?.unwrap();
-                jobs::enqueue(tx, &[job(0), job(1)])?;
-                let taken = crate::store::claims::take(tx, 1, "q", 2, Limits::default())?.jobs;
-                let claim = Claim { id: taken[0].id, token: taken[0].token, queue: "q".into() };
-                let successes = vec![Success { claim, result: None, is_call: true }];
-                Turn { owner: 1, successes, releases: vec![taken[1].id], promote: true, ..Turn::default() }.run(tx)?;
-                Ok(tx.int(sql, &[])?.unwrap() - before)
-            })
+        let life_of_a_job = |tx: &mut Tx| {
+            jobs::enqueue(tx, &[job(0), job(1)])?;
+            let taken = crate::store::claims::take(tx, 1, "q", 2, Limits::default())?.jobs;
+            let claim = Claim { id: taken[0].id, token: taken[0].token, queue: "q".into() };
+            let turn = Turn { owner: 1, releases: vec![taken[1].id], promote: true, ..Turn::default() };
+            turn.run(tx, &[Success { claim, result: None, is_call: true }]).map(drop)
         };
+        let rows_read = || store.ok(move |tx| rows_read(tx, life_of_a_job));
         rows_read();
         store.add_all((0..6000).map(|n| protocol::Job { delay: n % 2 * LEASE, ..job(n) }).collect());
         store.take(2, 1000);
         // The first pass marks the entries of those claims as dead.
         let read = [rows_read(), rows_read()][1];
+        assert!((1..100).contains(&read), "{read} rows were read");
+    });
+}
+
+#[test]
+fn status_reads_no_finished_jobs() {
+    Fixture::postgres().test(|store| {
+        store.add_all(vec![job(0); 6000]);
+        server::sql(url(store), "VACUUM ANALYZE workrole.jobs");
+        assert!(store.succeed(&store.take(1, 3000)).is_empty());
+        let status = || store.ok(|tx| rows_read(tx, |tx| crate::store::status::status(tx).map(drop)));
+        let read = [status(), status()][1];
         assert!((1..100).contains(&read), "{read} rows were read");
     });
 }

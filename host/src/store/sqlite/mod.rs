@@ -203,13 +203,14 @@ impl Driver for Sqlite {
                 bytes += job.payload.len();
                 jobs.push(job);
             }
-            drop(rows);
-            let sql = "UPDATE OR FAIL jobs SET state = 2, owner = ?, token = ?, started_at = ? WHERE id = ?";
-            let mut update = self.connection.prepare_cached(sql)?;
-            jobs.iter().try_for_each(|job| update.execute([take.owner, job.token, now, job.id]).map(drop))?;
             Ok(jobs)
         };
-        claim().or_store()
+        let jobs = claim().or_store()?;
+        let sql =
+            "UPDATE OR FAIL jobs SET state = 2, owner = $2, token = token + 1, started_at = $3 WHERE id = ANY($1)";
+        let ids: Vec<_> = jobs.iter().map(|job| job.id).collect();
+        self.execute(sql, &[Param::Ints(&ids), take.owner.into(), now.into()])?;
+        Ok(jobs)
     }
 
     fn retire(&mut self, id: JobId) -> Result<()> {

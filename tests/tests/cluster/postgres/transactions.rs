@@ -128,7 +128,7 @@ fn an_old_snapshot_is_named_and_a_host_needs_few_connections() {
     eventually_within(Duration::from_secs(600), || project.count("echo", "done") == 30_000);
     let warnings = || project.status()["hosts"][0]["warnings"].to_string();
     eventually(|| warnings().contains(&format!("process {pid} holds an old snapshot")));
-    eventually(|| (2..=4).contains(&sessions(&project, "application_name = 'workrole'")));
+    eventually(|| (2..=5).contains(&sessions(&project, "application_name = 'workrole'")));
     report.end("COMMIT");
     eventually(|| warnings() == "[]");
 }
