@@ -62,7 +62,7 @@ impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         // Closed first, so that a request that is still in the same batch as this message is never sent.
         self.answer.close();
-        self.ticket.map(|ticket| self.exchange.messages.send(Message::GaveUp(ticket)));
+        self.ticket.map(|ticket| self.exchange.messages.send(Message::GaveUp(ticket)).ok());
     }
 }
 
@@ -70,7 +70,7 @@ impl Exchange {
     pub fn start(store: Store) -> Result<Self> {
         let (messages, inbox) = mpsc::channel();
         let bell = messages.clone();
-        let listener = store.listen(move |wake| _ = wake.replies.then(|| bell.send(Message::Look)));
+        let listener = store.listen(move |wake| _ = wake.replies.then(|| bell.send(Message::Look).ok()));
         let (waiters, tickets, round) = Default::default();
         let desk = Desk { store, caller: random_id(), waiters, tickets, round };
         let thread = std::thread::Builder::new().name("workrole-replies".into()).spawn(move || desk.serve(&inbox));
