@@ -66,16 +66,18 @@ class Bench:
             store = f"path={folder}/store.db"
             if "pg" in words:
                 self.postgres = self.postgres or self.stack.enter_context(servers.postgres(self.folder))
-                store = f"url={servers.fresh_database(self.postgres)}"
+                store = f"url={stack.enter_context(servers.database(self.postgres))}"
             elif "redis" in words:
                 store = f"url={stack.enter_context(servers.redis(folder))}"
             os.sync()
             printed = subprocess.check_output([*build(program, self.smoke), *words, store], text=True)
-        return {
-            name: float(value)
-            for name, value in re.findall(r"^R (\S+) ([\d.]+)$", printed, re.MULTILINE)
-            if name != "sqlite"
-        }
+        return {name: float(value) for name, value in re.findall(r"^R (\S+) ([\d.]+)$", printed, re.MULTILINE)}
+
+
+def order(names: list[str], rounds: int) -> list[str]:
+    """Every other round runs backwards, so that neither side of a row always comes first."""
+    each = [name for name in names if name not in ONCE]
+    return [name for turn in range(rounds) for name in each[:: (-1) ** turn]] + [name for name in names if name in ONCE]
 
 
 def main() -> None:
@@ -86,8 +88,9 @@ def main() -> None:
     parser.add_argument("--smoke", action="store_true", help="run only our own SQLite cases, tiny, from a debug build")
     options = parser.parse_args()
     rows = [row for row in ROWS if re.search(options.rows, row.title, re.IGNORECASE)]
-    wanted = {figure.split(":")[0] for row in rows for figure in (row.ours, row.theirs) if figure}
-    cases = {name: case for name, case in CASES.items() if name in wanted}
+    # In the order of the rows, so that what is compared runs close together.
+    wanted = [figure.split(":")[0] for row in rows for figure in (row.ours, row.theirs) if figure]
+    cases = {name: CASES[name] for name in wanted}
     if options.smoke:
         cases = {name: case for name, case in cases.items() if case.startswith("workrole mode")}
     for case in cases.values():
@@ -95,16 +98,13 @@ def main() -> None:
     figures: report.Figures = defaultdict(list)
     with ExitStack() as stack:
         bench = Bench(stack, options.smoke)
-        for turn in range(1 if options.smoke else options.rounds):
-            for name in [name for name in cases if turn == 0 or name not in ONCE]:
-                measured = bench.measure(cases[name])
-                print(
-                    f"{name}:", *(f"{key}={report.number(value)}" for key, value in measured.items()), file=sys.stderr
-                )
-                if not measured:
-                    raise SystemExit(f"{name} measured nothing")
-                for key, value in measured.items():
-                    figures[f"{name}:{key}"].append(value)
+        for name in order(list(cases), 1 if options.smoke else options.rounds):
+            measured = bench.measure(cases[name])
+            print(f"{name}:", *(f"{key}={report.number(value)}" for key, value in measured.items()), file=sys.stderr)
+            if not measured:
+                raise SystemExit(f"{name} measured nothing")
+            for key, value in measured.items():
+                figures[f"{name}:{key}"].append(value)
     if not options.smoke:
         print(report.table(rows, figures))
     if options.chart:

@@ -48,11 +48,18 @@ def postgres(folder: Path) -> Iterator[str]:
         run("pg_ctl", "-m", "immediate", "stop")
 
 
-def fresh_database(server: str) -> str:
-    commands = ["drop database if exists bench with (force)", "create database bench", "checkpoint"]
-    arguments = [word for command in commands for word in ("-c", command)]
-    subprocess.run(["psql", "-Xq", f"{server}/postgres", *arguments], check=True, capture_output=True)
-    return f"{server}/bench"
+@contextmanager
+def database(server: str) -> Iterator[str]:
+    """Dropped at once, or its vacuum would run beside the next case."""
+
+    def run(command: str) -> None:
+        subprocess.run(["psql", "-Xq", f"{server}/postgres", "-c", command, "-c", "checkpoint"], check=True)
+
+    run("create database bench")
+    try:
+        yield f"{server}/bench"
+    finally:
+        run("drop database bench with (force)")
 
 
 @contextmanager

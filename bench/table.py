@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-# On SQLite, as many slots as effectum is best with. graphile_worker holds 2,000 jobs.
-SLOTS, PG_SLOTS = "conc=100", "conc=500"
+SLOTS = "conc=500"
 
 # A case is a program and its arguments. `pg` and `redis` ask for a fresh database on that server.
 CASES: dict[str, str] = {
@@ -16,6 +15,7 @@ CASES: dict[str, str] = {
     "sqlite pickup": "workrole mode=latency",
     "sqlite pickup, embedded": "workrole mode=latency embedded=true",
     "sqlite pickup, busy": f"workrole mode=latency busy=100000 {SLOTS}",
+    "sqlite pickup, busy, 8 slots": "workrole mode=latency busy=100000",
     "sqlite pickup, workflows": "workrole mode=latency waiting=100000",
     "sqlite replies": f"workrole mode=rpc {SLOTS}",
     "sqlite replies, naive": f"workrole mode=rpc poll=1 {SLOTS}",
@@ -26,22 +26,22 @@ CASES: dict[str, str] = {
     "sqlite idle works": f"workrole mode=drain idle_works=1000 {SLOTS}",
     "sqlite steady": f"workrole mode=steady keep=10s {SLOTS}",
     "idle": "workrole mode=idle plugins=10",
-    "pg drain": f"workrole pg mode=drain {PG_SLOTS}",
-    "pg drain, 8 hosts": f"workrole pg mode=drain hosts=8 {PG_SLOTS}",
+    "pg drain": f"workrole pg mode=drain {SLOTS}",
+    "pg drain, 8 hosts": f"workrole pg mode=drain hosts=8 {SLOTS}",
     "pg pickup": "workrole pg mode=latency",
-    "pg replies": f"workrole pg mode=rpc {PG_SLOTS}",
+    "pg replies": f"workrole pg mode=rpc {SLOTS}",
     "bare sqlite drain": "bare store=sqlite sync=FULL mode=drain batch=100",
     "bare sqlite single": "bare store=sqlite sync=FULL mode=single",
     "bare pg drain": "bare pg store=pg mode=drain batch=100",
     "effectum drain": "effectum mode=drain conc=100",
     "effectum bulk": "effectum mode=bulk conc=100",
     "effectum pickup": "effectum mode=latency conc=100",
-    "graphile drain": "graphile pg mode=drain driver=tokio conc=24 lq=1000 queues=2 threads=1",
-    "graphile pickup": "graphile pg mode=latency driver=tokio conc=24 lq=1000 queues=2 threads=1",
+    "graphile drain": "graphile pg mode=drain conc=24 lq=1000 queues=2",
+    "graphile pickup": "graphile pg mode=latency conc=24 lq=1000 queues=2",
     "bullmq replies": "bullmq redis",
 }
 
-# These take long to fill or to run, so they run in the first round only.
+# These take long, so they run once, after the rounds.
 ONCE = {"sqlite steady"}
 
 
@@ -58,16 +58,16 @@ class Row(NamedTuple):
 
 ROWS: list[Row] = [
     Row("SQLite drain, against effectum", "sqlite drain:rate", "effectum drain:rate", 2),
-    Row("SQLite drain, against the bare loop", "sqlite drain:rate", "bare sqlite drain:rate", 0.25),
+    Row("SQLite drain, against the bare loop at batch 100", "sqlite drain:rate", "bare sqlite drain:rate", 0.25),
     Row(
-        "SQLite drain with 8 slots, against the bare loop", "sqlite drain, 8 slots:rate", "bare sqlite drain:rate", 0.25
+        "The same with the default of 8 slots", "sqlite drain, 8 slots:rate", "bare sqlite drain:rate", 0.25
     ),
     Row("Isolated drain, against in-process", "sqlite drain:rate", "sqlite drain, in-process:rate", 0.6),
     Row("SQLite bulk enqueue, against effectum", "sqlite bulk:rate", "effectum bulk:rate", 1.2),
     Row("One enqueue at a time, against the bare loop", "sqlite single:rate", "bare sqlite single:rate", 0.7),
     Row("The same with 64 callers", "sqlite single, 64 callers:rate", "bare sqlite single:rate", 10),
     Row("PostgreSQL drain, against graphile_worker", "pg drain:rate", "graphile drain:rate", 1.2),
-    Row("PostgreSQL drain, against the bare loop", "pg drain:rate", "bare pg drain:rate", 0.5),
+    Row("PostgreSQL drain, against the bare loop at batch 100", "pg drain:rate", "bare pg drain:rate", 0.5),
     Row("PostgreSQL drain, eight hosts against one", "pg drain, 8 hosts:rate", "pg drain:rate", 0.7),
     Row("SQLite replies, against BullMQ", "sqlite replies:rate", "bullmq replies:rate", 6),
     Row("SQLite replies, against polling", "sqlite replies:rate", "sqlite replies, naive:rate", 13),
@@ -93,7 +93,8 @@ ROWS: list[Row] = [
     Row("Its WAL's MB", "sqlite steady:last_wal", "sqlite steady:first_wal", 1.2, True),
     Row("Pickup p50 ms with 100,000 waiting workflows", "sqlite pickup, workflows:p50", "sqlite pickup:p50", 1.2, True),
     Row("Host MB with 100,000 waiting workflows", "sqlite pickup, workflows:rss", "sqlite pickup:rss", 1.2, True),
-    Row("Urgent job's p99 ms during a drain, against idle", "sqlite pickup, busy:p99", "sqlite pickup:p99", 10, True, True),
+    Row("Urgent job's p99 ms in a drain, against idle", "sqlite pickup, busy, 8 slots:p99", "sqlite pickup:p99", 10, True, True),
+    Row("The same with 500 slots", "sqlite pickup, busy:p99", "sqlite pickup:p99", 10, True, True),
     Row("Peak host MB with a backlog of 5 million", "sqlite backlog:rss", None, 50, True),
     Row("Idle host MB", "sqlite pickup:rss", None, 15, True),
     Row("Idle % of a core, with ten plugins", "idle:cpu", None, 1, True),

@@ -33,6 +33,8 @@ pub async fn drain(rig: &Rig, args: &Args) -> Result {
     }
     rig.fill(args.get("delayed", 0), |n| message(NOOP, n).delay(Duration::from_secs(86_400))).await?;
     rig.fill(args.get("backlog", n), |n| message(NOOP, n).priority((n % priorities) as i32)).await?;
+    // A queue that has had a job is watched from then on.
+    rig.fill(args.get("idle_works", 0) / 2, |n| message(&format!("idle-{}", 2 * n + 1), n)).await?;
     rig.analyse()?;
     let started = Instant::now();
     let hosts = (0..args.get("hosts", 1)).map(|_| rig.spawn()).collect::<Result<Vec<_>>>()?;

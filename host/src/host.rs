@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use crate::{
     Client, Config, Definition, Error, HostState, Result,
-    engine::{self, Goal, Handle, Metrics},
+    engine::{self, Goal, Handle},
     scheduler::Scheduler,
 };
 
@@ -131,7 +131,8 @@ impl Host {
         self.engine.tell(|engine| engine.fail(reason));
     }
 
-    pub(crate) fn metrics(&self) -> Metrics {
+    #[cfg(feature = "web")]
+    pub(crate) fn metrics(&self) -> engine::Metrics {
         self.engine.metrics()
     }
 

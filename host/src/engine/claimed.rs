@@ -81,7 +81,7 @@ impl Engine {
         if outranks {
             jobs.make_contiguous().sort_by_key(|(job, _)| std::cmp::Reverse(job.priority));
         }
-        self.turns.claimed.insert(index);
+        self.turns.note_claimed(index);
         self.works.review(index, self.now);
     }
 

@@ -6,7 +6,7 @@
 //! | `runs`, `ends`, `asks` | a run's start, its end, and its requests in between |
 //! | `turns`, `claimed`, `chores` | the exchange with the store, the jobs that it brings, and what is due by time |
 //! | `processes`, `libraries`, `set_up` | crashes and timeouts, hot swap, one-time works |
-//! | `life` | goals, stopping and failing |
+//! | `life`, `report` | goals, stopping and failing, and what the host says of itself |
 
 mod asks;
 mod chores;
@@ -16,6 +16,7 @@ mod libraries;
 mod life;
 mod pick;
 mod processes;
+mod report;
 mod runs;
 mod set_up;
 mod turns;
@@ -40,7 +41,9 @@ use crate::{
     store::{Store, Tx},
 };
 pub(crate) use life::Goal;
-pub(crate) use watchdog::{BUCKETS, Handle, Metrics};
+pub(crate) use watchdog::Handle;
+#[cfg(feature = "web")]
+pub(crate) use watchdog::{BUCKETS, Metrics};
 
 /// The loop turns at least this often, which the watchdog relies on.
 const TICK: Duration = Duration::from_millis(200);

@@ -225,8 +225,12 @@ impl Engine {
         }
         let beat = (now >= self.turns.next_beat).then(|| self.beat());
         let held = self.turns.in_doubt.then(|| self.held());
-        // A mere poll does not take the write lock.
-        let watched = if has_reason { self.watched(&wants) } else { Vec::new() };
+        // A mere poll does not take the write lock, and what is handed back must be left for other hosts.
+        let watched = if has_reason && self.turns.releases.is_empty() && held.is_none() {
+            self.watched(&wants)
+        } else {
+            Vec::new()
+        };
         let (slots, name, turns) = (self.free(), (!self.turns.joined).then(|| self.name()), &mut self.turns);
         let turn = Arc::new(Turn {
             owner: turns.owner,
@@ -244,10 +248,14 @@ impl Engine {
         (turns.under_way, turns.look, turns.in_doubt) = (Some(now), false, false);
         // An operation that is still on its way may add jobs after this turn has looked.
         let epoch = (self.writing == 0).then_some(self.life.epoch);
-        let (sent, store) = (turn.clone(), self.client.store.clone());
-        // Submitted in the task, so that the jobs which this pass has started reach their processes first.
-        let seen = async move { sent.submit(&store).await };
-        self.when(seen, move |engine, seen| engine.turned(&turn, seen, epoch));
+        // It is submitted only once its task runs, so the jobs that this pass has started reach their processes first.
+        let seen = turn.clone().submit(self.client.store.clone());
+        self.when(seen, move |engine, (seen, recorded)| {
+            if !recorded {
+                engine.turns.successes.extend(turn.successes.iter().cloned());
+            }
+            engine.turned(&turn, seen, epoch);
+        });
     }
 
     fn stand_by(&mut self) {
@@ -286,7 +294,6 @@ impl Engine {
         let seen = match seen {
             Ok(seen) => seen,
             Err(error) => {
-                turns.successes.extend(turn.successes.iter().cloned());
                 (turns.in_doubt, turns.reported, turns.next_beat, turns.not_before) = (true, None, now, now + TICK);
                 return self.note_outage(started, error.to_string());
             }

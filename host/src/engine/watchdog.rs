@@ -122,6 +122,7 @@ impl Handle {
         lock(&self.shared.health).clone()
     }
 
+    #[cfg(feature = "web")]
     pub fn metrics(&self) -> Metrics {
         lock(&self.shared.metrics).clone()
     }

@@ -30,7 +30,8 @@ mod writer;
 use std::{
     fmt,
     path::PathBuf,
-    sync::{Arc, mpsc},
+    sync::{Arc, Mutex, mpsc},
+    time::{Duration, Instant},
 };
 
 use once_cell::sync::OnceCell;
@@ -108,6 +109,7 @@ struct Inner {
     location: Location,
     writer: mpsc::Sender<Op>,
     second_writer: OnceCell<mpsc::Sender<Op>>,
+    second_failed: Mutex<Option<Instant>>,
     /// A connection apart, so that a slow list never holds up a commit.
     reader: OnceCell<mpsc::Sender<Op>>,
     bell: Arc<Bell>,
@@ -126,8 +128,8 @@ impl Store {
     pub fn lazy(location: Location) -> Result<Self> {
         let bell = Arc::new(Bell::default());
         let writer = writer::spawn(&location, &bell)?;
-        let (second_writer, reader, watch) = Default::default();
-        Ok(Self(Arc::new(Inner { location, writer, second_writer, reader, bell, watch })))
+        let (second_writer, second_failed, reader, watch) = Default::default();
+        Ok(Self(Arc::new(Inner { location, writer, second_writer, second_failed, reader, bell, watch })))
     }
 
     pub fn location(&self) -> &Location {
@@ -151,14 +153,20 @@ impl Store {
         Op::submit(&self.0.writer, writes, op)
     }
 
-    /// Like `write`, on a second connection, if the store lets two write at once.
-    fn write_beside<T: Send + 'static>(
+    /// Like `write`, on a second connection. A server that has none to spare is not asked again for a minute.
+    async fn write_beside<T: Send + 'static>(
         &self,
-        op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
-    ) -> Option<Pending<T>> {
-        let spawn = || writer::spawn(&self.0.location, &self.0.bell);
-        let writer = (!self.has_one_writer()).then(|| self.0.second_writer.get_or_try_init(spawn))?;
-        Some(Op::submit(writer.ok()?, true, op))
+        op: impl FnMut(&mut Tx) -> Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        let Inner { location, bell, second_writer, second_failed, .. } = &*self.0;
+        let is_usable = lock(second_failed).is_none_or(|at| at.elapsed() > Duration::from_secs(60));
+        if is_usable && let Ok(writer) = second_writer.get_or_try_init(|| writer::spawn(location, bell)) {
+            match Op::submit(writer, true, op.clone()).await {
+                Err(_) => *lock(second_failed) = Some(Instant::now()),
+                written => return written,
+            }
+        }
+        self.write(op).await
     }
 
     pub fn has_one_writer(&self) -> bool {

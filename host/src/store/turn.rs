@@ -73,21 +73,24 @@ impl Turn {
         self.join.is_some() || self.beat.is_some() || self.held.is_some() || self.promote || lists > 0
     }
 
-    /// Queues the turn. Where a store has a second writer, that records many successes while the first one claims.
-    pub fn submit(self: &Arc<Self>, store: &Store) -> impl Future<Output = Result<Seen>> + use<> {
+    /// Also says whether the successes are recorded, which they can be although the rest has failed.
+    ///
+    /// Where a store has a second writer, that records many successes while the first one claims.
+    pub async fn submit(self: Arc<Self>, store: Store) -> (Result<Seen>, bool) {
         // What else a turn does may touch the same rows, or count them.
         let is_plain =
             self.held.is_none() && self.progress.is_empty() && self.wants.iter().all(|want| !want.limits.any());
-        let (turn, beside) = (self.clone(), self.clone());
-        let void = (is_plain && self.successes.len() >= MANY)
-            .then(|| store.write_beside(move |tx| outcomes::succeed(tx, &beside.successes)))
-            .flatten();
-        let is_split = void.is_some();
+        let (is_split, turn) = (is_plain && self.successes.len() >= MANY && !store.has_one_writer(), self.clone());
         let seen = store.batch(self.writes(), move |tx| turn.run(tx, if is_split { &[] } else { &turn.successes }));
-        async move {
-            let Some(void) = void else { return seen.await };
-            let (void, seen) = (void.await, seen.await);
-            Ok(Seen { void: void?, ..seen? })
+        let void = match is_split {
+            true => Some(store.write_beside(move |tx| outcomes::succeed(tx, &self.successes)).await),
+            false => None,
+        };
+        match (seen.await, void) {
+            (_, Some(Err(error))) => (Err(error), false),
+            (seen, Some(Ok(void))) => (seen.map(|seen| Seen { void, ..seen }), true),
+            (Ok(seen), None) => (Ok(seen), true),
+            (failed, None) => (failed, false),
         }
     }
 

@@ -128,7 +128,7 @@ impl Fixture {
 
     fn turn(&self, turn: Turn) -> Seen {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(std::sync::Arc::new(turn).submit(&self.store)).unwrap()
+        runtime.block_on(std::sync::Arc::new(turn).submit(self.store.clone())).0.unwrap()
     }
 
     /// Claims from the queue `q`.

@@ -120,6 +120,20 @@ fn status_reads_no_finished_jobs() {
 }
 
 #[test]
+fn a_large_turn_needs_no_second_connection() {
+    Fixture::postgres().test(|store| {
+        store.add_all(vec![job(0); 200]);
+        store.join(1);
+        let successes = store.take(1, 200).into_iter().map(|claim| Success { claim, result: None, is_call: false });
+        let name = store.ok(|tx| tx.rows("SELECT CAST(current_database() AS TEXT)", &[]))[0].text();
+        let elsewhere = url(store).replace(&format!("/{name}"), "/postgres");
+        server::sql(&elsewhere, &format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false"));
+        assert!(store.turn(Turn { owner: 1, successes: successes.collect(), ..Turn::default() }).void.is_empty());
+        assert_eq!(store.ok(status::counts)[0].done, 200);
+    });
+}
+
+#[test]
 fn upkeep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
     Fixture::postgres().test(|store| {
         let mut report = store.store.location().connect(&Default::default()).unwrap();

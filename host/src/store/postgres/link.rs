@@ -135,18 +135,6 @@ impl Link {
         }
     }
 
-    /// Sends `first` and the query in one round trip.
-    pub fn query_after(&mut self, first: &str, sql: &str, values: &[Value]) -> Result<Vec<tokio_postgres::Row>> {
-        let (statement, client) = (self.prepare(sql, values)?, &self.client);
-        let query = async {
-            match &statement {
-                Some(statement) => client.query(statement, &untyped(values)).await,
-                None => client.query_typed(sql, values).await,
-            }
-        };
-        self.wire.wait(async { tokio::try_join!(biased; client.batch_execute(first), query).map(|((), rows)| rows) })
-    }
-
     pub fn execute(&mut self, sql: &str, values: &[Value]) -> Result<u64> {
         match self.prepare(sql, values)? {
             Some(statement) => self.wire.wait(self.client.execute(&statement, &untyped(values))),

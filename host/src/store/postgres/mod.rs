@@ -39,16 +39,12 @@ const READ: Duration = Duration::from_secs(60);
 /// The idle limit frees the rows of a host that froze. The planner is kept to indexes, because a queue's statistics are
 /// always stale; bitmap scans would also never mark dead entries as such. Durability is raised, and never lowered.
 const SETTINGS: &str = "
-    SELECT CAST(floor(date_part('epoch', clock_timestamp()) * 1000) AS BIGINT) + value, CAST(pg_backend_pid() AS TEXT),
-        set_config('lock_timeout', $1, true), set_config('statement_timeout', $2, true),
-        set_config('search_path', 'workrole, pg_temp', true),
-        set_config('idle_in_transaction_session_timeout', '10s', true),
-        set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-        set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
-        set_config('plan_cache_mode', 'force_generic_plan', true),
-        set_config('max_parallel_workers_per_gather', '0', true),
+    SET LOCAL search_path = workrole, pg_temp; SET LOCAL idle_in_transaction_session_timeout = '10s';
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off;
+    SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL max_parallel_workers_per_gather = 0;
+    SELECT CAST(floor(date_part('epoch', clock_timestamp()) * 1000) AS BIGINT) + value, pg_backend_pid(),
         CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END
-    FROM workrole.meta WHERE name = 'clock_offset'";
+    FROM meta WHERE name = 'clock_offset'";
 
 /// The process with the oldest snapshot, if dead rows have piled up.
 const OLDEST: &str = "
@@ -112,18 +108,20 @@ fn cell(row: &tokio_postgres::Row, at: usize) -> Result<Cell> {
 
 impl Driver for Postgres {
     fn begin(&mut self, writes: bool) -> Result<i64> {
-        let (begin, lock, limit) = match writes {
-            true => ("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", "50", WRITE),
-            false => ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", "5000", READ),
+        let (mode, lock, limit) = match writes {
+            true => ("READ COMMITTED READ WRITE", 50, WRITE),
+            false => ("REPEATABLE READ READ ONLY", 5000, READ),
         };
         self.link.wire.limit = PROMPT;
-        let limits: [Value; 2] = [(&lock, Type::TEXT), (&limit.as_millis().to_string(), Type::TEXT)];
-        let begun = self.link.query_after(begin, SETTINGS, &limits);
+        let begun = self.link.script(&format!(
+            "BEGIN ISOLATION LEVEL {mode}; SET LOCAL lock_timeout = {lock}; SET LOCAL statement_timeout = {}; {SETTINGS}",
+            limit.as_millis()
+        ));
         self.link.wire.broken |= begun.is_err();
         self.link.wire.limit = limit;
-        let begun = begun?.pop().ok_or_else(|| Error::store("workrole.meta has no clock_offset"))?;
-        self.link.backend.take_if(|backend| backend != begun.get::<_, &str>(1));
-        Ok(begun.get(0))
+        let begun = begun?;
+        self.link.backend.take_if(|backend| Some(&*backend) != begun.get(1));
+        begun.first().and_then(|now| now.parse().ok()).ok_or_else(|| Error::store("workrole.meta has no clock_offset"))
     }
 
     fn commit(&mut self, counts: &Counts, wake: Wake) -> Result<()> {
