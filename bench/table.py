@@ -59,9 +59,7 @@ class Row(NamedTuple):
 ROWS: list[Row] = [
     Row("SQLite drain, against effectum", "sqlite drain:rate", "effectum drain:rate", 2),
     Row("SQLite drain, against the bare loop at batch 100", "sqlite drain:rate", "bare sqlite drain:rate", 0.25),
-    Row(
-        "The same with the default of 8 slots", "sqlite drain, 8 slots:rate", "bare sqlite drain:rate", 0.25
-    ),
+    Row("The same with the default of 8 slots", "sqlite drain, 8 slots:rate", "bare sqlite drain:rate", 0.25),
     Row("Isolated drain, against in-process", "sqlite drain:rate", "sqlite drain, in-process:rate", 0.6),
     Row("SQLite bulk enqueue, against effectum", "sqlite bulk:rate", "effectum bulk:rate", 1.2),
     Row("One enqueue at a time, against the bare loop", "sqlite single:rate", "bare sqlite single:rate", 0.7),
@@ -93,7 +91,14 @@ ROWS: list[Row] = [
     Row("Its WAL's MB", "sqlite steady:last_wal", "sqlite steady:first_wal", 1.2, True),
     Row("Pickup p50 ms with 100,000 waiting workflows", "sqlite pickup, workflows:p50", "sqlite pickup:p50", 1.2, True),
     Row("Host MB with 100,000 waiting workflows", "sqlite pickup, workflows:rss", "sqlite pickup:rss", 1.2, True),
-    Row("Urgent job's p99 ms in a drain, against idle", "sqlite pickup, busy, 8 slots:p99", "sqlite pickup:p99", 10, True, True),
+    Row(
+        "Urgent job's p99 ms in a drain, against idle",
+        "sqlite pickup, busy, 8 slots:p99",
+        "sqlite pickup:p99",
+        10,
+        True,
+        True,
+    ),
     Row("The same with 500 slots", "sqlite pickup, busy:p99", "sqlite pickup:p99", 10, True, True),
     Row("Peak host MB with a backlog of 5 million", "sqlite backlog:rss", None, 50, True),
     Row("Idle host MB", "sqlite pickup:rss", None, 15, True),
