@@ -77,12 +77,24 @@ fn an_open_transaction_holds_up_only_what_needs_its_key() {
     });
 }
 
-fn rows_read(tx: &mut Tx, op: impl Fn(&mut Tx) -> crate::Result<()>) -> crate::Result<i64> {
+/// Claims leave dead index entries, which a pass can mark only once all older transactions on the server have ended,
+/// those of other tests too. A wrong plan never comes down.
+fn comes_to_read_few_rows(store: &Fixture, op: fn(&mut Tx) -> crate::Result<()>) {
     let sql =
         "SELECT CAST(sum(pg_stat_get_xact_tuples_returned(oid)) AS BIGINT) FROM pg_class WHERE relname LIKE 'jobs%'";
-    let before = tx.int(sql, &[])?.unwrap();
-    op(tx)?;
-    Ok(tx.int(sql, &[])?.unwrap() - before)
+    let start = Instant::now();
+    loop {
+        let read = store.ok(move |tx| {
+            let before = tx.int(sql, &[])?.unwrap();
+            op(tx)?;
+            Ok(tx.int(sql, &[])?.unwrap() - before)
+        });
+        if (1..100).contains(&read) {
+            return;
+        }
+        assert!(start.elapsed() < Duration::from_secs(90), "{read} rows were read");
+        std::thread::sleep(Duration::from_millis(100));
+    }
 }
 
 #[test]
@@ -97,13 +109,10 @@ fn plans_made_for_an_empty_table_read_no_backlog() {
             let turn = Turn { owner: 1, releases: vec![taken[1].id], promote: true, ..Turn::default() };
             turn.run(tx, &[Success { claim, result: None, is_call: true }]).map(drop)
         };
-        let rows_read = || store.ok(move |tx| rows_read(tx, life_of_a_job));
-        rows_read();
+        store.ok(life_of_a_job);
         store.add_all((0..6000).map(|n| protocol::Job { delay: n % 2 * LEASE, ..job(n) }).collect());
         store.take(2, 1000);
-        // The first pass marks the entries of those claims as dead.
-        let read = [rows_read(), rows_read()][1];
-        assert!((1..100).contains(&read), "{read} rows were read");
+        comes_to_read_few_rows(store, life_of_a_job);
     });
 }
 
@@ -113,9 +122,7 @@ fn status_reads_no_finished_jobs() {
         store.add_all(vec![job(0); 6000]);
         server::sql(url(store), "VACUUM ANALYZE workrole.jobs");
         assert!(store.succeed(&store.take(1, 3000)).is_empty());
-        let status = || store.ok(|tx| rows_read(tx, |tx| crate::store::status::status(tx).map(drop)));
-        let read = [status(), status()][1];
-        assert!((1..100).contains(&read), "{read} rows were read");
+        comes_to_read_few_rows(store, |tx| status::status(tx).map(drop));
     });
 }
 

@@ -88,7 +88,7 @@ fn a_dll_is_overwritten_while_its_old_code_finishes_a_job() {
     project.wait_file("started");
 
     std::fs::copy(built("priority_works.dll"), project.path(r"plugins\works.dll")).unwrap();
-    assert_eq!(project.run(&["call", "a", "0"]).ok().json(), 1);
+    assert_eq!(project.run(&["call", "a", "1"]).ok().json(), 1);
     project.write("go", "");
     assert_eq!(project.wait_state(&running, "done")["result"], "old");
     eventually(|| !old.runs());
