@@ -23,7 +23,7 @@ from table import CASES, ONCE, ROWS
 HERE = Path(__file__).resolve().parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")).resolve()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "workrole-bench"
-SMOKE = "n=300 samples=2 seconds=1 backlog=300 delayed=300 finished=300 waiting=20 busy=300 idle_works=10 plugins=2"
+SMOKE = "n=300 samples=2 seconds=1 backlog=300 delayed=300 finished=300 waiting=20 busy=5000 idle_works=10 plugins=2"
 
 
 @cache
@@ -69,7 +69,8 @@ class Bench:
                 store = f"url={stack.enter_context(servers.database(self.postgres))}"
             elif "redis" in words:
                 store = f"url={stack.enter_context(servers.redis(folder))}"
-            os.sync()
+            if not self.smoke:
+                os.sync()  # What the last case wrote must not slow this one's commits.
             printed = subprocess.check_output([*build(program, self.smoke), *words, store], text=True)
         return {name: float(value) for name, value in re.findall(r"^R (\S+) ([\d.]+)$", printed, re.MULTILINE)}
 

@@ -32,12 +32,15 @@ pub async fn drain(rig: &Rig, args: &Args) -> Result {
         done(finished).await?;
     }
     rig.fill(args.get("delayed", 0), |n| message(NOOP, n).delay(Duration::from_secs(86_400))).await?;
-    rig.fill(args.get("backlog", n), |n| message(NOOP, n).priority((n % priorities) as i32)).await?;
+    let ids = rig.fill(args.get("backlog", n), |n| message(NOOP, n).priority((n % priorities) as i32)).await?;
     // A queue that has had a job is watched from then on.
     rig.fill(args.get("idle_works", 0) / 2, |n| message(&format!("idle-{}", 2 * n + 1), n)).await?;
     rig.analyse()?;
     let started = Instant::now();
     let hosts = (0..args.get("hosts", 1)).map(|_| rig.spawn()).collect::<Result<Vec<_>>>()?;
+    // The status grows with the works and would take a core from the drain, so it is not polled until the end is near.
+    let last = ids[(n - 1) / priorities * priorities];
+    until(async || Ok(rig.client.job(last).await?.state == JobState::Done)).await?;
     done(finished + n).await?;
     rate(n, started);
     report("rss", hosts[0].memory("VmHWM")?);
@@ -179,7 +182,7 @@ pub async fn steady(rig: &Rig, args: &Args) -> Result {
         let (started, before) = (Instant::now(), rig.queue(NOOP).await?.total_done);
         while started.elapsed() < tenth {
             match rig.queue(NOOP).await?.ready {
-                ..10_000 => rig.fill(5000, |n| message(NOOP, n)).await?,
+                ..10_000 => _ = rig.fill(5000, |n| message(NOOP, n)).await?,
                 _ => sleep(Duration::from_millis(10)).await,
             }
         }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use workrole::{Client, Config, HostState, NewJob, QueueStatus};
+use workrole::{Client, Config, HostState, JobId, NewJob, QueueStatus};
 
 use crate::{Args, Result};
 
@@ -86,11 +86,12 @@ impl Rig {
     }
 
     /// In calls of 1,000, as the peers are filled.
-    pub async fn fill(&self, jobs: usize, job: impl Fn(usize) -> NewJob) -> Result {
+    pub async fn fill(&self, jobs: usize, job: impl Fn(usize) -> NewJob) -> Result<Vec<JobId>> {
+        let mut ids = Vec::with_capacity(jobs);
         for start in (0..jobs).step_by(1000) {
-            self.client.enqueue_all((start..jobs.min(start + 1000)).map(&job)).await?;
+            ids.extend(self.client.enqueue_all((start..jobs.min(start + 1000)).map(&job)).await?);
         }
-        Ok(())
+        Ok(ids)
     }
 
     pub async fn queue(&self, name: &str) -> Result<QueueStatus> {

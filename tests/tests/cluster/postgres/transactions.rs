@@ -88,7 +88,8 @@ fn jobs_flow_past_an_open_transaction_and_a_host_frozen_inside_its_own() {
     let held = project.enqueue("do", json!([{"mark": "held"}, {"wait_for": "go"}]));
     project.wait_marks("held", 1);
     let mut application = Application::begin(&project);
-    let keyed = application.ask("SELECT workrole.enqueue('echo', '1', key => 'k')");
+    // Not due, or it could finish and free its key before the rival tries again.
+    let keyed = application.ask("SELECT workrole.enqueue('echo', '1', run_at => now() + '1 hour', key => 'k')");
     let mut rival = project.spawn(&mut project.command(&["enqueue", "echo", "2", "--key", "k"]));
     let _healthy = start_named(&project, "healthy", "lease = '4s'\n[work.own]\nuses = 'script'");
     let own = project.enqueue("own", json!({"wait_for": "go"}));

@@ -13,6 +13,7 @@ mod output;
 #[allow(dead_code)]
 #[path = "../../../src/process.rs"]
 mod process;
+#[expect(dead_code, reason = "no test here is async")]
 #[path = "../../../src/wait.rs"]
 mod wait;
 
