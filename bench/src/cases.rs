@@ -13,7 +13,7 @@ use workrole::{Call, Client, Host, JobState};
 
 use crate::{
     Args, Result, report,
-    rig::{Rig, message, until},
+    rig::{Process, Rig, message, until},
 };
 
 const NOOP: &str = "bench0-noop";
@@ -22,7 +22,7 @@ fn rate(count: usize, since: Instant) {
     report("rate", count as f64 / since.elapsed().as_secs_f64());
 }
 
-/// From the start of the host's process until the store shows `n` more jobs done.
+/// From the start of the host's process, or with `warm` from a resume, until the store shows `n` more jobs done.
 pub async fn drain(rig: &Rig, args: &Args) -> Result {
     let (n, finished, priorities) = (args.get("n", 50_000), args.get("finished", 0), args.get("prios", 1));
     let done = async |count: usize| until(async || Ok(rig.queue(NOOP).await?.total_done >= count as u64)).await;
@@ -33,19 +33,32 @@ pub async fn drain(rig: &Rig, args: &Args) -> Result {
     }
     rig.fill(args.get("delayed", 0), |n| message(NOOP, n).delay(Duration::from_secs(86_400))).await?;
     let ids = rig.fill(args.get("backlog", n), |n| message(NOOP, n).priority((n % priorities) as i32)).await?;
-    // A queue that has had a job is watched from then on.
-    rig.fill(args.get("idle_works", 0) / 2, |n| message(&format!("idle-{}", 2 * n + 1), n)).await?;
     rig.analyse()?;
+    let warm = if args.get("warm", false) { Some(warm_host(rig, args).await?) } else { None };
     let started = Instant::now();
-    let hosts = (0..args.get("hosts", 1)).map(|_| rig.spawn()).collect::<Result<Vec<_>>>()?;
+    let hosts = match warm {
+        Some(host) => rig.client.resume(Some(NOOP)).await.map(|()| vec![host])?,
+        None => (0..args.get("hosts", 1)).map(|_| rig.spawn()).collect::<Result<_>>()?,
+    };
     // The status grows with the works and would take a core from the drain, so it is not polled until the end is near.
-    let last = ids[(n - 1) / priorities * priorities];
-    until(async || Ok(rig.client.job(last).await?.state == JobState::Done)).await?;
+    rig.await_done(ids[(n - 1) / priorities * priorities]).await?;
     done(finished + n).await?;
     rate(n, started);
     report("rss", hosts[0].memory("VmHWM")?);
     assert_eq!(rig.queue(NOOP).await?.total_failed, 0);
     Ok(())
+}
+
+/// A host with the drain paused. Each of its idle queues has had a job, since only those are watched.
+async fn warm_host(rig: &Rig, args: &Args) -> Result<Process> {
+    rig.client.pause(Some(NOOP)).await?;
+    let queues = args.get("idle_works", 0) / 2;
+    let ids = rig.fill(queues, |n| message(&format!("idle-{}", 2 * n + 1), n)).await?;
+    let host = rig.idle_host().await?;
+    for id in ids {
+        rig.await_done(id).await?;
+    }
+    Ok(host)
 }
 
 pub async fn bulk(rig: &Rig, args: &Args) -> Result {

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use workrole::{Client, Config, HostState, JobId, NewJob, QueueStatus};
+use workrole::{Client, Config, HostState, JobId, JobState, NewJob, QueueStatus};
 
 use crate::{Args, Result};
 
@@ -92,6 +92,10 @@ impl Rig {
             ids.extend(self.client.enqueue_all((start..jobs.min(start + 1000)).map(&job)).await?);
         }
         Ok(ids)
+    }
+
+    pub async fn await_done(&self, id: JobId) -> Result {
+        until(async || Ok(self.client.job(id).await?.state == JobState::Done)).await
     }
 
     pub async fn queue(&self, name: &str) -> Result<QueueStatus> {
