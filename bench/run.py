@@ -84,7 +84,7 @@ def order(names: list[str], rounds: int) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="?", default="", help="a regular expression that picks rows by title")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     parser.add_argument("--smoke", action="store_true", help="run only our own SQLite cases, tiny, from a debug build")
     options = parser.parse_args()
