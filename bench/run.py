@@ -36,7 +36,7 @@ def build(program: str, smoke: bool) -> list[str | Path]:
         return [TARGET / ("debug" if smoke else "release") / "workrole-bench"]
     if program == "bullmq":
         folder = shutil.copytree(HERE / "peers/bullmq", CACHE / "bullmq", dirs_exist_ok=True)
-        subprocess.run(["npm", "install", "--no-audit", "--no-fund"], cwd=folder, check=True, stdout=sys.stderr)
+        subprocess.run(["npm", "ci", "--no-audit", "--no-fund"], cwd=folder, check=True, stdout=sys.stderr)
         return ["node", folder / "replies.js"]
     subprocess.run(
         ["cargo", "build", "--locked", "--release", "--target-dir", CACHE], cwd=HERE / "peers" / program, check=True
@@ -81,14 +81,34 @@ def order(names: list[str], rounds: int) -> list[str]:
     return [name for turn in range(rounds) for name in each[:: (-1) ** turn]] + [name for name in names if name in ONCE]
 
 
-def main() -> None:
+def read_options() -> argparse.Namespace:
+    """Refuses before the builds what would fail only after the run."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="?", default="", help="a regular expression that picks rows by title")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     parser.add_argument("--smoke", action="store_true", help="run only our own SQLite cases, tiny, from a debug build")
     options = parser.parse_args()
-    rows = [row for row in ROWS if re.search(options.rows, row.title, re.IGNORECASE)]
+    try:
+        pattern = re.compile(options.rows, re.IGNORECASE)
+    except re.error as error:
+        parser.error(f"{options.rows!r} is not a regular expression: {error}")
+    options.rows = [row for row in ROWS if pattern.search(row.title)]
+    if not options.rows:
+        parser.error("\n  ".join([f"no title matches {pattern.pattern!r}; they are:", *(row.title for row in ROWS)]))
+    if options.rounds < 1:
+        parser.error(f"--rounds is {options.rounds}; give 1 or more")
+    if options.chart and (options.chart.is_dir() or not options.chart.parent.is_dir()):
+        parser.error(f"cannot write {options.chart}; give --chart a file in a folder that exists")
+    folder = tempfile.gettempdir()
+    if not options.smoke and subprocess.check_output(["stat", "-fc%T", folder], text=True).strip() == "tmpfs":
+        parser.error(f"{folder} is in memory, where a sync costs nothing; set TMPDIR to a folder on a disk")
+    return options
+
+
+def main() -> None:
+    options = read_options()
+    rows = options.rows
     # In the order of the rows, so that what is compared runs close together.
     wanted = [figure.split(":")[0] for row in rows for figure in (row.ours, row.theirs) if figure]
     cases = {name: CASES[name] for name in wanted}
@@ -100,6 +120,8 @@ def main() -> None:
     with ExitStack() as stack:
         bench = Bench(stack, options.smoke)
         for name in order(list(cases), 1 if options.smoke else options.rounds):
+            if name in ONCE and not options.smoke:
+                print(f"{name} takes ten minutes", file=sys.stderr)
             measured = bench.measure(cases[name])
             print(f"{name}:", *(f"{key}={report.number(value)}" for key, value in measured.items()), file=sys.stderr)
             if not measured:
