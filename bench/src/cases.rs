@@ -40,7 +40,8 @@ pub async fn drain(rig: &Rig, args: &Args) -> Result {
         Some(host) => rig.client.resume(Some(NOOP)).await.map(|()| vec![host])?,
         None => (0..args.get("hosts", 1)).map(|_| rig.spawn()).collect::<Result<_>>()?,
     };
-    // The status grows with the works and would take a core from the drain, so it is not polled until the end is near.
+    // The status grows with the works and would take a core from the drain, so it is not polled until the last job of
+    // the lowest priority is done.
     rig.await_done(ids[(n - 1) / priorities * priorities]).await?;
     done(finished + n).await?;
     rate(n, started);

@@ -9,6 +9,10 @@ mod postgres;
 #[allow(dead_code)]
 #[path = "../../../../tests/src/postgres.rs"]
 mod server;
+#[cfg(all(unix, feature = "postgres"))]
+#[allow(dead_code)]
+#[path = "../../../../tests/src/wait.rs"]
+mod wait;
 
 use std::collections::BTreeMap;
 

@@ -1,8 +1,8 @@
 //! What only PostgreSQL has: transactions of others, a planner, and enqueueing in SQL.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::{server::psql, *};
+use super::{server::psql, wait::eventually_within, *};
 use crate::{
     HostState, JobState,
     store::{hosts::Beat, jobs},
@@ -82,19 +82,15 @@ fn an_open_transaction_holds_up_only_what_needs_its_key() {
 fn comes_to_read_few_rows(store: &Fixture, op: fn(&mut Tx) -> crate::Result<()>) {
     let sql =
         "SELECT CAST(sum(pg_stat_get_xact_tuples_returned(oid)) AS BIGINT) FROM pg_class WHERE relname LIKE 'jobs%'";
-    let start = Instant::now();
-    loop {
+    eventually_within(Duration::from_secs(90), || {
         let read = store.ok(move |tx| {
             let before = tx.int(sql, &[])?.unwrap();
             op(tx)?;
             Ok(tx.int(sql, &[])?.unwrap() - before)
         });
-        if (1..100).contains(&read) {
-            return;
-        }
-        assert!(start.elapsed() < Duration::from_secs(90), "{read} rows were read");
-        std::thread::sleep(Duration::from_millis(100));
-    }
+        eprintln!("{read} rows were read");
+        (1..100).contains(&read)
+    });
 }
 
 #[test]
@@ -149,11 +145,8 @@ fn upkeep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
         let pid = report.query("SELECT pg_backend_pid()", &[]).unwrap()[0].int();
         store.add_all(vec![job(0); 200_000]);
         (0..20).for_each(|_| assert!(store.succeed(&store.take(1, 10_000)).is_empty()));
-        let start = Instant::now();
-        while !store.sweep(LEASE).concat().contains(&format!("process {pid} holds an old snapshot")) {
-            assert!(start.elapsed() < Duration::from_secs(90));
-            std::thread::sleep(Duration::from_millis(200));
-        }
+        let warning = format!("process {pid} holds an old snapshot");
+        eventually_within(Duration::from_secs(90), || store.sweep(LEASE).concat().contains(&warning));
         assert_eq!(store.rows("SELECT queue FROM counts").len(), 1);
         assert!(report.rollback() && store.sweep(LEASE).is_empty());
     });
