@@ -92,6 +92,9 @@ fn store(from: &mut File) -> io::Result<File> {
 
 #[cfg(not(target_os = "linux"))]
 fn store(from: &mut File) -> io::Result<OnDisk> {
+    // The file lock alone has let one thread sweep away another's copy, at least under Wine.
+    static COPYING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _alone = crate::lock(&COPYING);
     #[cfg(windows)]
     let _turn = sweep();
     let suffix = std::env::consts::DLL_SUFFIX;
