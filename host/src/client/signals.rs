@@ -72,10 +72,9 @@ fn untaken(it: &Instance, signal: &str, sent: Time) -> String {
             _ => format!("nothing waits for {signal:?}, so it is only kept; the instance waits for {others}"),
         };
     };
-    let end = if wait.on_timeout.as_deref() == Some("remind") { wait.deadline } else { wait.until };
-    match (end.filter(|end| *end < sent), &wait.on_timeout) {
-        (Some(end), Some(_)) => format!("it came too late: the time of its wait was up at {end}"),
-        (Some(end), None) => format!("it may have come too late: the timer of its wait was due at {end}"),
+    let end = wait.on_timeout.as_deref().and_then(|policy| if policy == "remind" { wait.deadline } else { wait.until });
+    match end {
+        Some(end) if end < sent => format!("it came too late: the time of its wait was up at {end}"),
         _ if it.state == InstanceState::Parked => "the instance is parked, so it is only kept".into(),
         _ => "the instance has not run since, so nothing has read its data yet".into(),
     }

@@ -326,14 +326,9 @@ fn location(store: &Path, base: &Path) -> Result<Location> {
         None if text.split([' ', ';']).any(is_connection) => {
             Err(Error::config("the store looks like a connection string; write it as postgres://USER@HOST/DATABASE"))
         }
-        // An earlier release has made a file of such a name.
-        None if ["file:", "sqlite:", "service="].iter().any(|it| text.starts_with(it))
-            && !base.join(store).exists() =>
-        {
-            Err(Error::config(
-                "the store looks like another client's address; give a plain path, :memory: or a postgres:// URL",
-            ))
-        }
+        None if ["file:", "sqlite:", "service="].iter().any(|it| text.starts_with(it)) => Err(Error::config(
+            "the store looks like another client's address; give a plain path, :memory: or a postgres:// URL",
+        )),
         None if store.starts_with("~") => {
             Err(Error::config(format!("{text:?} starts with `~`, which only a shell expands; write the folder out")))
         }

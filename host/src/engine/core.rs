@@ -269,9 +269,6 @@ impl Core {
             Event::Progress(claim, progress) => self.completer.report(claim, progress),
             Event::Log(claim, log) => self.completer.log(claim, log),
             Event::Written(Then::Answer(asker), answer) => self.runs.answered(cx, asker, answer),
-            Event::Written(Then::AnswerIds(asker), answer) => {
-                self.runs.answered(cx, asker, answer.map(|jobs| Vec::from_iter(jobs.iter().map(|job| job.id))));
-            }
             Event::Written(Then::OneTime, answer) => self.set_up.written(cx, answer.map(drop)),
             Event::Written(then, answer) => self.dispatcher.written(cx, then, answer.map(drop)),
             Event::Recorded => self.dispatcher.stir(),

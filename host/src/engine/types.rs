@@ -202,8 +202,6 @@ pub(super) enum Then {
     /// With the outcome to record instead if a version check fails.
     Job(Option<Box<Outcome>>),
     Answer(Asker),
-    /// For a plugin of level 1, which knows only ids.
-    AnswerIds(Asker),
     Work {
         work: WorkId,
         permit: Option<PermitId>,

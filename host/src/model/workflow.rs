@@ -129,7 +129,7 @@ pub struct OpenStep {
     pub since: Time,
     /// When its timer is next due.
     pub until: Option<Time>,
-    /// What a wait does then: `terminate`, `continue` or `remind`. A plugin of the first release does not say.
+    /// What a wait does then: `terminate`, `continue` or `remind`.
     pub on_timeout: Option<String>,
     /// When a wait gives up at the latest.
     pub deadline: Option<Time>,

@@ -199,6 +199,13 @@ async fn manifest(inbox: &mut PluginEvents) -> Result<Vec<Meta>, Refusal> {
     loop {
         for message in listen(inbox).await? {
             match message {
+                ToHost::Manifest { needs, .. } if needs < protocol::OLDEST_LEVEL => {
+                    return Err(Refusal::File(format!(
+                        "it speaks protocol level {needs}, and this host needs at least {}; rebuild it with workrole-plugin {}",
+                        protocol::OLDEST_LEVEL,
+                        env!("CARGO_PKG_VERSION")
+                    )));
+                }
                 ToHost::Manifest { needs, works } if needs <= protocol::LEVEL => return Ok(works),
                 ToHost::Manifest { .. } => {
                     return Err(Refusal::File("it needs a later workrole; upgrade the host".into()));

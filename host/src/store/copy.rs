@@ -101,12 +101,11 @@ pub(crate) fn copy(from: &Location, to: &Location) -> Result<Vec<(&'static str, 
     Ok(summary(expected.rows))
 }
 
-/// By the names that people know, which do not change with the format.
+/// The rows of the tables that mean something to people.
 fn summary(rows: Vec<(&'static str, i64)>) -> Vec<(&'static str, i64)> {
     let (jobs, rest) = rows.split_at(Table::ALL.len());
     let inner = ["payloads", "keys", "receipts", "unused", "turns", "batch_changes", "sign_outs", "alerts", "reloads"];
-    let known = rest.iter().filter(|(table, _)| !inner.contains(table));
-    let known = known.map(|&(table, rows)| (if table == "inbox" { "mail" } else { table }, rows));
+    let known = rest.iter().filter(|(table, _)| !inner.contains(table)).copied();
     [("jobs", jobs.iter().map(|(_, rows)| rows).sum())].into_iter().chain(known).collect()
 }
 

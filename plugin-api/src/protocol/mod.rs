@@ -1,9 +1,9 @@
 //! The messages between a host and a plugin, wherever the plugin runs.
 //!
 //! A message is its length, as four little-endian bytes, then JSON. Any number may be sent at once. Built plugins
-//! outlive releases, so nothing here is ever renamed or removed, a new field has a default, and a reader passes over
-//! the fields and the kinds of message that it does not know. A message of a known kind that cannot be read is an
-//! error, and ends the run that it is about. Times and durations are milliseconds.
+//! outlive releases, so nothing here is renamed or removed without raising `OLDEST_LEVEL`, a new field has a default,
+//! and a reader passes over the fields and the kinds of message that it does not know. A message of a known kind that
+//! cannot be read is an error, and ends the run that it is about. Times and durations are milliseconds.
 
 #![allow(missing_docs)] // Not part of the API.
 
@@ -22,6 +22,8 @@ pub use framing::{Unreadable, read, whole, write};
 ///
 /// Level 2 has a job's options, batches, children and restarts. Any run may use them, so every plugin asks for it.
 pub const LEVEL: u32 = 2;
+/// A host refuses a plugin of a lower level than this.
+pub const OLDEST_LEVEL: u32 = 2;
 
 pub type Json = Box<RawValue>;
 /// Chosen by the host for each `Check`, `Prepare`, `HasWork` and `Run`, and answered by exactly one `End`.
@@ -155,9 +157,7 @@ pub enum How {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Answered by the ids of the jobs.
-    Apply(Effects),
-    /// The same, answered by an `Enqueued` for each job and then each start.
+    /// Answered by an `Enqueued` for each job and then each start.
     Commit(Effects),
     /// Answered by `Stored`.
     Read { key: String },

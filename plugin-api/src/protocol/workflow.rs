@@ -8,8 +8,6 @@ use crate::limits;
 /// The most steps that one instance may take, and the most bytes that they may save.
 pub const STEPS: usize = 10_000;
 pub const BYTES: usize = 32 << 20;
-/// How a plugin of level 1 fails an instance at those limits.
-pub const FULL_AT_LEVEL_1: &str = "the instance is over its limit of 10,000 steps or 32 MiB; split it into several";
 pub const FULL: &str = "the instance is at its limit of 10,000 steps or 32 MiB; have its code call `flow.restart` \
                         before that, and it goes on";
 /// The kind of a step whose time no correction of the clock moves.

@@ -65,7 +65,8 @@ fn a_child_that_sends_what_belongs_to_no_run_is_killed() {
 #[test]
 fn a_library_that_cannot_be_understood_while_it_loads_is_refused_with_the_reason() {
     for (file, text, why) in [
-        ("on-hello", r#"{"manifest": {"needs": 1, "works": "secret"}}"#, "`manifest` that cannot be read"),
+        ("on-hello", r#"{"manifest": {"needs": 2, "works": "secret"}}"#, "`manifest` that cannot be read"),
+        ("on-hello", r#"{"manifest": {"needs": 1, "works": []}}"#, "at least 2; rebuild it"),
         ("on-check", r#"{"end": {"id": ID, "error": "secret"}}"#, "`end` that cannot be read"),
     ] {
         let project = garbled("process");
@@ -115,7 +116,7 @@ fn a_plugin_answers_what_it_cannot_read() {
         let refused = plugin.ask(json!({"hello": {"level": "secret"}}));
         assert!(says(&refused["refused"]["reason"], "`hello` that cannot be read"), "{refused}");
         plugin.send(json!({"novelty": {"id": 1}}));
-        assert!(plugin.ask(json!({"hello": {"level": 1, "log": "off", "slots": 1}}))["manifest"].is_object());
+        assert!(plugin.ask(json!({"hello": {"level": 2, "log": "off", "slots": 1}}))["manifest"].is_object());
         let prepare = json!({"id": 1, "work": 0, "name": "do", "uses": "do", "settings": {}});
         assert_eq!(plugin.ask(json!({"prepare": prepare}))["end"]["how"], "done");
 

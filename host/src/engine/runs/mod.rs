@@ -327,15 +327,14 @@ impl Runs {
         let unknown =
             |_| Error::invalid("this host cannot read the request; if the plugin is the newer, upgrade workrole");
         let request = serde_json::from_str(request.get()).map_err(unknown)?;
-        let then = if let protocol::Request::Apply(_) = request { Then::AnswerIds(asker) } else { Then::Answer(asker) };
         let event = match request {
             protocol::Request::Call { job, timeout } => return self.call(cx, asker, job, timeout),
-            protocol::Request::Apply(mut effects) | protocol::Request::Commit(mut effects) => {
+            protocol::Request::Commit(mut effects) => {
                 run.adopt(&mut effects).map_err(Error::invalid)?;
                 run.saves_progress |= effects.workflow.as_ref().is_some_and(|save| save.is_progress());
                 let write =
                     Write::Effects { id: cx.random_id(), fence: run.fence, effects: effects.into(), once: None };
-                Event::Write(write, then)
+                Event::Write(write, Then::Answer(asker))
             }
             protocol::Request::Read { key } => {
                 limits::key(&key).map_err(Error::invalid)?;

@@ -7,10 +7,7 @@ use std::{
 
 use workrole_plugin::__private::{
     limits,
-    protocol::{
-        self, Effects, End, How, RunId, ToPlugin,
-        workflow::{FULL, FULL_AT_LEVEL_1, Halt},
-    },
+    protocol::{self, Effects, End, How, RunId, ToPlugin},
 };
 
 use crate::{
@@ -113,11 +110,6 @@ impl Run {
     /// Makes what it asks of the store its job's, and checks it.
     pub fn adopt(&self, effects: &mut Effects) -> limits::Check {
         self.start.task.job().filter(|job| !job.meta.is_empty()).into_iter().for_each(|job| effects.inherit(&job.meta));
-        if let Some(halt) = effects.workflow.as_mut().and_then(|save| save.halt.as_mut())
-            && matches!(halt, Halt::Failed { error } if error == FULL_AT_LEVEL_1)
-        {
-            *halt = Halt::Parked { error: FULL.into() };
-        }
         effects.check()
     }
 

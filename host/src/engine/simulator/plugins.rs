@@ -204,7 +204,7 @@ impl Plugins {
         match run.script {
             _ if run.cancelled => self.end(run, How::Cancelled, None),
             Script::FollowUp => self.end(run, How::Done, Some(follow_up)),
-            Script::Enqueue => ask(Request::Apply(follow_up)),
+            Script::Enqueue => ask(Request::Commit(follow_up)),
             Script::Increment => ask(Request::Read { key: COUNTER.into() }),
             Script::Call => ask(Request::Call { job: Job::new("callee", raw("null")), timeout: 2000 }),
             Script::Workflow | Script::Parent => ask(Request::Journal),
