@@ -6,7 +6,8 @@ import os
 import sys
 import traceback
 
-from ._link import Link, forward_logging
+from ._link import Link
+from ._logging import forward_logging, mark_default_level
 from ._runner import Runner
 from ._work import DEFINED
 
@@ -31,6 +32,7 @@ def main() -> None:
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     # Cached code goes by whole seconds and size, and so could outlive an edit that is swapped in.
     sys.dont_write_bytecode = True
+    mark_default_level()
     try:
         for module in sys.argv[1:]:
             _import(module)

@@ -1,10 +1,8 @@
 """The connection to the host. Any thread may send."""
 
 import itertools
-import logging
 import os
 import socket
-import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -13,12 +11,11 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
-from ._context import CURRENT, Message
+from ._context import Message
 from ._errors import Conflict, Error
 from ._values import dumps
 
 _MESSAGE_BYTES = 64 << 20
-_LEVELS = {"error": logging.ERROR, "warn": logging.WARNING, "info": logging.INFO, "debug": logging.DEBUG, "trace": 1}
 
 
 def storable(text: object) -> str:
@@ -121,29 +118,7 @@ class Link:
         if progress := self._progress.pop(run, None):
             self.send({"progress": {"id": run, "progress": progress}})
 
-
-class _Handler(logging.Handler):
-    def __init__(self, link: Link) -> None:
-        super().__init__()
-        self._link = link
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            if self._link.is_forked:
-                return print(self.format(record), file=sys.stderr)
-            level = next((name for name, least in _LEVELS.items() if record.levelno >= least), "trace")
-            line: Message = {"level": level, "target": storable(record.name), "message": storable(self.format(record))}
-            context = CURRENT.get()
-            self._link.send({"log": line | ({"work": context.work, "job": context.job_id} if context else {})})
-            # At once, since the last line before a crash is the one that matters.
-            self._link.flush()
-        except Exception:
-            self.handleError(record)
-
-
-def forward_logging(link: Link, level: str) -> None:
-    """In place of the handler of `logging.basicConfig`, which would show each line a second time."""
-    root = logging.getLogger()
-    root.handlers = [it for it in root.handlers if getattr(it, "stream", None) not in (sys.stderr, sys.stdout)]
-    root.addHandler(_Handler(link))
-    root.setLevel(_LEVELS.get(level.lower(), logging.CRITICAL))
+    def log(self, line: Message) -> None:
+        """At once, since the last line before a crash is the one that matters."""
+        self.send({"log": line})
+        self.flush()
