@@ -9,6 +9,12 @@ def sqrt(ctx: Context, n: float) -> float:
 `python3 -m workrole MODULE...` serves the works of those modules to the host that has started it.
 """
 
+import sys
+
+# Before any import that an older Python would fail on. pip checks this too, but a vendored copy never meets pip.
+if sys.version_info < (3, 11):  # noqa: UP036
+    raise ImportError(f"workrole needs Python 3.11 or later, and {sys.executable} is {sys.version.split()[0]}")
+
 from ._client import Client
 from ._context import AsyncContext, Context, State
 from ._errors import Cancelled, Conflict, Error, Fatal, Later, Permanent

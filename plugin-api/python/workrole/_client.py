@@ -64,7 +64,10 @@ class Client:
         self.request("POST", _path("workflows", name, key, "signal"), {"signal": signal, "data": data})
 
     def request(self, method: str, route: str, body: Mapping[str, Any] | None = None, wait: float = 0) -> Any:
-        """Any route under `/api/v1`, such as `schedules` or `limits`. Fields that are `None` are left out."""
+        """Any route under `/api/v1`, such as `schedules` or `limits`. Fields that are `None` are left out.
+
+        An answer with no content, as to a claim that finds no job, gives `None`.
+        """
         # Only here, since it takes longer to import than all the rest.
         import http.client
 
@@ -82,6 +85,8 @@ class Client:
             raise Error(f"no answer from {url.hostname}: {error}", code) from error
         finally:
             connection.close()
+        if response.status == http.client.NO_CONTENT:
+            return None
         try:
             answer = json.loads(data)
             if response.status < 300:
