@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Literal, NotRequired, TypedDict
 
 import pydantic
-from workrole import AsyncContext, Conflict, Context, Later, Permanent, work
+from workrole import AsyncContext, Conflict, Context, Later, work
 from workrole._job import as_message, as_text, millis
 from workrole._values import Misfit, dumps, reader
 from workrole._work import DEFINED
@@ -89,7 +89,7 @@ class Works(unittest.TestCase):
         self.assertEqual(run(label, Card(number=4), settings={"prefix": "#"}).result, "#4")
         self.assertEqual(run(label, {"number": 4}, setup=lambda: "no. ").result, "no. 4")
         self.assertRaises(Conflict, run, label, {"number": 4}, setup=str, state={"seen": True})
-        self.assertRaisesRegex(Permanent, "does not fit: number", run, label, {}, setup=str)
+        self.assertRaisesRegex(Misfit, "does not fit: number", run, label, {}, setup=str)
 
     def test_payloads_become_what_their_annotations_name(self):
         noon = datetime(2030, 1, 1, 12, tzinfo=UTC)

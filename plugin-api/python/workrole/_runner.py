@@ -14,8 +14,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ._context import CURRENT, AsyncContext, BaseContext, Context, Message
-from ._errors import Fatal, Later, Permanent
+from ._django import as_async_request, as_request
+from ._errors import Permanent
 from ._link import Link, storable
+from ._outcomes import failure, refuse_coroutine, require_success
 from ._threads import Threads
 from ._values import Misfit, dumps
 from ._work import AROUND, Definition, Function, surrounded
@@ -36,7 +38,8 @@ class Work(NamedTuple):
         try:
             return (read(payload), *self.state) if read else self.state
         except Misfit as misfit:
-            raise Permanent(f"the payload does not fit: {misfit}") from None
+            # Not `Permanent`: in a rolling deploy, the next attempt may meet newer code.
+            raise Misfit(f"the payload does not fit: {misfit}") from None
 
 
 def setup_arguments(definition: Definition, settings: object) -> tuple[object, ...]:
@@ -48,24 +51,18 @@ def setup_arguments(definition: Definition, settings: object) -> tuple[object, .
         raise Permanent(f"the settings do not fit: {misfit}") from None
 
 
-def _failure(error: BaseException) -> Message:
-    if isinstance(error, Later):
-        return {"how": "later", "delay": error.millis}
-    if isinstance(error, Permanent | Fatal):
-        return {"how": "fatal" if isinstance(error, Fatal) else "permanent", "error": storable(error)}
-    # The cause comes first, since lists show only the start of an error.
-    words = traceback.format_exception_only(error) + traceback.format_exception(error, limit=-30)
-    return {"how": "failed", "error": storable("".join(words).rstrip())}
-
-
 def _around(context: BaseContext, call: Callable[[], Any]) -> Any:
     with surrounded(context):
-        return call()
+        result = call()
+        require_success(context, result)
+        return result
 
 
 async def _around_async(context: BaseContext, call: Callable[[], Any]) -> Any:
     with surrounded(context):
-        return await call()
+        result = await call()
+        require_success(context, result)
+        return result
 
 
 class Runner:
@@ -111,7 +108,7 @@ class Runner:
                 raise
             if found[1] == b"answer":
                 return self._link.answered(int(found[2]), {"Err": {"message": str(error)}})
-            return self._link.send({"end": {"id": int(found[2]), "how": "permanent", "error": str(error)}})
+            return self._link.send({"end": {"id": int(found[2]), "how": "failed", "error": str(error)}})
         if kind in ("run", "has_work"):
             self._start(body, is_probe=kind == "has_work")
         elif kind == "answer":
@@ -168,13 +165,11 @@ class Runner:
     def _run(self, context: BaseContext, call: Callable[[], Any], is_probe: bool = False) -> None:
         CURRENT.set(context)
         try:
-            result = None if context.cancelled else call()
-            if inspect.iscoroutine(result):
-                result.close()
-                raise Permanent("it gave a coroutine; make it `async def`, and so too each decorator below @work")
+            result = None if context.cancelled else as_request(call)
+            refuse_coroutine(result)
             end = {"how": "done", "result": bool(result) if is_probe else result}
         except BaseException as error:
-            end = _failure(error)
+            end = failure(error)
         self._end(context, end)
 
     async def _run_async(self, context: BaseContext, call: Callable[[], Any], is_probe: bool) -> None:
@@ -182,10 +177,10 @@ class Runner:
         if task := asyncio.current_task():
             context._on_cancel.add(partial(self._loop.call_soon_threadsafe, task.cancel))
         try:
-            result = None if context.cancelled else await call()
+            result = None if context.cancelled else await as_async_request(call)
             end = {"how": "done", "result": bool(result) if is_probe else result}
         except BaseException as error:
-            end = _failure(error)
+            end = failure(error)
         self._end(context, end)
 
     def _end(self, context: BaseContext, end: Message) -> None:

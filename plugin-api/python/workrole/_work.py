@@ -131,7 +131,7 @@ def work(**options: Unpack[WorkOptions]) -> Callable[[F], F]: ...
 def work(function: Any = None, /, **options: Any) -> Any:
     """A queue work: `(ctx)` or `(ctx, payload)`, as `def` or `async def`. What it returns is the job's result.
 
-    A payload that does not fit its annotation makes the job dead.
+    A payload that does not fit its annotation fails the attempt.
     """
     return _define("queue", function, None, options)
 

@@ -1,0 +1,62 @@
+"""How a run has ended: what `@around` sees of it, and what the host is told."""
+
+import inspect
+import traceback
+from collections.abc import Iterator
+
+from ._context import BaseContext, Message
+from ._errors import Cancelled, Fatal, Later, Permanent
+from ._link import storable
+from ._values import Misfit, dumps
+
+_RESULT_BYTES = 4 << 20
+
+
+def refuse_coroutine(result: object) -> None:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise Permanent("it gave a coroutine; make it `async def`, and so too each decorator below @work")
+
+
+def require_success(context: BaseContext, result: object) -> None:
+    """Raises for a run that has returned and still fails, so that `@around` does not take it for a success."""
+    refuse_coroutine(result)
+    if context.cancelled:
+        raise Cancelled("the run has returned after it was cancelled")
+    try:
+        size = len(dumps(result).encode())
+    except Exception as error:
+        raise Permanent(f"the outcome cannot be sent: {error}") from None
+    if size > _RESULT_BYTES:
+        raise Permanent(f"the result has {size} bytes, and the limit is 4 MiB; store it elsewhere, and give its name")
+
+
+def failure(error: BaseException) -> Message:
+    """Of the errors in a group, as a `TaskGroup` raises it, the gravest decides."""
+    errors = list(_leaves(error))
+    delays = [it.millis for it in errors if isinstance(it, Later)]
+    if len(delays) == len(errors):
+        return {"how": "later", "delay": max(delays)}
+    for how, kind in ("fatal", Fatal), ("permanent", Permanent):
+        if found := [it for it in errors if isinstance(it, kind)]:
+            return {"how": how, "error": storable(_describe(found[0], error))}
+    first = next(it for it in errors if not isinstance(it, Later))
+    return {"how": "failed", "error": storable(_describe(first, error))}
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from _leaves(member)
+    else:
+        yield error
+
+
+def _describe(decisive: BaseException, whole: BaseException) -> str:
+    """The reason comes first, since lists show only the start of an error."""
+    words = str(decisive) if isinstance(decisive, Permanent | Fatal | Misfit) else ""
+    has_cause = whole.__cause__ is not None or (whole.__context__ is not None and not whole.__suppress_context__)
+    if words and decisive is whole and not has_cause:
+        return words
+    reason = words or "".join(traceback.format_exception_only(decisive)).rstrip()
+    return f"{reason}\n{''.join(traceback.format_exception(whole, limit=-30)).rstrip()}"
