@@ -94,7 +94,7 @@ export interface Work {
 
 /**
  * A queue work. What it gives is the job's result. An integer that a `number` cannot hold arrives as a `bigint`, and
- * a `bigint` is written as an integer. A payload that `validate` refuses makes the job dead.
+ * a `bigint` is written as an integer. A payload that `validate` refuses fails the attempt.
  */
 export function work<Payload, State = undefined>(
   options: WorkOptions<State> & { validate?: Validator<Payload> },
@@ -143,7 +143,7 @@ export interface Client extends Producer {
     options?: Pick<JobOptions, "priority" | "group" | "meta"> & { timeout?: Duration; attempts?: number },
   ): Promise<T>;
   job(id: number): Promise<Record<string, any>>;
-  /** Any route under `/api/v1`, such as `schedules` or `limits`. */
+  /** Any route under `/api/v1`, such as `schedules` or `limits`. An answer with no content gives `undefined`. */
   request(method: "GET" | "POST", route: string, body?: object): Promise<any>;
 }
 

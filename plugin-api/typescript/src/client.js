@@ -1,19 +1,21 @@
 // Enqueueing from outside a work: over HTTP, or in the application's own PostgreSQL transaction.
 
+"use strict";
+
 /** @import * as Api from "./api.js" */
 
-import http from "node:http";
-import https from "node:https";
-import { text } from "node:stream/consumers";
-import { WorkroleError } from "./errors.js";
-import { asText, millis } from "./job.js";
-import { parse, stringify } from "./json.js";
+const http = require("node:http");
+const https = require("node:https");
+const { text } = require("node:stream/consumers");
+const { WorkroleError } = require("./errors.js");
+const { asText, millis } = require("./job.js");
+const { parse, stringify } = require("./json.js");
 
 /** @param {(string | number)[]} parts */
 const path = (...parts) => parts.map(encodeURIComponent).join("/");
 
 /** @implements {Api.Client} */
-export class Client {
+class Client {
   #url;
   #headers;
 
@@ -74,6 +76,7 @@ export class Client {
       const isUnsent = ["ECONNREFUSED", "ENOTFOUND"].includes(/** @type {any} */ (cause).code);
       throw new WorkroleError(`no answer from ${url.host}: ${cause}`, isUnsent ? "unavailable" : "uncertain", { cause });
     }
+    if (status === 204) return undefined;
     let answer;
     try {
       answer = parse(data);
@@ -87,7 +90,7 @@ export class Client {
 }
 
 /** @type {typeof Api.transaction} */
-export const transaction = (client) => {
+const transaction = (client) => {
   if ("totalCount" in client) throw new TypeError("a pool has no transaction; give the client of `pool.connect()`");
   /** @param {string} call @param {(string | null)[]} values */
   const run = async (call, ...values) => (await client.query(`SELECT * FROM workrole.${call}`, values)).rows[0];
@@ -108,3 +111,5 @@ export const transaction = (client) => {
     },
   };
 };
+
+module.exports = { Client, transaction };

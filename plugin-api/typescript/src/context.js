@@ -1,10 +1,12 @@
 // What a run knows of itself, and what it can ask of the host.
 
+"use strict";
+
 /** @import * as Api from "./api.js" */
 
-import { format } from "node:util";
-import { asMessage, millis } from "./job.js";
-import { parse, stringify } from "./json.js";
+const { format } = require("node:util");
+const { asMessage, millis } = require("./job.js");
+const { parse, stringify } = require("./json.js");
 
 /**
  * @typedef {object} Host
@@ -31,7 +33,7 @@ const start = (name, key, input) => ({ key, job: asMessage(name, input) });
 const signal = (workflow, key, name, data) => ({ workflow, key, name, data: data ?? null });
 
 /** @implements {Api.Context} */
-export class Context {
+class Context {
   #host;
   #run;
   /** @type {AbortController | undefined} */
@@ -163,3 +165,5 @@ export class Context {
     return this.#host.ask(this.#run.id, request, this.signal.aborted ? undefined : this.signal);
   }
 }
+
+module.exports = { Context };

@@ -1,10 +1,15 @@
-import { millis } from "./job.js";
+"use strict";
 
-export class Permanent extends Error {}
+const { millis } = require("./job.js");
 
-export class Fatal extends Error {}
+class Permanent extends Error {}
 
-export class Later extends Error {
+class Fatal extends Error {}
+
+/** A payload that `validate` has refused. It is retried: in a rolling deploy, the next attempt may meet newer code. */
+class Misfit extends Error {}
+
+class Later extends Error {
   /** @param {import("./api.js").Duration} delay */
   constructor(delay) {
     super(`put off by ${delay}`);
@@ -12,10 +17,12 @@ export class Later extends Error {
   }
 }
 
-export class WorkroleError extends Error {
+class WorkroleError extends Error {
   /** @param {string} message @param {string} code @param {ErrorOptions} [options] */
   constructor(message, code, options) {
     super(message, options);
     this.code = code;
   }
 }
+
+module.exports = { Fatal, Later, Misfit, Permanent, WorkroleError };

@@ -1,6 +1,11 @@
 // JavaScript whose types `tsc` checks, so that the package works with no build. `api.d.ts` has the public ones.
+// It is CommonJS, which both `import` and `require` load, so that a program has one `Permanent` whichever it uses.
 
-export { Client, transaction } from "./client.js";
-export { Fatal, Later, Permanent, WorkroleError } from "./errors.js";
-export { serve } from "./serve.js";
-export { oneTime, polled, work } from "./work.js";
+"use strict";
+
+const { Client, transaction } = require("./client.js");
+const { Fatal, Later, Permanent, WorkroleError } = require("./errors.js");
+const { serve } = require("./serve.js");
+const { oneTime, polled, work } = require("./work.js");
+
+module.exports = { Client, Fatal, Later, Permanent, WorkroleError, oneTime, polled, serve, transaction, work };

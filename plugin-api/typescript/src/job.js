@@ -1,5 +1,7 @@
 // A job's options, as each road takes them.
 
+"use strict";
+
 /** @import { Duration, JobOptions } from "./api.js" */
 
 /** @type {[RegExp, number][]} */
@@ -27,7 +29,7 @@ const OPTIONS = {
 };
 
 /** @param {Duration} duration @returns {number} */
-export function millis(duration) {
+function millis(duration) {
   let total = typeof duration === "number" ? duration : NaN;
   if (typeof duration === "string" && duration && !duration.replace(PART, "")) {
     const length = (/** @type {string} */ unit) => UNITS.find(([names]) => names.test(unit))?.[1] ?? NaN;
@@ -41,7 +43,7 @@ export function millis(duration) {
  * Under the host's names, and with durations in milliseconds.
  * @param {object} options @param {Record<string, string>} types @returns {Record<string, any>}
  */
-export function checked(options, types) {
+function checked(options, types) {
   const given = Object.entries(options).filter(([, value]) => value !== undefined && value !== null);
   const entries = given.map(([name, value]) => {
     if (!Object.hasOwn(types, name)) throw new TypeError(`unknown option ${name}; use ${Object.keys(types).join(", ")}`);
@@ -69,16 +71,18 @@ function jobOptions(options) {
 }
 
 /** For HTTP and SQL. @param {JobOptions} options */
-export function asText(options = {}) {
+function asText(options = {}) {
   const given = jobOptions(options);
   for (const name of ["delay", "expires", "keep_key"]) if (name in given) given[name] += "ms";
   return given;
 }
 
 /** For the plugin protocol. @param {string} queue @param {unknown} payload @param {JobOptions} options */
-export function asMessage(queue, payload, options = {}) {
+function asMessage(queue, payload, options = {}) {
   const { priority = 0, delay = 0, at, key, on_duplicate: rule, ...rest } = jobOptions(options);
   if (rule === "replace") rest.replace = true;
   const more = Object.keys(rest).length ? rest : undefined;
   return { queue, payload: payload ?? null, priority, delay, at: at?.getTime(), key, options: more };
 }
+
+module.exports = { asMessage, asText, checked, millis };

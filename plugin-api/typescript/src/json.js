@@ -1,6 +1,8 @@
 // JSON that rounds no integer, and drops nothing in silence.
 
-import { randomUUID } from "node:crypto";
+"use strict";
+
+const { randomUUID } = require("node:crypto");
 
 // A large integer crosses `JSON` as a string that starts with this.
 const MARK = `bigint-${randomUUID()}:`;
@@ -9,7 +11,7 @@ const LOST = [Map, Set, Promise, Error, Date];
 const TOKENS = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 /** @param {string} text @returns {any} */
-export function parse(text) {
+function parse(text) {
   if (!/\d{16}/.test(text)) return JSON.parse(text);
   const marked = text.replace(TOKENS, (token) =>
     /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token)) ? `"${MARK}${token}"` : token,
@@ -24,7 +26,7 @@ const isLost = (value) =>
   typeof value === "object" ? LOST.some((kind) => value instanceof kind) : typeof value === "number" && !Number.isFinite(value);
 
 /** @param {unknown} whole @returns {string} */
-export function stringify(whole) {
+function stringify(whole) {
   let hasMarks = false;
   const text = JSON.stringify(whole ?? null, function (key, value) {
     if (typeof value === "bigint") {
@@ -39,3 +41,5 @@ export function stringify(whole) {
   });
   return hasMarks ? text.replace(MARKED, "$1") : text;
 }
+
+module.exports = { parse, stringify };

@@ -1,19 +1,21 @@
 // The connection to the host.
 
+"use strict";
+
 /** @import { Host } from "./context.js" */
 
-import { setMaxListeners } from "node:events";
-import { connect } from "node:net";
-import { WorkroleError } from "./errors.js";
-import { parse, stringify } from "./json.js";
+const { setMaxListeners } = require("node:events");
+const { connect } = require("node:net");
+const { WorkroleError } = require("./errors.js");
+const { parse, stringify } = require("./json.js");
 
 const MESSAGE_BYTES = 64 << 20;
 
 /** The host reads no lone surrogate, and keeps no more than this. @param {unknown} text */
-export const storable = (text) => String(text).slice(0, 16 << 10).toWellFormed();
+const storable = (text) => String(text).slice(0, 16 << 10).toWellFormed();
 
 /** @implements {Host} */
-export class Link {
+class Link {
   #socket;
   /** @type {string[]} */
   #unsent = [];
@@ -107,3 +109,5 @@ export class Link {
     this.flush();
   }
 }
+
+module.exports = { Link, storable };

@@ -1,50 +1,20 @@
 // The plugin's end of the protocol.
 
+"use strict";
+
 /** @import * as Api from "./api.js" */
 
-import { inspect } from "node:util";
-import { Context } from "./context.js";
-import { Fatal, Later, Permanent } from "./errors.js";
-import { stringify } from "./json.js";
-import { Link, storable } from "./link.js";
-import { Definition } from "./work.js";
+const { Context } = require("./context.js");
+const { Permanent } = require("./errors.js");
+const { stringify } = require("./json.js");
+const { Link, storable } = require("./link.js");
+const { failure, surrounded } = require("./outcomes.js");
+const { Definition } = require("./work.js");
+
+/** @typedef {InstanceType<typeof Context>} Context */
+/** @typedef {InstanceType<typeof Definition>} Definition */
 
 const LEVEL = 2;
-
-/** @param {unknown} error */
-function failure(error) {
-  if (error instanceof Later) return { how: "later", delay: error.millis };
-  if (error instanceof Permanent) return { how: "permanent", error: storable(error.message) };
-  if (error instanceof Fatal) return { how: "fatal", error: storable(error.message) };
-  return { how: "failed", error: storable(describe(error, 3)) };
-}
-
-/** Not an error's own fields, in which HTTP clients keep their credentials. @param {unknown} error @param {number} depth @returns {string} */
-function describe(error, depth) {
-  if (!(error instanceof Error)) return inspect(error, { depth: 0 });
-  const causes = [error.cause, ...(error instanceof AggregateError ? error.errors : [])].filter((it) => it && depth > 0);
-  return [error.stack ?? error.message, ...causes.slice(0, 10).map((it) => describe(it, depth - 1))].join("\ncaused by: ");
-}
-
-/** The work's own outcome stands, unless `around` throws.
- * @param {Api.Around} around @param {Context} ctx @param {(ctx: Context) => unknown} call */
-async function surrounded(around, ctx, call) {
-  /** @type {Promise<unknown> | undefined} */
-  let outcome;
-  const start = () => (outcome ??= (async () => call(ctx))());
-  try {
-    await around(ctx, () => {
-      const ended = start().then(() => {});
-      // One that `around` does not await must not end the process.
-      ended.catch(() => {});
-      return ended;
-    });
-  } finally {
-    await outcome?.catch(() => {});
-  }
-  if (!outcome) throw new Error("`around` has returned before the work had run");
-  return outcome;
-}
 
 class Runner {
   /** @type {Map<number, { name: string, definition: Definition, state: unknown }>} */
@@ -123,7 +93,7 @@ class Runner {
 }
 
 /** @type {typeof Api.serve} */
-export const serve = (works, { around } = {}) => {
+const serve = (works, { around } = {}) => {
   const { WORKROLE_PLUGIN_PORT: port, WORKROLE_PLUGIN_KEY: key } = process.env;
   if (!port || !key) {
     throw new Error('a host starts this, and it serves once; give the host [plugin.NAME] with command = ["node", "FILE"]');
@@ -133,3 +103,5 @@ export const serve = (works, { around } = {}) => {
   delete process.env.WORKROLE_PLUGIN_KEY;
   void new Runner(works.map(Definition.of), around, Number(port), key);
 };
+
+module.exports = { serve };

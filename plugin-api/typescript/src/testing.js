@@ -1,18 +1,20 @@
 // Runs one work in a unit test, with no host.
 
+"use strict";
+
 /** @import * as Api from "./testing-api.js" */
 /** @import { Host } from "./context.js" */
 
-import { Context } from "./context.js";
-import { WorkroleError } from "./errors.js";
-import { parse, stringify } from "./json.js";
-import { Definition } from "./work.js";
+const { Context } = require("./context.js");
+const { WorkroleError } = require("./errors.js");
+const { parse, stringify } = require("./json.js");
+const { Definition } = require("./work.js");
 
 /** @param {unknown} value */
 const copy = (value) => parse(stringify(value));
 
 /** @type {typeof Api.run} */
-export const run = async (work, payload, { settings = {}, setup, state = {}, calls = {}, ...about } = {}) => {
+const run = async (work, payload, { settings = {}, setup, state = {}, calls = {}, ...about } = {}) => {
   const definition = Definition.of(work);
   /** @type {Api.Outcome} */
   const outcome = { result: null, state: copy(state), jobs: [], workflows: [], signals: [], closedBatches: [], progress: [] };
@@ -54,3 +56,5 @@ export const run = async (work, payload, { settings = {}, setup, state = {}, cal
   commit(copy(Context.attached(ctx) ?? {}));
   return outcome;
 };
+
+module.exports = { run };

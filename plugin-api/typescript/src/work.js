@@ -1,9 +1,11 @@
 // What is known of a work before it runs.
 
+"use strict";
+
 /** @import * as Api from "./api.js" */
 
-import { Permanent } from "./errors.js";
-import { checked } from "./job.js";
+const { Misfit } = require("./errors.js");
+const { checked } = require("./job.js");
 
 const OPTIONS = {
   name: "string",
@@ -28,7 +30,7 @@ const OPTIONS = {
 
 /** @typedef {(ctx: Api.Context, payload: any, state: any) => unknown} Body */
 
-export class Definition {
+class Definition {
   /** @param {string} kind @param {object} given @param {Body} run @param {Body} [hasWork] */
   constructor(kind, given, run, hasWork) {
     const { name, setup, template = false, ...options } = checked(given, OPTIONS);
@@ -55,7 +57,7 @@ async function validated(validator, payload) {
     try {
       return await validator(payload);
     } catch (error) {
-      throw new Permanent(`the payload does not fit: ${error instanceof Error ? error.message : error}`);
+      throw new Misfit(`the payload does not fit: ${error instanceof Error ? error.message : error}`);
     }
   }
   const { value, issues } = /** @type {any} */ (await validator["~standard"].validate(payload));
@@ -64,11 +66,11 @@ async function validated(validator, payload) {
   const [{ path = [], expected, code, type }] = issues;
   const place = path.map((/** @type {any} */ step) => step?.key ?? step).join(".");
   const rule = expected ? `expected ${expected}` : (code ?? type ?? "refused by its schema");
-  throw new Permanent(`the payload does not fit: ${place && `${place}: `}${rule}`);
+  throw new Misfit(`the payload does not fit: ${place && `${place}: `}${rule}`);
 }
 
 /** @type {typeof Api.work} */
-export const work = ({ validate, ...options }, /** @type {Body} */ run) =>
+const work = ({ validate, ...options }, /** @type {Body} */ run) =>
   new Definition(
     "queue",
     options,
@@ -76,7 +78,7 @@ export const work = ({ validate, ...options }, /** @type {Body} */ run) =>
   );
 
 /** @type {typeof Api.polled} */
-export const polled = ({ hasWork, ...options }, run) =>
+const polled = ({ hasWork, ...options }, run) =>
   new Definition(
     "work",
     options,
@@ -85,4 +87,6 @@ export const polled = ({ hasWork, ...options }, run) =>
   );
 
 /** @type {typeof Api.oneTime} */
-export const oneTime = (options, run) => new Definition("one-time", options, (ctx, _, state) => run(ctx, state));
+const oneTime = (options, run) => new Definition("one-time", options, (ctx, _, state) => run(ctx, state));
+
+module.exports = { Definition, oneTime, polled, work };

@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { z } from "zod";
-import { Later, Permanent, work } from "../src/index.js";
+import { Misfit } from "../src/errors.js";
+import { Later, work } from "../src/index.js";
 import { millis } from "../src/job.js";
 import { parse, stringify } from "../src/json.js";
 import { run } from "../src/testing.js";
@@ -33,12 +34,12 @@ test("a work runs with no host", async () => {
   });
 });
 
-test("a validator's refusal is permanent, and names the field", async () => {
+test("a validator's refusal names the field", async () => {
   const schema = z.object({ card: z.object({ number: z.number().default(4) }) });
   const pay = work({ name: "pay", validate: schema }, (_, { card }) => card.number);
   assert.equal((await run(pay, { card: {} })).result, 4);
   await assert.rejects(run(pay, { card: { number: "secret" } }), { message: /fit: card.number: expected number$/ });
-  await assert.rejects(run(work({ name: "big", validate: BigInt }, String), "x"), Permanent);
+  await assert.rejects(run(work({ name: "big", validate: BigInt }, String), "x"), Misfit);
 });
 
 test("no integer is rounded, and nothing is dropped", () => {
