@@ -497,7 +497,7 @@ impl Core {
         self.lifecycle.end().map(|end| end.map_err(Error::failed))
     }
 
-    fn report(&self) -> HostReport {
+    pub fn report(&self) -> HostReport {
         let unmatched = self.surroundings.unmatched.iter().filter(|(name, _)| self.dispatcher.describe(name).is_none());
         let mut report = HostReport {
             version: env!("CARGO_PKG_VERSION").into(),
