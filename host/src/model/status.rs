@@ -58,6 +58,8 @@ pub struct QueueStatus {
     pub total_done: u64,
     /// The attempts that have ever failed.
     pub total_failed: u64,
+    /// How often a job has died, whether or not it has been retried or removed since.
+    pub total_dead: u64,
     /// The claims ever made.
     pub total_claimed: u64,
     /// How long those claims' jobs had been due, summed.

@@ -6,7 +6,7 @@ use super::{
     driver::COUNTS,
     row::{Decoded, params, values},
     status,
-    tx::Tx,
+    tx::{DEATHS_OF, Tx},
 };
 use crate::{Result, model::HostReport};
 
@@ -44,7 +44,8 @@ pub(super) fn tidy(tx: &mut Tx) -> Result<()> {
     ] {
         tx.execute_each(sql, gone.iter().map(|name| values![*name]))?;
     }
-    Ok(())
+    let deaths: Vec<_> = gone.iter().map(|name| format!("{DEATHS_OF}{name}")).collect();
+    tx.execute_each("DELETE FROM counts FOR EACH WHERE queue == $1", deaths.iter().map(|row| values![row]))
 }
 
 fn unused(tx: &mut Tx) -> Result<BTreeSet<String>> {

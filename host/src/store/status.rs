@@ -8,7 +8,7 @@ use super::{
     limits,
     row::{Decoded, FromRow, Row, params},
     turns,
-    tx::Tx,
+    tx::{DEATHS_OF, Tx},
 };
 use crate::{HostStatus, QueueStatus, Result, Status, Time, WorkInfo, WorkStatus, model::HostReport};
 
@@ -101,7 +101,14 @@ fn oldest_ready(tx: &mut Tx, queue: &str) -> Result<Option<i64>> {
 
 pub(super) fn counts(tx: &mut Tx) -> Result<Vec<QueueStatus>> {
     let sums = COUNTS.map(|column| format!("CAST(sum({column}) AS BIGINT)")).join(", ");
-    tx.all(&format!("SELECT queue, {sums} FROM counts GROUP BY queue ORDER BY queue"), &[])
+    let mut queues: Vec<QueueStatus> =
+        tx.all(&format!("SELECT queue, {sums} FROM counts GROUP BY queue ORDER BY queue"), &[])?;
+    let deaths = queues.extract_if(.., |row| row.name.starts_with(DEATHS_OF));
+    let deaths: BTreeMap<_, _> = deaths.map(|row| (row.name[DEATHS_OF.len()..].to_owned(), row.total_failed)).collect();
+    for queue in &mut queues {
+        queue.total_dead = deaths.get(&queue.name).copied().unwrap_or(0);
+    }
+    Ok(queues)
 }
 
 impl FromRow for QueueStatus {

@@ -23,6 +23,10 @@ pub(super) enum Total {
     Expired,
 }
 
+/// `counts` has no column for the total of a queue's deaths. They are the failures of a row that has this before the
+/// queue's name, as no queue can.
+pub(super) const DEATHS_OF: &str = "deaths of ";
+
 /// What an operation leaves for `completion::settle`, which does it once for all its jobs.
 #[derive(Default)]
 pub(super) struct Unsettled {
@@ -158,6 +162,9 @@ impl<'a> Tx<'a> {
     pub(super) fn moved(&mut self, queue: &str, from: Option<JobState>, to: Option<JobState>, jobs: i64) {
         from.into_iter().for_each(|from| self.add(queue, from as usize, -jobs));
         to.into_iter().for_each(|to| self.add(queue, to as usize, jobs));
+        if to == Some(JobState::Dead) {
+            self.total(&format!("{DEATHS_OF}{queue}"), Total::Failures, jobs);
+        }
         self.wake.jobs |= jobs > 0 && matches!(to, Some(JobState::Scheduled | JobState::Ready));
     }
 

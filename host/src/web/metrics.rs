@@ -83,6 +83,7 @@ fn of_store(page: &mut Page, status: &Status) {
     });
     by_queue("jobs_done_total", "counter", "Jobs that have succeeded, on any host.", |queue| queue.total_done as f64);
     by_queue("attempts_failed_total", "counter", "Attempts that have failed.", |queue| queue.total_failed as f64);
+    by_queue("jobs_dead_total", "counter", "Jobs that have died, on any host.", |queue| queue.total_dead as f64);
     by_queue("jobs_expired_total", "counter", "Jobs that have expired.", |queue| queue.total_expired as f64);
     by_queue("claims_total", "counter", "Jobs that have been claimed.", |queue| queue.total_claimed as f64);
     by_queue("claim_wait_seconds_total", "counter", "How long those jobs had been due.", |queue| {

@@ -46,3 +46,28 @@ fn the_rules_of_the_manual_pass_promtool_and_name_real_metrics() {
         eventually(|| site.send("GET", "/metrics", &[], "").body.lines().any(|line| line.starts_with(name)));
     }
 }
+
+#[test]
+fn every_host_counts_every_death_whatever_becomes_of_the_dead() {
+    let project = Project::misbehaving("[work.do]\nattempts = 1\n[work.far]\nuses = 'remote'");
+    let deaths = |site: &Site, queue: &str| site.metric(&format!("workrole_jobs_dead_total{{queue=\"{queue}\"}}"));
+    project.enqueue_all("do", [json!({"permanent": "no"}), json!({"fail": "no"}), json!("abort"), json!({"echo": 1})]);
+    project.drain();
+    let sites = [Site::start(&project), Site::start(&project)];
+    assert_eq!(sites.each_ref().map(|site| deaths(site, "do")), [Some(3.0); 2], "of a host that nobody scraped");
+    assert_eq!(deaths(&sites[0], "far"), Some(0.0));
+
+    project.run(&["jobs", "retry", "--all"]).ok();
+    eventually(|| deaths(&sites[0], "do") == Some(6.0));
+    project.run(&["jobs", "delete", "--all"]).ok();
+    assert_eq!(deaths(&sites[1], "do"), Some(6.0));
+
+    // No run of this one ever reports. It dies in its third rescue.
+    let id = project.enqueue("far", json!(null));
+    (0..3).for_each(|_| _ = sites[0].post("queues/far/claim", json!({"lease": "500ms", "wait": "1m"})).json(200));
+    project.wait_state(id, "dead");
+    assert_eq!(deaths(&sites[1], "far"), Some(1.0));
+    assert!(
+        project.status()["queues"].as_array().unwrap().iter().all(|it| !it["name"].as_str().unwrap().contains(' '))
+    );
+}
