@@ -8,6 +8,7 @@ use crate::{
     JobState::{self, *},
     Result,
     store::{Tx, audit::Deed, erasing, hosts, jobs, listing},
+    text,
 };
 
 /// How many jobs one transaction changes.
@@ -29,12 +30,19 @@ fn left(jobs: u64, why: &str) -> Option<String> {
         .then(|| format!("{jobs} more {} left: {why}", if jobs == 1 { "matches, and is" } else { "match, and are" }))
 }
 
-/// It is most likely a variable that was not set.
-fn refuse_blank(search: &Option<String>) -> Result<()> {
-    match search.as_ref().is_some_and(|text| text.trim().is_empty()) {
-        true => Err(Error::invalid("the search is empty, and would match every job; give it text, or leave it out")),
-        false => Ok(()),
+/// A blank filter is most likely a variable that was not set.
+fn refuse_blank(JobFilter { queue, group, batch, search, find, .. }: &JobFilter) -> Result<()> {
+    // To `find`, an escaped space is a space.
+    let find = &find.as_deref().map(text::unescaped);
+    for (name, value) in [("queue", queue), ("group", group), ("batch", batch), ("search", search), ("find", find)] {
+        if value.as_ref().is_some_and(|value| value.trim().is_empty()) {
+            return Err(Error::invalid(format!(
+                "the filter `{name}` is blank, and without it the action would match every job; \
+                 give it a value, or leave it out"
+            )));
+        }
     }
+    Ok(())
 }
 
 /// The text of a search stays out, since it may be the very data that is to be erased.
@@ -42,7 +50,7 @@ fn describe(JobFilter { queue, state, group, batch, search, find, .. }: &JobFilt
     let state = state.map_or(String::new(), |state| format!("{state} "));
     let named = [("queue", queue), ("group", group), ("batch", batch)];
     let named = named.iter().filter_map(|(what, name)| Some(format!(" of the {what} {:?}", name.as_ref()?)));
-    let is_search = search.iter().chain(find).any(|text| !text.is_empty());
+    let is_search = search.is_some() || find.is_some();
     format!("all {state}jobs{}{}", String::from_iter(named), if is_search { " that match a search" } else { "" })
 }
 
@@ -108,6 +116,8 @@ impl Client {
 
     /// Retries every matching job that can be, and gives their number. A filter with no state takes the dead ones.
     ///
+    /// This and its neighbours refuse a filter with a blank value.
+    ///
     /// ```
     /// # use {std::time::Duration, workrole::*};
     /// # async fn f(client: Client) -> Result<()> {
@@ -123,6 +133,7 @@ impl Client {
     /// Cancels every job that matches and is unfinished as this begins, and gives the number that it has cancelled or
     /// asked to stop.
     pub async fn cancel_all(&self, filter: &JobFilter) -> Result<u64> {
+        refuse_blank(filter)?;
         self.cancel_for(filter, self.deed("cancel", describe(filter))).await
     }
 
@@ -137,6 +148,7 @@ impl Client {
     }
 
     pub(crate) async fn retry_matches(&self, filter: &JobFilter) -> Result<Changed> {
+        refuse_blank(filter)?;
         let filter = filter.clone().state(filter.state.unwrap_or(Dead));
         let ids = self.matches(&filter, [Scheduled, Dead, Cancelled]).await?;
         let (all, count) =
@@ -146,8 +158,7 @@ impl Client {
     }
 
     pub(crate) async fn delete_matches(&self, filter: &JobFilter) -> Result<Changed> {
-        // To retry and cancel, an empty `search` has been none since the first release.
-        refuse_blank(&filter.search)?;
+        refuse_blank(filter)?;
         let ids = self.matches(filter, [Done, Dead, Cancelled]).await?;
         let count = self.each(ids, self.deed("delete", describe(filter)), erasing::delete_all).await?;
         let unfinished = self.matches(filter, [Scheduled, Ready, Running]).await?.len() as u64;
@@ -156,7 +167,6 @@ impl Client {
 
     /// From one snapshot, since a job that moves on meanwhile could slip past a search in pages.
     async fn matches(&self, filter: &JobFilter, states: [JobState; 3]) -> Result<Vec<JobId>> {
-        refuse_blank(&filter.find)?;
         let filter = self.searchable(filter)?;
         self.store.read(move |tx| listing::ids(tx, &filter, &states, usize::MAX)).await
     }

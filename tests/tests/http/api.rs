@@ -42,7 +42,11 @@ fn jobs_are_listed_explained_cancelled_and_retried() {
     assert_eq!(site.job(first)["state"], "cancelled");
     site.send("POST", &format!("/api/v1/jobs/{first}/retry"), &[], "").json(200);
     assert_eq!(site.post("jobs/cancel", json!({"queue": "echo"})).json(200), json!({"count": 2}));
-    assert_eq!(site.post("jobs/retry", json!({})).json(200)["count"], 0, "only dead jobs, unless a state is given");
+    assert_eq!(
+        site.post("jobs/retry", json!({"all": true})).json(200)["count"],
+        0,
+        "only dead jobs, unless a state is given"
+    );
     site.post(&format!("jobs/{first}/cancel"), json!({"bogus": 1})).refused(400, "invalid", "unknown field");
     site.get("jobs/abc").refused(400, "invalid", "`abc` is not an id");
     assert_eq!(site.post("jobs/retry", json!({"state": "cancelled", "search": "needle"})).json(200)["count"], 1);
@@ -116,7 +120,7 @@ fn every_mistake_is_explained_in_one_shape_and_changes_nothing() {
         ("POST", "jobs", r#"{"queue": "q", "key": "\u0000"}"#, "not a valid key"),
         ("POST", "jobs", &deep, "nested"),
         ("POST", "jobs/cancel", r#"{"queu": "other"}"#, "unknown field `queu`"),
-        ("POST", "jobs/cancel", "", "no body"),
+        ("POST", "jobs/cancel", "", "no filter"),
         ("POST", "jobs/cancel?queue=other", "", "no query"),
         ("POST", "calls", r#"{"queue": "q", "timeout": "2h"}"#, "limit of 1h"),
         ("POST", "queues/q/claim", r#"{"lease": "1ms"}"#, "500ms"),

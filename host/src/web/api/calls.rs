@@ -37,8 +37,7 @@ pub(super) struct NewCall {
     /// Strings beside the payload, as a job has them.
     meta: Option<BTreeMap<String, String>>,
     /// Answers at once with an id, by which the reply is collected later.
-    #[serde(default)]
-    detach: bool,
+    detach: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -65,7 +64,7 @@ pub(super) async fn call(app: Caller, trace: Trace, Body(new): Body<NewCall>) ->
     let job = NewJob::new(&new.queue, &new.payload).priority(new.priority.unwrap_or(0));
     let job = trace.with_meta(new.group.iter().fold(job, NewJob::group), &new.meta);
     let call = Call::new(job).attempts(new.attempts.map_or(1, NonZeroU32::get));
-    if !new.detach {
+    if new.detach != Some(true) {
         let call = call.timeout(input::wait(new.timeout, TIMEOUT)?);
         return Ok(answered(app.limits.calls.wait(app.client.call_with(call)).await??));
     }

@@ -101,8 +101,7 @@ pub(super) struct Report {
     token: i64,
     /// From 0 to 1.
     fraction: f64,
-    #[serde(default)]
-    message: String,
+    message: Option<String>,
 }
 
 /// Shows how far a claimed job has come. It does not renew the claim.
@@ -110,7 +109,10 @@ pub(super) struct Report {
     (status = 200, description = "Recorded.", body = Extended),
 ))]
 pub(super) async fn progress(app: Caller, Path(id): Path<i64>, Body(body): Body<Report>) -> Reply<Extended> {
-    Ok(Extended { cancelling: app.client.progress(id, body.token, body.fraction, &body.message).await? }.into())
+    Ok(Extended {
+        cancelling: app.client.progress(id, body.token, body.fraction, &body.message.unwrap_or_default()).await?,
+    }
+    .into())
 }
 
 /// The run counts in the metrics of the host that hears of its end.

@@ -6,7 +6,10 @@ use axum::{
     extract::{FromRequest, FromRequestParts, Request},
     http::request::Parts,
 };
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error as _},
+};
 use utoipa::ToSchema;
 use workrole_plugin::__private::limits;
 
@@ -18,11 +21,18 @@ const LONGEST_PAGE: usize = 1000;
 pub(super) const PAGE_BYTES: i64 = 64 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-/// A JSON object, whatever the content type says. No body is `{}`, unless it is `NEEDED`.
-pub(super) struct Body<T, const NEEDED: bool = false>(pub T);
+/// A JSON object, whatever the content type says. No body is `{}`.
+pub(super) struct Body<T>(pub T);
 
-/// For where `{}` means every job: `jobs/$id/cancel` with an empty id must not come to that.
-pub(super) type NeededBody<T> = Body<T, true>;
+/// Reads a field that narrows an action. Null is most likely a variable that was not set, and must not widen it.
+pub(super) fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    match Option::deserialize(field)? {
+        None => Err(D::Error::custom(
+            "it is null, and without it the action would take more; give it a value, or leave it out",
+        )),
+        value => Ok(value),
+    }
+}
 
 /// For a POST that takes no arguments, and so must not pass over any.
 pub(super) type NoBody = Body<Nothing>;
@@ -31,7 +41,7 @@ pub(super) type NoBody = Body<Nothing>;
 #[serde(deny_unknown_fields)]
 pub(super) struct Nothing {}
 
-impl<S: Sync, T: DeserializeOwned, const NEEDED: bool> FromRequest<S> for Body<T, NEEDED> {
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
@@ -42,7 +52,6 @@ impl<S: Sync, T: DeserializeOwned, const NEEDED: bool> FromRequest<S> for Body<T
         let bytes = axum::body::to_bytes(request.into_body(), BODY_BYTES).await;
         let bytes = bytes.map_err(|error| Refusal::invalid(error.to_string()))?;
         let object = match bytes.trim_ascii() {
-            [] if NEEDED => return Err(Refusal::invalid("there is no body; say which jobs, or send {} for all")),
             [] => b"{}",
             [b'{', ..] => &bytes[..],
             _ => return Err(Refusal::invalid("the body is not a JSON object; write it like {\"queue\": \"mail\"}")),

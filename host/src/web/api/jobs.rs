@@ -13,7 +13,7 @@ use workrole_plugin::__private::limits;
 
 use super::{
     Caller, Created, Done, Refusal, Reply, Stored, Warned, Why, done,
-    input::{self, Body, Key, Label, Name, NeededBody, Span, Trace},
+    input::{self, Body, Key, Label, Name, Span, Trace},
     warned, warning,
 };
 use crate::{Enqueued, Job, JobFilter, JobLog, JobState, Json, NewJob, client::Changed, config::Right};
@@ -133,19 +133,19 @@ pub(super) async fn enqueue_batch(app: Caller, trace: Trace, Body(Jobs { jobs })
 }
 
 /// Which jobs. With no field, all.
-#[derive(Deserialize, ToSchema, IntoParams)]
+#[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Matching {
-    #[schema(value_type = Option<Name>)]
+    #[param(value_type = Option<Name>)]
     queue: Option<String>,
-    #[schema(value_type = Option<Label>)]
+    #[param(value_type = Option<Label>)]
     group: Option<String>,
-    #[schema(value_type = Option<Label>)]
+    #[param(value_type = Option<Label>)]
     batch: Option<String>,
     state: Option<JobState>,
     /// An id, or text in the payload, key or error.
-    #[schema(pattern = r"^[^\x00-\x1f\x7f-\x9f]{0,512}$")]
+    #[param(pattern = r"^[^\x00-\x1f\x7f-\x9f]{0,512}$")]
     search: Option<String>,
     /// Like `search`, in any letter case and spacing, and in results, meta, logs and earlier attempts' errors too. Without
     /// the right `payloads`, it looks only at ids and keys.
@@ -266,26 +266,66 @@ pub(super) async fn count_jobs(app: Caller, Query(matching): Query<Matching>) ->
     Ok(Count { count: app.client.count(&matching.filter(&app)?).await? }.into())
 }
 
+/// Which jobs to act on: at least one filter, or `all`. No filter may be null or blank.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Selection {
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(value_type = Name, required = false)]
+    queue: Option<String>,
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(value_type = Label, required = false)]
+    group: Option<String>,
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(value_type = Label, required = false)]
+    batch: Option<String>,
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(nullable = false)]
+    state: Option<JobState>,
+    /// As in the list of jobs.
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(nullable = false, pattern = r"^[^\x00-\x1f\x7f-\x9f]{1,512}$")]
+    search: Option<String>,
+    /// As in the list of jobs.
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(nullable = false, min_length = 1)]
+    find: Option<String>,
+    /// Says that no filter is needed.
+    all: Option<bool>,
+}
+
+impl Selection {
+    fn filter(self, app: &Caller) -> Result<JobFilter, Refusal> {
+        let Self { queue, group, batch, state, search, find, all } = self;
+        // Many JSON writers leave out a field that has no value. And `jobs/$id/cancel` with an empty id leads here.
+        let has_filter = state.is_some() || [&queue, &group, &batch, &search, &find].iter().any(|it| it.is_some());
+        if !has_filter && all != Some(true) {
+            return Err(Refusal::invalid(r#"there is no filter; say which jobs, or send {"all": true} for every one"#));
+        }
+        Matching { queue, group, batch, state, search, find }.filter(app)
+    }
+}
+
 /// Retries every matching job that can be. With no state, those are the dead ones.
-#[utoipa::path(post, path = "/jobs/retry", request_body = Matching, responses(
+#[utoipa::path(post, path = "/jobs/retry", request_body = Selection, responses(
     (status = 200, description = "Retried.", body = Changed),
 ))]
-pub(super) async fn retry_jobs(app: Caller, Body(matching): NeededBody<Matching>) -> Reply<Changed> {
-    Ok(app.client.retry_matches(&matching.filter(&app)?).await?.into())
+pub(super) async fn retry_jobs(app: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
+    Ok(app.client.retry_matches(&selection.filter(&app)?).await?.into())
 }
 
 /// Cancels every matching job that is unfinished.
-#[utoipa::path(post, path = "/jobs/cancel", request_body = Matching, responses(
+#[utoipa::path(post, path = "/jobs/cancel", request_body = Selection, responses(
     (status = 200, description = "Cancelled.", body = Changed),
 ))]
-pub(super) async fn cancel_jobs(app: Caller, Body(matching): NeededBody<Matching>) -> Reply<Changed> {
-    Ok(Changed { count: app.client.cancel_all(&matching.filter(&app)?).await?, warning: None }.into())
+pub(super) async fn cancel_jobs(app: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
+    Ok(Changed { count: app.client.cancel_all(&selection.filter(&app)?).await?, warning: None }.into())
 }
 
 /// Erases every matching job that has finished.
-#[utoipa::path(post, path = "/jobs/delete", request_body = Matching, responses(
+#[utoipa::path(post, path = "/jobs/delete", request_body = Selection, responses(
     (status = 200, description = "Erased.", body = Changed),
 ))]
-pub(super) async fn delete_jobs(app: Caller, Body(matching): NeededBody<Matching>) -> Reply<Changed> {
-    Ok(app.client.delete_matches(&matching.filter(&app)?).await?.into())
+pub(super) async fn delete_jobs(app: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
+    Ok(app.client.delete_matches(&selection.filter(&app)?).await?.into())
 }

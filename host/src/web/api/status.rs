@@ -74,10 +74,12 @@ pub(super) async fn groups(
 #[serde(deny_unknown_fields)]
 pub(super) struct Pause {
     /// One work. Without it, everything.
-    #[schema(value_type = Option<Name>)]
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(value_type = Name, required = false)]
     work: Option<String>,
     /// Only this group of the work's jobs.
-    #[schema(value_type = Option<Label>)]
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(value_type = Label, required = false)]
     group: Option<String>,
 }
 
@@ -140,7 +142,8 @@ pub(super) struct SetLimit {
     #[schema(value_type = Name)]
     work: String,
     /// Only this group of the work's jobs.
-    #[schema(value_type = Option<Label>)]
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(value_type = Label, required = false)]
     group: Option<String>,
     /// The most runs at once.
     #[schema(minimum = 1)]
@@ -149,8 +152,7 @@ pub(super) struct SetLimit {
     #[schema(examples("100/min"))]
     rate: Option<String>,
     /// First removes both, so that the configuration holds again.
-    #[serde(default)]
-    clear: bool,
+    clear: Option<bool>,
 }
 
 /// Sets a limit over all hosts, which beats the configuration. What it does not name stays.
@@ -159,5 +161,5 @@ pub(super) struct SetLimit {
 ))]
 pub(super) async fn set_limit(app: Caller, Body(body): Body<SetLimit>) -> Reply<Limit> {
     let SetLimit { work, group, concurrency, rate, clear } = body;
-    Ok(app.client.limit(NewLimit { work, group, concurrency, rate, clears: clear }).await?.into())
+    Ok(app.client.limit(NewLimit { work, group, concurrency, rate, clears: clear == Some(true) }).await?.into())
 }

@@ -110,7 +110,7 @@ export function deleteButton({ id, state, finished_at }) {
 export function bulkButton(verb, status, filter, states) {
   const { queue, group, batch, find } = filter;
   const send = async () => {
-    const answer = await post(`jobs/${verb.toLowerCase()}`, given(filter));
+    const answer = await post(`jobs/${verb.toLowerCase()}`, { ...given(filter), all: true });
     return outcome(answer, `${{ Retry: "Retried", Cancel: "Cancelled", Delete: "Deleted" }[verb]} ${counted(answer.count, "job")}.`);
   };
   const open = async () => {
