@@ -67,7 +67,7 @@ pub(super) async fn plugins(args: Args, config: Config) -> Result<()> {
 pub(super) async fn check(args: Args, config: Config) -> Result<()> {
     let config = args.folders.enter(config)?;
     let (store, mut found) = (config.store.clone()?.to_string(), Found::with(&config).await?);
-    found.warnings.extend(config.access()?.warnings());
+    config.access()?;
     let store_error = try_store(&config, &mut found).await.err().map(|error| error.to_string());
     let faults = found.problems + usize::from(store_error.is_some());
     args.format.print(&Checked { ok: faults == 0, store, store_error, found }, |checked| {

@@ -61,24 +61,13 @@ pub(crate) struct Token {
     pub name: String,
     pub digest: Digest,
     pub can: Vec<Right>,
-    pub is_short: bool,
 }
 
-/// With no tokens, whoever reaches the server may do everything.
+/// With no tokens, the host's own user and root may do everything.
 #[derive(Clone)]
 pub(crate) struct Access {
     pub tokens: Vec<Token>,
     pub session_timeout: Duration,
-}
-
-impl Access {
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.tokens.iter().filter(|token| token.is_short).map(|Token { name, .. }| {
-            format!(
-                "the token {name:?} has under {STRONG} characters, and could be guessed; try `openssl rand -hex 32`"
-            )
-        })
-    }
 }
 
 #[derive(Clone)]
@@ -148,12 +137,19 @@ impl TokenConfig {
     }
 }
 
-fn token(name: &str, secret: &str, can: Vec<Right>) -> Result<Token, String> {
-    match secret.trim() {
-        secret if !secret.is_empty() && secret.bytes().all(|byte| matches!(byte, b' '..=b'~')) => {
-            Ok(Token { name: name.into(), digest: digest(secret), can, is_short: secret.len() < STRONG })
+impl Token {
+    /// The error is a rule about the secret, and does not quote it.
+    pub fn new(name: &str, secret: &str, can: Vec<Right>) -> Result<Self, String> {
+        let secret = secret.trim();
+        if !secret.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return Err("cannot be sent in a header; use ASCII letters, digits and signs".into());
         }
-        _ => Err("cannot be sent in a header; use ASCII letters, digits and signs".into()),
+        if secret.len() < STRONG {
+            return Err(format!(
+                "has under {STRONG} characters, and could be guessed; make one with `openssl rand -hex 32`"
+            ));
+        }
+        Ok(Self { name: name.into(), digest: digest(secret), can })
     }
 }
 
@@ -161,12 +157,12 @@ impl Config {
     /// Only a host that listens reads the secrets.
     pub(crate) fn access(&self) -> Result<Access> {
         let root = std::env::var_os(ROOT).filter(|secret| !secret.is_empty());
-        let root = root.map(|secret| token(ROOT, &secret.to_string_lossy(), Right::all())).transpose();
+        let root = root.map(|secret| Token::new(ROOT, &secret.to_string_lossy(), Right::all())).transpose();
         let mut tokens = Vec::from_iter(root.map_err(|rule| Error::config(format!("{ROOT} {rule}")))?);
         for (name, own) in &self.tokens {
             let refuse = |rule: String| Error::config(format!("{}: token {name:?}: {rule}", own.place));
-            let new = token(name, &own.read().map_err(refuse)?, own.can.clone());
-            let new = new.map_err(|rule| refuse(format!("its secret is empty, or {rule}")))?;
+            let new = Token::new(name, &own.read().map_err(refuse)?, own.can.clone());
+            let new = new.map_err(|rule| refuse(format!("its secret {rule}")))?;
             if let Some(twin) = tokens.iter().find(|other| other.digest == new.digest) {
                 return Err(refuse(format!("it has the secret of {:?}; give each its own", twin.name)));
             }

@@ -1,6 +1,6 @@
 //! Who may ask, and what a browser may do with the answer.
 
-use std::{future::poll_fn, net::IpAddr, ops::Deref, pin::pin, task::Poll, time::Duration};
+use std::{future::poll_fn, net::IpAddr, ops::Deref, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use axum::{
     Extension,
@@ -14,12 +14,13 @@ use workrole_plugin::__private::limits;
 use super::{
     App, Shared,
     error::Refusal,
+    peer::Peer,
     rights::{self, Needs},
     sessions::{self, Session},
 };
 use crate::{
     Client,
-    config::{Access, Digest, Right, Token},
+    config::{Digest, Right, Token},
     store::sign_outs,
 };
 
@@ -64,7 +65,7 @@ impl Caller {
     /// Waits for a claim. A reload may take the token or its right away meanwhile, and then no job is taken.
     pub async fn claiming<T>(&self, claim: impl Future<Output = T>) -> Result<T, Refusal> {
         let may_claim = |token: &Token| Some(token.digest) == self.digest && token.can.contains(&Right::Claim);
-        let holds = || self.host.access().is_ok_and(|now| now.tokens.is_empty() || now.tokens.iter().any(may_claim));
+        let holds = || self.access().is_ok_and(|now| now.tokens.is_empty() || now.tokens.iter().any(may_claim));
         let mut claim = pin!(self.limits.claims.wait(claim));
         poll_fn(|cx| if holds() { claim.as_mut().poll(cx) } else { Poll::Ready(Err(unknown())) }).await
     }
@@ -90,14 +91,15 @@ fn unknown() -> Refusal {
 
 pub(super) async fn admit(
     State(app): State<App>,
-    Extension(peer): Extension<IpAddr>,
+    Extension(peer): Extension<Arc<Peer>>,
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let (access, (mut head, body)) = (app.host.access()?, request.into_parts());
+    let (mut head, body) = request.into_parts();
+    let has_tokens = !app.host.access()?.tokens.is_empty();
     let (headers, method, path) = (&head.headers, &head.method, head.uri.path());
     // A page can point its own name at this machine, but it cannot learn a token. So with one, any name will do.
-    if let Some(host) = text(headers, "host").filter(|host| access.tokens.is_empty() && !is_loopback(host)) {
+    if let Some(host) = text(headers, "host").filter(|host| !has_tokens && !is_loopback(host)) {
         return Err(forbidden(format!(
             "the Host {:?} is not this machine's loopback; use localhost, or set WORKROLE_TOKEN to serve other names",
             limits::excerpt(host)
@@ -106,8 +108,10 @@ pub(super) async fn admit(
     if !method.is_safe() && is_cross_site(headers) {
         return Err(forbidden("a page of another site may not post here; use the dashboard, or a client of your own"));
     }
-    if !OPEN.contains(&path) && (method, path) != (&Method::POST, "/") {
-        let caller = match identify(&app, &access, peer, &head).await? {
+    // Prometheus has a user of its own, and the figures hold no job's data.
+    let is_open = OPEN.contains(&path) || (path == "/metrics" && !has_tokens);
+    if !is_open && (method, path) != (&Method::POST, "/") {
+        let caller = match identify(&app, &peer, &head).await? {
             None if path == "/" && method.is_safe() => return Ok(sessions::page("")),
             caller => caller.ok_or_else(unknown)?,
         };
@@ -120,7 +124,7 @@ pub(super) async fn admit(
     Ok(next.run(Request::from_parts(head, body)).await)
 }
 
-async fn identify(app: &App, access: &Access, peer: IpAddr, head: &Parts) -> Result<Option<Caller>, Refusal> {
+async fn identify(app: &App, peer: &Peer, head: &Parts) -> Result<Option<Caller>, Refusal> {
     let caller = |token: Option<Token>, sessions: Vec<Session>| {
         let digest = token.as_ref().map(|token| token.digest);
         let (who, can) = token.map_or(("anonymous".into(), Right::all()), |token| (token.name, token.can));
@@ -129,12 +133,14 @@ async fn identify(app: &App, access: &Access, peer: IpAddr, head: &Parts) -> Res
         client.is_blind = !can.contains(&Right::Payloads);
         Some(Caller { app: app.clone(), client, who, can, digest, sessions })
     };
+    let access = &*app.access()?;
     if access.tokens.is_empty() {
+        peer.must_be_own(head).await?;
         return Ok(caller(None, Vec::new()));
     }
     let credentials = text(&head.headers, "authorization").and_then(|value| value.split_once(' '));
     if let Some((_, secret)) = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        && let Some(token) = app.guesses.judge(peer, access, secret).await?
+        && let Some(token) = app.guesses.judge(peer.address.ip(), access, secret).await?
     {
         return Ok(caller(Some(token), Vec::new()));
     }

@@ -11,7 +11,7 @@ use crate::HostState;
 #[derive(Serialize, ToSchema)]
 pub(super) struct Health {
     state: HostState,
-    /// Whether the watchdog sees the host's loop turn.
+    /// False if the host has ended, or the watchdog does not see its loop turn.
     alive: bool,
     /// Why the store cannot be reached, while it cannot.
     degraded: Option<String>,
@@ -24,20 +24,29 @@ pub(super) struct Health {
 
 type Answer = (StatusCode, Json<Health>);
 
-fn answer(app: &App, objection: fn(&Health) -> Option<String>) -> Answer {
-    let crate::Health { state, alive, degraded, warnings, .. } = app.host.health();
-    let mut health = Health { state, alive, degraded, warnings, error: None };
-    let why_not =
-        if alive { objection(&health) } else { Some(format!("the host is {state}, and its loop does not turn")) };
-    health.error = why_not.map(Refusal::busy);
-    (if health.error.is_none() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(health))
+fn answer(app: &App, objection: fn(&crate::Health) -> Option<String>) -> Answer {
+    let health = app.host.health();
+    let why_not = match health.alive {
+        true => objection(&health),
+        false => Some(format!("the host is {}, and its loop does not turn", health.state)),
+    };
+    let crate::Health { state, alive, degraded, warnings, .. } = health;
+    let status = if why_not.is_none() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (status, Json(Health { state, alive, degraded, warnings, error: why_not.map(Refusal::busy) }))
 }
 
-/// The answer of both routes until there is a host, and a watchdog to vouch for it.
-pub(super) fn loading() -> Answer {
-    let error = Some(Refusal::busy("the host is opening its store and loading its plugins"));
-    let health = Health { state: HostState::Starting, alive: false, degraded: None, warnings: Vec::new(), error };
-    (StatusCode::SERVICE_UNAVAILABLE, Json(health))
+const LOADING: Health =
+    Health { state: HostState::Starting, alive: true, degraded: None, warnings: Vec::new(), error: None };
+
+/// A restart would not bring a store back, and would undo an upgrade of it. The host gives up by itself on a store
+/// that stays away, and on a plugin that hangs.
+pub(super) fn alive_while_loading() -> Answer {
+    (StatusCode::OK, Json(LOADING))
+}
+
+pub(super) fn unready_while_loading() -> Answer {
+    let error = Some(Refusal::busy("the host is starting: it opens its store and loads its plugins"));
+    (StatusCode::SERVICE_UNAVAILABLE, Json(Health { error, ..LOADING }))
 }
 
 /// Whether the host is alive, as its watchdog sees it.
@@ -49,7 +58,7 @@ pub(super) async fn alive(State(app): State<App>) -> Answer {
     answer(&app, |_| None)
 }
 
-/// Whether the host has started, is not stopping, and reaches its store.
+/// Whether the host has started with its plugins, is not stopping, and reaches its store.
 #[utoipa::path(get, path = "/readyz", responses(
     (status = 200, description = "Running or paused.", body = Health),
     (status = 503, description = "Not ready.", body = Health),
@@ -57,7 +66,7 @@ pub(super) async fn alive(State(app): State<App>) -> Answer {
 pub(super) async fn ready(State(app): State<App>) -> Answer {
     // A paused host is ready, or a load balancer would cut off the way to resume it.
     answer(&app, |health| match health.state {
-        HostState::Running | HostState::Paused => health.degraded.clone(),
+        HostState::Running | HostState::Paused => health.degraded.clone().or(health.missing.clone()),
         state => Some(format!("the host is {state}")),
     })
 }

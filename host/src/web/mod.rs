@@ -1,6 +1,6 @@
 //! The HTTP API, the dashboard, health and metrics.
 //!
-//! A request passes `server` (connections), `guard` (who asks), `rights` (what they may), `limits` (how much at once) and then its route.
+//! A request passes `server` (connections), `guard` and `peer` (who asks), `rights` (what they may), `limits` (how much at once) and then its route.
 //! `responses` bounds what waits to be read.
 
 mod api;
@@ -12,6 +12,7 @@ mod health;
 mod limits;
 mod metrics;
 mod openapi;
+mod peer;
 mod responses;
 mod rights;
 mod server;
@@ -35,7 +36,10 @@ use hyper_util::service::TowerToHyperService;
 use tokio::sync::watch;
 use utoipa_axum::routes;
 
-use crate::{Error, Host, Result, config::Access};
+use crate::{
+    Error, Host, Result,
+    config::{Access, Right, Token},
+};
 use guesses::Guesses;
 use limits::Limits;
 
@@ -44,6 +48,21 @@ struct Shared {
     host: Host,
     limits: Limits,
     guesses: Guesses,
+    /// Stands in while no token is configured, where the system cannot tell whose connection it is.
+    made_token: Option<Token>,
+}
+
+impl Shared {
+    /// The tokens that are taken now.
+    fn access(&self) -> Result<Arc<Access>> {
+        let configured = self.host.access()?;
+        Ok(match &self.made_token {
+            Some(made) if configured.tokens.is_empty() => {
+                Arc::new(Access { tokens: vec![made.clone()], ..*configured })
+            }
+            _ => configured,
+        })
+    }
 }
 
 type App = Arc<Shared>;
@@ -51,6 +70,7 @@ type App = Arc<Shared>;
 impl Host {
     /// Serves the dashboard, the HTTP API, health and metrics at an address like `127.0.0.1:8080`, on a thread of
     /// their own, until the result is dropped. An address other than loopback needs `WORKROLE_TOKEN`, or a token in the configuration.
+    /// With no token, only the process's own user and root get in; see also [`Server::sign_in_link`].
     ///
     /// ```no_run
     /// # async fn serve(host: workrole::Host) -> workrole::Result<()> {
@@ -69,6 +89,8 @@ impl Host {
 #[must_use = "the server stops when this is dropped"]
 pub struct Server {
     address: SocketAddr,
+    /// That of the token which the server has made, if it has had to.
+    made_secret: Option<String>,
     /// `None` until there is a host to serve.
     routes: watch::Sender<Option<Router>>,
     /// Dropping the sender stops the thread.
@@ -79,6 +101,12 @@ impl Server {
     /// Where it listens, with the port that was chosen if 0 was asked for.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// The link that signs a browser in. There is one if no token is configured and the system cannot tell whose
+    /// connection it is, as on Windows and macOS: the server has then made a token, which lasts as long as it does.
+    pub fn sign_in_link(&self) -> Option<String> {
+        Some(format!("http://{}/sign-in?token={}", self.address, self.made_secret.as_ref()?))
     }
 
     pub(crate) fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
@@ -98,9 +126,17 @@ impl Server {
             )));
         }
         let server = TcpListener::bind(addresses.as_slice()).and_then(Self::start);
-        let server = server.map_err(|error| Error::failed(format!("cannot listen on {address}: {error}")))?;
+        let mut server = server.map_err(|error| Error::failed(format!("cannot listen on {address}: {error}")))?;
         tracing::info!("listening on http://{}", server.address);
-        access.warnings().for_each(|warning| tracing::warn!("{warning}"));
+        if access.tokens.is_empty()
+            && let Err(cause) = peer::can_tell(server.address.ip())
+        {
+            server.made_secret = Some(make_secret()?);
+            tracing::warn!(
+                "this system does not tell whose connection it is ({cause}), so the host has made a token; sign in at {}",
+                server.sign_in_link().unwrap_or_default()
+            );
+        }
         Ok(server)
     }
 
@@ -122,15 +158,27 @@ impl Server {
         };
         let thread = std::thread::Builder::new().name("workrole-web".into()).spawn(serve)?;
         outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { address, routes, running: Some((stop, thread)) })
+        Ok(Self { address, made_secret: None, routes, running: Some((stop, thread)) })
     }
 
     pub(crate) fn serve(&self, host: &Host) -> Result<()> {
         let (Some((stop, _)), _) = (&self.running, host.access()?) else { return Ok(()) };
-        let app = Shared { host: host.clone(), limits: Limits::new(stop.subscribe()), guesses: Guesses::default() };
+        let made_token = self.made_secret.as_ref().map(|secret| Token::new("link", secret, Right::all()));
+        let app = Shared {
+            host: host.clone(),
+            limits: Limits::new(stop.subscribe()),
+            guesses: Guesses::default(),
+            made_token: made_token.transpose().map_err(Error::failed)?,
+        };
         self.routes.send_replace(Some(router(app.into())));
         Ok(())
     }
+}
+
+fn make_secret() -> Result<String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes).map_err(|error| Error::failed(format!("cannot make a token: {error}")))?;
+    Ok(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 impl fmt::Debug for Server {
@@ -155,7 +203,8 @@ async fn route(State(mut routes): State<watch::Receiver<Option<Router>>>, reques
     let router = routes.borrow().clone();
     match router {
         Some(router) => TowerToHyperService::new(router).call(request).await.into_response(),
-        None => health::loading().into_response(),
+        None if request.uri().path() == "/healthz" => health::alive_while_loading().into_response(),
+        None => health::unready_while_loading().into_response(),
     }
 }
 

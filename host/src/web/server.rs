@@ -1,6 +1,7 @@
 //! Connections: how many there may be, and how long a client may take.
 
 use std::{
+    net::SocketAddr,
     pin::pin,
     sync::{Arc, Mutex},
     time::Duration,
@@ -22,7 +23,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::responses::Unread;
+use super::{peer::Peer, responses::Unread};
 use crate::lock;
 
 /// Half of the usual limit on open files, which leaves the rest to the store and the plugins.
@@ -51,7 +52,7 @@ pub(super) async fn serve(listener: TcpListener, router: Router, mut stopping: w
             };
             let (places, unread) = (places.clone(), unread.clone());
             let is_crowded = move || places.available_permits() == 0 || unread.is_over_limit();
-            let served = connection(stream, peer.ip(), router.clone(), is_crowded, for_connections.clone());
+            let served = connection(stream, peer, router.clone(), is_crowded, for_connections.clone());
             tokio::spawn(async move { (served.await, drop(place)) });
         }
     };
@@ -65,17 +66,19 @@ pub(super) async fn serve(listener: TcpListener, router: Router, mut stopping: w
 
 async fn connection(
     mut stream: TcpStream,
-    peer: std::net::IpAddr,
+    peer: SocketAddr,
     router: Router,
     is_crowded: impl Fn() -> bool,
     mut stopping: watch::Receiver<()>,
 ) {
+    let Ok(server) = stream.local_addr() else { return };
+    let peer = Arc::new(Peer::new(peer, server));
     _ = stream.set_nodelay(true);
     // Since when it is the client's turn: to send a request, or to read a response.
     let waiting = &Mutex::new(Some(Instant::now()));
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: hyper::Request<_>| {
-        request.extensions_mut().insert(peer);
+        request.extensions_mut().insert(peer.clone());
         *lock(waiting) = None;
         let response = router.call(request);
         async move { response.await.inspect(|_| *lock(waiting) = Some(Instant::now())) }

@@ -3,11 +3,11 @@
 //! A cookie is its expiry and an id, signed with its token. So every host that has the token takes it, it ends with the
 //! token, and signing in needs no store. Only one that is ended early gets a row there.
 
-use std::{net::IpAddr, time::SystemTime};
+use std::{sync::Arc, time::SystemTime};
 
 use axum::{
     Extension, Form, Router,
-    extract::State,
+    extract::{Query, State},
     http::{HeaderMap, StatusCode, header},
     response::{Html, IntoResponse, Redirect, Response},
     routing::{get, post},
@@ -18,7 +18,7 @@ use sha2::Sha256;
 use subtle::ConstantTimeEq;
 use workrole_plugin::__private::limits;
 
-use super::{App, error::Refusal, guard};
+use super::{App, error::Refusal, guard, peer::Peer};
 use crate::{
     config::{Access, Token},
     store::random_id,
@@ -72,7 +72,7 @@ impl Session {
 
 pub(super) fn routes() -> Router<App> {
     // The page posts to its own address, which keeps the `#` of a deep link.
-    Router::new().route("/", post(sign_in)).route("/sign-in", get(async || Redirect::to("./")).post(sign_in))
+    Router::new().route("/", post(sign_in)).route("/sign-in", get(follow_link).post(sign_in))
 }
 
 pub(super) fn page(complaint: &'static str) -> Response {
@@ -85,18 +85,38 @@ struct SignIn {
     token: String,
 }
 
+#[derive(Deserialize)]
+struct Link {
+    token: Option<String>,
+}
+
+/// Only a token that the host has made may come in an address, which browsers and proxies keep.
+async fn follow_link(
+    app: State<App>,
+    peer: Extension<Arc<Peer>>,
+    headers: HeaderMap,
+    Query(link): Query<Link>,
+) -> Result<Response, Refusal> {
+    match link.token {
+        Some(token) if app.host.access()?.tokens.is_empty() => {
+            sign_in(app, peer, headers, Form(SignIn { token })).await
+        }
+        _ => Ok(Redirect::to("./").into_response()),
+    }
+}
+
 async fn sign_in(
     State(app): State<App>,
-    Extension(peer): Extension<IpAddr>,
+    Extension(peer): Extension<Arc<Peer>>,
     headers: HeaderMap,
     Form(form): Form<SignIn>,
 ) -> Result<Response, Refusal> {
     // Relative, like the page's links, so that a proxy can serve all this under a prefix.
-    let (access, onward) = (app.host.access()?, Redirect::to("./"));
+    let (access, onward) = (app.access()?, Redirect::to("./"));
     if access.tokens.is_empty() {
         return Ok(onward.into_response());
     }
-    Ok(match app.guesses.judge(peer, &access, &form.token).await {
+    Ok(match app.guesses.judge(peer.address.ip(), &access, &form.token).await {
         Ok(Some(token)) => {
             let lasts = limits::millis(access.session_timeout);
             let session = Session { id: random_id(), expires_at: now() + lasts, token };

@@ -17,6 +17,21 @@ fn an_address_that_is_open_bad_or_taken_is_refused_before_anything_runs() {
 }
 
 #[test]
+fn a_token_that_could_be_guessed_is_refused() {
+    let (project, run) = (Project::sqlite(""), ["run", "--listen", "127.0.0.1:0"]);
+    for secret in ["admin", "fifteen-letters", "padded          ", " "] {
+        let output = project.finish(project.command(&run).env("WORKROLE_TOKEN", secret), "");
+        output.exits(2).says("WORKROLE_TOKEN has under 16 characters").says("openssl rand -hex 32");
+    }
+    let _site = Site::spawn(&project, &[("WORKROLE_TOKEN", "sixteen-letters!")]).ready();
+    project.configure("[token.desk]\nsecret = 'hush'\ncan = ['read']");
+    for command in [&run[..], &["check"]] {
+        assert!(!project.run(command).exits(2).says("openssl rand -hex 32").stderr.contains("hush"));
+    }
+    assert!(project.run(&["reload"]).exits(1).stdout.contains("under 16 characters"));
+}
+
+#[test]
 fn with_a_token_every_route_but_health_needs_it() {
     let project = Project::new("");
     let site = Site::with_token(&project);
@@ -62,7 +77,7 @@ fn signing_in_gives_a_cookie_that_every_host_with_the_token_takes() {
     assert!(!cookie.contains("horse"));
     let cookie = format!("Cookie: other=é; {cookie}");
     assert_eq!(Site::with_token(&project).send("GET", "/", &[&cookie], "").status, 200);
-    let stranger = Site::spawn(&project, &[("WORKROLE_TOKEN", "another")]);
+    let stranger = Site::spawn(&project, &[("WORKROLE_TOKEN", "another-long-enough-secret")]);
     assert_eq!(stranger.send("GET", "/", &[&cookie], "").status, 401);
 
     let proxied = sign_in(TOKEN, &["Host: jobs.example", "Origin: https://jobs.example"]);

@@ -12,7 +12,8 @@ fn health_answers_from_loading_to_draining() {
     project.write("hang-on-load", "");
     let mut site = Site::spawn(&project, &[]);
     let ask = |path, status| site.send("GET", path, &[], "").json(status);
-    assert_eq!(ask("/healthz", 503)["state"], "starting");
+    assert_eq!(ask("/healthz", 200)["state"], "starting");
+    assert_eq!(ask("/readyz", 503)["state"], "starting");
     let early = site.begin("jobs", json!({"queue": "do", "payload": [{"mark": "start"}, {"wait_for": "end"}]}));
     std::fs::remove_file(project.path("hang-on-load")).unwrap();
     Response::read(early).json(201);

@@ -42,7 +42,7 @@ pub(super) async fn read(
         if running.access.zip(access.as_ref()).is_some_and(|(old, new)| new.tokens.is_empty() && !old.tokens.is_empty())
         {
             return Err(Error::config(
-                "with no token left, everybody could do everything; keep one, or restart the host",
+                "with no token left, no client could sign in any more; keep one, or restart the host",
             ));
         }
         Ok((Settings { config: config.into(), access: access.map(Arc::new) }, needs_restart))
