@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::{
     Client, Config, Definition, Error, HostState, Result,
     engine::{self, Extras, Goal, Handle, Input},
+    model::HostReport,
     scheduler::Scheduler,
 };
 
@@ -53,6 +54,9 @@ pub struct Health {
     pub alive: bool,
     /// Why the store cannot be reached, while the host waits for it.
     pub degraded: Option<String>,
+    /// What the configuration names and the host has started without, while the plugin for it is refused. Other works
+    /// run meanwhile, but the host is not ready.
+    pub missing: Option<String>,
     /// What an operator should know, though work goes on.
     pub warnings: Vec<String>,
 }
@@ -170,6 +174,11 @@ impl Host {
     /// ```
     pub fn health(&self) -> Health {
         self.engine.health()
+    }
+
+    /// How the host stood when it last reached a goal. It may have left the store since, which then knows nothing of it.
+    pub(crate) fn last_report(&self) -> HostReport {
+        self.engine.last_report()
     }
 
     /// Stops the host, and makes `run` give this error.

@@ -90,3 +90,14 @@ fn an_outage_of_the_store_is_shown_and_the_watchdog_is_still_fed() {
     drop(other);
     until(&socket, "STATUS=running\n");
 }
+
+#[test]
+fn a_host_whose_program_is_refused_is_not_ready_and_lets_its_start_run_out() {
+    let project = Project::misbehaving("[plugin.broken]\ncommand = ['false']");
+    let (host, socket) = start(&project, None);
+    let before = until(&socket, "STATUS=starting: a plugin is refused");
+    project.wait_state(project.enqueue("echo", json!(1)), "done");
+    let after: String = (0..4).map(|_| until(&socket, "WATCHDOG=1")).collect();
+    assert!(!before.contains("READY=1") && !after.contains("READY=1") && !after.contains("EXTEND"), "{before}{after}");
+    assert_eq!(host.stop(), Some(0));
+}

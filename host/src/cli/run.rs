@@ -118,7 +118,10 @@ pub(super) async fn serve(args: &Args, global: &Global, lifecycle: &Lifecycle) -
     tokio::select! {
         outcome = &mut ended => {
             if args.until_idle && outcome.is_ok() {
-                super::status::say_what_is_left(host.client()).await;
+                super::status::say_what_is_left(&host).await;
+                if let Some(missing) = host.health().missing {
+                    return Err(Error::failed(missing));
+                }
             }
             outcome
         }

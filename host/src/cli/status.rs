@@ -6,7 +6,7 @@ use super::{
     output::{Format, count, line, optional, relative, say, sections, table},
     warn, warn_if_unknown,
 };
-use crate::{Client, HostState, HostStatus, JobFilter, JobState, Result, Status, WorkStatus, store};
+use crate::{Client, Host, HostState, HostStatus, JobFilter, JobState, Result, Status, WorkStatus, store};
 
 const MOST_NAMED: usize = 20;
 
@@ -80,7 +80,8 @@ fn note(parts: impl IntoIterator<Item = Option<String>>) -> String {
 }
 
 /// For a host that has found nothing more to do. It only adds to the log, so a failure to look is no error.
-pub(super) async fn say_what_is_left(client: &Client) {
+pub(super) async fn say_what_is_left(host: &Host) {
+    let (client, report) = (host.client(), host.last_report());
     let queues = client.status().await.map(|status| status.queues).unwrap_or_default();
     let left: Vec<_> = queues.iter().filter(|queue| queue.ready + queue.scheduled > 0).collect();
     for queue in left.iter().take(MOST_NAMED) {
@@ -89,7 +90,7 @@ pub(super) async fn say_what_is_left(client: &Client) {
         let ids = client.store.read(move |tx| store::listing::ids(tx, &filter, &[state], 1)).await;
         let Some(id) = ids.unwrap_or_default().pop() else { continue };
         let (name, ready, scheduled) = (&queue.name, queue.ready, queue.scheduled);
-        let why = client.why(id).await.unwrap_or_default();
+        let why = client.why_left(id, report.clone()).await.unwrap_or_default();
         match state {
             JobState::Ready => tracing::warn!(queue = name, ready, scheduled, why, "jobs are left"),
             _ => tracing::info!(queue = name, ready, scheduled, why, "jobs are left"),

@@ -6,7 +6,7 @@ use super::Client;
 use crate::{
     HostState, HostStatus, Instance, InstanceState, Job, JobId, JobState, QueueStatus, Result, Status, Time, WorkInfo,
     WorkStatus,
-    model::{Rate, Redact},
+    model::{HostReport, Rate, Redact},
     store::{Tx, hosts, keys, limits as stored, listing, permits, status, turns, workflows},
     text,
 };
@@ -44,6 +44,19 @@ impl Client {
             _ => format!("Its job {job}"),
         };
         Ok(format!("{role} {}.", self.reason(job, degraded).await?))
+    }
+
+    /// Why a host that has found itself idle, and gone, has not run this job.
+    pub(crate) async fn why_left(&self, id: JobId, host: HostReport) -> Result<String> {
+        let read = move |tx: &mut Tx| {
+            let job = listing::job(tx, id)?;
+            let is_own = job.state == JobState::Ready && host.works.contains(&job.queue);
+            if is_own { left_by(tx, &job, &host).map(|why| Some(format!("is ready, but {why}"))) } else { Ok(None) }
+        };
+        match self.store.read(read).await? {
+            Some(reason) => Ok(format!("Job {id} {}.", text::one_line(reason.trim_end_matches('.')))),
+            None => self.why(id).await,
+        }
     }
 
     async fn reason(&self, id: JobId, degraded: Option<String>) -> Result<String> {
@@ -208,6 +221,47 @@ fn obstacle(tx: &mut Tx, job: &Job) -> Result<Option<String>> {
     let peers = serving(&status, name).filter(|other| rank(other) == rank(&host));
     let reasons: Vec<_> = peers.filter_map(|host| fullness(&status, host, name)).take(5).collect();
     Ok((!reasons.is_empty()).then(|| reasons.join(", and ")))
+}
+
+/// What has kept a host that has the job's work from starting it.
+fn left_by(tx: &mut Tx, job: &Job, host: &HostReport) -> Result<String> {
+    let (status, name) = (status::status(tx)?, &job.queue);
+    let work = status.works.iter().find(|work| work.info.name == *name);
+    let Some(work) = work.filter(|work| work.info.has_queue() && !work.info.is_remote() && !status.paused) else {
+        return Ok(obstacle(tx, job)?.unwrap_or_else(|| "it only waits for its turn".into()));
+    };
+    if let Some(error) = host.errors.get(name).filter(|_| !work.paused) {
+        return Ok(format!("{name:?} was backing off after: {}", quote(Some(error))));
+    }
+    if let Some(hold) = hold(tx, &status, work)?.or(group_hold(tx, job, Some(&work.info))?) {
+        return Ok(hold);
+    }
+    // A limit may have had no room a moment ago.
+    let limits = limits_on(tx, job, &work.info)?;
+    Ok(match limits.is_empty() {
+        true => "it became so only as the host left".into(),
+        false => format!("{name:?} has {}, and the host does not wait for room under a limit", limits.join(" and ")),
+    })
+}
+
+/// The limits over all hosts that apply to a job, in words.
+fn limits_on(tx: &mut Tx, job: &Job, work: &WorkInfo) -> Result<Vec<String>> {
+    let mut scopes = vec![("", "", work.global_concurrency, &work.rate)];
+    if let Some(group) = &job.group {
+        let concurrency = if work.ordered { Some(1) } else { work.group_concurrency };
+        scopes.push((group, " for the job's group", concurrency, &work.group_rate));
+    }
+    let mut found = Vec::new();
+    for (group, scope, concurrency, rate) in scopes {
+        let stored = stored::of(tx, &job.queue, [group])?.pop();
+        if let Some(most) = stored.as_ref().and_then(|limit| limit.concurrency).or(concurrency) {
+            found.push(format!("a concurrency limit of {most}{scope}"));
+        }
+        if let Some(rate) = stored.and_then(|limit| limit.rate).or(rate.clone()) {
+            found.push(format!("a rate limit of {rate}{scope}"));
+        }
+    }
+    Ok(found)
 }
 
 fn serving<'a>(status: &'a Status, name: &'a String) -> impl Iterator<Item = &'a HostStatus> {

@@ -141,7 +141,9 @@ impl State {
             manager.beat();
         }
         let settled = matches!(phase, Phase::Running | Phase::Paused);
-        if !settled && self.asked_for_time.is_none_or(|last| last.elapsed() >= ASK_EVERY) {
+        // A start that only waits for a refused plugin is left to run out, so that it fails.
+        let is_stuck = phase == Phase::Starting && health.as_ref().is_some_and(waits_for_plugin);
+        if !settled && !is_stuck && self.asked_for_time.is_none_or(|last| last.elapsed() >= ASK_EVERY) {
             manager.ask_for_time();
             self.asked_for_time = Some(Instant::now());
         }
@@ -149,10 +151,15 @@ impl State {
     }
 }
 
+fn waits_for_plugin(health: &Health) -> bool {
+    health.state != HostState::Starting && health.missing.is_some()
+}
+
 fn describe(health: Option<&Health>, asked: Option<Phase>, shown: Option<Phase>) -> (Phase, String) {
     let phase = match (health.map(|health| health.state), asked) {
         (Some(state), _) if state == HostState::Draining || !state.is_live() => Phase::Draining,
         (_, Some(asked)) => asked,
+        _ if health.is_some_and(waits_for_plugin) => Phase::Starting,
         (Some(HostState::Running), _) => Phase::Running,
         (Some(HostState::Paused), _) => Phase::Paused,
         // A service starts once, whatever its engine does afterwards.
@@ -161,6 +168,7 @@ fn describe(health: Option<&Health>, asked: Option<Phase>, shown: Option<Phase>)
     };
     let text = match phase {
         Phase::Starting if health.is_none() => "starting: opening the store and loading plugins",
+        Phase::Starting if health.is_some_and(waits_for_plugin) => "starting: a plugin is refused; see the log",
         Phase::Starting => "starting: running one-time works",
         Phase::Running => "running",
         Phase::Paused => "paused",

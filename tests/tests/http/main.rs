@@ -4,9 +4,13 @@
 
 mod api;
 mod claims;
+mod filters;
 mod guards;
 mod health;
 mod limits;
+#[cfg(target_os = "linux")]
+mod own_user;
 mod postgres;
+mod readiness;
 mod responses;
 mod tenants;

@@ -2,6 +2,7 @@
 //! waits for anything but its next input.
 
 mod metrics;
+mod missing;
 mod reread;
 mod transports;
 mod watchdog;
@@ -36,6 +37,7 @@ use crate::{
 };
 #[cfg(feature = "web")]
 pub(crate) use metrics::{BUCKETS, Metrics};
+use missing::Missing;
 pub(crate) use reread::Extras;
 use reread::{Reread, Settings};
 use transports::Transports;
@@ -63,6 +65,7 @@ struct Runtime {
     /// What a reload has read, until the core has decided.
     candidate: Option<(Settings, Stamps)>,
     traces: Option<Traces>,
+    missing: Missing,
 }
 
 /// Loads the plugins and opens the store on the engine's own thread, which then waits to be given a goal.
@@ -135,6 +138,8 @@ impl Runtime {
         found: Found,
     ) -> Result<Self> {
         found.warnings.iter().for_each(|(_, warning)| tracing::warn!("{warning}"));
+        let missing = Missing::at_start(&config, &found);
+        shared.set_missing(missing.describe());
         let traces = Traces::from_env().await.inspect_err(|error| tracing::warn!("{error}"));
         let (traces_error, traces) = (traces.as_ref().err().cloned(), traces.ok().flatten());
         let surroundings = Surroundings {
@@ -180,6 +185,7 @@ impl Runtime {
             reread,
             candidate,
             traces,
+            missing,
         })
     }
 
@@ -258,11 +264,19 @@ impl Runtime {
 
     /// What no message tells of.
     fn tick(&mut self, now: Instant) {
+        self.update_missing();
         let mut inputs = vec![Input::ListenError(self.client.store.listen_error())];
         if self.shared.is_wedged() {
             inputs.extend([Input::Fail("the watchdog found the loop wedged".into()), Input::StopNow]);
         }
         inputs.into_iter().for_each(|input| self.contain(|core| core.handle(now, input)));
+    }
+
+    fn update_missing(&mut self) {
+        if !self.missing.is_empty() {
+            self.missing.update(&self.transports.config, &self.core.report());
+            self.shared.set_missing(self.missing.describe());
+        }
     }
 
     fn contain(&mut self, step: impl FnOnce(&mut Core)) {
@@ -275,6 +289,7 @@ impl Runtime {
 
     async fn carry_out(&mut self) {
         let (mut requests, mut has_sent): (Vec<(Tag, Request)>, _) = (Vec::new(), false);
+        let mut reached = Vec::new();
         for output in self.core.outputs() {
             match output {
                 Output::Store(tag, request) => requests.push((tag, request)),
@@ -312,9 +327,14 @@ impl Runtime {
                     }
                     self.shared.reconfigure(settings);
                 }
-                Output::Reached(goal) => _ = self.goals.remove(&goal).map(|reached| reached.send(())),
+                Output::Reached(goal) => reached.extend(self.goals.remove(&goal)),
                 Output::Count(metric) => self.shared.count(metric),
             }
+        }
+        for caller in reached {
+            self.update_missing();
+            self.shared.set_last_report(self.core.report());
+            _ = caller.send(());
         }
         // A busy store must not wait for the plugins. An idle one lets a new job start first.
         if requests.iter().any(|(_, request)| matches!(request, Request::Write(batch) if batch.writes.len() > 1)) {

@@ -18,6 +18,7 @@ use crate::{
         types::{Goal, Input, LibraryId, Metric, ProcessId},
     },
     lock,
+    model::HostReport,
     plugins::{Found, Loaded, Refusal},
 };
 
@@ -43,6 +44,7 @@ pub(super) struct Shared {
     health: Mutex<Health>,
     metrics: Mutex<Metrics>,
     settings: Mutex<Settings>,
+    last_report: Mutex<HostReport>,
     ended: watch::Sender<Option<Result<()>>>,
 }
 
@@ -57,6 +59,14 @@ impl Shared {
         if core.warnings().ne(&health.warnings) {
             health.warnings = core.warnings().cloned().collect();
         }
+    }
+
+    pub fn set_missing(&self, missing: Option<String>) {
+        lock(&self.health).missing = missing;
+    }
+
+    pub fn set_last_report(&self, report: HostReport) {
+        *lock(&self.last_report) = report;
     }
 
     pub fn settings(&self) -> Settings {
@@ -96,9 +106,25 @@ pub(crate) struct Handle {
 impl Handle {
     pub(super) fn start(inbox: Inbox, config: Arc<Config>) -> std::io::Result<Self> {
         let (patience, settings) = (config.watchdog, Mutex::new(Settings { config, access: None }));
-        let health = Health { state: HostState::Starting, beats: 0, alive: true, degraded: None, warnings: Vec::new() };
-        let (turns, set_up, wedged, metrics, ended) = Default::default();
-        let shared = Arc::new(Shared { turns, set_up, wedged, health: Mutex::new(health), metrics, settings, ended });
+        let health = Health {
+            state: HostState::Starting,
+            beats: 0,
+            alive: true,
+            degraded: None,
+            missing: None,
+            warnings: Vec::new(),
+        };
+        let (turns, set_up, wedged, metrics, last_report, ended) = Default::default();
+        let shared = Arc::new(Shared {
+            turns,
+            set_up,
+            wedged,
+            health: Mutex::new(health),
+            metrics,
+            settings,
+            last_report,
+            ended,
+        });
         let watched = Arc::downgrade(&shared);
         std::thread::Builder::new().name("workrole-watchdog".into()).spawn(move || keep_watch(&watched, patience))?;
         Ok(Self { inbox, shared })
@@ -117,6 +143,10 @@ impl Handle {
 
     pub fn health(&self) -> Health {
         lock(&self.shared.health).clone()
+    }
+
+    pub fn last_report(&self) -> HostReport {
+        lock(&self.shared.last_report).clone()
     }
 
     /// Who may ask over HTTP. The first call reads the secrets, and from then on each reload does.
