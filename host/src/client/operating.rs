@@ -90,7 +90,12 @@ impl Client {
     pub(crate) async fn degraded(&self, now: Time, hosts: &[HostStatus]) -> Option<String> {
         let may_run = hosts.iter().filter(|host| host.state.is_live() || host.state == HostState::Lost);
         may_run.map(|host| now.0 - host.heartbeat.0).min().filter(|silence| *silence >= SILENCE_MS)?;
-        match timeout(LOCKED, self.store.write(status::probe)).await {
+        // A write takes a few times as many round trips as an empty read, and the store may be far away.
+        let asked = std::time::Instant::now();
+        if let Err(error) = self.store.read(|_| Ok(())).await {
+            return Some(error.to_string());
+        }
+        match timeout(LOCKED + 5 * asked.elapsed(), self.store.write(status::probe)).await {
             Ok(probed) => probed.err().map(|error| error.to_string()),
             Err(_) => Some("it is locked, or does not answer".into()),
         }

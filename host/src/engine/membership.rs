@@ -6,14 +6,15 @@ use workrole_plugin::__private::limits;
 
 use super::types::{Clock, Cx, Event, Purpose, TICK};
 use crate::{
-    Config, Error, HostState, Result, WorkInfo,
+    Config, Error, ErrorKind, HostState, Result, WorkInfo,
     model::HostReport,
     store::types::{Heartbeat, HeartbeatReply, OwnerId, Request, Rescue},
     text,
 };
 
-/// A request that takes this long counts as an outage.
+/// A heartbeat that takes this long counts as an outage. It is one round trip, and other requests get `TRIPS` more.
 const SLOW: Duration = Duration::from_secs(3);
+const TRIPS: u32 = 200;
 /// The requests that a host cannot do without. Each is sent again until it succeeds.
 const VITAL: [Purpose; 4] = [Purpose::Heartbeat, Purpose::Declare, Purpose::Sync, Purpose::Write];
 
@@ -26,6 +27,8 @@ pub(super) struct Membership {
     /// When the latest heartbeat that the store took was sent. The lease lasts at least from then.
     renewed: Option<Instant>,
     beating: Option<(OwnerId, Instant)>,
+    /// How long the latest heartbeat took, which says how far away the store is.
+    round_trip: Duration,
     next_beat: Instant,
     reported: Option<HostReport>,
     /// The store's times at the first, the last but one and the last of an unbroken row of heartbeats.
@@ -49,6 +52,7 @@ impl Membership {
             store_outage: config.store_outage,
             renewed: None,
             beating: None,
+            round_trip: Duration::ZERO,
             next_beat: now,
             reported: None,
             steady: None,
@@ -119,6 +123,7 @@ impl Membership {
             _ => Some([now, 0, now]),
         };
         self.renewed = Some(sent);
+        self.round_trip = cx.now - sent;
         self.observe(cx, now, lost);
     }
 
@@ -169,7 +174,7 @@ impl Membership {
 
     pub fn note_sent(&mut self, purpose: Purpose, now: Instant) {
         if let Some(lane) = VITAL.iter().position(|vital| *vital == purpose) {
-            self.sent[lane] = Some(now);
+            self.sent[lane].get_or_insert(now);
         }
     }
 
@@ -178,6 +183,10 @@ impl Membership {
             return cx.emit(Event::Abort(error.to_string()));
         }
         let Some(lane) = VITAL.iter().position(|vital| *vital == purpose) else { return };
+        // A store that says a row is locked does answer. Its repeats count as one request, which may become overdue.
+        if purpose != Purpose::Write && error.is_some_and(|error| error.kind() == ErrorKind::Busy) {
+            return;
+        }
         self.sent[lane] = None;
         // The completer finds the write that met a lock or was refused, and the others go on.
         match error.filter(|error| purpose != Purpose::Write || error.is_outage()) {
@@ -197,8 +206,9 @@ impl Membership {
     }
 
     pub fn watch_store(&mut self, cx: &mut Cx) {
-        for lane in 0..VITAL.len() {
-            if self.failing[lane].is_none() && self.sent[lane].is_some_and(|sent| cx.now - sent > SLOW) {
+        for (lane, purpose) in VITAL.into_iter().enumerate() {
+            let patience = if purpose == Purpose::Heartbeat { SLOW } else { SLOW + TRIPS * self.round_trip };
+            if self.failing[lane].is_none() && self.sent[lane].is_some_and(|sent| cx.now - sent > patience) {
                 // Not from when it was sent: the host itself may have been frozen meanwhile.
                 self.note_failure(lane, cx.now - SLOW, "it is locked, or does not answer".into());
             }
@@ -296,6 +306,39 @@ mod tests {
             assert_eq!(events!(cx, Event::Abort(_) => ()).len(), aborts);
         }
         member.note_answer(&mut cx, Purpose::Declare, None);
+        assert_eq!(member.outage(), None);
+    }
+
+    #[test]
+    fn a_request_is_overdue_only_after_as_long_as_the_stores_distance_explains() {
+        use Purpose::{Heartbeat, Sync};
+        for (purpose, round_trip, seconds, is_outage) in
+            [(Sync, 1, 4, true), (Sync, 150, 20, false), (Sync, 150, 40, true), (Heartbeat, 150, 4, true)]
+        {
+            let cx = &mut cx();
+            let mut member = member(cx);
+            member.beat(cx, HostState::Running, HostReport::default());
+            cx.now += Duration::from_millis(round_trip);
+            member.beaten(cx, Ok(HeartbeatReply { now: 1, lost: false }));
+            member.note_sent(purpose, cx.now);
+            cx.now += seconds * SECOND;
+            member.watch_store(cx);
+            assert_eq!(member.outage().is_some(), is_outage, "{purpose:?} for {seconds} s, {round_trip} ms away");
+        }
+    }
+
+    #[test]
+    fn a_lock_is_an_outage_only_once_it_has_lasted() {
+        let cx = &mut cx();
+        let mut member = member(cx);
+        for is_outage in [false, true] {
+            member.note_sent(Purpose::Sync, cx.now);
+            cx.now += 2 * SECOND;
+            member.note_answer(cx, Purpose::Sync, Some(&Error::new(ErrorKind::Busy, "locked")));
+            member.watch_store(cx);
+            assert_eq!(member.outage().is_some(), is_outage);
+        }
+        member.note_answer(cx, Purpose::Sync, None);
         assert_eq!(member.outage(), None);
     }
 
