@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use once_cell::sync::OnceCell;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
 use workrole_plugin::__private::{limits, protocol};
@@ -11,7 +12,8 @@ use crate::{
     Error, ErrorKind, JobId, Json, NewJob, Result,
     store::{
         calls::{self, Request},
-        types::Fence,
+        random_id,
+        types::{Fence, OwnerId},
     },
     text,
 };
@@ -132,6 +134,12 @@ impl Client {
         }
     }
 
+    /// A client whose calls the store knows as this host's. So a stop can claim just those, and a rescue cancel them.
+    pub(crate) fn for_host(&self, host: OwnerId) -> Result<Self> {
+        let router = OnceCell::with_value(ReplyRouter::start(self.store.clone(), host)?);
+        Ok(Self { router: router.into(), ..self.clone() })
+    }
+
     /// For `ctx.call`, which the slots already bound.
     pub(crate) async fn call_for_run(&self, job: protocol::Job, timeout: i64, fence: Fence) -> Result<Json> {
         job.check().map_err(Error::invalid)?;
@@ -152,6 +160,6 @@ impl Client {
     }
 
     fn router(&self) -> Result<&ReplyRouter> {
-        self.router.get_or_try_init(|| ReplyRouter::start(self.store.clone()))
+        self.router.get_or_try_init(|| ReplyRouter::start(self.store.clone(), random_id()))
     }
 }

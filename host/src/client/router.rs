@@ -78,12 +78,13 @@ impl Drop for Waiter<'_> {
 }
 
 impl ReplyRouter {
-    pub fn start(store: Store) -> Result<Self> {
+    /// The store keeps its replies under `caller`, which no other router may have.
+    pub fn start(store: Store, caller: i64) -> Result<Self> {
         let (messages, inbox) = mpsc::channel();
         let waker = messages.clone();
         let listener = store.listen(move |wake| _ = wake.replies.then(|| waker.send(Message::Woken).ok()));
-        let (waiters, tickets, round) = Default::default();
-        let worker = Worker { store, caller: random_id(), waiters, tickets, round };
+        let (waiters, tickets, round, unsent) = Default::default();
+        let worker = Worker { store, caller, waiters, tickets, round, unsent };
         let thread = std::thread::Builder::new().name("workrole-replies".into()).spawn(move || worker.serve(&inbox));
         let thread = thread.map_err(|error| Error::store(format!("cannot start the client's thread: {error}")))?;
         Ok(Self { messages, tickets: AtomicU64::new(0), _listener: listener, _thread: Joined(thread) })
@@ -118,6 +119,8 @@ struct Worker {
     /// Each waiter's job, and whether it is detached.
     tickets: HashMap<u64, (JobId, bool)>,
     round: Round,
+    /// Runs' calls that wait for the store to come back.
+    unsent: Vec<Message>,
 }
 
 /// What the next transaction writes.
@@ -169,7 +172,10 @@ impl Worker {
             open = !matches!(first, Err(mpsc::RecvTimeoutError::Disconnected));
             let (mut callers, mut collectors, mut flushes) = (Vec::new(), Vec::new(), Vec::new());
             let quiet = first.is_err();
-            for message in first.into_iter().chain(inbox.try_iter().take(BATCH)).collect::<Vec<_>>() {
+            let mut messages = std::mem::take(&mut self.unsent);
+            messages.extend(first);
+            messages.extend(inbox.try_iter().take(BATCH.saturating_sub(messages.len())));
+            for message in messages {
                 match message {
                     Message::Call(_, _, answer) | Message::Collect(_, _, answer) if answer.is_closed() => {}
                     Message::Call(ticket, request, answer) => {
@@ -226,7 +232,7 @@ impl Worker {
         let exchanged = match exchanged {
             Ok(exchanged) => exchanged,
             Err(error) => {
-                newcomers.into_iter().for_each(|(_, answer, _)| _ = answer.send(Err(error.clone())));
+                self.fail(newcomers, &round.requests, &error);
                 if error.is_too_new() {
                     self.tickets.clear();
                     self.waiters.drain().for_each(|(_, (_, answer))| _ = answer.send(Err(error.clone())));
@@ -243,6 +249,18 @@ impl Worker {
         }
         self.deliver(exchanged.replies);
         Ok(exchanged.more)
+    }
+
+    /// A client hears of an outage at once. A run waits it out, since its job would otherwise start again.
+    fn fail(&mut self, newcomers: Vec<(u64, Answer, Option<JobId>)>, requests: &[Request], error: &Error) {
+        for (place, (ticket, answer, _)) in newcomers.into_iter().enumerate() {
+            match requests.get(place) {
+                Some(request) if request.fence.is_some() && error.is_transient() => {
+                    self.unsent.push(Message::Call(ticket, request.clone(), answer));
+                }
+                _ => _ = answer.send(Err(error.clone())),
+            }
+        }
     }
 
     fn admit(&mut self, ticket: u64, answer: Answer, collected: Option<JobId>, job: Option<JobId>) {

@@ -21,7 +21,7 @@ use crate::{
     config::SchedulerName,
     model::HostReport,
     plugins::Refusal,
-    store::types::{Grant, Reply, Tag},
+    store::types::{Grant, OwnerId, Reply, Tag},
     traces::Traces,
 };
 
@@ -477,6 +477,11 @@ impl Core {
             () if self.dispatcher.is_all_paused() => HostState::Paused,
             () => HostState::Running,
         }
+    }
+
+    /// The present incarnation.
+    pub fn owner(&self) -> OwnerId {
+        self.cx.owner
     }
 
     pub fn is_set_up(&self) -> bool {

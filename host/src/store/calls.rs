@@ -21,7 +21,7 @@ use crate::Result;
 pub(crate) const DETACHED: i64 = 0;
 const REPLIES: i64 = 2000;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Request {
     pub job: protocol::Job,
     pub attempts: u32,

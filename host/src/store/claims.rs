@@ -30,7 +30,8 @@ struct Found {
 impl Found {
     fn read(row: &mut Row, queue: &Arc<str>) -> Result<Self> {
         let ((id, token), (key, keep_key, group, batch)) = (FromRow::from_row(row)?, FromRow::from_row(row)?);
-        let (is_call, workflow) = (row.get::<Option<i64>>()?.is_some(), row.get()?);
+        let (caller, workflow) = (row.get::<Option<i64>>()?, row.get()?);
+        let is_call = caller.is_some();
         let claim = Claim { id, token, queue: queue.clone(), key, keep_key, group, batch, is_call, workflow };
         let (priority, attempts, max_attempts) = FromRow::from_row(row)?;
         let (interruptions, strikes, own_process) = FromRow::from_row(row)?;
@@ -44,6 +45,7 @@ impl Found {
             interruptions,
             strikes,
             own_process,
+            caller,
             meta,
             created,
             payload,
@@ -75,6 +77,36 @@ pub(super) fn take(tx: &mut Tx, owner: OwnerId, request: &ClaimRequest) -> Resul
         }
         round.end(tx)?;
     }
+    record(tx, request, found)
+}
+
+/// Like `take`, for only the calls that the owner's own runs have made, wherever they stand in the queue.
+pub(super) fn take_own_calls(tx: &mut Tx, owner: OwnerId, request: &ClaimRequest) -> Result<Taken> {
+    let ClaimRequest { queue, room, limits, .. } = request;
+    let most = match permits::room(tx, queue, *limits)? {
+        Ok(allowed) => allowed.min(*room),
+        Err(until) => return Ok(Taken { jobs: Vec::new(), blocked_until: Some(until) }),
+    };
+    turns::settle(tx)?;
+    // Every call has an expiry, and that index leaves out the rest of the backlog.
+    let sql = "SELECT id, grp, priority FROM waiting
+               WHERE expires_at > 0 AND caller = $1 AND state + 0 = READY AND queue || '' = $2 FOR UPDATE SKIP LOCKED";
+    let mut calls: Vec<(JobId, Option<String>, i64)> = tx.all(sql, params![owner, &**queue])?;
+    calls.sort_unstable_by_key(|(id, _, priority)| (Reverse(*priority), *id));
+    let grouped = Vec::from_iter(calls.iter().filter_map(|(id, group, _)| Some((*id, group.as_deref()?))));
+    let mut ids = Vec::new();
+    if !grouped.is_empty()
+        && let Some(round) = Round::begin(tx, queue)?
+    {
+        ids = round.admit(tx, &grouped, most)?;
+    }
+    ids.extend(calls.iter().filter(|(_, group, _)| group.is_none()).map(|(id, ..)| *id).take(most - ids.len()));
+    let found = if ids.is_empty() { Vec::new() } else { claim(tx, owner, queue, Which::Chosen(&ids))? };
+    record(tx, request, found)
+}
+
+/// Counts the claimed jobs, and cancels those that have expired.
+fn record(tx: &mut Tx, ClaimRequest { queue, limits, .. }: &ClaimRequest, mut found: Vec<Found>) -> Result<Taken> {
     let (now, blocked_until) = (tx.now, found.is_empty().then_some(0));
     tx.moved(queue, Some(JobState::Ready), Some(JobState::Running), found.len() as i64);
     let expired = found.extract_if(.., |job| job.expires_at.is_some_and(|expiry| expiry <= now));

@@ -99,6 +99,10 @@ pub(super) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<(usize, bool)> {
     let sql = "SELECT DISTINCT owner FROM running WHERE id > 0
                AND owner NOT IN (SELECT id FROM hosts WHERE live = 1) LIMIT $1";
     let owners: Vec<OwnerId> = tx.all(sql, params![RESCUE])?;
+    // Before the jobs are freed, or each call in a chain would run again and build the rest of the chain anew.
+    if cancel_calls_of(tx, &[&lost[..], &owners].concat())? {
+        return Ok((0, true));
+    }
     if owners.is_empty() {
         return Ok((0, lost.len() as i64 == RESCUE));
     }
@@ -123,6 +127,27 @@ pub(super) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<(usize, bool)> {
     let changes = verdicts.iter().map(|verdict| verdict.as_ref().map_or(Change::Rescued, Change::Failed));
     completion::change(tx, jobs.into_iter().zip(changes).map(|(job, change)| job.unless_stopped(change)))?;
     Ok((verdicts.len(), verdicts.len().max(lost.len()) as i64 == RESCUE))
+}
+
+/// Cancels the calls that runs of these dead owners have made, and says whether more may be left.
+fn cancel_calls_of(tx: &mut Tx, owners: &[OwnerId]) -> Result<bool> {
+    if owners.is_empty() {
+        return Ok(false);
+    }
+    // An HTTP claimer has no name, and makes no calls.
+    let hosts: Vec<OwnerId> =
+        tx.all("SELECT id FROM hosts WHERE id = ANY($1) AND name IS NOT NULL", params![owners])?;
+    if hosts.is_empty() {
+        return Ok(false);
+    }
+    let mut calls = Vec::new();
+    for (table, condition) in [(Table::Waiting, "expires_at > 0"), (Table::Running, "id > 0 AND stop = 0")] {
+        let rest = format!("{condition} AND caller = ANY($1) LIMIT $2 FOR UPDATE SKIP LOCKED");
+        calls.extend(transitions::lock_where(tx, table, &rest, params![&hosts, RESCUE])?);
+    }
+    let more = calls.len() as i64 >= RESCUE;
+    completion::change(tx, calls.into_iter().filter_map(|call| call.cancel(Some("its caller's host has died"))))?;
+    Ok(more)
 }
 
 /// After the clock has stepped back, a dead owner's lease would last until it had caught up.

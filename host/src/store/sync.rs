@@ -26,7 +26,8 @@ pub(super) fn sync(tx: &mut Tx, request: &SyncRequest) -> Result<SyncReply> {
     for (rank, claim) in request.claims.iter().enumerate() {
         let claim = ClaimRequest { room: claim.room.min(slots), ..claim.clone() };
         if claim.room + claim.ahead > 0 && (slots > 0 || rank == 0) {
-            let jobs = claims::take(tx, owner, &claim)?;
+            let take = if request.only_own_calls { claims::take_own_calls } else { claims::take };
+            let jobs = take(tx, owner, &claim)?;
             slots -= jobs.jobs.len().min(claim.room);
             taken.push((claim.queue, jobs));
             if tx.is_late() {

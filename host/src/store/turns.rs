@@ -97,6 +97,12 @@ struct Visit {
     served: usize,
 }
 
+impl Visit {
+    fn new(group: &str, turn: i64) -> Self {
+        Self { group: group.into(), turn, room: Ok(usize::MAX), rate: None, jobs: Vec::new(), is_cut: false, served: 0 }
+    }
+}
+
 /// One claim's look at a queue's groups.
 pub(super) struct Round<'a> {
     queue: &'a str,
@@ -168,6 +174,31 @@ impl<'a> Round<'a> {
         Ok(ids)
     }
 
+    /// Up to `most` of these locked jobs that their groups' rules let start, out of turn. Counts their starts.
+    pub fn admit(mut self, tx: &mut Tx, jobs: &[(JobId, &str)], most: usize) -> Result<Vec<JobId>> {
+        let groups = Vec::from_iter(BTreeSet::from_iter(jobs.iter().map(|(_, group)| *group)));
+        let mut visits = Vec::from_iter(groups.iter().map(|group| Visit::new(group, 0)));
+        self.find_room(tx, &mut visits)?;
+        let firsts = self.next_jobs(tx, &visits, &vec![usize::from(self.is_ordered); visits.len()], "")?;
+        let firsts = BTreeSet::from_iter(firsts.into_iter().map(|(_, id, ..)| id));
+        let mut ids = Vec::new();
+        for (id, group) in jobs {
+            let visit = &mut visits[groups.partition_point(|other| other < group)];
+            if ids.len() < most && visit.served < visit.room.unwrap_or(0) && (!self.is_ordered || firsts.contains(id)) {
+                visit.served += 1;
+                ids.push(*id);
+            }
+        }
+        self.visits = visits;
+        self.spend(tx).map(|()| ids)
+    }
+
+    fn spend(&self, tx: &mut Tx) -> Result<()> {
+        let rated =
+            self.visits.iter().filter_map(|it| Some((permits::of_group(self.queue, &it.group), it.rate?, it.served)));
+        permits::spend(tx, Vec::from_iter(rated).iter().map(|(name, rate, starts)| (&**name, *rate, *starts)))
+    }
+
     /// Visits the groups of the next rows, and says whether those were the last.
     fn look(&mut self, tx: &mut Tx, page: usize, most: usize) -> Result<bool> {
         let sql = "SELECT id, grp, priority FROM turns WHERE queue = $1 AND due_at IS NULL ORDER BY priority DESC, id LIMIT $2";
@@ -185,16 +216,7 @@ impl<'a> Round<'a> {
         // A row that has come since an earlier page may stand for a change that its visit has missed.
         let again = self.visits.iter().filter(|visit| turns.remove(&*visit.group).is_some() && !visit.group.is_empty());
         tx.unsettled.groups.extend(again.map(|visit| (queue.into(), visit.group.clone())));
-        let visit = |(group, turn): (&str, i64)| Visit {
-            group: group.into(),
-            turn,
-            room: Ok(usize::MAX),
-            rate: None,
-            jobs: Vec::new(),
-            is_cut: false,
-            served: 0,
-        };
-        let mut visits: Vec<_> = turns.into_iter().map(visit).collect();
+        let mut visits: Vec<_> = turns.into_iter().map(|(group, turn)| Visit::new(group, turn)).collect();
         self.find_room(tx, &mut visits)?;
         let share = most.div_ceil(visits.iter().filter(|visit| visit.room.is_ok()).count().max(1));
         let counts: Vec<_> = visits.iter().map(|visit| visit.room.unwrap_or(0).min(share)).collect();
@@ -261,9 +283,7 @@ impl<'a> Round<'a> {
         for (order, &place) in self.chosen.iter().enumerate() {
             (self.visits[place].served, last_served[place]) = (self.visits[place].served + 1, Some(order));
         }
-        let rated =
-            self.visits.iter().filter_map(|it| Some((permits::of_group(self.queue, &it.group), it.rate?, it.served)));
-        permits::spend(tx, Vec::from_iter(rated).iter().map(|(name, rate, starts)| (&**name, *rate, *starts)))?;
+        self.spend(tx)?;
 
         let is_alone = matches!(&self.visits[..], [only] if only.group.is_empty()) && self.floor == i64::MIN;
         let has_room = |visit: &Visit| match visit.room {

@@ -105,6 +105,8 @@ pub(crate) struct SyncRequest {
     pub watched: Vec<Arc<str>>,
     /// Leaves `ready` empty, whose cost grows with the number of busy queues.
     pub skips_ready: bool,
+    /// The host is stopping, so `claims` give only the calls that its own runs have made.
+    pub only_own_calls: bool,
     /// As the latest sweep has said.
     pub is_pinned: bool,
 }
@@ -177,6 +179,8 @@ pub(crate) struct Claimed {
     pub strikes: u32,
     /// It has crashed a process.
     pub own_process: bool,
+    /// Who waits for its reply. For a run's call, that is the run's host.
+    pub caller: Option<i64>,
     pub meta: protocol::JobMeta,
     pub created: Option<i64>,
     pub payload: String,

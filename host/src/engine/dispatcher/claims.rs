@@ -167,6 +167,7 @@ impl Claims {
             claims,
             slots: gates.free(),
             skips_ready,
+            only_own_calls: gates.stopping,
             is_pinned: self.is_pinned,
             ..Default::default()
         };

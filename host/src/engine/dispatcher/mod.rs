@@ -97,6 +97,9 @@ impl Dispatcher {
 
     pub fn advance(&mut self, cx: &mut Cx, gates: Gates) {
         self.works.resume_due(cx);
+        if gates.stopping {
+            self.works.keep_only_own_calls(cx);
+        }
         self.wanted = self.pick(cx, gates).run();
         claims::hand_back_stale(cx, &mut self.works, gates);
     }

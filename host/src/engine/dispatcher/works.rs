@@ -131,7 +131,11 @@ impl Work {
         let holding = self.running.saturating_sub(self.waiting);
         let room = (limit + lent).saturating_sub(self.running).min(limit.saturating_sub(holding));
         // A stop waits for callers, so what they wait for must still run.
-        if gates.stopping { room.min(self.awaited.saturating_sub(self.running)) } else { room }
+        match gates.stopping {
+            true if self.spec.info.has_queue() => room.min(self.awaited),
+            true => 0,
+            false => room,
+        }
     }
 }
 
@@ -321,6 +325,22 @@ impl Works {
         let permit = work.permit.take();
         self.return_permit(cx, id, permit, false);
         self.review(id, cx.now);
+    }
+
+    /// For a stop: gives up every claimed job but the calls that this host's runs wait for.
+    pub fn keep_only_own_calls(&mut self, cx: &mut Cx) {
+        let own = Some(cx.owner);
+        for id in self.holding.clone() {
+            let work = &mut self.all[id];
+            let (calls, jobs): (VecDeque<_>, VecDeque<_>) = work.jobs.drain(..).partition(|(job, _)| job.caller == own);
+            let (suspect_calls, suspects): (VecDeque<_>, VecDeque<_>) =
+                work.suspects.drain(..).partition(|(job, _)| job.caller == own);
+            (work.jobs, work.suspects) = (calls, suspect_calls);
+            for job in jobs.into_iter().map(|(job, _)| job).chain(suspects.into_iter().map(|(job, _)| job)) {
+                cx.hand_back(job);
+            }
+            self.review(id, cx.now);
+        }
     }
 
     pub fn return_permit(&mut self, cx: &mut Cx, work: WorkId, permit: Option<PermitId>, used: bool) {

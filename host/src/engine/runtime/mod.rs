@@ -1,6 +1,7 @@
 //! The loop around the core: one thread that reads the clock, feeds the core, and carries out what it asks. It never
 //! waits for anything but its next input.
 
+mod calls;
 mod metrics;
 mod missing;
 mod reread;
@@ -8,7 +9,7 @@ mod transports;
 mod watchdog;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
@@ -17,14 +18,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{
-    sync::{mpsc, oneshot},
-    task::AbortHandle,
-};
+use tokio::sync::{mpsc, oneshot};
 
 use super::{
     core::{Core, Surroundings},
-    types::{Asker, GoalId, Input, NewConfig, Output, TICK},
+    types::{GoalId, Input, NewConfig, Output, TICK},
 };
 use crate::{
     Client, Config, Definition, Error, Result,
@@ -35,6 +33,7 @@ use crate::{
     },
     traces::Traces,
 };
+use calls::Calls;
 #[cfg(feature = "web")]
 pub(crate) use metrics::{BUCKETS, Metrics};
 use missing::Missing;
@@ -53,8 +52,7 @@ struct Runtime {
     answers: mpsc::UnboundedSender<Answer>,
     goals: BTreeMap<GoalId, oneshot::Sender<()>>,
     last_goal: GoalId,
-    /// Dropping a call withdraws its request.
-    calls: HashMap<Asker, AbortHandle>,
+    calls: Calls,
     /// Keeps a storm of commits from filling the inbox.
     notified: Arc<AtomicBool>,
     _listener: Listener,
@@ -167,7 +165,8 @@ impl Runtime {
                 _ = hints.send(Message::Input(Input::Notified));
             }
         });
-        let (goals, last_goal, calls, works, reread, candidate) = Default::default();
+        let calls = Calls::new(client.clone(), inbox.clone());
+        let (goals, last_goal, works, reread, candidate) = Default::default();
         Ok(Self {
             core,
             client,
@@ -229,7 +228,7 @@ impl Runtime {
         };
         self.close(inbox).await;
         // The caller may exit at once, so its handle must be the one that closes the store.
-        drop(self.client);
+        drop((self.calls, self.client));
         self.shared.end(end);
     }
 
@@ -290,20 +289,14 @@ impl Runtime {
     async fn carry_out(&mut self) {
         let (mut requests, mut has_sent): (Vec<(Tag, Request)>, _) = (Vec::new(), false);
         let mut reached = Vec::new();
+        let owner = self.core.owner();
         for output in self.core.outputs() {
             match output {
                 Output::Store(tag, request) => requests.push((tag, request)),
                 Output::StandBy(tag, sync) => self.client.store.stand_by(tag, sync, &self.answers),
                 Output::StandDown => self.client.store.stand_down(),
-                Output::Call { asker, job, timeout, fence } => {
-                    let (client, inbox) = (self.client.clone(), self.inbox.clone());
-                    let call = tokio::spawn(async move {
-                        let reply = client.call_for_run(job, timeout, fence).await.map(|reply| reply.0);
-                        _ = inbox.send(Message::Input(Input::Replied(asker, reply)));
-                    });
-                    self.calls.insert(asker, call.abort_handle());
-                }
-                Output::Withdraw(asker) => self.calls.remove(&asker).iter().for_each(AbortHandle::abort),
+                Output::Call { asker, job, timeout, fence } => self.calls.send(owner, asker, job, timeout, fence),
+                Output::Withdraw(asker) => self.calls.withdraw(asker),
                 Output::Send(process, message) => {
                     self.transports.send(process, &message);
                     has_sent = true;
@@ -359,6 +352,7 @@ impl Runtime {
             {
                 self.transports.children -= usize::from(matches!(message, Message::Exited(..)));
             }
+            self.calls.flush().await;
             self.client.flush().await;
         };
         _ = tokio::time::timeout(Duration::from_secs(2), parted).await;

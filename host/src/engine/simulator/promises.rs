@@ -8,7 +8,11 @@ use std::{
 use super::plugins::{COUNTER, Life, RATE, Run, Script};
 use crate::{
     InstanceFilter, InstanceState, Job, JobFilter, JobId, JobState, Result,
-    store::{Tx, listing, state, status, turns, types::OwnerId, workflows},
+    store::{
+        Tx, listing, state, status, turns,
+        types::{Claimed, OwnerId, SyncRequest},
+        workflows,
+    },
 };
 
 pub const LEASE: Duration = Duration::from_secs(2);
@@ -93,6 +97,16 @@ impl Promises {
             );
             self.rated.push(now);
         }
+        Ok(())
+    }
+
+    pub fn check_caller(&self, job: &Claimed, sync: &SyncRequest) -> Kept {
+        let id = job.claim.id;
+        promise!(
+            job.caller.is_none_or(|host| !self.rescued.contains(&host)),
+            "call {id} has outlived its caller's host"
+        );
+        promise!(!sync.only_own_calls || job.caller == Some(sync.owner), "job {id} is claimed by a host that stops");
         Ok(())
     }
 

@@ -67,7 +67,8 @@ struct Host {
     attached: BTreeMap<ProcessId, Duration>,
     /// Dead processes whose end it has not heard of, with the jobs that it thinks are in them.
     dead: BTreeMap<ProcessId, Vec<Option<JobId>>>,
-    calls: BTreeMap<JobId, Asker>,
+    /// Each with the incarnation that made it.
+    calls: BTreeMap<JobId, (Asker, OwnerId)>,
     was_stopped_in_storm: bool,
 }
 
@@ -183,7 +184,7 @@ impl World {
             }
             Step::Exit(life, process) => self.end_process(life, process),
             Step::CallTimesOut(life, job) => {
-                if let Some(asker) = self.hosts.get(&life).and_then(|host| host.calls.get(&job)) {
+                if let Some((asker, _)) = self.hosts.get(&life).and_then(|host| host.calls.get(&job)) {
                     let input = Input::Replied(*asker, Err(Error::new(ErrorKind::Timeout, "timed out")));
                     self.after(Duration::ZERO, Step::Input(life, input));
                 }
@@ -305,10 +306,11 @@ impl World {
                 }
             }
             Output::Call { asker, job, timeout, fence } => {
+                let owner = host.core.owner();
                 let request = [calls::Request { job, attempts: 1, timeout, fence: Some(fence) }];
-                match self.write(|tx| calls::send(tx, life as i64, &request)).unwrap()[0] {
+                match self.write(|tx| calls::send(tx, owner, &request)).unwrap()[0] {
                     Some(job) => {
-                        self.hosts.entry(life).and_modify(|host| _ = host.calls.insert(job, asker));
+                        self.hosts.entry(life).and_modify(|host| _ = host.calls.insert(job, (asker, owner)));
                         self.after(Duration::from_millis(timeout as u64), Step::CallTimesOut(life, job));
                         self.notify();
                     }
@@ -318,7 +320,8 @@ impl World {
                 }
             }
             Output::Withdraw(asker) => {
-                let jobs: Vec<_> = host.calls.extract_if(.., |_, other| *other == asker).map(|(job, _)| job).collect();
+                let jobs: Vec<_> =
+                    host.calls.extract_if(.., |_, (other, _)| *other == asker).map(|(job, _)| job).collect();
                 self.write(|tx| calls::abandon(tx, &jobs)).unwrap();
             }
             Output::Send(process, message) => match host.dead.get_mut(&process) {
@@ -425,6 +428,9 @@ impl World {
                 self.promises.beat(beat.owner, life, self.now)
             }
             (Request::Sync(sync), Ok(Reply::Sync(reply))) => {
+                for job in reply.taken.iter().flat_map(|(_, taken)| &taken.jobs) {
+                    self.promises.check_caller(job, sync)?;
+                }
                 for (queue, claim) in
                     reply.taken.iter().flat_map(|(queue, it)| it.jobs.iter().map(move |job| (queue, &job.claim)))
                 {
@@ -455,11 +461,11 @@ impl World {
     }
 
     fn deliver_replies(&mut self) {
-        for life in Vec::from_iter(self.hosts.iter().filter(|(_, host)| !host.calls.is_empty()).map(|(life, _)| *life))
-        {
-            for calls::Reply { job, answer } in self.write(|tx| calls::replies(tx, life as i64)).unwrap().0 {
+        let callers = self.hosts.iter().flat_map(|(life, host)| host.calls.values().map(|(_, owner)| (*life, *owner)));
+        for (life, owner) in BTreeSet::from_iter(callers) {
+            for calls::Reply { job, answer } in self.write(|tx| calls::replies(tx, owner)).unwrap().0 {
                 self.write(|tx| calls::forget(tx, &[job])).unwrap();
-                if let Some(asker) = self.hosts.get_mut(&life).and_then(|host| host.calls.remove(&job)) {
+                if let Some((asker, _)) = self.hosts.get_mut(&life).and_then(|host| host.calls.remove(&job)) {
                     self.after(PIPE, Step::Input(life, Input::Replied(asker, answer.map(raw).map_err(Error::failed))));
                 }
             }
