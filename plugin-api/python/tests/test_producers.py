@@ -32,6 +32,9 @@ class Http(unittest.TestCase):
         client.signal("vacation", "a/b ?", "decision", {"approved": True})
         self.assertEqual(client.close_batch("empty", "summary", 1)["state"], "ended")
 
+    def test_an_answer_with_no_content_is_no_error(self):
+        self.assertIsNone(client.request("POST", "queues/nothing/claim", {"wait": "0s"}))
+
     def test_errors_have_their_codes(self):
         client.close_batch("over")
         self.assertRaises(Conflict, client.enqueue, "http", batch="over")

@@ -10,8 +10,9 @@ from typing import Literal, NotRequired, TypedDict
 
 import pydantic
 from workrole import AsyncContext, Conflict, Context, Later, work
+from workrole._annotations import reader
 from workrole._job import as_message, as_text, millis
-from workrole._values import Misfit, dumps, reader
+from workrole._values import Misfit, dumps
 from workrole._work import DEFINED
 from workrole.testing import run
 

@@ -8,6 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from ._errors import Conflict, Error
 from ._job import Duration, Enqueued, JobOptions, as_text, millis
+from ._payloads import sendable
 from ._values import dumps
 
 
@@ -32,7 +33,7 @@ class Client:
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
 
     def enqueue(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
-        answer = self.request("POST", "jobs", {"queue": queue, "payload": payload} | as_text(options))
+        answer = self.request("POST", "jobs", {"queue": queue, "payload": sendable(payload)} | as_text(options))
         return Enqueued(answer["id"], answer["created"])
 
     def call(
@@ -47,7 +48,7 @@ class Client:
         meta: Mapping[str, str] | None = None,
     ) -> Any:
         """Gives the job's result, or raises its error."""
-        body = {"queue": queue, "payload": payload, "timeout": f"{millis(timeout)}ms", "priority": priority}
+        body = {"queue": queue, "payload": sendable(payload), "timeout": f"{millis(timeout)}ms", "priority": priority}
         body |= {"attempts": attempts, "group": group, "meta": meta and dict(meta)}
         return self.request("POST", "calls", body, millis(timeout) / 1000)["result"]
 
@@ -64,7 +65,7 @@ class Client:
         self.request("POST", _path("workflows", name, key, "signal"), {"signal": signal, "data": data})
 
     def request(self, method: str, route: str, body: Mapping[str, Any] | None = None, wait: float = 0) -> Any:
-        """Any route under `/api/v1`, such as `schedules` or `limits`. Fields that are `None` are left out.
+        """Any route under `/api/v1`, such as `schedules` or `limits`.
 
         An answer with no content, as to a claim that finds no job, gives `None`.
         """
@@ -73,7 +74,7 @@ class Client:
 
         url = self._url
         kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        text = None if body is None else dumps({name: value for name, value in body.items() if value is not None})
+        text = None if body is None else dumps(dict(body))
         connection, code = kind(url.hostname or "", url.port, timeout=wait + 60), "unavailable"
         try:
             connection.connect()

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple, TypedDict
 
+from ._payloads import sendable
+
 Duration = timedelta | float | str
 """A number is seconds, and text is like "500ms", "90s" or "2h 30m"."""
 
@@ -98,7 +100,8 @@ def as_text(options: Mapping[str, Any]) -> dict[str, Any]:
 def as_message(queue: str, payload: object, options: Mapping[str, Any]) -> dict[str, Any]:
     """For the plugin protocol."""
     rest = _job_options(options)
-    job = {"queue": queue, "payload": payload, "priority": rest.pop("priority", 0), "delay": rest.pop("delay", 0)}
+    job = {"queue": queue, "payload": sendable(payload)}
+    job |= {"priority": rest.pop("priority", 0), "delay": rest.pop("delay", 0)}
     job |= {"key": rest.pop("key", None), "at": round(rest.pop("at").timestamp() * 1000) if "at" in rest else None}
     if rest.pop("on_duplicate", None) == "replace":
         rest["replace"] = True

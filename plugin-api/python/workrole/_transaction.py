@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from ._job import Enqueued, JobOptions, as_text
+from ._payloads import sendable
 from ._values import dumps
 
 Statement = tuple[str, dict[str, str | None]]
@@ -16,6 +17,10 @@ def _statement(function: str, *arguments: str | None) -> Statement:
     types = ["text", "text", "jsonb"] if function == "enqueue_job" else ["text"] * len(values)
     binds = [f"CAST(CAST(%({name})s AS text) AS {kind})" for name, kind in zip(values, types, strict=True)]
     return f"SELECT * FROM workrole.{function}({', '.join(binds)})", values
+
+
+def _enqueue(queue: str, payload: object, options: JobOptions) -> Statement:
+    return _statement("enqueue_job", queue, dumps(sendable(payload)), dumps(as_text(options)))
 
 
 def _for_sqlalchemy(statement: Statement) -> tuple[Any, Mapping[str, Any]]:
@@ -34,7 +39,7 @@ class Transaction:
         self._connection = connection
 
     def enqueue(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
-        return Enqueued(*self._run(_statement("enqueue_job", queue, dumps(payload), dumps(as_text(options)))))
+        return Enqueued(*self._run(_enqueue(queue, payload, options)))
 
     def close_batch(self, batch: str, then: str | None = None, data: object = None) -> None:
         self._run(_statement("close_batch", batch, then, dumps(data)))
@@ -60,7 +65,7 @@ class AsyncTransaction:
         self._connection = connection
 
     async def enqueue(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
-        return Enqueued(*await self._run(_statement("enqueue_job", queue, dumps(payload), dumps(as_text(options)))))
+        return Enqueued(*await self._run(_enqueue(queue, payload, options)))
 
     async def close_batch(self, batch: str, then: str | None = None, data: object = None) -> None:
         await self._run(_statement("close_batch", batch, then, dumps(data)))

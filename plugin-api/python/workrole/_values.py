@@ -1,209 +1,175 @@
-"""Values as JSON, and JSON as what an annotation asks for. No error quotes a value, which may be private."""
+"""Values as JSON, with nothing lost on the way. No error quotes a value or a key, which may be private."""
 
 import dataclasses
 import json
-import sys
-import typing
-from collections import abc
-from collections.abc import Callable
-from datetime import date, datetime, time
+from collections import deque
+from datetime import date, time
 from decimal import Decimal
 from enum import Enum
-from pathlib import Path, PurePath
-from types import NoneType, UnionType
-from typing import Any, Literal
+from pathlib import PurePath
+from types import NoneType
+from typing import Any
 from uuid import UUID
 
-Reader = Callable[[Any], Any]
+from ._pydantic import adapter_of, is_pydantics
 
-_RECORDS: dict[object, Reader] = {}
-_FROM_TEXT: dict[object, Reader] = {
-    datetime: datetime.fromisoformat,
-    date: date.fromisoformat,
-    time: time.fromisoformat,
-    UUID: UUID,
-    Path: Path,
-}
+SCALARS = frozenset({NoneType, bool, int, float, str})
+
+encode = json.JSONEncoder(allow_nan=False, check_circular=False, ensure_ascii=False, separators=(",", ":")).encode
 
 
 class Misfit(ValueError):
-    """Its path grows as it passes outwards."""
+    """JSON that is not what an annotation asks for. Its path grows as it passes outwards."""
 
-    path = ""
+    def __init__(self, rule: str, path: str = "") -> None:
+        super().__init__(rule)
+        self.path = path
 
     def __str__(self) -> str:
         return f"{self.path.lstrip('.')}: {self.args[0]}" if self.path else str(self.args[0])
 
 
-def _plain(value: Any) -> object:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, UUID | Decimal | PurePath):
-        return str(value)
-    if isinstance(value, Enum):
-        return value.value
-    if isinstance(value, set | frozenset):
-        return list(value)
-    raise TypeError(f"{type(value).__name__} cannot be written as JSON; give a dict, a list or a dataclass")
-
-
-_encode = json.JSONEncoder(default=_plain, allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode
-
-
 def dumps(value: object) -> str:
-    text = _encode(value)
+    text = encode(as_json(value))
     # Python's escape of a lone surrogate is also JSON's.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def _expect(value: object, kind: type) -> Any:
-    if type(value) is not kind:
-        raise Misfit(f"expected {kind.__name__}, not {type(value).__name__}".replace("NoneType", "None"))
-    return value
-
-
-def _within(step: str | int, read: Reader, value: object) -> Any:
+def as_json(value: object) -> Any:
+    """A copy that has only dicts, lists and scalars."""
     try:
-        return read(value)
-    except Misfit as misfit:
-        misfit.path = (f"[{step}]" if isinstance(step, int) else f".{step}") + misfit.path
-        raise
+        return _plain(value)
+    except RecursionError:
+        raise ValueError("a value that contains itself, or is nested so deep, cannot be written as JSON") from None
 
 
-def _made(name: str, make: Reader) -> Reader:
-    def read(value: object) -> Any:
-        try:
-            return make(value)
-        except (ValueError, TypeError, AttributeError, ArithmeticError):
-            raise Misfit(f"this {type(value).__name__} is not {name}") from None
+def _plain(value: Any) -> Any:
+    kind = type(value)
+    if kind in SCALARS:
+        return value
+    if kind is dict:
+        return _object(value)
+    if kind is list:
+        return [item if type(item) in SCALARS else _plain(item) for item in value]
+    if is_pydantics(kind):
+        return _from_pydantic(value)
+    if dataclasses.is_dataclass(kind):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, UUID | Decimal | PurePath):
+        return str(value)
+    if isinstance(value, set | frozenset):
+        # In one order, so that equal sets are equal JSON.
+        return sorted(map(_plain, value), key=encode)
+    if isinstance(value, dict):
+        return _object(value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, str | int | float):
+        return json.loads(encode(value))
+    raise TypeError(f"{kind.__name__} cannot be written as JSON; give a dict, a list or a dataclass")
 
-    return read
+
+def _object(value: dict[Any, Any]) -> dict[str, Any]:
+    written = {
+        key if type(key) is str else _key(key): item if type(item) in SCALARS else _plain(item)
+        for key, item in value.items()
+    }
+    if len(written) < len(value):
+        raise ValueError('two keys of a dict are the same in JSON, as 1 and "1" are; use keys of one type')
+    return written
 
 
-def _union(hint: object, readers: list[Reader], is_optional: bool) -> Reader:
-    def read(value: object) -> Any:
-        if value is None and is_optional:
-            return None
-        for member in readers:
+def _key(key: object) -> str:
+    written = _plain(key)
+    if type(written) not in SCALARS:
+        raise TypeError(f"{type(key).__name__} cannot be a key in JSON; give a list of pairs")
+    return written if type(written) is str else encode(written)
+
+
+def _from_pydantic(value: Any) -> Any:
+    """pydantic's writing is not always the inverse of its reading, so each form is tried out."""
+    kind: type = type(value)
+    adapter, path = adapter_of(kind), None
+    try:
+        for form in adapter.forms(value):
             try:
-                return member(value)
-            except Misfit:
-                if len(readers) == 1:
-                    raise
-        raise Misfit(f"expected {hint}, not this {type(value).__name__}")
-
-    return read
-
-
-def _record(hint: Any) -> Reader:
-    """Of a dataclass or a `TypedDict`."""
-    fields: dict[str, Reader] = {}
-    hints = typing.get_type_hints(hint, include_extras=True)
-    if dataclasses.is_dataclass(hint):
-        own = [field for field in dataclasses.fields(hint) if field.init]
-        hints = {field.name: hints[field.name] for field in own}
-        required = [it.name for it in own if it.default is it.default_factory is dataclasses.MISSING]
-    else:
-        # Its own list misses the marks in annotations that are text.
-        marks: dict[object, bool] = {typing.Required: True, typing.NotRequired: False}
-        required = [it for it in hints if marks.get(typing.get_origin(hints[it]), it in hint.__required_keys__)]
-    make = _made(f"a valid {getattr(hint, '__name__', hint)}", lambda values: typing.cast(Any, hint)(**values))
-
-    def read(value: object) -> Any:
-        given = _expect(value, dict)
-        if missing := [name for name in required if name not in given]:
-            raise Misfit(f"missing field `{missing[0]}`")
-        return make({name: _within(name, read, given[name]) for name, read in fields.items() if name in given})
-
-    # Known before its fields are, since a record may contain its own kind.
-    _RECORDS[hint] = read
-    try:
-        fields.update({name: reader(it) for name, it in hints.items()})
-    except TypeError:
-        del _RECORDS[hint]
-        raise
-    return read
+                path = difference(value, adapter.read(encode(form)), as_plain=True)
+            except ValueError as error:
+                path = adapter.fault(error, form)[0] if hasattr(error, "errors") else ""
+            if path is None:
+                return form
+    except ValueError:
+        raise TypeError(f"pydantic cannot write this {kind.__name__} as JSON") from None
+    raise changed(value, path or "")
 
 
-def _decimal(value: object) -> Decimal:
-    number: Decimal = _made("a Decimal", Decimal)(str(value))
-    if type(value) is float and len(number.as_tuple().digits) > 15:
-        raise Misfit("a number of over 15 digits may have been rounded; send a Decimal as text")
-    return number
+def changed(value: object, path: str) -> ValueError:
+    return ValueError(
+        f"{type(value).__name__}{path} would not arrive as it was sent; give it a type that JSON keeps, which is not a "
+        "secret, an excluded field, a subclass of its annotation or a date under `Any`, or send a dict"
+    )
 
 
-def _model(hint: Any) -> Reader:
-    adapter = sys.modules["pydantic"].TypeAdapter(hint)
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """Of a dataclass or a pydantic model."""
+    if dataclasses.is_dataclass(type(value)):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if is_pydantics(type(value)) and hasattr(type(value), "model_fields"):
+        return {name: getattr(value, name, None) for name in type(value).model_fields}
+    return None
 
-    def read(value: object) -> Any:
+
+def is_generic(value: object) -> bool:
+    return bool(getattr(type(value), "__parameters__", ()))
+
+
+def difference(sent: Any, got: Any, *, as_plain: bool = False, in_generic: bool = False) -> str | None:
+    """The path to where they differ, or `None`. With `as_plain`, a value's own JSON counts as that value.
+
+    So it does in a generic class, since what a type variable stands for is not known until it meets an annotation.
+    `==` would not do: it passes over some fields and classes, and tells apart two spellings of one instant.
+    """
+    is_loose = as_plain or in_generic
+    if is_loose and type(got) is not type(sent) and type(got) in (*SCALARS, list, dict):
         try:
-            return adapter.validate_json(dumps(value))
-        except ValueError as error:
-            first = typing.cast(Any, error).errors()[0]
-            # A validator's own words, and those on a tag, could quote the value.
-            is_safe = first["type"] == "missing" or first["msg"].startswith("Input should")
-            misfit = Misfit(first["msg"] if is_safe else first["type"])
-            misfit.path = ".".join(map(str, first["loc"]))
-            raise misfit from None
+            sent = _plain(sent)
+        except (TypeError, ValueError):
+            return ""
+    if (fields := fields_of(sent)) is not None:
+        if type(got) is not type(sent):
+            return ""
+        in_generic = is_generic(sent)
+        parts = [(f".{name}", item, getattr(got, name, None)) for name, item in fields.items()]
+        parts.append(("", getattr(sent, "__pydantic_extra__", None), getattr(got, "__pydantic_extra__", None)))
+    elif isinstance(sent, dict) and isinstance(got, dict) and len(sent) == len(got):
+        arrived = {_key(key): (key, item) for key, item in got.items()}
+        parts = []
+        for key, item in sent.items():
+            if not (entry := arrived.get(_key(key))):
+                return ""
+            # JSON has only text for keys.
+            parts += [(".*", item, entry[1])] if is_loose else [(".*", key, entry[0]), (".*", item, entry[1])]
+    elif isinstance(sent, list | tuple | deque) and isinstance(got, list | tuple | deque) and len(sent) == len(got):
+        parts = [(f"[{place}]", *pair) for place, pair in enumerate(zip(sent, got, strict=True))]
+    elif is_loose and isinstance(sent, set | frozenset) and sent != got:
+        return difference(_plain(sent), _plain(got))
+    else:
+        return None if _is_same(sent, got) else ""
+    for step, one, other in parts:
+        if (path := difference(one, other, as_plain=as_plain, in_generic=in_generic)) is not None:
+            return step + path
+    return None
 
-    return read
 
-
-def _items(origin: Any, args: tuple[Any, ...]) -> Reader:
-    if origin is tuple and args and args[-1] is not ...:
-        readers = [reader(arg) for arg in args]
-
-        def read(value: object) -> Any:
-            items = _expect(value, list)
-            if len(items) != len(readers):
-                raise Misfit(f"expected {len(readers)} items, not {len(items)}")
-            return tuple(_within(place, readers[place], item) for place, item in enumerate(items))
-
-        return read
-    item, make = reader(args[0] if args else Any), origin if origin in (tuple, set, frozenset) else list
-    return lambda value: make(_within(place, item, it) for place, it in enumerate(_expect(value, list)))
-
-
-def reader(hint: Any) -> Reader:
-    """Checks decoded JSON against an annotation, and builds what that names."""
-    origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if origin is typing.Annotated and "pydantic" in sys.modules:
-        return _model(hint)
-    if origin in (typing.Annotated, typing.Required, typing.NotRequired):
-        return reader(args[0])
-    if hint in (Any, object):
-        return lambda value: value
-    if hint in (None, NoneType, bool, int, str):
-        return lambda value: _expect(value, hint or NoneType)
-    if hint is float:
-        whole = _made("a float", float)
-        return lambda value: whole(value) if type(value) is int else _expect(value, float)
-    if hint is Decimal:
-        return _decimal
-    if isinstance(hint, type) and hint in _FROM_TEXT:
-        return _made(f"a {hint.__name__}", _FROM_TEXT[hint])
-    if origin in (UnionType, typing.Union):
-        # A float would take an integer too, and round it.
-        members = sorted((arg for arg in args if arg is not NoneType), key=lambda arg: arg is float)
-        return _union(hint, [reader(member) for member in members], NoneType in args)
-    if origin is Literal:
-        return _made(f"one of {args}", lambda value: args[[(type(it), it) for it in args].index((type(value), value))])
-    if origin in (list, tuple, set, frozenset, abc.Sequence, abc.Iterable):
-        return _items(origin, args)
-    if origin in (dict, abc.Mapping) and args[:1] in ((), (str,), (int,), (Any,)):
-        key = _made("a whole number", int) if args[:1] == (int,) else reader(Any)
-        item = reader(args[1] if args else Any)
-        return lambda value: {key(name): _within("*", item, it) for name, it in _expect(value, dict).items()}
-    if hasattr(hint, "model_validate_json"):
-        return _model(hint)
-    if dataclasses.is_dataclass(hint) or typing.is_typeddict(hint):
-        return _RECORDS.get(hint) or _record(hint)
-    if isinstance(hint, type) and issubclass(hint, Enum):
-        return _made(f"a {hint.__name__}", hint)
-    if inner := getattr(hint, "__supertype__", None) or getattr(hint, "__value__", None):
-        return reader(inner)
-    raise TypeError(f"{hint!r} cannot be read from JSON; use a dataclass, a pydantic model, a plain type or Any")
+def _is_same(sent: Any, got: Any) -> bool:
+    if isinstance(sent, date | time) and isinstance(got, date | time):
+        return sent.isoformat() == got.isoformat()
+    if isinstance(sent, Decimal) and isinstance(got, Decimal) and sent.is_nan():
+        return got.is_nan()
+    if isinstance(sent, Enum) and isinstance(got, Enum):
+        return sent is got
+    return bool(sent == got) and isinstance(sent, bool) == isinstance(got, bool)

@@ -1,13 +1,14 @@
 """The decorators, which leave a function as it is and note how to run it."""
 
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from ._annotations import Reader, reader
 from ._job import Duration, checked
-from ._values import Reader, reader
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -40,21 +41,31 @@ class WorkOptions(TypedDict, total=False):
     once_per_store: str
 
 
+def _signature(function: Function) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        # An annotation needs no quotes there, even if it names what only a type checker imports.
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def _parameters(function: Function) -> list[Any]:
     """The annotations of those that are given by position."""
-    parameters = inspect.signature(function).parameters.values()
+    parameters = _signature(function).parameters.values()
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
     return [Any if it.annotation is it.empty else it.annotation for it in parameters if it.kind in positional]
 
 
-def _reader(function: Function, hint: object) -> Reader:
+def _reader(what: str, function: Function, hint: object) -> Reader:
     """Resolves only this annotation, since the others may name what is imported only for a type checker."""
-
-    def holder() -> None: ...
-
-    holder.__annotations__ = {"value": hint}
-    module = inspect.getmodule(inspect.unwrap(function))
-    return reader(typing.get_type_hints(holder, vars(module) if module else {}, include_extras=True)["value"])
+    function = inspect.unwrap(function)
+    module = inspect.getmodule(function)
+    variables = {it.__name__: it for it in getattr(function, "__type_params__", ())}
+    try:
+        return reader(hint, (vars(module) if module else {}) | variables)
+    except TypeError as error:
+        raise TypeError(f"{what}: {error}") from None
 
 
 class Definition:
@@ -78,9 +89,9 @@ class Definition:
             wanted = ["ctx", *["payload"] * (self.kind == "queue"), *["state"] * bool(self.setup)]
             raise TypeError(f"the work {self.name!r} must take ({', '.join(wanted)})")
         if len(parameters) > least:
-            self.read_payload = _reader(self.run, parameters[1])
+            self.read_payload = _reader(f"the payload of {self.name!r}", self.run, parameters[1])
         if self.setup and (settings := _parameters(self.setup)):
-            self.read_settings = _reader(self.setup, settings[0])
+            self.read_settings = _reader(f"the settings of {self.name!r}", self.setup, settings[0])
 
     def describe(self) -> dict[str, object]:
         return {"name": self.name, "kind": self.kind, "template": self.template, "options": self.options}

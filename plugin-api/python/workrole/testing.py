@@ -15,6 +15,7 @@ from typing import Any
 
 from ._context import AsyncContext, Context, Message
 from ._errors import Conflict, Error
+from ._payloads import sendable
 from ._runner import Work, setup_arguments
 from ._values import dumps
 from ._work import DEFINED, surrounded
@@ -105,7 +106,8 @@ async def run_async(
     about = {"id": 1, "job": 1, "attempt": attempt, "of": definition.options.get("attempts", 10)}
     about |= {"group": group, "batch": batch, "meta": meta or {}}
     context = (AsyncContext if is_async else Context)(host, definition.name, about)
-    arguments = Work(definition.name, definition, is_async, tuple(made)).arguments(json.loads(dumps(payload)))
+    arrived = json.loads(dumps(sendable(payload)))
+    arguments = Work(definition.name, definition, is_async, tuple(made)).arguments(arrived)
     with surrounded(context):
         result = await work(context, *arguments) if is_async else await asyncio.to_thread(work, context, *arguments)
     host.outcome.result = json.loads(dumps(result))

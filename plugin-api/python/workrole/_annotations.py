@@ -1,0 +1,278 @@
+"""Turns an annotation into the shape that reads it, or refuses it by name."""
+
+import dataclasses
+import sys
+import typing
+from collections import abc
+from collections.abc import Callable
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
+from types import NoneType, UnionType
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+from uuid import UUID
+
+from ._pydantic import Adapter, adapter_of, is_constraint, is_for_pydantic, is_pydantics
+from ._shapes import Anything, Choice, Items, Named, Record, Row, Scalar, Shape, Table, Text, Unknown, Validated
+from ._unions import Union
+from ._values import SCALARS
+
+Reader = Callable[[Any], Any]
+
+_COLLECTIONS: dict[object, type] = {tuple: tuple, set: set, frozenset: frozenset, abc.Set: set, abc.MutableSet: set}
+_COLLECTIONS |= dict.fromkeys([list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable], list)
+# By name, since `typing_extensions` has its own, and older Pythons lack some.
+_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
+
+
+class _Scope(NamedTuple):
+    """Where an annotation stands."""
+
+    names: dict[str, Any]
+    owner: object = None
+    """What `Self` means."""
+
+
+def reader(hint: object, names: dict[str, Any] | None = None) -> Reader:
+    """`names` resolve the parts that are text. Raises `TypeError` for what no JSON can be read as."""
+    builder = _Builder()
+    try:
+        shape = builder.shape(hint, _Scope(names or {}))
+        for union in builder.unions:
+            union.check()
+    except NameError as error:
+        raise TypeError(
+            f"{error}; a payload's types must exist when it is read, not only under TYPE_CHECKING"
+        ) from None
+    except RecursionError:
+        raise TypeError(f"{_name(hint)} never ends; let it contain itself only inside a container") from None
+    return shape.read
+
+
+def _name(hint: object) -> str:
+    if hint is NoneType:
+        return "None"
+    return hint.__name__ if isinstance(hint, type) else repr(hint).replace("typing.", "")
+
+
+def _module(definition: object) -> dict[str, Any]:
+    module = sys.modules.get(getattr(definition, "__module__", ""))
+    return vars(module) if module else {}
+
+
+def _evaluated(text: object, names: dict[str, Any]) -> Any:
+    def holder() -> None: ...
+
+    holder.__annotations__ = {"value": text}
+    return typing.get_type_hints(holder, names, include_extras=True)["value"]
+
+
+def _filled(hint: Any, variables: dict[Any, Any]) -> Any:
+    """With types in the place of its type variables."""
+    if isinstance(hint, TypeVar):
+        return variables.get(hint, hint)
+    if get_origin(hint) and (own := getattr(hint, "__parameters__", ())):
+        return hint[tuple(variables.get(it, it) for it in own)]
+    return hint
+
+
+def _variables(hint: Any) -> dict[Any, dict[Any, Any]]:
+    """What the type variables stand for in a class and in each of its bases."""
+    kind = get_origin(hint) or hint
+    own = dict(zip(getattr(kind, "__parameters__", ()), get_args(hint), strict=False))
+    found = {kind: own}
+    for base in getattr(kind, "__dict__", {}).get("__orig_bases__", getattr(kind, "__bases__", ())):
+        if get_origin(base) is not typing.Generic:
+            found = _variables(_filled(base, own)) | found
+    return found
+
+
+def _field_hints(hint: Any) -> dict[str, Any]:
+    kind, variables = get_origin(hint) or hint, _variables(hint)
+    hints = typing.get_type_hints(kind, include_extras=True)
+    # Bases come first, so a field is filled by the class that has declared it.
+    owners: dict[str, Any] = {}
+    for base in variables:
+        for name in getattr(base, "__dataclass_fields__", None) or getattr(base, "__annotations__", ()):
+            owners.setdefault(name, base)
+    return {name: _filled(it, variables[owners.get(name, kind)]) for name, it in hints.items()}
+
+
+def _qualifiers(hint: Any) -> set[str]:
+    name = getattr(get_origin(hint), "_name", None)
+    if name in _QUALIFIERS or get_origin(hint) is typing.Annotated:
+        return {str(name)} | _qualifiers(get_args(hint)[0])
+    return set()
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self.unions: list[Union] = []
+        # A list, since not every annotation can be hashed.
+        self._known: list[tuple[object, Shape]] = []
+
+    def shape(self, hint: Any, scope: _Scope) -> Shape:
+        for known, shape in self._known:
+            if known == hint:
+                return shape
+        origin, args = get_origin(hint) or hint, get_args(hint)
+        if isinstance(hint, str | typing.ForwardRef):
+            text = hint if isinstance(hint, str) else hint.__forward_arg__
+            return self._named((text, id(scope.names), scope.owner), _evaluated(hint, scope.names), scope)
+        if type(origin).__name__ == "TypeAliasType":
+            variables = dict(zip(origin.__type_params__, args, strict=False))
+            return self._named(hint, _filled(origin.__value__, variables), _Scope(_module(origin)))
+        if origin is typing.Annotated:
+            return self._annotated(hint, scope)
+        if getattr(origin, "_name", None) in _QUALIFIERS:
+            return self.shape(args[0] if args else Any, scope)
+        if isinstance(hint, typing.NewType):
+            return self.shape(hint.__supertype__, scope)
+        if isinstance(hint, TypeVar):
+            bound = typing.Union[hint.__constraints__] if hint.__constraints__ else hint.__bound__  # noqa: UP007
+            return self.shape(bound or Any, scope)
+        if hint is typing.Self and scope.owner:
+            return self.shape(scope.owner, scope)
+        if hint is Any or hint is object:
+            return Anything()
+        if hint is None or hint is typing.LiteralString:
+            return Scalar(NoneType if hint is None else str)
+        if origin in (UnionType, typing.Union):
+            union = Union([self.shape(arg, scope) for arg in args], [_name(arg) for arg in args])
+            self.unions.append(union)
+            return union
+        if origin is typing.Literal:
+            return self._choice(hint, f"one of {args}", list(args), None)
+        if isinstance(origin, type) and (made := self._of_class(hint, origin, scope)):
+            return made
+        raise TypeError(
+            f"{_name(hint)} cannot be read from JSON; use a dataclass, a pydantic model, a plain type or Any"
+        )
+
+    def _of_class(self, hint: Any, kind: Any, scope: _Scope) -> Shape | None:
+        args = get_args(hint)
+        if kind in SCALARS:
+            return Scalar(kind)
+        if is_pydantics(kind):
+            return self._model(hint, kind)
+        if kind in (datetime, date, time, UUID, Decimal) or issubclass(kind, PurePath):
+            return Text(kind)
+        if issubclass(kind, Enum):
+            return self._choice(hint, f"a {kind.__name__}", list(kind.__members__.values()), kind)
+        if kind is tuple and args and args[-1] is not ...:
+            if any(getattr(arg, "__unpacked__", False) for arg in args):
+                return None
+            return Row(tuple, [self.shape(arg, scope) for arg in args])
+        if kind in _COLLECTIONS:
+            return Items(_COLLECTIONS[kind], self.shape(args[0] if args else Any, scope))
+        if kind in (dict, abc.Mapping, abc.MutableMapping):
+            key, item = (self.shape(arg, scope) for arg in args or (Any, Any))
+            if isinstance(key, Items | Row | Table | Record | Union):
+                raise TypeError(f"the keys of {_name(hint)} cannot be read from JSON's text; use a list of pairs")
+            return Table(key, item)
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            row, hints = Row(kind), _field_hints(hint)
+            self._known.append((hint, row))
+            row.items = [self.shape(hints.get(name, Any), _Scope(_module(kind), hint)) for name in kind._fields]
+            return row
+        if dataclasses.is_dataclass(kind):
+            return self._dataclass(hint, kind)
+        if issubclass(kind, dict) and hasattr(kind, "__required_keys__"):
+            return self._typed_dict(hint, kind)
+        return None
+
+    def _choice(self, hint: object, name: str, members: list[Any], otherwise: Reader | None) -> Shape:
+        try:
+            return Choice(name, members, otherwise)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"{_name(hint)} cannot be read from JSON: {error}") from None
+
+    def _named(self, key: object, target: object, scope: _Scope) -> Shape:
+        for known, shape in self._known:
+            if known == key:
+                return shape
+        named = Named()
+        self._known.append((key, named))
+        named.target = self.shape(target, scope)
+        return named
+
+    def _dataclass(self, hint: Any, kind: Any) -> Shape:
+        record, hints, scope = Record(kind), _field_hints(hint), _Scope(_module(kind), hint)
+        self._known.append((hint, record))
+        for name, it in hints.items():
+            if isinstance(it, dataclasses.InitVar) and not hasattr(kind, name):
+                raise TypeError(f"{_name(hint)} cannot be read from JSON, since its InitVar `{name}` is not written")
+        for field in dataclasses.fields(kind):
+            if not field.init:
+                record.set_later.add(field.name)
+                record.fields[field.name] = self._if_readable(hints[field.name], scope)
+                continue
+            record.fields[field.name] = self.shape(hints[field.name], scope)
+            if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING:
+                record.required.append(field.name)
+        record.fields = {name: it for name, it in record.fields.items() if not isinstance(it, Unknown)}
+        record.always_written = set(record.fields)
+        return record
+
+    def _typed_dict(self, hint: Any, kind: Any) -> Shape:
+        record = Record(dict)
+        self._known.append((hint, record))
+        for name, it in _field_hints(hint).items():
+            record.fields[name] = self.shape(it, _Scope(_module(kind), hint))
+            # Its own list misses the marks in annotations that are text.
+            marks = _qualifiers(it)
+            if "Required" in marks or (name in kind.__required_keys__ and "NotRequired" not in marks):
+                record.required.append(name)
+        record.always_written = set(record.required)
+        return record
+
+    def _if_readable(self, hint: object, scope: _Scope) -> Shape:
+        known, unions = len(self._known), len(self.unions)
+        try:
+            return self.shape(hint, scope)
+        except (TypeError, NameError):
+            del self._known[known:], self.unions[unions:]
+            return Unknown()
+
+    def _annotated(self, hint: Any, scope: _Scope) -> Shape:
+        inner, *notes = get_args(hint)
+        if not (notes := [note for note in notes if is_for_pydantic(note)]):
+            return self.shape(inner, scope)
+        validated = Validated(_adapter(hint))
+        if all(map(is_constraint, notes)):
+            # pydantic takes the first of two members that fit, so a union is still read here.
+            before = len(self.unions)
+            outline = self._if_readable(inner, scope)
+            if any(sum(it != Scalar(NoneType) for it in union.members) > 1 for union in self.unions[before:]):
+                validated.outline, validated.reads_outline = outline, True
+        return validated
+
+    def _model(self, hint: Any, kind: Any) -> Shape:
+        validated = Validated(_adapter(hint))
+        self._known.append((hint, validated))
+        fields = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "model_fields", None)
+        if fields is None or getattr(kind, "__pydantic_root_model__", False):
+            if validated.adapter.is_text():
+                validated.outline = Text(kind)
+            return validated
+        config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
+        record = validated.outline = Record(kind, keeps_extras=config.get("extra") == "allow")
+        record.other_names = set(getattr(kind, "model_computed_fields", ()))
+        # Its own unions are pydantic's to read, and the enqueue tries them out.
+        unions = len(self.unions)
+        for name, field in fields.items():
+            outline = Unknown() if field.metadata else self._if_readable(field.annotation, _Scope(_module(kind), hint))
+            record.fields[field.alias or name] = outline
+            aliases = [name, field.serialization_alias, field.validation_alias]
+            record.other_names |= {it for it in aliases if isinstance(it, str) and it != (field.alias or name)}
+        del self.unions[unions:]
+        record.always_written = set(record.fields)
+        return validated
+
+
+def _adapter(hint: Any) -> Adapter:
+    try:
+        return adapter_of(hint) if isinstance(hint, type) else Adapter(hint)
+    except Exception as error:
+        raise TypeError(f"pydantic cannot read {_name(hint)}: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,199 @@
+"""What an annotation asks of JSON. Each shape checks decoded JSON, and builds the value that it stands for."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from ._pydantic import Adapter
+from ._values import Misfit, as_json, dumps, encode
+
+
+class Shape:
+    def read(self, value: Any) -> Any:
+        raise NotImplementedError
+
+
+def _expect(value: object, kind: type) -> Any:
+    if type(value) is not kind:
+        raise Misfit(f"expected {kind.__name__}, not {type(value).__name__}".replace("NoneType", "None"))
+    return value
+
+
+def _within(step: str | int, read: Callable[[Any], Any], value: object) -> Any:
+    try:
+        return read(value)
+    except Misfit as misfit:
+        misfit.path = (f"[{step}]" if isinstance(step, int) else f".{step}") + misfit.path
+        raise
+
+
+def _made(name: str, make: Callable[[Any], Any], value: object) -> Any:
+    """The maker's own words could quote the value."""
+    try:
+        return make(value)
+    except (ValueError, TypeError, AttributeError, ArithmeticError, LookupError, AssertionError):
+        raise Misfit(f"this {type(value).__name__} is not {name}") from None
+
+
+class Anything(Shape):
+    def read(self, value: Any) -> Any:
+        return value
+
+
+class Unknown(Anything):
+    """A part of a type that pydantic reads, of which nothing is known here."""
+
+
+@dataclass
+class Scalar(Shape):
+    kind: type
+
+    def read(self, value: Any) -> Any:
+        if self.kind is not float or type(value) is not int:
+            return _expect(value, self.kind)
+        if (number := _made("a float", float, value)) != value:
+            raise Misfit("a float would round this int; annotate it as `int | float`")
+        return number
+
+
+@dataclass
+class Text(Shape):
+    """A class that is written as a string."""
+
+    kind: Any
+
+    def read(self, value: Any) -> Any:
+        name = f"a {self.kind.__name__}"
+        if self.kind is Decimal and type(value) in (int, float):
+            if type(value) is float and len(Decimal(str(value)).as_tuple().digits) > 15:
+                raise Misfit("a number of over 15 digits may have been rounded; send a Decimal as text")
+            value = str(value)
+        if type(value) is not str:
+            raise Misfit(f"this {type(value).__name__} is not {name}")
+        return _made(name, getattr(self.kind, "fromisoformat", self.kind), value)
+
+
+class Choice(Shape):
+    """A `Literal` or an enum. `otherwise` makes what is no listed member, such as a sum of flags."""
+
+    def __init__(self, name: str, members: list[Any], otherwise: Callable[[Any], Any] | None = None) -> None:
+        self.name, self.otherwise = name, otherwise
+        self.members = {encode(as_json(member)): member for member in members}
+        if len(self.members) < len({(type(member), member) for member in members}):
+            raise TypeError("two of its values are the same in JSON")
+
+    def read(self, value: Any) -> Any:
+        if (text := repr(value) if type(value) is float else dumps(value)) in self.members:
+            return self.members[text]
+        if self.otherwise and type(value) is not bool:
+            return _made(self.name, self.otherwise, value)
+        raise Misfit(f"this {type(value).__name__} is not {self.name}")
+
+
+@dataclass(eq=False)
+class Items(Shape):
+    kind: type
+    item: Shape
+
+    def read(self, value: Any) -> Any:
+        items = [_within(place, self.item.read, item) for place, item in enumerate(_expect(value, list))]
+        return items if self.kind is list else _made(f"a {self.kind.__name__}", self.kind, items)
+
+
+@dataclass(eq=False)
+class Row(Shape):
+    """A tuple with a type for each place, or a `NamedTuple`."""
+
+    kind: Any
+    items: list[Shape] = field(default_factory=list)
+
+    def read(self, value: Any) -> Any:
+        least = len(self.items) - len(getattr(self.kind, "_field_defaults", ()))
+        if not least <= len(_expect(value, list)) <= len(self.items):
+            raise Misfit(f"expected {len(self.items)} items, not {len(value)}")
+        items = [_within(place, self.items[place].read, item) for place, item in enumerate(value)]
+        return tuple(items) if self.kind is tuple else self.kind(*items)
+
+
+@dataclass(eq=False)
+class Table(Shape):
+    """A dict."""
+
+    key: Shape
+    item: Shape
+
+    def read(self, value: Any) -> Any:
+        given = _expect(value, dict)
+        table = {_within("*", self._key, key): _within("*", self.item.read, item) for key, item in given.items()}
+        if len(table) < len(given):
+            raise Misfit("two of its keys stand for the same value")
+        return table
+
+    def _key(self, text: str) -> Any:
+        try:
+            return self.key.read(text)
+        except Misfit:
+            pass
+        if self.key == Scalar(int):
+            return _made("a whole number", int, text)
+        return _made("a key of the annotated type", lambda text: self.key.read(json.loads(text)), text)
+
+
+@dataclass(eq=False)
+class Record(Shape):
+    """A dataclass; or a `TypedDict`, whose kind is `dict`."""
+
+    kind: Any
+    fields: dict[str, Shape] = field(default_factory=dict)
+    required: list[str] = field(default_factory=list)
+    always_written: set[str] = field(default_factory=set)
+    set_later: set[str] = field(default_factory=set)
+    """Fields with `init=False`."""
+    other_names: set[str] = field(default_factory=set)
+    """Under which pydantic may write or read a field."""
+    keeps_extras: bool = False
+
+    def read(self, value: Any) -> Any:
+        given = _expect(value, dict)
+        if missing := [name for name in self.required if name not in given]:
+            raise Misfit(f"missing field `{missing[0]}`")
+        values = {name: _within(name, it.read, given[name]) for name, it in self.fields.items() if name in given}
+        return values if self.kind is dict else _made(f"a valid {self.kind.__name__}", self._make, values)
+
+    def _make(self, values: dict[str, Any]) -> Any:
+        made = self.kind(**{name: value for name, value in values.items() if name not in self.set_later})
+        for name in self.set_later & values.keys():
+            object.__setattr__(made, name, values[name])
+        return made
+
+
+@dataclass(eq=False)
+class Named(Shape):
+    """An alias, which exists before what it stands for, since that may contain it."""
+
+    target: Shape = field(default_factory=Unknown)
+
+    def read(self, value: Any) -> Any:
+        return self.target.read(value)
+
+
+@dataclass(eq=False)
+class Validated(Shape):
+    """What pydantic reads. `outline` serves to tell it from the other members of a union."""
+
+    adapter: Adapter
+    outline: Shape = field(default_factory=Unknown)
+    reads_outline: bool = False
+    """The outline makes the value, and pydantic only checks its constraints."""
+
+    def read(self, value: Any) -> Any:
+        made = self.outline.read(value) if self.reads_outline else None
+        try:
+            return self.adapter.inner.validate_python(made) if self.reads_outline else self.adapter.read(dumps(value))
+        except ValueError as error:
+            if not hasattr(error, "errors"):
+                raise
+            path, rule = self.adapter.fault(error, value)
+        raise Misfit(rule, path)
