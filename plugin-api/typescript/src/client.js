@@ -9,7 +9,7 @@ const https = require("node:https");
 const { text } = require("node:stream/consumers");
 const { WorkroleError } = require("./errors.js");
 const { asText, millis } = require("./job.js");
-const { parse, stringify } = require("./json.js");
+const { parse, sendable, stringify } = require("./json.js");
 
 /** @param {(string | number)[]} parts */
 const path = (...parts) => parts.map(encodeURIComponent).join("/");
@@ -26,14 +26,15 @@ class Client {
 
   /** @type {Api.Client["enqueue"]} */
   async enqueue(queue, payload, options) {
-    const { id, created } = await this.request("POST", "jobs", { queue, payload, ...asText(options) });
+    const { id, created } = await this.request("POST", "jobs", { queue, payload: sendable(payload), ...asText(options) });
     return { id, created };
   }
 
   /** @type {Api.Client["call"]} */
   async call(queue, payload, { timeout = 60_000, ...options } = {}) {
     const wait = millis(timeout);
-    return (await this.request("POST", "calls", { queue, payload, timeout: `${wait}ms`, ...options }, wait)).result;
+    const body = { queue, payload: sendable(payload), timeout: `${wait}ms`, ...options };
+    return (await this.request("POST", "calls", body, wait)).result;
   }
 
   /** @type {Api.Client["job"]} */
@@ -62,7 +63,9 @@ class Client {
    * @param {string} method @param {string} route @param {object} [body]
    */
   async request(method, route, body, wait = 0) {
-    const [url, sent] = [this.#url, body && stringify(body)];
+    // A filter that is `undefined` by mistake must be refused, and not taken for no filter.
+    const fields = body && Object.fromEntries(Object.entries(body).map(([name, value]) => [name, value ?? null]));
+    const [url, sent] = [this.#url, fields && stringify(fields)];
     const where = `${url.pathname.replace(/\/$/, "")}/api/v1/${route}`;
     const options = { method, path: where, headers: this.#headers, signal: AbortSignal.timeout(wait + 60_000) };
     let status, data;
@@ -97,7 +100,7 @@ const transaction = (client) => {
   return {
     async enqueue(queue, payload, options) {
       const sql = "enqueue_job($1, $2::text, $3::jsonb)";
-      const { id, created } = await run(sql, queue, stringify(payload), stringify(asText(options)));
+      const { id, created } = await run(sql, queue, stringify(sendable(payload)), stringify(asText(options)));
       return { id: Number(id), created };
     },
     async closeBatch(batch, then, data) {

@@ -4,6 +4,8 @@
 
 /** @import { Duration, JobOptions } from "./api.js" */
 
+const { sendable } = require("./json.js");
+
 /** @type {[RegExp, number][]} */
 const UNITS = [
   [/^(ms|msec|millis)$/i, 1],
@@ -82,7 +84,7 @@ function asMessage(queue, payload, options = {}) {
   const { priority = 0, delay = 0, at, key, on_duplicate: rule, ...rest } = jobOptions(options);
   if (rule === "replace") rest.replace = true;
   const more = Object.keys(rest).length ? rest : undefined;
-  return { queue, payload: payload ?? null, priority, delay, at: at?.getTime(), key, options: more };
+  return { queue, payload: sendable(payload) ?? null, priority, delay, at: at?.getTime(), key, options: more };
 }
 
 module.exports = { asMessage, asText, checked, millis };

@@ -7,7 +7,7 @@
 
 const { Context } = require("./context.js");
 const { WorkroleError } = require("./errors.js");
-const { parse, stringify } = require("./json.js");
+const { parse, sendable, stringify } = require("./json.js");
 const { Definition } = require("./work.js");
 
 /** @param {unknown} value */
@@ -52,7 +52,7 @@ const run = async (work, payload, { settings = {}, setup, state = {}, calls = {}
     log: ({ level, message }) => console.error(`${level}: ${message}`),
   };
   const ctx = new Context(host, definition.name, { id: 1, job: 1, of: definition.description.options.attempts ?? 10, ...about });
-  outcome.result = copy(await definition.run(ctx, copy(payload), await (setup ?? definition.setup)?.(settings)));
+  outcome.result = copy(await definition.run(ctx, copy(sendable(payload)), await (setup ?? definition.setup)?.(settings)));
   commit(copy(Context.attached(ctx) ?? {}));
   return outcome;
 };

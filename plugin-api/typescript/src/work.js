@@ -4,8 +4,8 @@
 
 /** @import * as Api from "./api.js" */
 
-const { Misfit } = require("./errors.js");
 const { checked } = require("./job.js");
+const { validated } = require("./validate.js");
 
 const OPTIONS = {
   name: "string",
@@ -49,24 +49,6 @@ class Definition {
     if (given instanceof Definition) return given;
     throw new TypeError("this is not a work; make one with work({ name }, run)");
   }
-}
-
-/** @param {Api.Validator<unknown>} validator @param {unknown} payload */
-async function validated(validator, payload) {
-  if (!("~standard" in validator)) {
-    try {
-      return await validator(payload);
-    } catch (error) {
-      throw new Misfit(`the payload does not fit: ${error instanceof Error ? error.message : error}`);
-    }
-  }
-  const { value, issues } = /** @type {any} */ (await validator["~standard"].validate(payload));
-  if (!issues) return value;
-  // A schema's own message may quote the value, which may be private.
-  const [{ path = [], expected, code, type }] = issues;
-  const place = path.map((/** @type {any} */ step) => step?.key ?? step).join(".");
-  const rule = expected ? `expected ${expected}` : (code ?? type ?? "refused by its schema");
-  throw new Misfit(`the payload does not fit: ${place && `${place}: `}${rule}`);
 }
 
 /** @type {typeof Api.work} */

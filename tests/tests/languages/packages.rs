@@ -14,7 +14,8 @@ fn test(package: &str) {
     let url = log.split_whitespace().find(|word| word.starts_with("http://")).unwrap();
     project.run(&["call", "echo"]).ok();
     let variables = [("HOST_URL", url), ("DATABASE_URL", project.store()), ("WORKROLE_TOKEN", "a-long-enough-token")];
-    succeed(command(workspace().join("plugin-api").join(package).join("tests/run")).envs(variables));
+    let mut run = command(workspace().join("plugin-api").join(package).join("tests/run"));
+    succeed(run.envs(variables).env("HOST_PROGRAM", program("workrole")));
 }
 
 #[test]
