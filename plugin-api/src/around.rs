@@ -15,7 +15,8 @@ use crate::{
     runner::caught,
 };
 
-/// The run that an [`around`](macro@crate::around) function wraps. Awaiting it runs the work; a panic comes as an error.
+/// The run that an [`around`](macro@crate::around) function wraps. Awaiting it runs the work; a panic, a timeout
+/// or a cancel comes as an error.
 ///
 /// The function may fail a run, or change its error. It cannot make a success of a run that failed or was not awaited.
 ///
@@ -70,6 +71,23 @@ pub(crate) fn of(package: Option<&str>) -> Result<Option<&'static Around>, Strin
 
 pub(crate) struct Wrapped(pub Box<dyn Instance>, pub &'static Around);
 
+impl Wrapped {
+    /// A run that is cancelled is no success, even if the work has returned.
+    async fn run_until_given_up(&self, ctx: &Context, payload: &RawValue) -> Result<Option<Json>> {
+        let cancelled = || Error::new("the run has timed out or was cancelled");
+        let run = async {
+            tokio::select! {
+                biased;
+                result = self.0.run(ctx, payload) => result,
+                () = ctx.given_up() => Err(cancelled()),
+            }
+        };
+        let result = caught(run).await;
+        // `is_cancelled` also earns the function the time of a clean-up, in which to report the error.
+        if ctx.was_cancelled() && ctx.is_cancelled() { result.and(Err(cancelled())) } else { result }
+    }
+}
+
 impl Instance for Wrapped {
     fn has_work<'a>(&'a self, ctx: &'a Context) -> Boxed<'a, bool> {
         self.0.has_work(ctx)
@@ -79,7 +97,7 @@ impl Instance for Wrapped {
         Box::pin(async move {
             let mut outcome = None;
             let run = async {
-                let result = caught(async { self.0.run(ctx, payload).await }).await;
+                let result = self.run_until_given_up(ctx, payload).await;
                 outcome.insert(result).as_ref().map(drop).map_err(Error::clone)
             };
             (self.1.function)(ctx, Next(Box::pin(run))).await?;

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use crate::{
     Context, Error, Kind, NoSettings, OneTimeWork, QueueWork, Result, Work, limits,
     protocol::{Json, Meta, Options},
-    unfit::without_values,
+    unfit,
 };
 
 pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
@@ -238,21 +238,26 @@ impl Definition {
 }
 
 /// Reads JSON as `T`, naming the field that does not fit. Only a setting's value is shown.
+///
+/// A job's error is not permanent: in a rolling deploy, its next attempt may meet newer code.
 pub fn decode<T: DeserializeOwned>(what: &str, json: &RawValue) -> Result<T> {
     // Tracking the path costs time, so it is done only for a value that is known to be wrong.
     serde_json::from_str(json.get()).or_else(|_| {
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.get())).map_err(|error| {
             let (path, error) = (error.path().clone(), error.into_inner());
-            let place = if path.iter().next().is_none() { String::new() } else { format!(" at `{path}`") };
             let reason = error.to_string().replace(&format!(" at line {} column {}", error.line(), error.column()), "");
-            let reason = if what == SETTINGS { reason } else { without_values(&reason, json.get(), &path) };
-            Error::permanent(format!("cannot read the {what}{place}: {reason}"))
+            let at = |place: &str| if path.iter().next().is_none() { String::new() } else { format!(" at `{place}`") };
+            if what == SETTINGS {
+                return Error::permanent(format!("cannot read the {what}{}: {reason}", at(&path.to_string())));
+            }
+            let (place, reason) = unfit::without_data::<T>(json.get(), &path, &reason);
+            Error::new(format!("cannot read the {what}{}: {reason}", at(&place)))
         })
     })
 }
 
 pub(crate) fn encode(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Json> {
-    let json = serde_json::value::to_raw_value(value)
+    let json = crate::json::write(value)
         .map_err(|error| Error::permanent(format!("the {what} cannot be written as JSON: {error}")))?;
     limits::json(what, json.get()).map_err(Error::permanent)?;
     Ok(json)

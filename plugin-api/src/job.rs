@@ -20,7 +20,7 @@ pub struct NewJob(std::result::Result<protocol::Job, String>);
 impl NewJob {
     /// A job for `queue`. A payload that cannot be serialised, or breaks a limit, is reported by the enqueue.
     pub fn new(queue: &str, payload: &(impl Serialize + ?Sized)) -> Self {
-        Self(match serde_json::value::to_raw_value(payload) {
+        Self(match crate::json::write(payload) {
             Ok(payload) => Ok(protocol::Job::new(queue, payload)),
             Err(error) => Err(format!("the payload cannot be written as JSON: {error}")),
         })

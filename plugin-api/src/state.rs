@@ -68,8 +68,8 @@ pub struct StateWrite(std::result::Result<protocol::Write, String>);
 impl StateWrite {
     /// Stores a record, as JSON.
     pub fn record(key: &str, value: &(impl Serialize + ?Sized)) -> Self {
-        match serde_json::to_vec(value) {
-            Ok(bytes) => Self::bytes(key, bytes),
+        match crate::json::write(value) {
+            Ok(json) => Self::bytes(key, json.get()),
             Err(error) => Self(Err(format!("the state {key:?} cannot be written as JSON: {error}"))),
         }
     }

@@ -1,41 +1,103 @@
-//! Says why JSON does not fit a type, without the values that serde quotes. The reason goes to logs, and a payload
-//! may be private.
+//! Says where and why JSON does not fit a type, without the values and the keys of maps that serde quotes. The reason
+//! goes to logs, and a payload may be private.
 
-use serde_json::Value;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use serde_path_to_error::{Path, Segment};
 
-/// `path` leads to the part of `json` that `reason` is about.
-pub(crate) fn without_values(reason: &str, json: &str, path: &Path) -> String {
-    if ["invalid type: ", "invalid value: ", "unknown variant `"].iter().any(|start| reason.starts_with(start)) {
+/// The place and the reason. `path` leads to the part of `json` that `reason` is about.
+pub(crate) fn without_data<T: DeserializeOwned>(json: &str, path: &Path, reason: &str) -> (String, String) {
+    let Ok(whole) = serde_json::from_str::<Value>(json) else {
+        return ("*".into(), "a number or a nesting is out of range".into());
+    };
+    let steps = Vec::from_iter(path);
+    let mut place = String::new();
+    let mut keys = Vec::new();
+    for (depth, step) in steps.iter().enumerate() {
+        let is_unknown_field = depth + 1 == steps.len() && reason.starts_with("unknown field `");
+        match step {
+            Segment::Seq { index } => place += &format!("[{index}]"),
+            Segment::Enum { variant } => place += &format!(".{variant}"),
+            Segment::Map { key } if !is_unknown_field && is_struct::<T>(&whole, &steps[..depth]) => {
+                place += &format!(".{key}");
+            }
+            Segment::Map { key } => {
+                keys.push(key);
+                place += ".*";
+            }
+            Segment::Unknown => place += ".*",
+        }
+    }
+    let reason = serdes_own(reason).unwrap_or_else(|| {
+        // A type's own message may quote anything that it was given.
+        let mut reason = reason.to_owned();
+        match steps.iter().try_fold(&whole, |value, step| enter(value, step)) {
+            Some(Value::Object(fields)) if is_struct::<T>(&whole, &steps) => {
+                fields.values().for_each(|value| hide(value, &mut reason));
+            }
+            part => hide(part.unwrap_or(&whole), &mut reason),
+        }
+        keys.iter().for_each(|key| hide_text(key, &mut reason));
+        reason
+    });
+    (place.trim_start_matches('.').into(), reason)
+}
+
+fn serdes_own(reason: &str) -> Option<String> {
+    let starts_with = |starts: &[&str]| starts.iter().any(|start| reason.starts_with(start));
+    if starts_with(&["invalid type: ", "invalid value: ", "unknown variant `", "unknown field `"]) {
         let (found, expected) = reason.rsplit_once(", expected ").unwrap_or((reason, "none"));
-        return format!("{}, expected {expected}", found.split(['"', '`']).next().unwrap_or_default().trim_end());
+        return Some(format!("{}, expected {expected}", found.split(['"', '`']).next().unwrap_or_default().trim_end()));
     }
-    if ["missing field `", "unknown field `", "duplicate field `", "invalid length "]
-        .iter()
-        .any(|it| reason.starts_with(it))
-    {
-        return reason.into();
-    }
-    // A type's own message may quote anything that it was given.
-    let Ok(whole) = serde_json::from_str::<Value>(json) else { return "a number or a nesting is out of range".into() };
-    let part = path.iter().try_fold(&whole, |value, segment| match segment {
+    starts_with(&["missing field `", "duplicate field `", "invalid length "]).then(|| reason.into())
+}
+
+fn enter<'a>(value: &'a Value, step: &Segment) -> Option<&'a Value> {
+    match step {
         Segment::Seq { index } => value.get(index),
         Segment::Map { key } | Segment::Enum { variant: key } => value.get(key),
         Segment::Unknown => None,
-    });
-    let mut reason = reason.to_owned();
-    hide(part.unwrap_or(&whole), &mut reason);
-    reason
+    }
+}
+
+/// Whether the keys at that place are the program's own words. A path does not tell a struct from a map, but serde says
+/// which it had expected when it finds something else there.
+fn is_struct<T: DeserializeOwned>(whole: &Value, steps: &[&Segment]) -> bool {
+    let Some(probe) = with_true_at(whole, steps) else { return false };
+    serde_path_to_error::deserialize::<_, T>(probe).is_err_and(|error| {
+        error.path().iter().count() == steps.len() && error.inner().to_string().contains(", expected struct ")
+    })
+}
+
+/// Only what leads to the place, so that no other fault is met first.
+fn with_true_at(value: &Value, steps: &[&Segment]) -> Option<Value> {
+    let [step, rest @ ..] = steps else { return Some(true.into()) };
+    let inner = with_true_at(enter(value, step)?, rest)?;
+    match step {
+        Segment::Seq { index } => Some(value.as_array()?[..*index].iter().cloned().chain([inner]).collect()),
+        Segment::Map { key } | Segment::Enum { variant: key } => Some(json!({ key: inner })),
+        Segment::Unknown => None,
+    }
 }
 
 fn hide(value: &Value, reason: &mut String) {
     match value {
-        Value::String(text) => [text.escape_debug().to_string(), text.clone()].iter().for_each(|it| blank(it, reason)),
+        Value::String(text) => hide_text(text, reason),
         Value::Number(number) => blank(&number.to_string(), reason),
         Value::Array(values) => values.iter().for_each(|value| hide(value, reason)),
-        Value::Object(fields) => fields.values().for_each(|value| hide(value, reason)),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                hide_text(key, reason);
+                hide(value, reason);
+            }
+        }
         Value::Bool(_) | Value::Null => {}
     }
+}
+
+fn hide_text(text: &str, reason: &mut String) {
+    blank(&text.escape_debug().to_string(), reason);
+    blank(text, reason);
 }
 
 /// Only where it stands by itself, so that a short value does not garble every word.
@@ -51,6 +113,8 @@ fn blank(text: &str, reason: &mut String) {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use serde::Deserialize;
 
     #[derive(Debug, Deserialize)]
@@ -59,14 +123,26 @@ mod tests {
         count: Option<u8>,
         size: Option<Size>,
         cards: Option<Vec<Card>>,
+        people: Option<HashMap<String, Person>>,
+        by_number: Option<HashMap<u64, Vec<Person>>>,
+        by_card: Option<HashMap<Card, u8>>,
     }
 
     #[derive(Debug, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    #[expect(dead_code)]
+    struct Person {
+        age: u8,
+    }
+
+    #[derive(Debug, Deserialize)]
+    #[expect(dead_code)]
     enum Size {
         Small,
+        Custom { width: u8 },
     }
 
-    #[derive(Debug, Deserialize)]
+    #[derive(Debug, Deserialize, PartialEq, Eq, Hash)]
     #[serde(try_from = "String")]
     struct Card;
 
@@ -84,7 +160,15 @@ mod tests {
             (r#"{"count": "secret, expected x"}"#, "`count`: invalid type: string, expected u8"),
             (r#"{"count": 4111}"#, "`count`: invalid value: integer, expected u8"),
             (r#"{"count": 41.11}"#, "`count`: invalid type: floating point, expected u8"),
-            (r#"{"size": "secret"}"#, "`size`: unknown variant, expected `Small`"),
+            (r#"{"size": "secret"}"#, "`size`: unknown variant, expected `Small` or `Custom`"),
+            (r#"{"size": {"Custom": {"width": "secret"}}}"#, "`size.Custom.width`: invalid type: string, expected u8"),
+            (r#"{"people": {"secret": {"age": "x"}}}"#, "`people.*.age`: invalid type: string, expected u8"),
+            (r#"{"people": {"secret": {"private": 1}}}"#, "`people.*.*`: unknown field, expected `age`"),
+            (
+                r#"{"by_number": {"4111": [{"age": 1}, {"age": -1}]}}"#,
+                "`by_number.*[1].age`: invalid value: integer, expected u8",
+            ),
+            (r#"{"by_card": {"4111": 1}}"#, "`by_card.*`: \"…\" is no card"),
             (r#"{"cards": ["4111\n1111"]}"#, "`cards[0]`: \"…\" is no card"),
         ] {
             let error = crate::definition::decode::<Order>("payload", serde_json::from_str(json).unwrap()).unwrap_err();

@@ -71,7 +71,7 @@ pub trait Work: Send + Sync + 'static {
 /// }
 /// ```
 pub trait QueueWork: Send + Sync + 'static {
-    /// A job's payload. A job whose payload does not fit is dead at once.
+    /// A job's payload. One that does not fit fails the attempt.
     type Input: DeserializeOwned + Send;
     /// A job's result.
     type Output: Serialize;

@@ -57,9 +57,7 @@ impl Json {
 
     /// Reads the value as a `T`.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
-        let unfit =
-            |error| Error::invalid(format!("{} is not of the expected type: {error}", limits::excerpt(self.as_str())));
-        serde_json::from_str(self.as_str()).map_err(unfit)
+        workrole_plugin::__private::decode("value", &self.0).map_err(|error| Error::invalid(error.to_string()))
     }
 
     /// What the store holds was checked on its way in. Text that was edited since is shown as a string.

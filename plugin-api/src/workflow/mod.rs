@@ -334,8 +334,8 @@ type Undo<'a, T> = Option<Box<dyn FnOnce(&T) -> NewJob + Send + 'a>>;
 /// The entry that ends a step well.
 fn success<T: Serialize + DeserializeOwned>(value: &T, undo: Undo<'_, T>) -> Result<Entry> {
     let json = encode("result", value)?;
-    // What cannot be read back, such as NaN, would park the instance for good.
-    decode::<T>("result back from JSON", &json)?;
+    // What cannot be read back would park the instance for good.
+    decode::<T>("result back from JSON", &json).map_err(Error::permanent)?;
     let data = Some(json.get().into());
     Ok(Entry { data, undo: undo.map(|undo| undo(value).checked()).transpose()?, ..Entry::default() })
 }

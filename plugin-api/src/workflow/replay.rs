@@ -45,6 +45,7 @@ impl<I: DeserializeOwned + Send + 'static, O: Serialize + Send + 'static> Instan
             let result = match decode("input", input) {
                 Ok(input) => drive(&flow, Box::pin(async { encode("result", &self.0(&flow, input).await?) })).await?,
                 Err(error) if begun => flow.book().park(error.message),
+                Err(error) if !ctx.is_last_attempt() => return Err(error),
                 Err(error) => flow.book().halt(Halt::Failed { error: limits::storable(&error.message) }),
             };
             ctx.attach(flow.book().take());

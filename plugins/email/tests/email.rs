@@ -102,7 +102,7 @@ fn refusals_are_permanent_or_retried() {
     failed(client.job(1, mail("550@example.com")), How::Permanent, "550");
     failed(client.job(1, mail("451@example.com")), How::Failed, "451");
     for to in ["nobody", "a@example.com\r\nBcc: b@example.com", "a@example.com, b@example.com"] {
-        failed(client.job(1, mail(to)), How::Permanent, "is not one mail address");
+        failed(client.job(1, mail(to)), How::Failed, "is not one mail address");
     }
     let end = server.client(json!({ "password": "hunter2" })).job(1, mail("a@example.com"));
     assert!(!failed(end, How::Permanent, "535").contains("hunter2"));

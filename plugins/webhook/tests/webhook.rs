@@ -192,7 +192,7 @@ fn a_payloads_url_may_not_lead_to_loopback() {
         let end = plugin.job(1, json!({"url": url.replace("127.0.0.1", host), "body": []}));
         failed(end, How::Permanent, "allow_private");
     }
-    failed(plugin.job(1, json!({"url": "file:///x", "body": []})), How::Permanent, "not an http or https URL");
+    failed(plugin.job(1, json!({"url": "file:///x", "body": []})), How::Failed, "not an http or https URL");
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err(), "a connection was made");
 }

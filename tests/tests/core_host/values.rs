@@ -86,12 +86,20 @@ fn a_payload_at_the_size_limit_runs_and_one_past_it_is_refused() {
 }
 
 #[test]
-fn a_payload_that_does_not_fit_is_dead_at_once_and_names_the_field() {
-    let project = Project::new("").with_plugin("typed");
+fn a_payload_that_does_not_fit_is_retried_and_names_the_field() {
+    let project = Project::new("[work.order]\nattempts = 3\nbackoff = '0s'").with_plugin("typed");
     let payload = json!({"customer": "ada", "lines": [{"count": "three"}]});
     let id = project.enqueue("order", payload.clone());
     project.drain();
     let job = project.job(id);
-    assert_eq!([&job["state"], &job["attempts"], &job["payload"]], [&json!("dead"), &json!(1), &payload]);
+    assert_eq!([&job["state"], &job["attempts"], &job["payload"]], [&json!("dead"), &json!(3), &payload]);
     assert!(error(&job).contains("lines[0].count"), "{job}");
+}
+
+#[test]
+fn around_hears_of_a_timeout() {
+    let project = Project::new("[work.order]\nattempts = 1\ntimeout = '1s'").with_plugin("typed");
+    let id = project.enqueue_with("order", json!({"customer": "undecided", "lines": []}), &["--meta", "tenant=acme"]);
+    project.drain().says("a run of acme has failed");
+    assert!(error(&project.job(id)).contains("timed out"));
 }

@@ -145,7 +145,6 @@ async fn misuse_fails_the_instance_with_the_rule() -> Result<()> {
         assert_error(&host.start("misused", how, how).await?, "failed", rule);
     }
     assert_error(&host.start("misused", "endless", "endless").await?, "parked", "limit of 10,000 steps");
-    assert_error(&host.start("misused", "input", &7).await?, "failed", "cannot read the input");
     assert_eq!(host.start("remote", "k", "x").await.unwrap_err().kind(), ErrorKind::Invalid);
     assert_eq!(host.signal("misused", "unknown", "go", &()).await.unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(host.signal("misused", "name", "go", &()).await.unwrap_err().kind(), ErrorKind::Conflict);
@@ -161,7 +160,16 @@ async fn unfit(flow: &Workflow, nested: bool) -> Result<f64> {
 async fn a_step_that_replay_could_not_give_back_fails_with_the_reason() -> Result<()> {
     let host = TestHost::new().await?;
     assert_error(&host.start("unfit", "nested", &true).await?, "failed", "\"inner\" is inside the step \"outer\"");
-    assert_error(&host.start("unfit", "nan", &false).await?, "failed", "result back from JSON");
+    assert_error(&host.start("unfit", "nan", &false).await?, "failed", "NaN or infinite");
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_input_that_does_not_fit_is_retried_before_it_fails_the_instance() -> Result<()> {
+    let host = TestHost::new().await?;
+    assert_eq!(host.start("misused", "input", &7).await?.state, InstanceState::Running);
+    host.advance(7 * DAY).await?;
+    assert_error(&host.workflow("misused", "input").await?, "failed", "cannot read the input");
     Ok(())
 }
 
