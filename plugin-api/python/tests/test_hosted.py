@@ -142,7 +142,7 @@ class Logging(Hosted):
 
             @work(setup=lambda: SETUP)
             def speak(ctx, records):
-                logging.getLogger("app").info("the password is %s", "hunter2")
+                logging.getLogger("app.login").info("the password is %s", "hunter2")
                 logging.getLogger("app").warning("hello")
                 if isinstance(records, queue.Queue):
                     records.join()
@@ -153,6 +153,7 @@ class Logging(Hosted):
             ("add(logging.StreamHandler(), level=logging.WARNING)", "None"),
             ("add(logging.FileHandler('log'), filter=lambda record: not record.args)", "None"),
             ("logging.basicConfig(level=logging.WARNING)", "None"),
+            ("logging.getLogger('app.login').propagate = False", "None"),
             ("", "replace_handlers()"),
             ("", "behind_a_queue()"),
         ]:

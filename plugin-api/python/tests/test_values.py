@@ -291,6 +291,7 @@ class Annotations(unittest.TestCase):
             (typing.Final[typing.LiteralString], "a"),
             (TypeVar("R", bound=Refund), Refund(1)),
             (TypedDict("Functional", {"a-b": UUID}), {"a-b": UUID(int=1)}),
+            (pydantic.JsonValue, {"a": [1, None]}),
             (pydantic.AwareDatetime, datetime(2030, 1, 1, tzinfo=UTC)),
             (pydantic.RootModel[list[int]], pydantic.RootModel[list[int]]([1])),
         ]:

@@ -121,6 +121,8 @@ class _Builder:
             text = hint if isinstance(hint, str) else hint.__forward_arg__
             return self._named((text, id(scope.names), scope.owner), _evaluated(hint, scope.names), scope)
         if type(origin).__name__ == "TypeAliasType":
+            if str(origin.__module__).startswith("pydantic."):
+                return Validated(_adapter(hint))
             variables = dict(zip(origin.__type_params__, args, strict=False))
             return self._named(hint, _filled(origin.__value__, variables), _Scope(_module(origin)))
         if origin is typing.Annotated:

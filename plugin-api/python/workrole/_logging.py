@@ -29,10 +29,10 @@ def mark_default_level() -> None:
         logging.root.setLevel(_Default(logging.WARNING))
 
 
-def _handlers(logger: logging.Logger) -> Iterator[logging.Handler]:
-    yield from logger.handlers
+def _reached(logger: logging.Logger) -> Iterator[logging.Logger]:
+    yield logger
     if logger.propagate and logger.parent:
-        yield from _handlers(logger.parent)
+        yield from _reached(logger.parent)
 
 
 def _is_console(handler: logging.Handler) -> bool:
@@ -75,7 +75,10 @@ def forward_logging(link: Link, host_level: str) -> None:
         if context := CURRENT.get():
             setattr(record, _RUN, {"work": context.work, "job": context.job_id})
         original_call(logger, record)
-        handlers = list(_handlers(logger))
+        loggers = list(_reached(logger))
+        if loggers[-1] is not logging.root:
+            return
+        handlers = [handler for it in loggers for handler in it.handlers]
         if any(_is_console(it) or isinstance(it, logging.handlers.QueueHandler) for it in handlers):
             return
         # With no console to go by, whatever is kept from a file or a service is kept from the host too.
