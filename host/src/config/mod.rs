@@ -25,7 +25,7 @@ use crate::{
 use paths::anchored;
 #[cfg(any(feature = "postgres", feature = "otel"))]
 pub(crate) use paths::from_start;
-pub(crate) use paths::{Follower, absolute, enter, entered};
+pub(crate) use paths::{Follower, absolute, enter, entered, identity};
 pub(crate) use program::ProgramConfig;
 pub(crate) use settings::{Settings, redact};
 pub(crate) use tokens::Access;

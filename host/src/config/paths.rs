@@ -44,14 +44,14 @@ impl Follower {
 }
 
 #[cfg(unix)]
-fn identity(folder: &Path) -> io::Result<(u64, u64)> {
+pub(crate) fn identity(folder: &Path) -> io::Result<(u64, u64)> {
     use std::os::unix::fs::MetadataExt;
     folder.metadata().map(|folder| (folder.dev(), folder.ino()))
 }
 
 /// Windows lets nobody delete the folder that a process works in, so there is no need to leave it.
 #[cfg(not(unix))]
-fn identity(_: &Path) -> io::Result<(u64, u64)> {
+pub(crate) fn identity(_: &Path) -> io::Result<(u64, u64)> {
     Ok((0, 0))
 }
 

@@ -46,6 +46,12 @@ impl ProgramConfig {
         Ok(())
     }
 
+    /// The words of its command and of its plain variables, any of which may be a path to its code.
+    pub fn possible_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let variables = self.env.0.values().filter_map(Value::as_str).flat_map(std::env::split_paths);
+        self.command.iter().map(PathBuf::from).chain(variables)
+    }
+
     /// Only a host reads the variables that these come from.
     pub fn variables(&self) -> Result<BTreeMap<String, String>, String> {
         let variables = serde_json::from_str(self.env.resolve().map_err(|rule| format!("env: {rule}"))?.get());

@@ -5,7 +5,7 @@ use std::{
     fs::Metadata,
     hash::{DefaultHasher, Hash, Hasher},
     io::{self, ErrorKind::NotFound},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, mpsc},
     time::{Duration, SystemTime},
 };
@@ -45,6 +45,12 @@ pub(super) fn scan(config: &Config) -> Result<Stamps, String> {
         libraries(&config.plugin_folders()).map_err(|error| format!("cannot read the plugin folder {error}"))?;
     for (name, program) in &config.programs {
         let (mut hasher, mut left, mut seen) = (DefaultHasher::new(), program.watch.clone(), 0);
+        // A new release changes no file that the old one had: a link leads elsewhere, or the folder is another.
+        let named = program.possible_paths().map(|path| config.folder.join(path));
+        for path in named.chain(program.watch.clone()) {
+            through_links(&path).hash(&mut hasher);
+        }
+        crate::config::identity(&config.folder).ok().hash(&mut hasher);
         while let Some(path) = left.pop() {
             // A file that is missing for a moment is a change like any other.
             let Ok(metadata) = path.metadata() else { continue };
@@ -66,6 +72,12 @@ pub(super) fn scan(config: &Config) -> Result<Stamps, String> {
         stamps.insert(name.clone(), (hasher.finish(), None, [0; 3]));
     }
     Ok(stamps)
+}
+
+/// Where the path leads, whether or not its end exists. So a file that a program makes for itself changes nothing.
+fn through_links(path: &Path) -> Option<PathBuf> {
+    let (found, real) = path.ancestors().find_map(|part| Some((part, part.canonicalize().ok()?)))?;
+    Some(real.join(path.strip_prefix(found).ok()?))
 }
 
 /// Not what editors and interpreters leave, nor a store, which would swap the code with every job.
