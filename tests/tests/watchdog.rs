@@ -135,7 +135,8 @@ struct Unheard(Child);
 
 impl Unheard {
     fn start(project: &Project) -> Self {
-        project.enqueue_all("do", (0..400).map(|_| json!({"log": "x".repeat(8000)})));
+        project
+            .enqueue_all("do", (0..400).map(|_| json!([{"log": "x".repeat(8000)}, {"permanent": "x".repeat(8000)}])));
         Self(project.command(&["run"]).stdin(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap())
     }
 
@@ -161,7 +162,7 @@ fn a_loop_that_is_wedged_on_stderr_exits_non_zero() {
 fn by_default_a_blocked_stderr_costs_only_log_lines() {
     let project = Project::misbehaving("");
     let mut host = Unheard::start(&project);
-    eventually(|| project.count("do", "done") == 400);
+    eventually(|| project.count("do", "dead") == 400);
     signal(host.0.id(), libc::SIGTERM);
     assert_eq!(host.code(), Some(0));
     let mut log = String::new();

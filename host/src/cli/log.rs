@@ -46,7 +46,7 @@ enum Format {
 }
 
 pub(super) fn start(args: &Args, with_times: bool) {
-    let writer = stderr::start().map_or(BoxMakeWriter::new(std::io::stderr), |()| BoxMakeWriter::new(|| Stderr));
+    let writer = stderr::start().map_or(BoxMakeWriter::new(std::io::stderr), |()| BoxMakeWriter::new(Stderr));
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
     start_on(writer, args, with_times, colour);
 }

@@ -6,20 +6,29 @@ use std::{
     time::Duration,
 };
 
+use tracing::Metadata;
+use tracing_subscriber::fmt::MakeWriter;
+
 use crate::lock;
 
-const MOST_BYTES: usize = 1 << 20;
+/// Past so much of its own lines, the host waits for the reader.
+const MOST_OWN_BYTES: usize = 1 << 20;
+/// Past so much in all, the lines of works are dropped. They never wait, since the outcomes of other jobs come behind
+/// them.
+const MOST_BYTES: usize = 8 << 20;
 /// A reader that takes nothing for this long is stuck, and not merely slow.
 const PATIENCE: Duration = Duration::from_secs(2);
 const CHUNK: usize = 4096;
 
 static BACKLOG: Mutex<Backlog> =
-    Mutex::new(Backlog { bytes: Vec::new(), writing: false, chunks: 0, stuck: false, dropped: 0 });
+    Mutex::new(Backlog { bytes: Vec::new(), own: 0, writing: false, chunks: 0, stuck: false, dropped: 0 });
 static ARRIVED: Condvar = Condvar::new();
 static TAKEN: Condvar = Condvar::new();
 
 struct Backlog {
     bytes: Vec<u8>,
+    /// How many of them are the host's own.
+    own: usize,
     /// Whether the thread holds bytes that it has not written yet.
     writing: bool,
     /// Rises while the reader reads.
@@ -28,17 +37,36 @@ struct Backlog {
     dropped: u64,
 }
 
-/// Takes one whole line with each write.
 pub(super) struct Stderr;
 
-impl Write for Stderr {
+impl MakeWriter<'_> for Stderr {
+    type Writer = Lines;
+
+    fn make_writer(&self) -> Lines {
+        Lines { are_own: true }
+    }
+
+    fn make_writer_for(&self, event: &Metadata<'_>) -> Lines {
+        Lines { are_own: event.target().split("::").next() == Some(env!("CARGO_CRATE_NAME")) }
+    }
+}
+
+/// Takes one whole line with each write.
+pub(super) struct Lines {
+    are_own: bool,
+}
+
+impl Write for Lines {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let is_full = |backlog: &Backlog| backlog.bytes.len() >= MOST_BYTES;
-        let mut backlog = wait_while(is_full);
+        let is_full = |backlog: &Backlog| {
+            if self.are_own { backlog.own >= MOST_OWN_BYTES } else { backlog.bytes.len() >= MOST_BYTES }
+        };
+        let mut backlog = wait_while(|backlog| self.are_own && is_full(backlog));
         if is_full(&backlog) {
             backlog.dropped += 1;
         } else {
             backlog.bytes.extend_from_slice(line);
+            backlog.own += if self.are_own { line.len() } else { 0 };
             if !backlog.writing {
                 ARRIVED.notify_one();
             }
@@ -77,15 +105,17 @@ fn drain() {
         let waited = ARRIVED.wait_while(lock(&BACKLOG), |backlog| backlog.bytes.is_empty());
         let mut backlog = waited.unwrap_or_else(PoisonError::into_inner);
         std::mem::swap(&mut taken, &mut backlog.bytes);
+        backlog.own = 0;
         backlog.writing = true;
         let dropped = std::mem::take(&mut backlog.dropped);
         drop(backlog);
         TAKEN.notify_all();
         if dropped > 0 {
-            tracing::warn!(lines = dropped, "log lines were dropped while nothing read stderr");
+            tracing::warn!(lines = dropped, "log lines were dropped, since stderr was read too slowly");
         }
         write_out(&taken);
         taken.clear();
+        taken.shrink_to(MOST_OWN_BYTES);
         lock(&BACKLOG).writing = false;
         TAKEN.notify_all();
     }
