@@ -65,7 +65,7 @@ impl Plugin {
         let runner =
             Runner::new(linked(), move |bytes| protocol::read(bytes).for_each(|one| _ = sender.send(one.unwrap())));
         let plugin = Self { runner, messages };
-        plugin.send(ToPlugin::Hello { level: protocol::LEVEL, log: "warn".into(), slots: 2 });
+        plugin.send(ToPlugin::Hello { level: protocol::LEVEL, log: "warn".into(), slots: 2, isolated: false });
         plugin
     }
 

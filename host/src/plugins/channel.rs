@@ -46,7 +46,7 @@ impl Channel {
         let mut channel = Self { gathered: Vec::new(), peer };
         // A job's own log is of use also where the host's is quiet.
         let log = LevelFilter::current().max(LevelFilter::INFO).to_string();
-        channel.send(&ToPlugin::Hello { level: protocol::LEVEL, log, slots });
+        channel.send(&ToPlugin::Hello { level: protocol::LEVEL, log, slots, isolated: channel.is_child() });
         channel.flush();
         Ok((channel, inbox))
     }
@@ -97,7 +97,7 @@ impl Drop for Channel {
 
 /// Passes on what a plugin says. It fails if the plugin can no longer be understood, and a run may wait for ever.
 ///
-/// Log lines are written here and not queued, so a plugin that floods the log is slowed and fills no memory.
+/// Log lines are written here and not queued, so a plugin that floods the log fills no memory.
 pub(super) fn receive(sender: &mpsc::UnboundedSender<PluginEvent>, bytes: &[u8]) -> Result<(), Vec<Unreadable>> {
     let (mut messages, mut unanswered) = (Vec::new(), Vec::new());
     for message in protocol::read(bytes) {

@@ -154,6 +154,10 @@ fn outlive_nobody(input: File) -> io::Result<()> {
 
 /// Takes along whatever the plugin has started.
 fn end() -> ! {
+    #[cfg(target_os = "linux")]
+    if let Ok(mark) = std::env::var(super::tree::MARK) {
+        super::tree::kill(std::process::id().cast_signed(), &mark);
+    }
     #[cfg(unix)]
     // SAFETY: it touches no memory, and only a group that this process leads is hit.
     unsafe {

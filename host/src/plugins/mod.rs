@@ -13,6 +13,8 @@ mod origin;
 mod privileges;
 mod process;
 mod program;
+#[cfg(target_os = "linux")]
+mod tree;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 

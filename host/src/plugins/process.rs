@@ -34,8 +34,7 @@ pub(super) struct Process {
 
 impl Process {
     pub fn spawn(source: &Source, sender: mpsc::UnboundedSender<PluginEvent>) -> io::Result<Self> {
-        let mut child = command(source)?.spawn()?;
-        let tree = Tree::of(&child)?;
+        let (mut child, tree) = Tree::spawn(command(source)?)?;
         let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let (messages, mut outgoing) = mpsc::unbounded_channel::<Vec<u8>>();
         tokio::spawn(async move {
@@ -115,7 +114,8 @@ async fn supervise(
         // Its own exit says more than our kill would.
         _ = timeout(Duration::from_millis(200), child.wait()).await;
     }
-    drop(tree);
+    // Finding its members reads `/proc`, which must not hold up the loop.
+    _ = tokio::task::spawn_blocking(move || drop(tree)).await;
     let status = child.wait().await;
     match heard {
         Some(Err(unreadable)) => return format!("was killed for sending {unreadable}"),
@@ -157,20 +157,36 @@ pub(super) fn describe(status: ExitStatus) -> String {
 
 /// The child and all that it starts. Dropping this kills them.
 #[cfg(unix)]
-struct Tree(libc::pid_t);
+struct Tree {
+    leader: libc::pid_t,
+    #[cfg(target_os = "linux")]
+    mark: String,
+}
 
 #[cfg(unix)]
 impl Tree {
-    fn of(child: &Child) -> io::Result<Self> {
-        Ok(Self(child.id().ok_or(io::ErrorKind::NotFound)? as libc::pid_t))
+    fn spawn(mut command: Command) -> io::Result<(Child, Self)> {
+        #[cfg(target_os = "linux")]
+        let mark = format!("{:016x}", crate::store::random_id());
+        #[cfg(target_os = "linux")]
+        command.env(super::tree::MARK, &mark);
+        let child = command.spawn()?;
+        let tree = Self {
+            leader: child.id().ok_or(io::ErrorKind::NotFound)?.cast_signed(),
+            #[cfg(target_os = "linux")]
+            mark,
+        };
+        Ok((child, tree))
     }
 }
 
 #[cfg(unix)]
 impl Drop for Tree {
     fn drop(&mut self) {
+        #[cfg(target_os = "linux")]
+        super::tree::kill(self.leader, &self.mark);
         // SAFETY: it touches no memory. A group's id is not reused while the group has a member.
-        unsafe { libc::killpg(self.0, libc::SIGKILL) };
+        unsafe { libc::killpg(self.leader, libc::SIGKILL) };
     }
 }
 
@@ -180,6 +196,11 @@ struct Tree(#[allow(dead_code)] std::os::windows::io::OwnedHandle);
 
 #[cfg(windows)]
 impl Tree {
+    fn spawn(mut command: Command) -> io::Result<(Child, Self)> {
+        let child = command.spawn()?;
+        Self::of(&child).map(|tree| (child, tree))
+    }
+
     fn of(child: &Child) -> io::Result<Self> {
         use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
         use windows_sys::Win32::System::JobObjects::*;

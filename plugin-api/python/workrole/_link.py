@@ -106,13 +106,12 @@ class Link:
                 future.set_result(answer["Ok"])
 
     def report(self, run: int, fraction: float, message: str) -> None:
-        """Ten times a second at most, however often a loop calls it."""
-        is_first = run not in self._progress
+        """Only the latest waits for `send_all_progress`, however often a loop calls it."""
         self._progress[run] = {"fraction": fraction, "message": storable(message)}
-        if is_first:
-            timer = threading.Timer(0.1, self.send_progress, [run])
-            timer.daemon = True
-            timer.start()
+
+    def send_all_progress(self) -> None:
+        for run in self._progress.copy():
+            self.send_progress(run)
 
     def send_progress(self, run: int) -> None:
         if progress := self._progress.pop(run, None):

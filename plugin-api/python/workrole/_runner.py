@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -16,9 +17,11 @@ from typing import Any, NamedTuple
 from ._context import CURRENT, AsyncContext, BaseContext, Context, Message
 from ._django import as_async_request, as_request
 from ._errors import Permanent
+from ._leftovers import OWNER, Leftovers, track_leftovers
 from ._link import Link, storable
 from ._outcomes import failure, refuse_coroutine, require_success
-from ._threads import Threads
+from ._stalls import TICK, Stalls
+from ._threads import LoopThreads, Threads
 from ._values import Misfit, dumps
 from ._work import AROUND, Definition, Function, surrounded
 
@@ -40,6 +43,15 @@ class Work(NamedTuple):
         except Misfit as misfit:
             # Not `Permanent`: in a rolling deploy, the next attempt may meet newer code.
             raise Misfit(f"the payload does not fit: {misfit}") from None
+
+
+class Run(NamedTuple):
+    context: BaseContext
+    # Of the event loop or of the threads, whichever it needs, and their total when it came.
+    stalls: Stalls
+    stalled_before: float
+    # A constructor has none, since what it starts is the process's.
+    leftovers: Leftovers | None
 
 
 def setup_arguments(definition: Definition, settings: object) -> tuple[object, ...]:
@@ -70,7 +82,10 @@ class Runner:
         self._link, self._definitions, self._on_hello = link, definitions, on_hello
         self._by_name = {definition.name: definition for definition in definitions}
         self._works: dict[int, Work] = {}
-        self._runs: dict[int, BaseContext] = {}
+        self._runs: dict[int, Run] = {}
+        # The runs that have ended, each with the test of whether something that it started goes on.
+        self._lingering: dict[int, Callable[[], bool]] = {}
+        self._loop_stalls, self._thread_stalls = Stalls(), Stalls()
         self._states: dict[tuple[Function, str], object] = {}
         self._building: dict[Function, threading.Lock] = {}
         self._threads, self._loop = Threads(), asyncio.new_event_loop()
@@ -78,9 +93,26 @@ class Runner:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def serve(self) -> None:
+        track_leftovers()
         threading.Thread(target=self._listen, name="workrole-reader", daemon=True).start()
+        threading.Thread(target=self._tick, name="workrole-clock", daemon=True).start()
         asyncio.set_event_loop(self._loop)
+        self._tick_loop()
         self._loop.run_forever()
+
+    def _tick(self) -> None:
+        while True:
+            time.sleep(TICK)
+            self._thread_stalls.tick()
+            self._link.send_all_progress()
+            for run, goes_on in self._lingering.copy().items():
+                if not goes_on():
+                    del self._lingering[run]
+                    self._link.send({"settled": {"id": run}})
+
+    def _tick_loop(self) -> None:
+        self._loop_stalls.tick()
+        self._loop.call_later(TICK, self._tick_loop)
 
     def _listen(self) -> None:
         try:
@@ -93,8 +125,8 @@ class Runner:
         except BaseException:
             traceback.print_exc()
             os._exit(1)
-        for context in list(self._runs.values()):
-            context._cancel()
+        for run in list(self._runs.values()):
+            run.context._cancel()
         sys.stdout.flush()
         # So that `atexit` runs. The host ends a process that lingers.
         self._loop.call_soon_threadsafe(self._loop.stop)
@@ -114,13 +146,25 @@ class Runner:
         elif kind == "answer":
             self._link.answered(body["ask"], body["answer"])
         elif kind == "cancel" and (running := self._runs.get(body["id"])):
-            running._cancel()
+            self._cancel(body["id"], running)
         elif kind in ("check", "prepare"):
-            context = self._runs[body["id"]] = Context(self._link, body.get("name", body["uses"]), body)
-            self._threads.add(partial(self._run, context, partial(self._construct, body, kind == "check")))
+            run = self._add(Context(self._link, body.get("name", body["uses"]), body), None)
+            construct = partial(self._construct, body, kind == "check")
+            self._threads.add(partial(contextvars.Context().run, self._run, run, construct))
         elif kind == "hello":
             self._on_hello(body["log"])
+            self._loop.set_default_executor(LoopThreads(body["slots"]))
             self._link.send({"manifest": {"needs": _LEVEL, "works": [it.describe() for it in self._definitions]}})
+
+    def _add(self, context: BaseContext, leftovers: Leftovers | None) -> Run:
+        stalls = self._loop_stalls if isinstance(context, AsyncContext) else self._thread_stalls
+        run = self._runs[context._run["id"]] = Run(context, stalls, stalls.total(), leftovers)
+        return run
+
+    def _cancel(self, number: int, run: Run) -> None:
+        stalled = max(0, round((run.stalls.total() - run.stalled_before) * 1000))
+        self._link.send({"cancelling": {"id": number, "stalled": stalled}})
+        run.context._cancel()
 
     def _construct(self, about: Message, only_check: bool) -> None:
         definition = self._by_name[about["uses"]]
@@ -146,34 +190,39 @@ class Runner:
         function, is_async = work.definition.run, work.is_async
         if is_probe and (has_work := work.definition.has_work):
             function, is_async = has_work, inspect.iscoroutinefunction(has_work)
-        context = self._runs[run["id"]] = (AsyncContext if is_async else Context)(self._link, work.name, run)
+        context = (AsyncContext if is_async else Context)(self._link, work.name, run)
+        added = self._add(context, Leftovers())
 
         def call() -> Any:
             return function(context, *work.arguments(run.get("payload")))
 
         body = call if is_probe or not AROUND else partial(_around_async if is_async else _around, context, call)
         if is_async:
-            self._starting.append(self._run_async(context, body, is_probe))
+            self._starting.append(self._run_async(added, body, is_probe))
         else:
-            self._threads.add(partial(contextvars.Context().run, self._run, context, body, is_probe))
+            self._threads.add(partial(contextvars.Context().run, self._run, added, body, is_probe))
 
     def _create_tasks(self, coroutines: list[Any]) -> None:
         for task in map(self._loop.create_task, coroutines):
             self._tasks.add(task)
             task.add_done_callback(self._tasks.remove)
 
-    def _run(self, context: BaseContext, call: Callable[[], Any], is_probe: bool = False) -> None:
+    def _run(self, run: Run, call: Callable[[], Any], is_probe: bool = False) -> None:
+        context = run.context
         CURRENT.set(context)
+        OWNER.set(run.leftovers)
         try:
             result = None if context.cancelled else as_request(call)
             refuse_coroutine(result)
             end = {"how": "done", "result": bool(result) if is_probe else result}
         except BaseException as error:
             end = failure(error)
-        self._end(context, end)
+        self._end(run, end)
 
-    async def _run_async(self, context: BaseContext, call: Callable[[], Any], is_probe: bool) -> None:
+    async def _run_async(self, run: Run, call: Callable[[], Any], is_probe: bool) -> None:
+        context = run.context
         CURRENT.set(context)
+        OWNER.set(run.leftovers)
         if task := asyncio.current_task():
             context._on_cancel.add(partial(self._loop.call_soon_threadsafe, task.cancel))
         try:
@@ -181,19 +230,24 @@ class Runner:
             end = {"how": "done", "result": bool(result) if is_probe else result}
         except BaseException as error:
             end = failure(error)
-        self._end(context, end)
+        self._end(run, end)
 
-    def _end(self, context: BaseContext, end: Message) -> None:
-        run = context._run["id"]
-        del self._runs[run]
-        self._link.send_progress(run)
+    def _end(self, run: Run, end: Message) -> None:
+        context = run.context
+        number = context._run["id"]
+        del self._runs[number]
+        self._link.send_progress(number)
         if context.cancelled:
             end = {"how": "cancelled"}
-        elif context._effects and end["how"] == "done":
-            end["effects"] = context._attached()
-        end["id"] = run
-        try:
-            self._link.send({"end": end})
-        except Exception as error:
-            why = storable(f"the outcome cannot be sent: {error}")
-            self._link.send({"end": {"id": run, "how": "permanent", "error": why}})
+        elif end["how"] == "done":
+            if context._effects:
+                end["effects"] = context._attached()
+            try:
+                return self._link.send({"end": end | {"id": number}})
+            except Exception as error:
+                end = {"how": "permanent", "error": storable(f"the outcome cannot be sent: {error}")}
+        goes_on = partial(run.leftovers.go_on, context.cancelled) if run.leftovers else None
+        lingers = goes_on is not None and goes_on()
+        self._link.send({"end": end | {"id": number, "lingers": lingers}})
+        if goes_on and lingers:
+            self._lingering[number] = goes_on

@@ -3,6 +3,21 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from ._django import as_request
+
+
+class LoopThreads(ThreadPoolExecutor):
+    """For `asyncio.to_thread`. Python's own has a few threads, so that quick runs would time out behind slow ones."""
+
+    def __init__(self, slots: int) -> None:
+        super().__init__(slots + 32, thread_name_prefix="asyncio")
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(as_request, partial(fn, *args, **kwargs))
 
 
 class Threads:

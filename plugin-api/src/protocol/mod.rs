@@ -37,6 +37,9 @@ pub enum ToPlugin {
         level: u32,
         log: String,
         slots: usize,
+        /// The plugin has its process to itself.
+        #[serde(default)]
+        isolated: bool,
     },
     /// Reads settings without constructing the work.
     Check {
@@ -97,6 +100,16 @@ pub enum ToHost {
         reason: String,
     },
     End(End),
+    /// Answers a `Cancel` as soon as the run could notice it, with how long the run has been kept from going on by code
+    /// that blocked the threads which runs share.
+    Cancelling {
+        id: RunId,
+        stalled: u64,
+    },
+    /// Follows an `End` that `lingers`, once all that the run started has ended too.
+    Settled {
+        id: RunId,
+    },
     /// The request is a `Request`, read apart so that an unknown one can be refused.
     Ask {
         id: RunId,
@@ -128,11 +141,14 @@ pub struct End {
     pub delay: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effects: Option<Box<Effects>>,
+    /// The run has not succeeded, and a thread or program that it started goes on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lingers: bool,
 }
 
 impl End {
     pub fn new(id: RunId, how: How) -> Self {
-        Self { id, how, result: None, error: None, delay: None, effects: None }
+        Self { id, how, result: None, error: None, delay: None, effects: None, lingers: false }
     }
 
     pub fn error(id: RunId, how: How, error: &str) -> Self {

@@ -1,8 +1,10 @@
 //! The plugin's end of the protocol: runs works on a runtime of their own, where they cannot stall the host.
 
+mod leftovers;
 mod link;
 pub(crate) mod log;
 mod outbox;
+mod stalls;
 
 use std::{
     collections::HashMap,
@@ -11,7 +13,7 @@ use std::{
     pin::pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::Poll,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use once_cell::sync::OnceCell;
@@ -26,8 +28,10 @@ use crate::{
     limits,
     protocol::{self, End, How, Json, Refusal, RunId, ToHost, ToPlugin, Unreadable},
 };
+use leftovers::Leftovers;
 pub(crate) use link::Link;
 pub(crate) use outbox::Outbox;
+use stalls::Stalls;
 
 /// No lock here guards anything that a panic could leave half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -41,6 +45,9 @@ pub struct Runner {
     /// Started by the first work that is needed, so that reading metadata costs no threads.
     link: OnceCell<Arc<Link>>,
     state: Mutex<State>,
+    stalls: Arc<Stalls>,
+    /// Only in a process of its own, where every thread and program is the plugin's.
+    leftovers: OnceCell<Arc<Leftovers>>,
 }
 
 #[derive(Default)]
@@ -48,13 +55,21 @@ struct State {
     slots: usize,
     runtime: Option<Runtime>,
     works: HashMap<usize, (Arc<str>, Arc<dyn Instance>)>,
-    runs: HashMap<RunId, Context>,
+    /// Each with the total of the stalls before it.
+    runs: HashMap<RunId, (Context, Duration)>,
 }
 
 #[allow(missing_docs)] // Not part of the API.
 impl Runner {
     pub fn new(definitions: Vec<Definition>, emit: impl Fn(&[u8]) + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { definitions, outbox: Outbox::new(emit), link: OnceCell::new(), state: Mutex::default() })
+        Arc::new(Self {
+            definitions,
+            outbox: Outbox::new(emit),
+            link: OnceCell::new(),
+            state: Mutex::default(),
+            stalls: Arc::default(),
+            leftovers: OnceCell::new(),
+        })
     }
 
     /// Takes messages from the host. It runs no work's code but the reading of settings.
@@ -62,8 +77,11 @@ impl Runner {
         for message in protocol::read(messages) {
             let Ok(message) = message.inspect_err(|unreadable| self.refuse(unreadable)) else { continue };
             match message {
-                ToPlugin::Hello { slots, log, .. } => {
+                ToPlugin::Hello { slots, log, isolated, .. } => {
                     lock(&self.state).slots = slots;
+                    if isolated {
+                        self.leftovers.get_or_init(|| Arc::new(Leftovers::new(workers(slots))));
+                    }
                     log::set_level(&log);
                     let works = self.definitions.iter().map(|definition| definition.meta.clone()).collect();
                     let clash = self.definitions.iter().find_map(|it| around::of(it.meta.package.as_deref()).err());
@@ -82,10 +100,17 @@ impl Runner {
                     let payload = std::mem::take(&mut run.payload);
                     self.start(run, |work, ctx| async move { work.run(&ctx, &payload).await });
                 }
-                ToPlugin::Cancel { id } => lock(&self.state).runs.get(&id).map_or((), Context::cancel),
+                ToPlugin::Cancel { id } => self.cancel(id),
                 ToPlugin::Answer { ask, answer } => self.link.get().map_or((), |link| link.answer(ask, answer)),
             }
         }
+    }
+
+    fn cancel(&self, id: RunId) {
+        let Some((ctx, before)) = lock(&self.state).runs.get(&id).cloned() else { return };
+        let stalled = self.stalls.total().saturating_sub(before).as_millis() as u64;
+        self.outbox.send(&ToHost::Cancelling { id, stalled });
+        ctx.cancel();
     }
 
     /// Tells whoever waits for what the message would have brought.
@@ -104,7 +129,7 @@ impl Runner {
     /// Drops the works, waiting briefly for code that blocks. It must not be called from async code.
     pub fn shutdown(&self) {
         let State { runtime, works, runs, .. } = std::mem::take(&mut *lock(&self.state));
-        runs.values().for_each(Context::cancel);
+        runs.values().for_each(|(ctx, _)| ctx.cancel());
         if let Some(runtime) = runtime {
             runtime.spawn_blocking(move || drop(works));
             runtime.shutdown_timeout(Duration::from_millis(500));
@@ -126,19 +151,29 @@ impl Runner {
     fn link(&self) -> std::io::Result<&Arc<Link>> {
         self.link.get_or_try_init(|| {
             let mut state = lock(&self.state);
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            let (for_start, for_stop) = (self.leftovers.get().cloned(), self.leftovers.get().cloned());
             let (outbox, for_log) = (self.outbox.clone(), self.outbox.clone());
             let runtime = tokio::runtime::Builder::new_multi_thread()
-                // More threads than cores, because async works do block, and then must not starve each other.
-                .worker_threads(cores.max(16).min(state.slots + 1))
+                .worker_threads(workers(state.slots))
+                .thread_keep_alive(leftovers::KEEP_ALIVE)
                 .max_blocking_threads(state.slots + 512)
                 .thread_stack_size(8 << 20)
                 .thread_name("workrole-work")
-                .on_thread_start(move || log::attach(&for_log))
+                .on_thread_start(move || {
+                    log::attach(&for_log);
+                    if let Some(leftovers) = &for_start {
+                        leftovers.thread_started();
+                    }
+                })
+                .on_thread_stop(move || {
+                    if let Some(leftovers) = &for_stop {
+                        leftovers.thread_stopped();
+                    }
+                })
                 .on_thread_park(move || outbox.flush())
                 .enable_all()
                 .build()?;
-            self.outbox.start(runtime.handle().clone())?;
+            self.outbox.start(runtime.handle().clone(), self.stalls.clone())?;
             let link = Link::new(self.outbox.clone(), runtime.handle().clone());
             state.runtime = Some(runtime);
             Ok(Arc::new(link))
@@ -146,6 +181,7 @@ impl Runner {
     }
 
     fn prepare(self: &Arc<Self>, id: RunId, work: usize, name: String, uses: String, settings: Json) {
+        let since = Instant::now();
         let link = match self.link() {
             Ok(link) => link,
             Err(error) => return self.unavailable(id, &format!("cannot start the plugin's threads: {error}")),
@@ -156,6 +192,9 @@ impl Runner {
             let instance = runner.construct(&uses, &settings)?.await?;
             let replaced = lock(&runner.state).works.insert(work, (name, instance.into()));
             drop(replaced);
+            if let Some(leftovers) = runner.leftovers.get() {
+                leftovers.constructed(id, since);
+            }
             Ok(None)
         });
     }
@@ -184,17 +223,24 @@ impl Runner {
         ctx: Context,
         run: impl Future<Output = Result<Option<Json>>> + Send + 'static,
     ) {
-        lock(&self.state).runs.insert(id, ctx.clone());
+        lock(&self.state).runs.insert(id, (ctx.clone(), self.stalls.total()));
         let runner = self.clone();
         link.runtime.spawn(async move {
             // At the error level, so that the span is there whichever events are let through.
             let span = tracing::error_span!(log::RUN, work = ctx.work(), job = ctx.job_id());
-            let result = guarded(&ctx, run).instrument(span).await;
+            let (since, leftovers) = (Instant::now(), runner.leftovers.get());
+            let run = guarded(&ctx, run).instrument(span);
+            let result = match leftovers {
+                Some(leftovers) => leftovers.watch(id, run).await,
+                None => run.await,
+            };
             lock(&runner.state).runs.remove(&id);
             ctx.send_progress();
             let mut end = if ctx.was_cancelled() { End::new(id, How::Cancelled) } else { end(id, result) };
             if end.how == How::Done {
                 end.effects = ctx.take_effects();
+            } else if let Some(leftovers) = leftovers {
+                return runner.end_unsuccessful(end, leftovers, since).await;
             }
             if !runner.outbox.send(&ToHost::End(end)) {
                 let error = "the outcome and what is attached to it exceed 64 MiB; enqueue the jobs one by one instead";
@@ -202,6 +248,25 @@ impl Runner {
             }
         });
     }
+
+    async fn end_unsuccessful(&self, end: End, leftovers: &Leftovers, since: Instant) {
+        let id = end.id;
+        let mut left = leftovers.of(id, since, end.how == How::Cancelled);
+        let lingers = leftovers.goes_on(&mut left);
+        self.outbox.send(&ToHost::End(End { lingers, ..end }));
+        if lingers {
+            while leftovers.goes_on(&mut left) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            self.outbox.send(&ToHost::Settled { id });
+        }
+    }
+}
+
+/// More threads than cores, because async works do block, and then must not starve each other.
+fn workers(slots: usize) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    cores.max(16).min(slots + 1)
 }
 
 fn jobless(id: RunId, work: usize) -> protocol::Run {

@@ -10,7 +10,7 @@ use std::{
 
 use tokio::runtime::Handle;
 
-use super::lock;
+use super::{lock, stalls::Stalls};
 use crate::{
     limits,
     protocol::{self, ToHost},
@@ -77,12 +77,15 @@ impl Outbox {
         self.stirred.notify_one();
     }
 
-    pub fn start(self: &Arc<Self>, runtime: Handle) -> std::io::Result<()> {
+    pub fn start(self: &Arc<Self>, runtime: Handle, stalls: Arc<Stalls>) -> std::io::Result<()> {
         let outbox = self.clone();
-        std::thread::Builder::new().name("workrole-outbox".into()).spawn(move || outbox.tick(&runtime)).map(drop)
+        std::thread::Builder::new()
+            .name("workrole-outbox".into())
+            .spawn(move || outbox.tick(&runtime, &stalls))
+            .map(drop)
     }
 
-    fn tick(&self, runtime: &Handle) {
+    fn tick(&self, runtime: &Handle, stalls: &Arc<Stalls>) {
         loop {
             let mut gathered = lock(&self.gathered);
             if gathered.closed {
@@ -98,7 +101,7 @@ impl Outbox {
             let woken = self.stirred.wait_timeout(gathered, Duration::from_millis(200));
             if woken.unwrap_or_else(PoisonError::into_inner).1.timed_out() && runtime.metrics().num_alive_tasks() > 0 {
                 // A worker that blocks takes the runtime's timers with it, until another is woken to take them over.
-                runtime.spawn(async {});
+                stalls.probe(runtime);
             }
         }
     }

@@ -4,12 +4,13 @@
 
 /** @import { Host } from "./context.js" */
 
-const { setMaxListeners } = require("node:events");
 const { connect } = require("node:net");
 const { WorkroleError } = require("./errors.js");
 const { parse, stringify } = require("./json.js");
 
 const MESSAGE_BYTES = 64 << 20;
+/** While so much waits for the host, log lines are dropped: nothing can slow the one run that floods the log. */
+const BACKLOG_BYTES = 8 << 20;
 
 /** The host reads no lone surrogate, and keeps no more than this. @param {unknown} text */
 const storable = (text) => String(text).slice(0, 16 << 10).toWellFormed();
@@ -24,6 +25,9 @@ class Link {
   #asked = new Map();
   /** @type {Map<number, object>} */
   #progress = new Map();
+  /** How to give up each request, by its run's signal. @type {WeakMap<AbortSignal, Set<() => void>>} */
+  #open = new WeakMap();
+  #droppedLines = 0;
 
   /** @param {number} port @param {string} key @param {(message: any) => void} receive */
   constructor(port, key, receive) {
@@ -31,6 +35,7 @@ class Link {
     this.#socket.write(key);
     // The close follows every error.
     this.#socket.on("error", () => {}).on("close", () => process.exit());
+    this.#socket.on("drain", () => this.#tellOfDroppedLines());
     /** @type {Buffer[]} */
     let chunks = [];
     let [size, needed] = [0, 4];
@@ -80,15 +85,25 @@ class Link {
         this.send({ forget: { id, ask } });
         reject(signal?.reason);
       };
-      if (signal) setMaxListeners(0, signal);
-      signal?.addEventListener("abort", forget);
+      const open = signal && this.#openUnder(signal).add(forget);
       this.#asked.set(ask, ({ Ok, Err }) => {
         this.#asked.delete(ask);
-        signal?.removeEventListener("abort", forget);
+        open?.delete(forget);
         if (Err) reject(new WorkroleError(Err.message, Err.conflict ? "conflict" : "failed"));
         else resolve(Ok);
       });
     });
+  }
+
+  /** One listener for all, since adding one costs as much as there are already. @param {AbortSignal} signal */
+  #openUnder(signal) {
+    const known = this.#open.get(signal);
+    if (known) return known;
+    /** @type {Set<() => void>} */
+    const open = new Set();
+    this.#open.set(signal, open);
+    signal.addEventListener("abort", () => open.forEach((forget) => forget()));
+    return open;
   }
 
   /** Ten times a second at most, however often a loop calls it. @type {Host["report"]} */
@@ -105,8 +120,19 @@ class Link {
 
   /** At once, since the last line before a crash is the one that matters. @type {Host["log"]} */
   log(line) {
+    if (this.#socket.writableLength > BACKLOG_BYTES) {
+      this.#droppedLines++;
+      return;
+    }
     this.send({ log: { ...line, target: "node", message: storable(line.message) } });
     this.flush();
+  }
+
+  #tellOfDroppedLines() {
+    if (!this.#droppedLines) return;
+    const message = `${this.#droppedLines} log lines were dropped, since they came faster than the host could take them`;
+    this.#droppedLines = 0;
+    this.send({ log: { level: "warn", target: "node", message } });
   }
 }
 

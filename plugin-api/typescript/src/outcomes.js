@@ -38,9 +38,9 @@ function leaves(error, depth) {
 
 /**
  * Not an error's own fields, in which HTTP clients keep their credentials.
- * @param {unknown} error @param {number} depth @returns {string}
+ * @param {unknown} error @param {number} [depth] @returns {string}
  */
-function describe(error, depth) {
+function describe(error, depth = CAUSE_DEPTH) {
   if (!(error instanceof Error)) return inspect(error, { depth: 0 });
   const isWorded = [Permanent, Fatal, Misfit].some((kind) => error instanceof kind) && error.message;
   const causes = [error.cause, ...(error instanceof AggregateError ? error.errors : [])].filter((it) => it && depth > 0);
@@ -86,4 +86,4 @@ async function surrounded(around, ctx, call) {
   return outcome;
 }
 
-module.exports = { failure, surrounded };
+module.exports = { describe, failure, surrounded };

@@ -8,19 +8,23 @@ const { Context } = require("./context.js");
 const { Permanent } = require("./errors.js");
 const { stringify } = require("./json.js");
 const { Link, storable } = require("./link.js");
-const { failure, surrounded } = require("./outcomes.js");
+const { describe, failure, surrounded } = require("./outcomes.js");
+const { Run, trackRuns } = require("./runs.js");
+const { Stalls } = require("./stalls.js");
 const { Definition } = require("./work.js");
 
 /** @typedef {InstanceType<typeof Context>} Context */
 /** @typedef {InstanceType<typeof Definition>} Definition */
+/** @typedef {InstanceType<typeof Run>} Run */
 
 const LEVEL = 2;
 
 class Runner {
   /** @type {Map<number, { name: string, definition: Definition, state: unknown }>} */
   #works = new Map();
-  /** @type {Map<number, Context>} */
+  /** @type {Map<number, Run>} */
   #runs = new Map();
+  #stalls = new Stalls();
   /** @type {Map<Function, Map<string, Promise<unknown>>>} */
   #states = new Map();
   #definitions;
@@ -32,6 +36,9 @@ class Runner {
     this.#definitions = definitions;
     this.#around = around;
     this.#link = new Link(port, key, (message) => this.#receive(message));
+    trackRuns(({ ctx }, error) => {
+      ctx.log.error("a promise was rejected after its run had ended; is an `await` missing?", describe(error));
+    });
   }
 
   /** @param {any} message */
@@ -40,18 +47,30 @@ class Runner {
     const work = about && this.#works.get(about.work);
     if (work) {
       const body = (probe && work.definition.hasWork) || work.definition.run;
-      const [around, call] = [run && this.#around, (/** @type {Context} */ ctx) => body(ctx, about.payload, work.state)];
-      void this.#run(work.name, about, around ? (ctx) => surrounded(around, ctx, call) : call);
+      const around = run && this.#around;
+      void this.#run(work.name, about, (it) => {
+        const call = () => body(it.ctx, about.payload, work.state);
+        return it.own(around ? () => surrounded(around, it.ctx, async () => it.check(await call())) : call);
+      });
     } else if (about) {
       this.#link.send({ end: { id: about.id, how: "unavailable", error: "it is not constructed" } });
     } else if (cancel) {
-      const ctx = this.#runs.get(cancel.id);
-      if (ctx) Context.cancel(ctx);
+      this.#cancel(cancel.id);
     } else if (check ?? prepare) {
       void this.#run("", check ?? prepare, () => this.#construct(check ?? prepare, Boolean(check)));
     } else if (hello) {
       this.#link.send({ manifest: { needs: LEVEL, works: this.#definitions.map((it) => it.description) } });
     }
+  }
+
+  /** @param {number} id */
+  #cancel(id) {
+    const run = this.#runs.get(id);
+    if (!run) return;
+    this.#link.send({ cancelling: { id, stalled: Math.max(0, Math.round(this.#stalls.total() - run.stalledBefore)) } });
+    // Before the run's listeners, which may block.
+    this.#link.flush();
+    run.own(() => Context.cancel(run.ctx));
   }
 
   /** @param {{ work: number, name: string, uses: string, settings: object }} about @param {boolean} onlyCheck */
@@ -72,22 +91,32 @@ class Runner {
     return state;
   }
 
-  /** @param {string} work @param {import("./context.js").Run} about @param {(ctx: Context) => unknown} body */
+  /** @param {string} work @param {import("./context.js").Run} about @param {(run: Run) => unknown} body */
   async #run(work, about, body) {
     const [{ id }, ctx] = [about, new Context(this.#link, work, about)];
-    this.#runs.set(id, ctx);
+    const run = new Run(ctx, this.#stalls.total());
+    this.#runs.set(id, run);
     let end;
     try {
-      end = { id, how: "done", result: await body(ctx), effects: Context.attached(ctx) };
+      end = { id, how: "done", result: run.check(await body(run)), effects: Context.attached(ctx) };
     } catch (error) {
       end = { id, ...failure(error) };
     }
+    run.hasEnded = true;
     this.#runs.delete(id);
     this.#link.sendProgress(id);
-    try {
-      this.#link.send({ end: Context.isCancelled(ctx) ? { id, how: "cancelled" } : end });
-    } catch (error) {
-      this.#link.send({ end: { id, how: "permanent", error: storable(`the outcome cannot be sent: ${error}`) } });
+    if (Context.isCancelled(ctx)) end = { id, how: "cancelled" };
+    if (end.how === "done") {
+      try {
+        return this.#link.send({ end });
+      } catch (error) {
+        end = { id, how: "permanent", error: storable(`the outcome cannot be sent: ${error}`) };
+      }
+    }
+    this.#link.send({ end: { ...end, lingers: run.lingers } });
+    if (run.lingers) {
+      await run.settled();
+      this.#link.send({ settled: { id } });
     }
   }
 }

@@ -2,8 +2,11 @@
 #![cfg(target_os = "linux")]
 
 mod conformance;
+mod leftovers;
+mod neighbours;
 mod packages;
 mod programs;
+mod releases;
 
 use std::{fs, os::unix::fs::symlink};
 

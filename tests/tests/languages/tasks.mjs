@@ -4,6 +4,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import fs from "node:fs";
 import { setTimeout } from "node:timers/promises";
+import { Worker } from "node:worker_threads";
 import { Fatal, Later, Permanent, oneTime, polled, serve, work } from "workrole";
 
 console.log("printed on import");
@@ -35,6 +36,8 @@ const steps = {
   log: (ctx, words) => ctx.log.info(words),
   progress: (ctx, it) => ctx.progress(...it),
   spawn: (ctx, ms) => mark(ctx, "child", spawn("sleep", [ms / 1000], { stdio: "inherit" }).pid),
+  detach: (ctx) => mark(ctx, "child", spawn("sleep", ["600"], { detached: true }).pid),
+  thread: (_, ms) => void new Worker(`setTimeout(() => {}, ${ms})`, { eval: true }),
   enqueue: async (ctx, job) => (await ctx.enqueue(...job)).id,
   follow_up: (ctx, job) => ctx.enqueueOnSuccess(...job),
   call: (ctx, job) => ctx.call(...job),

@@ -8,12 +8,15 @@ import logging
 import multiprocessing
 import os
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from workrole import Cancelled, Fatal, Later, Permanent, one_time, polled, work
 
 IS_ASYNC = os.environ["FLAVOUR"] == "async"
+POOL = ThreadPoolExecutor()
 print("printed on import")
 logging.basicConfig(level=logging.INFO)
 
@@ -27,6 +30,14 @@ def mark(ctx, label, pid=None):
 def forked(lines):
     with multiprocessing.get_context("fork").Pool(4) as pool:
         return len(pool.map(logging.info, ["x" * 15_000] * lines))
+
+
+def detach(ctx):
+    mark(ctx, "child", subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
+
+
+def in_pool(seconds):
+    return asyncio.to_thread(time.sleep, seconds) if IS_ASYNC else POOL.submit(time.sleep, seconds) and None
 
 
 def throw(error):
@@ -78,6 +89,9 @@ async def step(ctx, script):
                 "log": lambda: logging.getLogger("tasks").info(it),
                 "progress": lambda: ctx.progress(*it),
                 "spawn": lambda: mark(ctx, "child", subprocess.Popen(["sleep", str(it / 1000)]).pid),
+                "detach": lambda: detach(ctx),
+                "thread": lambda: threading.Thread(target=time.sleep, args=[it / 1000]).start(),
+                "pool": lambda: in_pool(it / 1000),
                 "fork": lambda: forked(it),
                 "follow_up": lambda: ctx.enqueue_on_success(*it),
                 "call": lambda: ctx.call(*it),

@@ -1,7 +1,9 @@
 //! All that plugins are doing: each run's phase, deadline and requests, and the verdict on its end.
 
+mod endings;
 mod log;
 mod run;
+mod sharing;
 mod tails;
 #[cfg(test)]
 mod tests;
@@ -27,19 +29,15 @@ use crate::{
     traces::Traces,
 };
 use run::{Phase, Run, Stop};
+use sharing::Sharing;
 use tails::Tails;
 
 /// Bounds what one run can make the host hold.
 const MOST_CALLS: usize = 10_000;
 /// Of the payloads of the runs that hold a slot. Past it, nothing starts.
 const MOST_BYTES: usize = 512 << 20;
-/// How long the neighbours of a run that will not stop get to finish before the process is killed under them.
-const NEIGHBOURS: Duration = Duration::from_secs(10);
 /// A run whose time ends when the store has kept it waiting for this long is not to blame.
 const KEPT_WAITING: Duration = Duration::from_secs(1);
-/// The suspects of a crash are split into this many cohorts. So the guilty one of 500 is alone after three more
-/// crashes, and the others run again 1.15 times on average.
-const COHORTS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Runs {
@@ -55,6 +53,9 @@ pub(super) struct Runs {
     resuming: VecDeque<RunId>,
     /// The works in all but their libraries' first processes, and whether each one's constructor has finished.
     constructed: BTreeMap<(ProcessId, Option<WorkId>), bool>,
+    sharing: Sharing,
+    /// The polled works whose last run was killed for a neighbour.
+    displaced: BTreeSet<WorkId>,
     tails: Tails,
     /// Like the log, it only takes note, and waits for nothing.
     traces: Option<Traces>,
@@ -122,6 +123,9 @@ impl Runs {
             started: now,
             deadline: now,
             stop,
+            is_unwanted: false,
+            stalled: None,
+            outcome: None,
             host_at_fault,
             asked,
             saves_progress: false,
@@ -133,6 +137,9 @@ impl Runs {
 
     fn enter(&mut self, cx: &mut Cx, id: RunId, mut run: Box<Run>, phase: Phase) {
         run.phase = phase;
+        if phase == Phase::Running && run.place.killable {
+            self.sharing.enter(run.place.process);
+        }
         if phase == Phase::Running && run.start.task.is_run() {
             log::started(&run.start);
             let job = if let Task::Job(job) = &mut run.start.task { Some(job) } else { None };
@@ -163,6 +170,12 @@ impl Runs {
                     cx.emit(Event::Progress(job.claim.clone(), Progress { message, ..progress }));
                 }
             }
+            ToHost::Cancelling { id, stalled } => {
+                if let Some(run) = self.all.get_mut(&id) {
+                    run.stalled = Some(Duration::from_millis(stalled));
+                }
+            }
+            ToHost::Settled { id } => self.settled(cx, process, id),
             ToHost::Log(line) => self.tails.add(cx, line),
             _ => {}
         }
@@ -179,8 +192,16 @@ impl Runs {
         if end.how == How::Fatal {
             cx.emit(Event::Fail(format!("the work {:?} reported a fatal error: {error}", run.start.spec.name)));
         }
+        let lingers = end.lingers && end.how != How::Done && run.phase == Phase::Running && run.place.killable;
         let verdict = run.verdict(end, error);
+        if let (Task::Work, Some(work)) = (&run.start.task, run.start.work) {
+            self.displaced.remove(&work);
+        }
+        if lingers {
+            return self.linger(cx, id, run, verdict);
+        }
         if run.phase == Phase::Running || !run.start.task.is_run() {
+            let verdict = self.excuse(cx, &run, verdict, true);
             return self.finish(cx, id, run, verdict);
         }
         let (is_built, key) = (matches!(verdict, Verdict::Done { .. }), (process, run.start.work));
@@ -226,28 +247,7 @@ impl Runs {
     }
 
     pub fn has_jobs_in(&self, process: ProcessId) -> bool {
-        self.all
-            .values()
-            .any(|it| it.place.process == process && it.phase == Phase::Running && it.start.task.job().is_some())
-    }
-
-    /// A crash is held against a job only if nothing else was in the process.
-    pub fn exited(&mut self, cx: &mut Cx, process: ProcessId, how: &str, killed: bool) {
-        self.constructed.retain(|(other, _), _| *other != process);
-        let runs: Vec<_> = self.all.extract_if(.., |_, run| run.place.process == process).collect();
-        let present = runs.iter().filter(|(_, run)| run.phase != Phase::Queued).count();
-        let (size, mut cohort) = (present.div_ceil(COHORTS).max(1), 0);
-        for (index, (id, run)) in runs.into_iter().enumerate() {
-            cohort = if index % size == 0 { cx.id() } else { cohort };
-            let verdict = match () {
-                () if run.stop.is_some() || killed || run.phase == Phase::Queued => run.verdict_of_stop(true),
-                () if present == 1 => {
-                    Verdict::Failed { error: format!("its process {how}"), permanent: false, crashed: true }
-                }
-                () => Verdict::Suspect(format!("a process that it shared {how}"), cohort),
-            };
-            self.finish(cx, id, run, verdict);
-        }
+        self.all.values().any(|run| run.place.process == process && run.is_running_job())
     }
 
     fn note_deadline(&mut self, deadline: Instant) {
@@ -264,7 +264,11 @@ impl Runs {
     fn cancel(&mut self, cx: &mut Cx, id: RunId, why: Stop) {
         if let Some((_, run)) = self.all.extract_if(id..=id, |_, run| run.phase == Phase::Queued).next() {
             self.finish(cx, id, run, Verdict::Interrupted);
-        } else if let Some(run) = self.all.get_mut(&id).filter(|run| run.stop.is_none()) {
+        } else if let Some(run) = self.all.get_mut(&id) {
+            run.is_unwanted |= why == Stop::Asked;
+            if run.stop.is_some() {
+                return;
+            }
             (run.stop, run.deadline) = (Some((why, cx.now)), cx.now + OVERDUE);
             cx.output(Output::Send(run.place.process, ToPlugin::Cancel { id }));
             self.note_deadline(cx.now + OVERDUE);
@@ -284,41 +288,6 @@ impl Runs {
         }
         let busy: BTreeSet<_> = self.all.values().map(|run| run.place.process).collect();
         cx.events.extend(busy.into_iter().map(Event::Kill));
-    }
-
-    pub fn enforce_deadlines(&mut self, cx: &mut Cx) {
-        let now = cx.now;
-        if !self.next_deadline.is_some_and(|deadline| cx.due(deadline)) {
-            return;
-        }
-        self.next_deadline = self.all.values().map(|run| run.deadline).filter(|deadline| *deadline > now).min();
-        let mut overdue = BTreeMap::new();
-        for id in self.select(|run| run.deadline <= now) {
-            let Some(run) = self.all.get_mut(&id) else { continue };
-            match run.stop {
-                None if run.asked.is_some_and(|at| now - at > KEPT_WAITING) => self.cancel(cx, id, Stop::Asked),
-                None => self.cancel(cx, id, Stop::Timeout),
-                Some((_, since)) if run.place.killable => {
-                    let (first, _) = overdue.entry(run.place.process).or_insert((since, run.start.spec.name.clone()));
-                    *first = since.min(*first);
-                }
-                Some(_) => {
-                    let work = &*run.start.spec.name;
-                    tracing::warn!(work, "a cancelled run goes on, and cannot be killed in the host's own process");
-                    run.deadline = now + Duration::from_secs(600);
-                    self.note_deadline(now + Duration::from_secs(600));
-                }
-            }
-        }
-        self.has_overdue = !overdue.is_empty();
-        for (process, (since, work)) in overdue {
-            cx.emit(Event::Retire(process, work));
-            let is_busy = |run: &Run| run.place.process == process && run.phase != Phase::Queued && run.deadline > now;
-            match since + OVERDUE + NEIGHBOURS {
-                end if end > now && self.all.values().any(|run| is_busy(run)) => self.note_deadline(end),
-                _ => cx.emit(Event::Kill(process)),
-            }
-        }
     }
 
     fn serve(&mut self, cx: &mut Cx, asker: Asker, request: &Json) -> Result<()> {

@@ -48,6 +48,12 @@ pub(super) struct Run {
     /// Of the timeout, and once it is stopped, of the next step against it.
     pub deadline: Instant,
     pub stop: Option<(Stop, Instant)>,
+    /// It was asked to stop, also if that came after its timeout. Its claim may be void, so it must not run again on that.
+    pub is_unwanted: bool,
+    /// For how long its plugin could not have run it, as the plugin has said when it was cancelled.
+    pub stalled: Option<Duration>,
+    /// Held back while something that it has started goes on.
+    pub outcome: Option<Verdict>,
     /// The host has failed it, so its own failure would not be its fault.
     pub host_at_fault: bool,
     /// Since when it has been waiting for the store to answer a request.
@@ -68,6 +74,15 @@ pub(super) struct Calls {
 }
 
 impl Run {
+    pub fn is_running_job(&self) -> bool {
+        self.phase == Phase::Running && self.start.task.job().is_some()
+    }
+
+    /// Whether its plugin has shown a sign of life since it was stopped.
+    pub fn has_answered(&self) -> bool {
+        self.stalled.is_some() || self.outcome.is_some()
+    }
+
     pub fn limit(&self) -> Duration {
         let timeout = Duration::from_millis(self.start.spec.info.timeout_ms as u64);
         match (self.phase, &self.start.task) {
@@ -117,7 +132,7 @@ impl Run {
     pub fn verdict(&self, End { how, result, delay, mut effects, .. }: End, error: String) -> Verdict {
         let failed = |error, permanent| Verdict::Failed { error, permanent, crashed: false };
         match how {
-            How::Cancelled if self.stop.is_some() => self.verdict_of_stop(false),
+            How::Cancelled if self.stop.is_some() => self.verdict_of_stop(),
             How::Done => {
                 let checked = effects.iter_mut().try_for_each(|effects| self.adopt(effects));
                 match checked.and(result.iter().try_for_each(|result| limits::json("result", result.get()))) {
@@ -132,8 +147,8 @@ impl Run {
         }
     }
 
-    /// For a run that was cancelled. If it had to be `killed`, its retry would take its neighbours down again.
-    pub fn verdict_of_stop(&self, killed: bool) -> Verdict {
+    /// For a run that was cancelled.
+    pub fn verdict_of_stop(&self) -> Verdict {
         let what = match (self.phase, &self.start.task) {
             (Phase::Constructing, _) => "its constructor ",
             (_, Task::Probe) => "has_work ",
@@ -141,6 +156,6 @@ impl Run {
         };
         let Some((Stop::Timeout, _)) = self.stop else { return Verdict::Interrupted };
         let error = format!("{what}timed out after {}", text::duration(limits::millis(self.limit())));
-        Verdict::Failed { error, permanent: false, crashed: killed }
+        Verdict::Failed { error, permanent: false, crashed: false }
     }
 }

@@ -28,6 +28,30 @@ impl Rig {
         self.0.receive(&mut self.1, 1, ToHost::End(End::new(id, how)));
     }
 
+    fn start_long(&mut self, kind: &str, task: Task) {
+        let start =
+            Start { spec: spec("long", kind, json!({})), work: Some(1), library: 1, cohort: None, task, permit: None };
+        self.0.start(&mut self.1, start, Ok(Place { process: 1, killable: true, is_first: true }));
+    }
+
+    fn cancelling(&mut self, id: RunId, stalled: u64) {
+        self.0.receive(&mut self.1, 1, ToHost::Cancelling { id, stalled });
+    }
+
+    fn linger(&mut self, id: RunId) {
+        self.0.receive(&mut self.1, 1, ToHost::End(End { lingers: true, ..End::error(id, How::Failed, "its own") }));
+    }
+
+    /// Lets the time pass, and ends the process if the host kills it by then.
+    fn is_killed_after(&mut self, time: Duration) -> bool {
+        self.after(time);
+        let is_killed = !events!(self.1, Event::Kill(process) => process).is_empty();
+        if is_killed {
+            self.0.exited(&mut self.1, 1, "crashed", true);
+        }
+        is_killed
+    }
+
     fn after(&mut self, time: Duration) {
         self.1.now += time;
         self.0.enforce_deadlines(&mut self.1);
@@ -53,7 +77,8 @@ fn the_guilty_job_of_500_is_found_with_few_processes_and_few_reruns() {
     while suspects > 1 {
         let mut rig = Rig::new(suspects, None);
         rig.0.exited(&mut rig.1, 1, "crashed", false);
-        let cohorts = events!(rig.1, Event::Ended(Ended { verdict: Verdict::Suspect(_, cohort), .. }) => cohort);
+        let mut cohorts = events!(rig.1, Event::Ended(Ended { verdict: Verdict::Suspect(_, cohort), .. }) => cohort);
+        cohorts.sort_unstable();
         let sizes = Vec::from_iter(cohorts.chunk_by(u64::eq).map(<[_]>::len));
         (processes, reruns, suspects) = (processes + sizes.len(), reruns + cohorts.len(), sizes[0] as i64);
     }
@@ -81,6 +106,7 @@ fn an_ignored_timeout_keeps_its_slot_until_its_process_is_killed_after_its_neigh
     let mut rig = Rig::new(1, None);
     rig.after(SECOND);
     assert_eq!(rig.sent(), ["run", "cancel"]);
+    rig.cancelling(1, 0);
     rig.after(OVERDUE - SECOND / 2);
     rig.start(2, None);
     rig.after(SECOND / 2);
@@ -95,6 +121,77 @@ fn an_ignored_timeout_keeps_its_slot_until_its_process_is_killed_after_its_neigh
     assert!(
         matches!(&rig.verdicts()[..], [Verdict::Failed { error, crashed: true, .. }] if error == "timed out after 1s")
     );
+}
+
+#[test]
+fn a_crash_is_not_held_against_a_job_that_another_has_run_before() {
+    let mut rig = Rig::new(1, None);
+    rig.end(1, How::Done);
+    rig.start(2, None);
+    rig.0.exited(&mut rig.1, 1, "crashed", false);
+    assert!(matches!(rig.verdicts()[..], [Verdict::Done { .. }, Verdict::Suspect(..)]));
+}
+
+#[test]
+fn a_timeout_in_a_process_that_does_not_answer_counts_only_against_a_job_that_had_it_alone() {
+    for jobs in [1, 2] {
+        let mut rig = Rig::new(jobs, None);
+        rig.after(SECOND);
+        assert!(rig.is_killed_after(OVERDUE));
+        match (jobs, &rig.verdicts()[..]) {
+            (1, [Verdict::Failed { .. }]) => {}
+            (2, [Verdict::Suspect(_, first), Verdict::Suspect(_, second)]) => assert_ne!(first, second),
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_timeout_after_a_stall_is_excused_and_an_unwanted_job_does_not_run_again() {
+    let mut rig = Rig::new(3, None);
+    rig.after(SECOND);
+    rig.0.cancel(&mut rig.1, 3, Stop::Asked);
+    for (id, stalled) in [(1, 99), (2, 100), (3, 100)] {
+        rig.cancelling(id, stalled);
+        rig.end(id, How::Cancelled);
+    }
+    assert!(matches!(rig.verdicts()[..], [Verdict::Failed { .. }, Verdict::Suspect(..), Verdict::Interrupted]));
+}
+
+#[test]
+fn a_job_that_is_killed_for_its_neighbour_runs_again_apart() {
+    let mut rig = Rig::new(1, None);
+    rig.start_long("queue", Task::Job(job(2)));
+    rig.after(SECOND);
+    rig.cancelling(1, 0);
+    assert!(!rig.is_killed_after(OVERDUE) && rig.is_killed_after(endings::NEIGHBOURS));
+    assert!(matches!(rig.verdicts()[..], [Verdict::Failed { .. }, Verdict::Suspect(..)]));
+}
+
+#[test]
+fn a_polled_work_is_not_killed_for_its_neighbours_twice_in_a_row() {
+    let mut rig = Rig::new(0, None);
+    for (hanging, is_killed) in [(1, true), (3, false)] {
+        rig.start(1, None);
+        rig.start_long("work", Task::Work);
+        rig.after(SECOND);
+        rig.cancelling(hanging, 0);
+        assert_eq!(rig.is_killed_after(OVERDUE + endings::NEIGHBOURS), is_killed);
+    }
+    rig.end(4, How::Done);
+    assert!(rig.is_killed_after(SECOND));
+}
+
+#[test]
+fn an_outcome_waits_for_what_its_run_has_left_going_on() {
+    let mut rig = Rig::new(2, None);
+    rig.linger(1);
+    rig.linger(2);
+    assert_eq!((rig.verdicts().len(), rig.0.slots()), (0, 2));
+    rig.0.receive(&mut rig.1, 1, ToHost::Settled { id: 1 });
+    assert!(matches!(rig.verdicts()[..], [Verdict::Failed { crashed: false, .. }]));
+    assert!(rig.is_killed_after(OVERDUE));
+    assert!(matches!(&rig.verdicts()[..], [Verdict::Failed { error, .. }] if error == "its own"));
 }
 
 #[test]

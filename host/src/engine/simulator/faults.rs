@@ -55,7 +55,7 @@ pub fn draw(rng: &mut fastrand::Rng) -> Vec<(Duration, Incident)> {
             2 => ("rated", &[Succeed, FollowUp]),
             10 => ("slow", &[Succeed, FollowUp]),
             3 => ("inside", &[Succeed, FollowUp, Increment]),
-            4 if rng.bool() => ("plain", &[Succeed, FollowUp, Crash, HangOnce]),
+            4 if rng.bool() => ("plain", &[Succeed, FollowUp, Crash, HangOnce, BlockOnce, LingerOnce]),
             _ => ("plain", &[Succeed, FollowUp, Enqueue, Increment, Call, FailOnce, Permanent, Later]),
         };
         let scripts = (0..rng.usize(1..if ["single", "slow"].contains(&queue) { 3 } else { 8 }))

@@ -1,6 +1,9 @@
 //! The plugins' side: what really runs, whatever a host or the store believes.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -67,6 +70,10 @@ pub enum Script {
     Later,
     Crash,
     HangOnce,
+    /// Keeps everything in its process from going on.
+    BlockOnce,
+    /// Fails, and leaves a thread going on.
+    LingerOnce,
     KillHost,
     /// Adds a job to its own batch as it ends.
     Grow,
@@ -92,6 +99,7 @@ pub struct Run {
     pub started: Duration,
     pub is_calling: bool,
     cancelled: bool,
+    lingers: bool,
     /// Of its next step. Any other that is still on the agenda is void.
     step: u64,
 }
@@ -117,6 +125,7 @@ pub struct Plugins {
     /// What `poll` has left to do.
     pub todo: u32,
     names: BTreeMap<(Life, ProcessId, usize), String>,
+    blocked: BTreeSet<(Life, ProcessId)>,
     serial: u64,
 }
 
@@ -129,6 +138,12 @@ impl Plugins {
         message: ToPlugin,
     ) -> Vec<Act> {
         match message {
+            // Of the runs that time out in a blocked process, only the one that blocks it has failed.
+            _ if self.blocked.contains(&(life, process)) => {
+                let ToPlugin::Cancel { id } = message else { return Vec::new() };
+                let guilty = self.runs.get(&(life, id)).filter(|run| run.script == Script::BlockOnce);
+                Vec::from_iter(guilty.cloned().map(Act::Failed))
+            }
             ToPlugin::Prepare { id, work, name, .. } => {
                 self.names.insert((life, process, work), name);
                 vec![Act::Say(ToHost::End(End::new(id, How::Done)))]
@@ -168,14 +183,16 @@ impl Plugins {
                     started,
                     is_calling,
                     cancelled,
+                    lingers: false,
                     step,
                 };
                 self.runs.insert((life, id), run.clone());
                 vec![Act::Started(run), Act::Step(id, 0, Duration::from_millis(millis))]
             }
             ToPlugin::Cancel { id } => {
-                let Some(run) = self.runs.get_mut(&(life, id)) else { return Vec::new() };
+                let Some(run) = self.runs.get_mut(&(life, id)).filter(|run| !run.lingers) else { return Vec::new() };
                 let mut acts = Vec::from_iter((now - run.started >= TIMEOUT).then(|| Act::Failed(run.clone())));
+                acts.push(Act::Say(ToHost::Cancelling { id, stalled: 0 }));
                 if (run.script, run.attempt) != (Script::HangOnce, 1) {
                     (run.cancelled, run.step) = (true, run.step + 1);
                     acts.push(Act::Step(
@@ -196,12 +213,28 @@ impl Plugins {
 
     pub fn step(&mut self, rng: &mut fastrand::Rng, life: Life, id: RunId, step: u64) -> Vec<Act> {
         let Some(run) = self.runs.get_mut(&(life, id)).filter(|run| run.step == step) else { return Vec::new() };
+        if self.blocked.contains(&(life, run.process)) {
+            return Vec::new();
+        }
         // A run makes one request, which has the run's number.
         let ask = |request| vec![Act::Say(ToHost::Ask { id, ask: id, request: raw(json!(request)) })];
         let follow_up = Effects { jobs: vec![Job::new("after", raw(run.serial))], ..Effects::default() };
         run.is_calling = run.script == Script::Call && !run.cancelled;
+        if (run.script, run.attempt, run.cancelled, run.lingers) == (Script::LingerOnce, 1, false, false) {
+            run.lingers = true;
+            let end = ToHost::End(End { lingers: true, ..End::new(id, How::Failed) });
+            return vec![
+                Act::Failed(run.clone()),
+                Act::Say(end),
+                Act::Step(id, step, Duration::from_millis(rng.u64(..4000))),
+            ];
+        }
         let run = run.clone();
         match run.script {
+            _ if run.lingers => {
+                self.runs.remove(&(life, id));
+                vec![Act::Say(ToHost::Settled { id })]
+            }
             _ if run.cancelled => self.end(run, How::Cancelled, None),
             Script::FollowUp => self.end(run, How::Done, Some(follow_up)),
             Script::Enqueue => ask(Request::Commit(follow_up)),
@@ -219,6 +252,10 @@ impl Plugins {
             Script::Crash => vec![Act::Crash],
             Script::HangOnce if run.attempt == 1 => {
                 vec![Act::Say(ToHost::Progress { id, progress: Progress { fraction: 0.5, message: "stuck".into() } })]
+            }
+            Script::BlockOnce if run.attempt == 1 => {
+                self.blocked.insert((life, run.process));
+                Vec::new()
             }
             Script::KillHost => vec![Act::KillHost],
             _ => self.end(run, How::Done, None),
