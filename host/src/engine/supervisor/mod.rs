@@ -239,7 +239,10 @@ impl Supervisor {
     /// Gives the process no more runs, and its library a fresh one.
     pub fn retire(&mut self, cx: &mut Cx, process: ProcessId, work: &str) {
         if self.processes.retire(cx, process) {
-            tracing::warn!(work, "a cancelled run goes on, so its process will be killed");
+            tracing::warn!(
+                work,
+                "a run that has failed or was cancelled goes on, or what it started does, so its process will be killed"
+            );
             let served = self.libraries.iter().find(|(_, library)| library.process == Ok(process)).map(|(id, _)| *id);
             served.into_iter().for_each(|id| self.restart(cx, id));
         }
