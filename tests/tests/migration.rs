@@ -58,7 +58,7 @@ fn nothing_is_migrated_under_an_old_host() {
         old.sql("DELETE FROM hosts WHERE id = 1").unwrap();
         eventually(|| old.0.status()["hosts"].as_array().unwrap().iter().any(|host| host["state"] == "paused"));
         assert!(old.begin_as_the_first_release().unwrap_err().contains("upgrade workrole"));
-        assert_eq!(old.0.json(&["store", "upgrade"]), json!({"format": 2}));
+        assert_eq!(old.0.json(&["store", "upgrade"]), json!({"format": 3}));
         assert_eq!(host.stop(), Some(0));
     }
 }

@@ -93,7 +93,8 @@ async fn restarts_do_not_hold_a_schedule_back_and_missed_ticks_make_one_job() ->
 }
 
 #[tokio::test]
-async fn a_tick_is_skipped_while_the_job_of_an_earlier_one_is_unfinished() -> Result<()> {
+async fn a_tick_is_skipped_while_the_job_of_an_earlier_one_is_unfinished_but_takes_the_place_of_a_retry() -> Result<()>
+{
     let config = scheduled("paused", "1h") + &scheduled("retried", "1h").replace("tick", "stumbles");
     let host = TestHost::with(&config, []).await?;
     host.client().pause(Some("paused")).await?;
@@ -102,9 +103,10 @@ async fn a_tick_is_skipped_while_the_job_of_an_earlier_one_is_unfinished() -> Re
     host.client().resume(Some("paused")).await?;
     host.advance(MINUTE).await?;
     assert_eq!(host.enqueued::<()>("paused").await?.len(), 2);
-    assert_eq!(host.enqueued::<()>("retried").await?.len(), 1);
-    host.advance(2 * HOUR).await?;
+    // Its first job has had its two attempts at the first two ticks.
     assert_eq!(host.enqueued::<()>("retried").await?.len(), 2);
+    host.advance(2 * HOUR).await?;
+    assert_eq!(host.enqueued::<()>("retried").await?.len(), 3);
     Ok(())
 }
 

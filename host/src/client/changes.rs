@@ -90,7 +90,10 @@ impl Client {
 
     pub(crate) async fn delete_if(&self, id: JobId, meant: Option<JobState>) -> Result<()> {
         let delete = move |tx: &mut Tx, state: JobState| match state.is_finished() {
-            true => erasing::delete_all(tx, &mut vec![id]).map(|_| true),
+            true => {
+                erasing::clear_traces(tx);
+                erasing::delete_all(tx, &mut vec![id]).map(|_| true)
+            }
             false => Err(Error::conflict(format!(
                 "job {id} is {state}; only a finished job can be deleted, so cancel it first"
             ))),
@@ -161,6 +164,13 @@ impl Client {
         refuse_blank(filter)?;
         let ids = self.matches(filter, [Done, Dead, Cancelled]).await?;
         let count = self.each(ids, self.deed("delete", describe(filter)), erasing::delete_all).await?;
+        if count > 0 {
+            let clear = |tx: &mut Tx| {
+                erasing::clear_traces(tx);
+                Ok(())
+            };
+            self.store.write(clear).await?;
+        }
         let unfinished = self.matches(filter, [Scheduled, Ready, Running]).await?.len() as u64;
         Ok(Changed { count, warning: left(unfinished, "only a finished job can be deleted, so cancel first") })
     }

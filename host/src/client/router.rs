@@ -151,9 +151,9 @@ impl Round {
     /// With a receipt, it can be repeated and sends its requests once.
     fn write(&self, tx: &mut Tx, caller: i64, receipt: Option<i64>) -> Result<Vec<Option<JobId>>> {
         receipts::forget(tx, &self.acknowledged)?;
-        calls::forget(tx, &self.delivered)?;
-        calls::abandon(tx, &self.abandoned)?;
-        calls::redirect(tx, &self.returned, calls::DETACHED)?;
+        calls::forget(tx, caller, &self.delivered)?;
+        calls::abandon(tx, caller, &self.abandoned)?;
+        calls::detach(tx, caller, &self.returned)?;
         let mut jobs = match receipt {
             Some(receipt) => calls::send_once(tx, caller, &self.requests, receipt)?,
             None => calls::send(tx, caller, &self.requests)?,
@@ -274,7 +274,11 @@ impl Worker {
         self.tickets.insert(ticket, (id, collected.is_some()));
         if let Some((earlier, answer)) = self.waiters.insert(id, (ticket, answer)) {
             self.tickets.remove(&earlier);
-            _ = answer.send(Err(Error::conflict(format!("a later call now collects request {id}"))));
+            let error = match collected {
+                Some(_) => Error::conflict(format!("a later call now collects request {id}")),
+                None => Error::store(format!("the store has lost request {id}, as in a failover; call again")),
+            };
+            _ = answer.send(Err(error));
         }
     }
 

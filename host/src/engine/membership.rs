@@ -155,9 +155,10 @@ impl Membership {
         self.declaring || self.declare_at.is_some()
     }
 
-    /// One at a time, so that an older list cannot overtake a newer.
+    /// One at a time, so that an older list cannot overtake a newer. Not before the first heartbeat, since the store
+    /// drops what an unknown host has declared.
     pub fn declare(&mut self, cx: &mut Cx, works: impl Iterator<Item = WorkInfo>) {
-        if !self.declaring && self.declare_at.take_if(|at| cx.due(*at)).is_some() {
+        if self.renewed.is_some() && !self.declaring && self.declare_at.take_if(|at| cx.due(*at)).is_some() {
             let mut works: Vec<_> = works.collect();
             // In one order on every host, so that two cannot deadlock.
             works.sort_by(|a, b| a.name.cmp(&b.name));

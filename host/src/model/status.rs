@@ -147,7 +147,7 @@ impl WorkInfo {
 #[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct WorkStatus {
-    /// As the latest host to load it declared it.
+    /// What is in force: the strictest limits of the live hosts, and otherwise the latest declaration.
     #[serde(flatten)]
     pub info: WorkInfo,
     /// Whether it is paused, by itself or with everything.
@@ -273,7 +273,7 @@ impl HostReport {
         self.schedules.extend(work.schedule.clone().map(|schedule| (work.name.clone(), schedule)));
     }
 
-    /// A warning for each work that both have, and limit differently.
+    /// A warning for each work that both have, and limit or schedule differently.
     pub fn disagreements(&self, other_host: &str, other: &Self) -> Vec<String> {
         let limited = BTreeSet::from_iter(self.limits.keys().chain(other.limits.keys()));
         let differing = limited.into_iter().filter(|work| self.limits.get(*work) != other.limits.get(*work));
@@ -283,7 +283,16 @@ impl HostReport {
                 "hosts disagree on the limits of {work:?}: this one has {ours}, and {other_host} has {theirs}; give all the same"
             )
         };
-        differing.filter(|work| self.works.contains(work) && other.works.contains(work)).map(warn).collect()
+        let mut warnings =
+            Vec::from_iter(differing.filter(|work| self.works.contains(work) && other.works.contains(work)).map(warn));
+        for (work, ours) in &self.schedules {
+            if let Some(theirs) = other.schedules.get(work).filter(|theirs| *theirs != ours) {
+                warnings.push(format!(
+                    "hosts disagree on the schedule of {work:?}: this one has {ours:?}, and {other_host} has {theirs:?}; only the one in `schedule list` fires"
+                ));
+            }
+        }
+        warnings
     }
 }
 

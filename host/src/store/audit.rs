@@ -27,7 +27,7 @@ impl Deed {
     /// Gives the entry's id.
     pub fn record(&self, tx: &mut Tx, jobs: Option<i64>) -> Result<Option<i64>> {
         let Some(actor) = &self.actor else { return Ok(None) };
-        // The random part keeps concurrent changes from waiting for the same id.
+        // The random part keeps concurrent changes from waiting for the same id. If two do meet, the driver reports `Busy`.
         let last: Option<i64> = tx.first("SELECT max(id) FROM audit", &[])?.flatten();
         let id = last.unwrap_or(0).max(tx.now * 1000) + 1 + tx.random_id() % 100;
         let sql = "INSERT INTO audit (id, at, who, via, did, what, jobs) VALUES ($1, $2, $3, $4, $5, $6, $7)";

@@ -5,14 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use workrole_plugin::__private::protocol::{self, Close};
+use workrole_plugin::{
+    __private::protocol::{self, Close},
+    JobId,
+};
 
 use super::{
     row::{Decoded, FromRow, Row, params, to_json, values},
     tx::Tx,
     types::Retention,
 };
-use crate::{Batch, BatchState, Error, ErrorKind, Result};
+use crate::{Batch, BatchState, Error, ErrorKind, JobState, Result};
 
 /// The most rows that one step of maintenance takes on.
 const STEP: i64 = 2000;
@@ -55,9 +58,11 @@ impl Gate {
     /// Closing again in the same way changes nothing, and is no error.
     pub fn check_close(&self, Close { batch: name, then }: &Close) -> Result<()> {
         match self.0.get(name).filter(|batch| batch.state != BatchState::Open) {
-            Some(Standing { state, last_job, .. }) if *last_job != then.as_ref().map(to_json) => Err(Error::conflict(
-                format!("the batch {name:?} is {state} already, with another last job; use another name"),
-            )),
+            Some(Standing { state, last_job, .. }) if !is_same_job(last_job.as_deref(), then.as_ref()) => {
+                Err(Error::conflict(format!(
+                    "the batch {name:?} is {state} already, with another last job; use another name"
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -68,6 +73,20 @@ impl Gate {
         if self.0.get(&close.batch).is_none_or(|batch| batch.state == BatchState::Open) {
             self.0.insert(close.batch.clone(), closed);
         }
+    }
+}
+
+/// Meta is left out, since it comes from whoever closes: each run has a trace of its own.
+fn is_same_job(stored: Option<&str>, given: Option<&protocol::Job>) -> bool {
+    let without_meta = |mut job: protocol::Job| {
+        job.options_mut().meta.clear();
+        to_json(&job)
+    };
+    match (stored, given) {
+        (Some(stored), Some(given)) => {
+            serde_json::from_str(stored).is_ok_and(|stored| without_meta(stored) == without_meta(given.clone()))
+        }
+        _ => stored.is_none() && given.is_none(),
     }
 }
 
@@ -99,6 +118,45 @@ pub(super) fn join<'a>(tx: &mut Tx, names: impl Iterator<Item = &'a str>) -> Res
         return Err(overtaken());
     }
     open(tx, names.into_iter().filter(|name| !found.contains_key(*name)))
+}
+
+/// Has each batch count a job that is not its own. The jobs are unfinished and locked, and the batches are joined.
+pub(super) fn await_jobs(tx: &mut Tx, mut waits: BTreeSet<(JobId, &str)>) -> Result<()> {
+    let sql = "SELECT job, batch FROM batch_waits WHERE job = $1 AND batch = $2 LIMIT 1";
+    let known: Vec<(JobId, String)> =
+        tx.query_each(sql, waits.iter().map(|(job, batch)| values![*job, *batch]), usize::MAX)?;
+    let known = BTreeSet::from_iter(known.iter().map(|(job, batch)| (*job, &**batch)));
+    waits.retain(|wait| !known.contains(wait));
+    for (_, batch) in &waits {
+        tx.unsettled.count(batch, None, JobState::Ready);
+    }
+    let sql = "INSERT INTO batch_waits (job, batch) SELECT $1, $2 FOR EACH";
+    tx.execute_each(sql, waits.iter().map(|(job, batch)| values![*job, *batch]))
+}
+
+/// Counts the ends of jobs with keys in the batches that await them.
+pub(super) fn awaited_ended(tx: &mut Tx, ends: &BTreeMap<JobId, JobState>) -> Result<()> {
+    if ends.is_empty() {
+        return Ok(());
+    }
+    let sql = "DELETE FROM batch_waits WHERE job = ANY($1) RETURNING job, batch";
+    for (job, batch) in tx.all::<(JobId, String)>(sql, params![&Vec::from_iter(ends.keys().copied())])? {
+        tx.unsettled.count(&batch, Some(JobState::Ready), ends[&job]);
+    }
+    Ok(())
+}
+
+/// For batches that are cancelled. The jobs are not theirs, and go on. Says whether more may be left.
+pub(super) fn stop_awaiting(tx: &mut Tx, names: &[String]) -> Result<bool> {
+    let sql = "SELECT job, batch FROM batch_waits WHERE batch = $1 LIMIT $2 FOR UPDATE SKIP LOCKED";
+    let waits: Vec<(JobId, String)> =
+        tx.query_each(sql, names.iter().map(|name| values![name, STEP]), STEP as usize)?;
+    for (_, batch) in &waits {
+        tx.unsettled.count(batch, Some(JobState::Ready), JobState::Cancelled);
+    }
+    let sql = "DELETE FROM batch_waits FOR EACH WHERE job == $1 AND batch == $2";
+    tx.execute_each(sql, waits.iter().map(|(job, batch)| values![*job, batch]))?;
+    Ok(waits.len() as i64 == STEP)
 }
 
 /// They have passed the gate.
@@ -210,17 +268,29 @@ pub(super) fn sweep(tx: &mut Tx, keep: Retention) -> Result<bool> {
         tx.unsettled.batches.entry(name).or_default();
     }
 
-    // It stays for as long as a job of its own may, which could be retried.
-    let sql = "SELECT name, CASE WHEN dead > 0 OR total > done + cancelled THEN 1 ELSE 0 END FROM batches
-               WHERE state = 'ended' AND changed_at <= $1 ORDER BY changed_at LIMIT $2 FOR UPDATE SKIP LOCKED";
-    let old: Vec<(String, bool)> = tx.all(sql, params![now - keep.done, STEP])?;
-    let (kept, gone): (Vec<_>, Vec<_>) = old.iter().partition(|(_, may_have_jobs)| *may_have_jobs);
-    let sql =
-        "DELETE FROM batches FOR EACH WHERE name == $1 AND (dead = 0 AND total = done + cancelled OR created_at <= $2)";
-    tx.execute_each(sql, gone.iter().chain(&kept).map(|(name, _)| values![name, now - keep.dead - keep.done]))?;
+    Ok(forget_old(tx, keep)? || ids.len() as i64 == STEP)
+}
+
+/// A batch with dead jobs stays for as long as they do by default, since they could be retried. Says whether more is left.
+fn forget_old(tx: &mut Tx, keep: Retention) -> Result<bool> {
+    let now = tx.now;
+    let sql = "SELECT name, CASE WHEN total = done + dead + cancelled AND (dead = 0 OR created_at <= $3) THEN 1 ELSE 0 END
+               FROM batches WHERE state = 'ended' AND changed_at <= $1 ORDER BY changed_at LIMIT $2 FOR UPDATE SKIP LOCKED";
+    let old: Vec<(String, bool)> = tx.all(sql, params![now - keep.done, STEP, now - keep.dead - keep.done])?;
+    let (gone, kept): (Vec<_>, Vec<_>) = old.iter().partition(|(_, is_due)| *is_due);
     let sql = "UPDATE batches SET changed_at = $2 FOR EACH WHERE name == $1";
     tx.execute_each(sql, kept.iter().map(|(name, _)| values![name, now + 3_600_000]))?;
-    Ok(ids.len().max(old.len()) as i64 == STEP)
+
+    // No job may keep the name, or the next batch to have it would count that job's retry.
+    let sql = "SELECT id FROM finished WHERE batch = $1 LIMIT $2 FOR UPDATE SKIP LOCKED";
+    let jobs: Vec<JobId> = tx.query_each(sql, gone.iter().map(|(name, _)| values![name, STEP]), STEP as usize)?;
+    tx.execute_for("UPDATE finished SET batch = NULL WHERE id = ANY($1)", &jobs)?;
+    // A job that has been retried since the counts were folded has left a change.
+    let sql = "DELETE FROM batches FOR EACH WHERE name == $1
+               AND (SELECT id FROM finished WHERE finished.batch = $1 LIMIT 1) IS NULL
+               AND (SELECT id FROM batch_changes WHERE batch_changes.batch = $1 LIMIT 1) IS NULL";
+    tx.execute_each(sql, gone.iter().map(|(name, _)| values![name]))?;
+    Ok(jobs.len().max(old.len()) as i64 == STEP)
 }
 
 fn missing(name: &str) -> Error {

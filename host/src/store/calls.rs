@@ -10,7 +10,7 @@ use super::{
     driver::JobLinks,
     enqueue::enqueue_linked,
     receipts,
-    row::{FromRow, Row, params},
+    row::{FromRow, Row, params, values},
     transitions,
     tx::Tx,
     types::Fence,
@@ -72,16 +72,34 @@ pub(crate) fn replies(tx: &mut Tx, caller: i64) -> Result<(Vec<Reply>, bool)> {
     Ok((replies, more))
 }
 
-pub(crate) fn forget(tx: &mut Tx, ids: &[JobId]) -> Result<()> {
-    tx.execute_for("DELETE FROM replies WHERE job = ANY($1)", ids)
+pub(crate) fn forget(tx: &mut Tx, caller: i64, ids: &[JobId]) -> Result<()> {
+    let sql = "DELETE FROM replies FOR EACH WHERE job == $1 AND caller + 0 = $2";
+    tx.execute_each(sql, ids.iter().map(|id| values![*id, caller]))
+}
+
+/// Those of the requests that are this caller's. After a failover, the id of one that was lost may be another's.
+fn own(tx: &mut Tx, caller: i64, ids: &[JobId]) -> Result<Vec<JobId>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let sql = "SELECT id FROM jobs WHERE id = ANY($1) AND caller + 0 = $2 AND finished_at IS NULL
+               UNION SELECT job FROM replies WHERE job = ANY($1) AND caller + 0 = $2";
+    tx.all(sql, params![ids, caller])
+}
+
+/// Leaves the replies to be collected by anyone.
+pub(crate) fn detach(tx: &mut Tx, caller: i64, ids: &[JobId]) -> Result<()> {
+    let ids = own(tx, caller, ids)?;
+    redirect(tx, &ids, DETACHED).map(drop)
 }
 
 /// Takes requests back: they do not start, or are asked to stop, and leave no reply.
-pub(crate) fn abandon(tx: &mut Tx, ids: &[JobId]) -> Result<()> {
-    let jobs = transitions::lock_unfinished(tx, ids)?;
+pub(crate) fn abandon(tx: &mut Tx, caller: i64, ids: &[JobId]) -> Result<()> {
+    let ids = own(tx, caller, ids)?;
+    let jobs = transitions::lock_unfinished(tx, &ids)?;
     transitions::set_link(tx, &jobs, "caller", None)?;
     completion::change(tx, jobs.into_iter().filter_map(|job| job.cancel(Some("the caller gave up"))))?;
-    forget(tx, ids)
+    forget(tx, caller, &ids)
 }
 
 /// Sends requests' replies to `caller`, and gives the requests that have one, or will.

@@ -7,7 +7,7 @@ use serde_json::json;
 use workrole_plugin::{__private::protocol, JobId};
 
 use super::{
-    alerts, batches,
+    alerts, batches, declarations,
     driver::PAYLOAD,
     enqueue::enqueue,
     row::{Decoded, params},
@@ -61,11 +61,13 @@ pub(crate) fn close_batch(tx: &mut Tx, close: &protocol::Close) -> Result<Batch>
 }
 
 fn compensate(tx: &mut Tx, ended: &[Ended]) -> Result<()> {
+    let has_expired = |job: &&Ended| matches!(job.ending, Ending::Cancelled { has_expired: true });
+    let expired = compensations_of(tx, &Vec::from_iter(ended.iter().filter(has_expired).map(|job| job.id)))?;
     let dead = ended.iter().filter_map(|job| match job.ending {
-        Ending::Dead(failure) => Some((job.id, (failure.compensate.as_ref()?, &failure.error))),
+        Ending::Dead(failure) => Some((job.id, (failure.compensate.as_ref()?, &*failure.error))),
         _ => None,
     });
-    let dead: BTreeMap<_, _> = dead.collect();
+    let dead: BTreeMap<_, _> = dead.chain(expired.iter().map(|(id, to)| (*id, (to, transitions::EXPIRED)))).collect();
     if dead.is_empty() {
         return Ok(());
     }
@@ -87,6 +89,16 @@ fn compensate(tx: &mut Tx, ended: &[Ended]) -> Result<()> {
     };
     let jobs = tx.all(sql, params![&Vec::from_iter(dead.keys().copied())])?;
     enqueue(tx, &Vec::from_iter(jobs.into_iter().filter_map(compensation))).map(drop)
+}
+
+/// For each of these finished jobs whose work declares one, the queue that compensates it.
+fn compensations_of(tx: &mut Tx, ids: &[JobId]) -> Result<Vec<(JobId, String)>> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let jobs: Vec<(JobId, String)> = tx.all("SELECT id, queue FROM finished WHERE id = ANY($1)", params![ids])?;
+    let works = declarations::in_force(tx, jobs.iter().map(|(_, queue)| &**queue))?;
+    Ok(jobs.iter().filter_map(|(id, queue)| Some((*id, works.get(queue)?.compensate.clone()?))).collect())
 }
 
 /// Those of the dead jobs that a compensation's payload wraps. A host can refuse only a circle whose works it has all.

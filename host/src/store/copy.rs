@@ -17,7 +17,7 @@ const PAGE_BYTES: i64 = 8 << 20;
 
 /// Every table but `properties` and `counts`: its name, its key, which is its first columns, and its columns that can
 /// be long.
-pub(super) const TABLES: [(&str, &str, &[&str]); 31] = [
+pub(super) const TABLES: [(&str, &str, &[&str]); 34] = [
     ("waiting", "id", &["error", "progress"]),
     ("running", "id", &["error", "progress"]),
     ("finished", "id", &["result", "error", "progress"]),
@@ -49,6 +49,9 @@ pub(super) const TABLES: [(&str, &str, &[&str]); 31] = [
     ("reloads", "host", &[]),
     ("samples", "step, at", &[]),
     ("retentions", "work, host", &[]),
+    ("declarations", "work, host", &[]),
+    ("batch_waits", "job, batch", &[]),
+    ("workflow_jobs", "job", &[]),
 ];
 
 /// What must be the same in the copy, and in the source once it is made.
@@ -105,7 +108,8 @@ pub(crate) fn copy(from: &Location, to: &Location) -> Result<Vec<(&'static str, 
 fn summary(rows: Vec<(&'static str, i64)>) -> Vec<(&'static str, i64)> {
     let (jobs, rest) = rows.split_at(Table::ALL.len());
     let inner = ["payloads", "keys", "receipts", "unused", "turns", "batch_changes", "sign_outs", "alerts", "reloads"];
-    let known = rest.iter().filter(|(table, _)| !inner.contains(table)).copied();
+    let links = ["declarations", "batch_waits", "workflow_jobs"];
+    let known = rest.iter().filter(|(table, _)| !inner.contains(table) && !links.contains(table)).copied();
     [("jobs", jobs.iter().map(|(_, rows)| rows).sum())].into_iter().chain(known).collect()
 }
 

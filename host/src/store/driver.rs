@@ -22,7 +22,7 @@ use super::{
 use crate::{Error, JobState, Result};
 
 /// The layout of the tables. Each step from one format to the next is a migration in every driver.
-pub(crate) const FORMAT: i64 = 2;
+pub(crate) const FORMAT: i64 = 3;
 /// A payload up to this size stands in its job's row. A larger one is written once, apart.
 pub(super) const INLINE_BYTES: usize = 256;
 /// A job's payload, wherever it is.
@@ -123,6 +123,8 @@ pub(super) trait Driver {
     fn retire(&mut self, _id: JobId) -> Result<()> {
         Ok(())
     }
+    /// Notes that this transaction erases on demand, for a driver that can then clear the old bytes from its files.
+    fn note_erasure(&mut self) {}
     /// Adds whole rows from another store. A null comes as `Param::Int`, whatever its column.
     fn load(&mut self, table: &str, rows: &[Vec<Param>]) -> Result<()>;
 }
@@ -245,15 +247,20 @@ impl Move<'_> {
     }
 }
 
-/// It takes the owner and the time as `$2` and `$3`. A job that has expired is about to be cancelled.
+/// A token is made of the time, and of `chance` where two servers' clocks may differ. A count would come again, with the
+/// job's id, on a replica that was promoted while it lagged.
+pub(super) fn token(now: i64, chance: i64) -> i64 {
+    now * 1000 + chance % 1000
+}
+
+/// The token of a job's next claim: `$4`, unless that would not rise.
+pub(super) const TOKEN: &str = "CASE WHEN token < $4 THEN $4 ELSE token + 1 END";
+
+/// It takes the owner, the time and the token as `$2`, `$3` and `$4`. A job that has expired is about to be cancelled.
 pub(super) const CLAIM: Move = Move {
     from: Table::Waiting,
     to: Table::Running,
-    set: &[
-        ("token", "token + 1"),
-        ("owner", "$2"),
-        ("started_at", "CASE WHEN expires_at <= $3 THEN started_at ELSE $3 END"),
-    ],
+    set: &[("token", TOKEN), ("owner", "$2"), ("started_at", "CASE WHEN expires_at <= $3 THEN started_at ELSE $3 END")],
     condition: "",
 };
 

@@ -1,6 +1,6 @@
 //! How a job comes to be, or takes the place of the one that has its key.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use workrole_plugin::{__private::protocol, Enqueued, JobId};
 
@@ -12,12 +12,24 @@ use super::{
     transitions,
     tx::Tx,
 };
-use crate::{Error, ErrorKind, JobState, Result};
+use crate::{Error, ErrorKind, JobState, Result, Time};
 
 /// For jobs from outside, which a closed batch refuses.
 pub(crate) fn submit(tx: &mut Tx, jobs: &[protocol::Job]) -> Result<Vec<Enqueued>> {
+    jobs.iter().try_for_each(|job| check_expiry(tx.now, job))?;
     batches::Gate::lock(tx, jobs, [])?.check_jobs(jobs, None)?;
     enqueue(tx, jobs)
+}
+
+/// A delay is checked with the rest of a job. A fixed time needs the store's clock.
+pub(super) fn check_expiry(now: i64, job: &protocol::Job) -> Result<()> {
+    match job.at.zip(job.options().expires) {
+        Some((at, expires)) if now.saturating_add(expires) <= at => Err(Error::invalid(format!(
+            "the job would expire before it is due at {}; `expires` counts from now, so make it longer",
+            Time(at)
+        ))),
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn enqueue<'a>(tx: &mut Tx, jobs: impl IntoIterator<Item = &'a protocol::Job>) -> Result<Vec<Enqueued>> {
@@ -50,7 +62,7 @@ pub(super) fn enqueue_linked<'a>(
     let holders = keys::holders(tx, jobs.iter().filter_map(|(job, _)| key(job)), replaces)?;
     let targets = holders.into_iter().map(|(key, holder)| (key, Target::Stored(holder))).collect();
     let mut plan = Plan { targets, ..Plan::default() };
-    let answers: Vec<_> = jobs.into_iter().map(|(job, links)| plan.add(tx, job, links)).collect();
+    let answers: Vec<_> = jobs.iter().map(|(job, links)| plan.add(tx, job, *links)).collect();
 
     keys::free(tx, plan.freed)?;
     replace(tx, &plan.replaced)?;
@@ -59,7 +71,26 @@ pub(super) fn enqueue_linked<'a>(
         Target::Stored(holder) => Enqueued::new(holder.job, created),
         Target::New(place) => Enqueued::new(ids[place], created),
     };
-    Ok(answers.into_iter().map(answer).collect())
+    let answers: Vec<_> = answers.into_iter().map(answer).collect();
+    let keyed = jobs.iter().zip(&answers).filter(|((job, _), _)| job.key.is_some());
+    let mut waits =
+        BTreeSet::from_iter(keyed.filter_map(|((job, _), it)| Some((it.id, job.options().batch.as_deref()?))));
+    if answers.iter().all(|it| it.created) {
+        waits.clear();
+    }
+    await_holders(tx, waits).map(|()| answers)
+}
+
+/// A batch whose job was absorbed by a key awaits the job that has the key, unless that is its own or has finished.
+fn await_holders(tx: &mut Tx, mut waits: BTreeSet<(JobId, &str)>) -> Result<()> {
+    if waits.is_empty() {
+        return Ok(());
+    }
+    batches::join(tx, waits.iter().map(|(_, batch)| *batch))?;
+    let holders = transitions::lock_unfinished(tx, &Vec::from_iter(waits.iter().map(|(job, _)| *job)))?;
+    let own_batches = BTreeMap::from_iter(holders.iter().map(|job| (job.id, job.batch.as_deref())));
+    waits.retain(|(job, batch)| own_batches.get(job).is_some_and(|own| *own != Some(batch)));
+    batches::await_jobs(tx, waits)
 }
 
 fn key(job: &protocol::Job) -> Option<Key<'_>> {

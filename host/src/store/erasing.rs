@@ -16,7 +16,13 @@ pub(super) fn remove(tx: &mut Tx, jobs: &[Finished]) -> Result<()> {
     tx.execute_for("DELETE FROM payloads WHERE job = ANY($1)", &large)?;
     tx.execute_for("DELETE FROM errors WHERE job = ANY($1)", &ids)?;
     tx.execute_for("DELETE FROM logs WHERE job = ANY($1)", &ids)?;
+    tx.execute_for("DELETE FROM workflow_jobs WHERE job = ANY($1)", &ids)?;
     ids.iter().max().map_or(Ok(()), |last| tx.db.retire(*last))
+}
+
+/// Has the commit followed by what clears the old bytes from the store's files. Once for each erasure, since it costs.
+pub(crate) fn clear_traces(tx: &mut Tx) {
+    tx.db.note_erasure();
 }
 
 /// Empties `ids`, and gives the number of those that had finished. A reply that waits to be collected goes too.

@@ -132,7 +132,10 @@ impl Store {
 
     /// Stores all the jobs or none. Those of concurrent callers share one statement.
     pub fn enqueue(&self, jobs: Vec<protocol::Job>) -> Pending<Vec<Enqueued>> {
-        if jobs.iter().any(|job| job.key.is_some() || job.options().batch.is_some()) {
+        let may_be_refused = |job: &protocol::Job| {
+            job.options().batch.is_some() || (job.at.is_some() && job.options().expires.is_some())
+        };
+        if jobs.iter().any(|job| job.key.is_some() || may_be_refused(job)) {
             return self.write(move |tx| submit(tx, &jobs));
         }
         self.queue(Lane::Main, Task::enqueue(jobs))

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{
-    claims, completion,
+    claims, completion, declarations,
     driver::Table,
     reloads, retention,
     row::{params, to_json, values},
     status,
     transitions::{self, Change, Locked},
-    turns,
     tx::Tx,
-    types::{Failure, Heartbeat, HeartbeatReply, Limits, OwnerId, Rescue, STRIKES},
+    types::{Failure, Heartbeat, HeartbeatReply, OwnerId, Rescue, STRIKES},
     workflows,
 };
 use crate::{Kind, Result, WorkInfo, model::HostReport};
@@ -43,41 +42,24 @@ pub(super) fn leave(tx: &mut Tx, id: OwnerId, failure: Option<&HostReport>) -> R
         }
         None => tx.execute("DELETE FROM hosts WHERE id = $1", params![id]),
     };
-    left.map(drop)
+    left?;
+    declarations::host_left(tx, id)
 }
 
-/// Records a host's works, drops schedules that no host has any more, and lets parked instances try the new code.
+/// Records some of a host's works, and lets parked instances try the new code.
 /// Says where other hosts have other limits.
 pub(super) fn declare(tx: &mut Tx, host: OwnerId, works: &[WorkInfo]) -> Result<Vec<String>> {
     tx.execute_each("DELETE FROM unused FOR EACH WHERE name == $1", works.iter().map(|work| values![&work.name]))?;
-    let known: BTreeMap<String, String> = tx.all("SELECT name, info FROM works", &[])?.into_iter().collect();
-    let works: BTreeMap<_, _> = works.iter().map(|work| (&work.name, (work, to_json(work)))).collect();
-    let changed = works.iter().filter(|(name, (_, info))| known.get(**name) != Some(info));
-    let sql =
-        "INSERT INTO works (name, info) SELECT $1, $2 FOR EACH ON CONFLICT (name) DO UPDATE SET info = excluded.info";
-    tx.execute_each(sql, changed.clone().map(|(name, (_, info))| values![*name, info]))?;
-    retention::declare(tx, host, works.values().map(|(work, _)| *work))?;
-    for (name, (work, _)) in changed {
-        let rules = |work: &WorkInfo| (Limits::of_groups(work), work.ordered);
-        let before = known.get(*name).and_then(|info| serde_json::from_str(info).ok());
-        if before.is_some_and(|before| rules(&before) != rules(work)) {
-            turns::stir_all(tx, name)?;
-        }
-    }
+    declarations::add(tx, host, works)?;
+    let by_name: BTreeMap<_, _> = works.iter().map(|work| (&work.name, work)).collect();
+    retention::declare(tx, host, by_name.values().copied())?;
+    let flows = by_name.values().filter(|work| work.kind == Kind::Workflow);
+    workflows::wake_parked(tx, flows.map(|work| &*work.name))?;
+
     let mut others = reloads::live(tx)?;
     others.remove(&host);
-
-    let mut replaced: Vec<(String, String)> = tx.all("SELECT work, schedule FROM schedules", &[])?;
-    replaced
-        .retain(|(name, schedule)| works.get(name).is_some_and(|(work, _)| work.schedule.as_ref() != Some(schedule)));
-    replaced.retain(|(name, schedule)| others.values().all(|(_, other)| other.schedules.get(name) != Some(schedule)));
-    let sql = "DELETE FROM schedules FOR EACH WHERE work == $1 AND schedule == $2";
-    tx.execute_each(sql, replaced.iter().map(|(name, schedule)| values![name, schedule]))?;
-    let flows = works.values().filter(|(work, _)| work.kind == Kind::Workflow);
-    workflows::wake_parked(tx, flows.map(|(work, _)| &*work.name))?;
-
     let mut own = HostReport::default();
-    works.values().for_each(|(work, _)| own.add(work));
+    by_name.values().for_each(|work| own.add(work));
     Ok(others.values().flat_map(|(name, other)| own.disagreements(name, other)).collect())
 }
 

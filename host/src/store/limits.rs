@@ -29,10 +29,16 @@ pub(crate) fn of<'a>(tx: &mut Tx, work: &'a str, groups: impl IntoIterator<Item 
     tx.query_each(&sql, groups.into_iter().map(|group| values![work, group]), usize::MAX)
 }
 
-/// What holds for a whole work.
+/// What holds for a whole work: an operator's limits, else the strictest that hosts differ in, else its own.
 pub(crate) fn in_force(tx: &mut Tx, name: &str, work: Option<&WorkInfo>) -> Result<Limits> {
-    let stored = of(tx, name, [""])?.pop().map(|limit| limit.limits()).unwrap_or_default();
-    Ok(stored.or(work.map(Limits::of).unwrap_or_default()))
+    let sql = "SELECT 0, concurrency, rate FROM limits WHERE grp = '' AND work = $1
+               UNION ALL SELECT 1, concurrency, rate FROM works WHERE name = $1 ORDER BY 1";
+    let mut limits = Limits::default();
+    for (_, concurrency, rate) in tx.all::<(i64, Option<u32>, Option<String>)>(sql, params![name])? {
+        let rate = rate.as_deref().map(Rate::parse).transpose().map_err(|_| misfit(3))?;
+        limits = limits.or(Limits { concurrency, rate });
+    }
+    Ok(limits.or(work.map(Limits::of).unwrap_or_default()))
 }
 
 pub(super) fn of_works(tx: &mut Tx) -> Result<Vec<Limit>> {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{JobLog, Result};
 
-/// Of a job that is claimed again and again, as a workflow's is, only the logs of this many claims are kept.
+/// Of a job that is claimed again and again, as a workflow's is, only this many logs are kept.
 const RUNS: i64 = 25;
 
 /// It locks no job, so that one which logs still ends by the fast way. The log of a void claim is dropped.
@@ -30,8 +30,9 @@ pub(super) fn write(tx: &mut Tx, writes: &[Write]) -> Result<()> {
     let sql = "INSERT INTO logs (job, token, attempt, at, cut, text) SELECT $1, $2, $3, $4, $5, $6 FOR EACH
                ON CONFLICT (job, token) DO UPDATE SET at = excluded.at, cut = excluded.cut, text = excluded.text";
     tx.execute_each(sql, logs().map(|((id, token), log)| values![*id, *token, log.attempt, now, log.cut, &log.text]))?;
-    let old = logs().filter(|((_, token), _)| *token > RUNS).map(|((id, token), _)| values![*id, token - RUNS]);
-    tx.execute_each("DELETE FROM logs FOR EACH WHERE job == $1 AND token <= $2", old)
+    let sql = "DELETE FROM logs FOR EACH WHERE job == $1
+               AND token <= (SELECT token FROM logs newer WHERE newer.job = $1 ORDER BY token DESC LIMIT 1 OFFSET $2)";
+    tx.execute_each(sql, logs().map(|((id, _), _)| values![*id, RUNS]))
 }
 
 pub(crate) fn of(tx: &mut Tx, id: JobId) -> Result<Vec<JobLog>> {

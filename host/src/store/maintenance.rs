@@ -3,7 +3,7 @@
 use workrole_plugin::JobId;
 
 use super::{
-    batches, clock, completion,
+    batches, clock, completion, declarations,
     driver::Table,
     erasing, keys, names, retention,
     row::{params, values},
@@ -22,10 +22,11 @@ const KEEP_HOSTS: i64 = 3_600_000;
 const KEEP_PERMITS: i64 = 15_000;
 
 pub(super) fn sweep(tx: &mut Tx, Sweep { keep, polled }: Sweep) -> Result<Swept> {
+    let has_more_declarations = declarations::sweep(tx)?;
     let (queues, own) = (status::counts(tx)?, retention::of_works(tx, keep)?);
     let keep_of = |name: &str| own.get(name).copied().unwrap_or(keep);
     let has_sampled = samples::take(tx, &queues, polled)?;
-    let mut more = prune(tx, &queues, keep_of)?;
+    let mut more = prune(tx, &queues, keep_of)? || has_more_declarations;
     let rest = "expires_at IS NOT NULL AND expires_at <= $1 LIMIT $2 FOR UPDATE SKIP LOCKED";
     let expired = transitions::lock_where(tx, Table::Waiting, rest, params![tx.now, SWEEP])?;
     more |= expired.len() as i64 == SWEEP;
@@ -87,7 +88,7 @@ fn cancel_members(tx: &mut Tx) -> Result<bool> {
         }
     }
     let changes: Vec<_> = jobs.into_iter().filter_map(|job| job.cancel(Some("its batch was cancelled"))).collect();
-    let more = changes.len() as i64 >= SWEEP;
+    let more = batches::stop_awaiting(tx, &names)? || changes.len() as i64 >= SWEEP;
     completion::change(tx, changes).map(|()| more)
 }
 

@@ -1,4 +1,4 @@
-//! What both drivers do to bring a store from format 1 to format 2.
+//! What both drivers do to bring a store from an earlier format to the present one.
 
 use std::time::{Duration, Instant};
 
@@ -20,17 +20,18 @@ pub(super) trait Scripts {
     }
 }
 
-/// Fails while a host of format 1 holds a lease. `clock` is the SQL for the time without the store's offset, and `join`
+/// Fails while a host of the format that was `found` holds a lease. `clock` is the SQL for the time without the store's offset, and `join`
 /// the function that joins texts.
-pub(super) fn refuse_live_hosts(db: &mut dyn Scripts, clock: &str, join: &str) -> Result<()> {
+pub(super) fn refuse_live_hosts(db: &mut dyn Scripts, found: i64, clock: &str, join: &str) -> Result<()> {
+    let properties = if found == 1 { "meta" } else { "properties" };
     let sql = format!(
         "SELECT {join}(name, ', ') FROM hosts WHERE name IS NOT NULL AND live = 1
-         AND beat_at + lease >= {clock} + (SELECT value FROM meta WHERE name = 'clock_offset')"
+         AND beat_at + lease >= {clock} + (SELECT value FROM {properties} WHERE name = 'clock_offset')"
     );
     match db.value(&sql)?.as_str() {
         "" => Ok(()),
         hosts => Err(Error::old_hosts(format!(
-            "the store has format 1, and cannot be upgraded while hosts of an earlier release use it; stop them, or \
+            "the store has format {found}, and cannot be upgraded while hosts of an earlier release use it; stop them, or \
              wait out the lease of any that was killed: {hosts}"
         ))),
     }

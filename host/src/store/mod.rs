@@ -27,6 +27,7 @@ mod claims;
 pub(crate) mod clock;
 pub(crate) mod completion;
 mod cursors;
+mod declarations;
 mod enqueue;
 pub(crate) mod erasing;
 pub(crate) mod groups;

@@ -119,7 +119,7 @@ pub(crate) fn end(tx: &mut Tx, id: JobId, token: i64, ending: &Ending) -> Result
     tx.execute("DELETE FROM hosts WHERE id = $1", params![owner]).map(|_| ended)
 }
 
-/// A token is easy to guess, so it must not reach a job that a host is running.
+/// A token can be guessed, so it must not reach a job that a host is running.
 fn held(tx: &mut Tx, id: JobId, token: i64) -> Result<(Locked, OwnerId)> {
     let void = || Error::conflict(claims::void(id));
     let sql = "SELECT id FROM hosts WHERE name IS NULL AND live = 1

@@ -3,7 +3,7 @@
 use super::{
     alerts,
     claims::Fences,
-    hosts, maintenance, permits, receipts, schedules, state, sync,
+    declarations, hosts, maintenance, permits, receipts, schedules, state, sync,
     tx::Tx,
     types::{Fence, Reply, Request},
     workflows, writes,
@@ -22,6 +22,7 @@ pub(crate) fn execute(tx: &mut Tx, request: &Request) -> Result<Reply> {
         Request::Journal(job, work) => Reply::Journal(workflows::journal(tx, *job, work)?),
         Request::Declare(owner, works, on_dead) => {
             alerts::subscribe(tx, *owner, on_dead.as_deref())?;
+            declarations::keep_only(tx, *owner, works)?;
             Reply::Declare(hosts::declare(tx, *owner, works)?)
         }
         Request::Acquire(id, owner, work) => {

@@ -20,11 +20,17 @@ pub(super) fn declare<'a>(tx: &mut Tx, host: OwnerId, works: impl Iterator<Item 
     tx.execute_each("INSERT INTO retentions SELECT $1, $2, $3, $4, $5 FOR EACH", rows)
 }
 
-/// Of the works that have one. What a host that is gone has said counts only where no live one says anything.
+/// Of the works that have one. A live host that has the work and sets none stands for `keep`. What a host that is gone
+/// has said counts only where no live one says anything.
 pub(super) fn of_works(tx: &mut Tx, keep: Retention) -> Result<BTreeMap<String, Retention>> {
     let sql = format!(
-        "SELECT work, coalesce(max(done), $1), coalesce(max(dead), $2), coalesce(max(workflows), $3) FROM retentions
-         WHERE host IN {LIVE} OR work NOT IN (SELECT work FROM retentions WHERE host IN {LIVE}) GROUP BY work"
+        "SELECT work, max(coalesce(done, $1)), max(coalesce(dead, $2)), max(coalesce(workflows, $3)) FROM (
+             SELECT work, done, dead, workflows FROM retentions
+             WHERE host IN {LIVE} OR work NOT IN (SELECT work FROM retentions WHERE host IN {LIVE})
+             UNION ALL
+             SELECT work, NULL, NULL, NULL FROM declarations WHERE work IN (SELECT work FROM retentions) AND host IN {LIVE}
+                 AND NOT EXISTS (SELECT 1 FROM retentions WHERE work = declarations.work AND host = declarations.host)
+         ) AS said GROUP BY work"
     );
     let own = tx.all(&sql, params![keep.done, keep.dead, keep.workflows])?.into_iter();
     Ok(own.map(|(name, done, dead, workflows)| (name, Retention { done, dead, workflows, ..keep })).collect())

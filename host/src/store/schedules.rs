@@ -1,12 +1,17 @@
 //! Ticks: of works' schedules, which hosts bring, and of those that are made at run time and kept here.
 //!
-//! Any number of missed ticks make one job. Its key skips a tick while the job of an earlier one is unfinished.
+//! Any number of missed ticks make one job. Its key skips a tick while the job of an earlier one is unfinished, unless
+//! that only waits to be retried.
 
 use std::collections::BTreeMap;
 
-use workrole_plugin::__private::protocol::{self, workflow::Start};
+use workrole_plugin::{
+    __private::protocol::{self, workflow::Start},
+    Enqueued, JobId,
+};
 
 use super::{
+    declarations::{self, is_outranked},
     driver::{BELIEVABLE, NEVER, SLACK},
     enqueue::enqueue,
     keys,
@@ -37,6 +42,39 @@ fn log_skip(name: &str, job: i64, skipped: u64) {
     }
 }
 
+/// Says for each job whether its tick has had an effect. A retry that still waits is due at once, as the tick's job. It
+/// keeps its attempts, or a schedule that always fails would never have a dead job to tell of that.
+fn fire(tx: &mut Tx, mut jobs: Vec<protocol::Job>) -> Result<Vec<Enqueued>> {
+    let sql = "SELECT $1, id, attempts FROM waiting
+               WHERE id = (SELECT job FROM keys WHERE key = $3 AND keys.queue = $2 AND is_next = 0)
+               AND attempts > 0 AND run_at + 0 > $4 FOR UPDATE SKIP LOCKED";
+    let now = tx.now;
+    let rows = (0_i64..).zip(&jobs).map(|(place, job)| values![place, &job.queue, &job.key, now]);
+    let retries: Vec<(u64, JobId, u32)> = tx.query_each(sql, rows, usize::MAX)?;
+    for (place, ..) in &retries {
+        jobs[*place as usize].options_mut().replace = true;
+    }
+    let mut fired = enqueue(tx, &jobs)?;
+    for (place, id, _) in &retries {
+        fired[*place as usize] = Enqueued::new(*id, true);
+    }
+    let sql = "UPDATE waiting SET attempts = $2 FOR EACH WHERE id == $1";
+    tx.execute_each(sql, retries.iter().map(|(_, id, attempts)| values![*id, *attempts])).map(|()| fired)
+}
+
+/// Leaves out the ticks of works for which another host's schedule is in force.
+fn in_force<'a>(tx: &mut Tx, mut ticks: Vec<&'a Tick>) -> Result<Vec<&'a Tick>> {
+    let mut works = declarations::in_force(tx, ticks.iter().map(|tick| &*tick.work))?;
+    let outranked = Vec::from_iter(ticks.iter().filter(|tick| is_outranked(&works, &tick.work, &tick.spelt)));
+    if !outranked.is_empty() {
+        // The hosts that have the other one may be draining, or silent.
+        declarations::review(tx, outranked.iter().map(|tick| &*tick.work))?;
+        works = declarations::in_force(tx, ticks.iter().map(|tick| &*tick.work))?;
+    }
+    ticks.retain(|tick| !is_outranked(&works, &tick.work, &tick.spelt));
+    Ok(ticks)
+}
+
 /// Enqueues the job of each schedule whose tick is due, and gives the times of their next ticks.
 pub(super) fn tick(tx: &mut Tx, ticks: &[Tick]) -> Result<Vec<i64>> {
     let now = tx.now;
@@ -48,7 +86,7 @@ pub(super) fn tick(tx: &mut Tx, ticks: &[Tick]) -> Result<Vec<i64>> {
         tx.query_each(sql, ticks.iter().map(|tick| values![&*tick.work, &tick.spelt]), usize::MAX)?;
     let stored: BTreeMap<_, _> = rows.iter().map(|(work, at, skipped)| (&**work, (*at, *skipped))).collect();
     let stored = |tick: &Tick| stored.get(&*tick.work).copied().unwrap_or((NEVER, 0));
-    let due: Vec<_> = ticks.iter().filter(|tick| stored(tick).0 <= now).collect();
+    let due = in_force(tx, ticks.iter().filter(|tick| stored(tick).0 <= now).collect())?;
 
     // The first release put the spelling in the key.
     let old_keys: Vec<_> = due.iter().map(|tick| format!("{KEY} {}", tick.spelt)).collect();
@@ -58,12 +96,12 @@ pub(super) fn tick(tx: &mut Tx, ticks: &[Tick]) -> Result<Vec<i64>> {
         protocol::Job { key: Some(key.into()), ..protocol::Job::new(&tick.work, Box::default()) }
     };
     let jobs = Vec::from_iter(due.iter().zip(&old_keys).map(job));
-    let fired: BTreeMap<_, _> = due.iter().map(|tick| &tick.work).zip(enqueue(tx, &jobs)?).collect();
+    let fired: BTreeMap<_, _> = due.iter().map(|tick| &tick.work).zip(fire(tx, jobs)?).collect();
 
     let (mut moved, mut times) = (Vec::new(), Vec::new());
     for tick in ticks {
         let ((before, skipped), job) = (stored(tick), fired.get(&tick.work));
-        let next = if job.is_some() { next_after(tick, before) } else { corrected(&tick.schedule, before, now) };
+        let next = if before <= now { next_after(tick, before) } else { corrected(&tick.schedule, before, now) };
         let skip = job.filter(|job| !job.created).inspect(|job| log_skip(&tick.work, job.id, skipped + 1));
         let ran_at = job.filter(|job| job.created).map(|_| now);
         moved.extend((next != before).then(|| values![&*tick.work, &tick.spelt, next, ran_at, skip.is_some()]));
@@ -133,7 +171,7 @@ pub(super) fn fire_due(tx: &mut Tx) -> Result<bool> {
         }
     }
     workflows::start_all(tx, &Vec::from_iter(&starts))?;
-    for ((schedule, next), job) in queued.into_iter().zip(enqueue(tx, &jobs)?) {
+    for ((schedule, next), job) in queued.into_iter().zip(fire(tx, jobs)?) {
         if !job.created {
             log_skip(&schedule.name, job.id, schedule.skipped + 1);
         }
@@ -215,8 +253,11 @@ pub(crate) fn remove(tx: &mut Tx, name: &str) -> Result<()> {
 pub(crate) fn list(tx: &mut Tx, after: &str, limit: usize) -> Result<Vec<ScheduleStatus>> {
     // A work's schedule, in the shape of `COLUMNS`.
     let sql = "SELECT work, schedule, CAST(NULL AS TEXT), work AS queue, 0, CAST(NULL AS TEXT), next_at, last_at,
-                   skipped, CAST('null' AS TEXT) FROM schedules WHERE work > $1 ORDER BY work LIMIT $2";
+                   skipped, CAST('null' AS TEXT) FROM schedules
+               WHERE work IN (SELECT DISTINCT work FROM schedules WHERE work > $1 ORDER BY work LIMIT $2)";
     let mut all: Vec<ScheduleStatus> = tx.all(sql, params![after, limit as i64])?;
+    let works = declarations::in_force(tx, all.iter().map(|schedule| &*schedule.name))?;
+    all.retain(|schedule| !is_outranked(&works, &schedule.name, &schedule.when));
     all.iter_mut().for_each(|schedule| schedule.from_code = true);
     let sql = format!("SELECT {COLUMNS} FROM user_schedules WHERE name > $1 ORDER BY name LIMIT $2");
     all.extend(tx.all(&sql, params![after, limit as i64])?);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    batches,
+    batches, declarations,
     driver::{COUNTS, NEVER},
     limits,
     row::{Decoded, FromRow, Row, params},
@@ -23,9 +23,11 @@ pub(super) const IS_REPLACED: &str = "EXISTS (SELECT 1 FROM hosts AS later
 pub(crate) fn status(tx: &mut Tx) -> Result<Status> {
     let (known, hosts) = (works(tx)?, hosts(tx)?);
     let paused = BTreeSet::from_iter(tx.all::<String>("SELECT work FROM pauses", &[])?);
-    let sql = "SELECT work, min(next_at), CAST(sum(skipped) AS BIGINT) FROM schedules GROUP BY work";
-    let ticks = tx.all(sql, &[])?.into_iter().map(|(work, at, skipped): (String, i64, u64)| (work, (at, skipped)));
-    let (ticks, mut served) = (BTreeMap::from_iter(ticks), BTreeMap::<&str, u32>::new());
+    let mut ticks: Vec<(String, String, i64, u64)> =
+        tx.all("SELECT work, schedule, next_at, skipped FROM schedules", &[])?;
+    ticks.retain(|(work, schedule, ..)| !declarations::is_outranked(&known, work, schedule));
+    let ticks = BTreeMap::from_iter(ticks.into_iter().map(|(work, _, at, skipped)| (work, (at, skipped))));
+    let mut served = BTreeMap::<&str, u32>::new();
     let live: Vec<_> = hosts.iter().filter(|host| host.state.is_live()).collect();
     live.iter().flat_map(|host| &host.works).for_each(|work| *served.entry(work).or_default() += 1);
     let describe = |info: WorkInfo| WorkStatus {
@@ -164,7 +166,9 @@ pub(crate) fn hosts(tx: &mut Tx) -> Result<Vec<HostStatus>> {
             let others = live.iter().flat_map(|(name, other)| report.disagreements(name, other));
             host.warnings.extend(others.take(10));
             // Most hosts are alike, and one of each kind is enough to compare with.
-            if live.iter().all(|(_, other)| (&other.works, &other.limits) != (&report.works, &report.limits)) {
+            if live.iter().all(|(_, other)| {
+                (&other.works, &other.limits, &other.schedules) != (&report.works, &report.limits, &report.schedules)
+            }) {
                 live.push((host.name.clone(), report));
             }
         }

@@ -87,6 +87,7 @@ const SURVEY: &str = "
     UNION ALL SELECT 'due', '', (SELECT next_at FROM user_schedules ORDER BY next_at LIMIT 1), ''
     UNION ALL SELECT 'paused', work, 0, '' FROM pauses
     UNION ALL SELECT 'limit', work, concurrency, rate FROM limits WHERE grp = ''
+    UNION ALL SELECT 'strictest', name, concurrency, rate FROM works WHERE concurrency IS NOT NULL OR rate IS NOT NULL
     UNION ALL SELECT 'stopping', '', id, '' FROM running WHERE stop = 1 AND owner = $1
     UNION ALL SELECT 'reloads', '', request, '' FROM reloads WHERE host = $1
     UNION ALL SELECT 'live', '', live, '' FROM hosts WHERE id = $1";
@@ -104,10 +105,11 @@ fn survey(tx: &mut Tx, request: &SyncRequest, has_cursors: bool) -> Result<(Sync
             "ready" => *is_single.entry(name).or_insert(true) &= number.is_none(),
             "due" => reply.next_due = number.filter(|at| *at != NEVER).into_iter().chain(reply.next_due).min(),
             "paused" => _ = reply.paused.insert(name),
-            "limit" => {
+            "limit" | "strictest" => {
                 let concurrency = number.map(u32::try_from).transpose().map_err(|_| misfit(3))?;
                 let rate = text.as_deref().map(Rate::parse).transpose().map_err(|_| misfit(4))?;
-                reply.limits.insert(name, Limits { concurrency, rate });
+                let (found, known) = (Limits { concurrency, rate }, reply.limits.entry(name).or_default());
+                *known = if kind == "limit" { found.or(*known) } else { known.or(found) };
             }
             "stopping" => reply.stopping.extend(number),
             "reloads" => reply.reloads = number.ok_or_else(|| misfit(3))?,

@@ -2,11 +2,15 @@
 //!
 //! One function serves any number of jobs and any mix of changes, in a fixed number of statements.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use workrole_plugin::JobId;
 
 use super::{
+    batches,
     driver::{Move, Table},
     keys::{self, Key},
     row::{FromRow, Param, Row, params, values},
@@ -15,7 +19,7 @@ use super::{
 };
 use crate::{Error, ErrorKind, JobState, Result};
 
-const EXPIRED: &str = "it expired before an attempt could start";
+pub(super) const EXPIRED: &str = "it expired before an attempt could start";
 
 /// A job's row, locked for the rest of the transaction.
 #[derive(Clone)]
@@ -253,7 +257,7 @@ pub(super) fn apply<'a>(tx: &mut Tx, changes: &[(Locked, Change<'a>)]) -> Result
     });
     let mut succeeded = tx.move_each(&SUCCEED, successes)?.into_iter();
     let (mut applied, mut moves) = (Applied { ended: Vec::new(), missed: Vec::new() }, Vec::new());
-    let mut stopped = Vec::new();
+    let (mut stopped, mut keyed_ends) = (Vec::new(), BTreeMap::new());
     let (mut errors, mut freed, mut kept, mut taken) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (place, (job, change)) in changes.iter().enumerate() {
         let state = match *change {
@@ -276,6 +280,9 @@ pub(super) fn apply<'a>(tx: &mut Tx, changes: &[(Locked, Change<'a>)]) -> Result
         job.batch.iter().for_each(|batch| tx.unsettled.count(batch, Some(job.state), state));
         tx.unsettled.groups.extend(job.group.clone().map(|group| (job.queue.to_string(), group)));
         tx.unsettled.keys |= job.key.is_some() && job.state == JobState::Running;
+        if job.key.is_some() && state.is_finished() {
+            keyed_ends.insert(job.id, state);
+        }
         let mut ending = None;
         match *change {
             Change::Done(result) => {
@@ -303,13 +310,15 @@ pub(super) fn apply<'a>(tx: &mut Tx, changes: &[(Locked, Change<'a>)]) -> Result
             (key, _) => freed.extend(key.map(|key| (key, job.id))),
         }
         let Locked { id, is_call, workflow, .. } = *job;
-        let ending = ending.filter(|ending| is_call || workflow.is_some() || matches!(ending, Ending::Dead(_)));
+        let may_compensate = matches!(ending, Some(Ending::Dead(_) | Ending::Cancelled { has_expired: true }));
+        let ending = ending.filter(|_| is_call || workflow.is_some() || may_compensate);
         applied.ended.extend(ending.map(|ending| Ended { id, is_call, workflow, ending }));
     }
     write(tx, &moves)?;
     tx.wake.jobs |= !stopped.is_empty();
     tx.execute_for("UPDATE running SET stop = 1 WHERE id = ANY($1)", &stopped)?;
     tx.execute_each("INSERT INTO errors (job, token, attempt, at, error) SELECT $1, $2, $3, $4, $5 FOR EACH", errors)?;
+    batches::awaited_ended(tx, &keyed_ends)?;
     keys::free(tx, freed)?;
     keys::keep(tx, kept)?;
     keys::take(tx, taken).map(|()| applied)

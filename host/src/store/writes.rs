@@ -14,7 +14,7 @@ use super::{
     batches::{self, Gate},
     claims::{Fences, void},
     completion,
-    enqueue::enqueue,
+    enqueue::{check_expiry, enqueue},
     logs, permits, receipts,
     row::{to_json, values},
     state,
@@ -192,6 +192,7 @@ impl<'a> Plan<'a> {
             self.state.check(&effects.writes)?;
             let own = job.and_then(|job| job.batch.as_deref());
             let checked = (self.batches.check_jobs(&effects.jobs, own))
+                .and_then(|()| effects.jobs.iter().try_for_each(|job| check_expiry(tx.now, job)))
                 .and_then(|()| effects.closes.iter().try_for_each(|close| self.batches.check_close(close)))
                 .and_then(|()| effects.starts.iter().try_for_each(|start| self.starts.check(start)))
                 .and_then(|()| workflows::check_signals(tx, &effects.signals, &effects.starts));

@@ -12,7 +12,7 @@ fn a_claim_waits_is_extended_fails_and_completes_once() {
     let waiting = site.begin("queues/q/claim", json!({"wait": "1m", "lease": "1h"}));
     let id = site.enqueue(json!({"queue": "q", "payload": 4, "delay": "100ms"}));
     let first = Response::read(waiting).json(200);
-    let claim = json!({"id": id, "token": 1, "attempt": 1, "payload": 4, "group": null, "batch": null, "meta": {}});
+    let claim = json!({"id": id, "token": first["token"], "attempt": 1, "payload": 4, "group": null, "batch": null, "meta": {}});
     assert_eq!(first, claim);
     let act = |verb: &str, body| site.post(&format!("jobs/{id}/{verb}"), body);
     assert_eq!(act("extend", json!({"token": first["token"]})).json(200), json!({"cancelling": false}));
@@ -135,10 +135,11 @@ fn a_remote_work_has_its_own_rules_log_lines_and_metrics() {
     assert!(project.run(&["why", &ids[0].to_string()]).ok().stdout.contains("no HTTP claimer has asked"));
     site.post("queues/q/claims", json!({"count": 1001})).refused(400, "invalid", "1,000");
     let claim = || site.post("queues/q/claims", json!({"count": 9, "wait": "0s"})).json(200);
-    assert_eq!((claim().as_array().unwrap().len(), claim()), (3, json!([])));
+    let claims = claim();
+    assert_eq!((claims.as_array().unwrap().len(), claim()), (3, json!([])));
 
     let act = |place: usize, verb: &str, mut body: Value| {
-        body["token"] = json!(1);
+        body["token"] = claims[place]["token"].clone();
         site.post(&format!("jobs/{}/{verb}", ids[place]), body).json(200)
     };
     assert_eq!(act(0, "progress", json!({"fraction": 0.5, "message": "half"})), json!({"cancelling": false}));

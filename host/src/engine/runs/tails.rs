@@ -21,8 +21,10 @@ const DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Tails {
-    /// A line names its job, and not its run.
-    runs: HashMap<JobId, RunId>,
+    /// A line names its job, and not its run. Each run comes with the time at which its job was created.
+    runs: HashMap<JobId, (RunId, Option<i64>)>,
+    /// The runs of jobs that a failover has lost, and whose ids other jobs have now.
+    lost: HashMap<RunId, JobId>,
     tails: HashMap<RunId, Tail>,
     /// The runs that have unsaved lines.
     due: VecDeque<(Instant, RunId)>,
@@ -58,11 +60,17 @@ impl Tail {
 
 impl Tails {
     pub fn begin(&mut self, run: RunId, job: &Claimed) {
-        self.runs.insert(job.claim.id, run);
+        if let Some((earlier, created)) = self.runs.insert(job.claim.id, (run, job.created))
+            && created != job.created
+        {
+            self.lost.insert(earlier, job.claim.id);
+        }
     }
 
     pub fn add(&mut self, cx: &Cx, protocol::Log { level, message, job, .. }: protocol::Log) {
-        let Some(&run) = job.and_then(|job| self.runs.get(&job)) else { return };
+        // A line that could be either job's goes to the host's log alone.
+        let job = job.filter(|job| !self.lost.values().any(|lost| lost == job));
+        let Some(&(run, _)) = job.and_then(|job| self.runs.get(&job)) else { return };
         let tail = self.tails.entry(run).or_insert_with(|| Tail { is_saved: true, ..Tail::default() });
         let line = match level.is_empty() {
             true => message,
@@ -89,8 +97,9 @@ impl Tails {
     }
 
     pub fn end(&mut self, cx: &mut Cx, run: RunId, job: &Claimed) {
+        self.lost.remove(&run);
         // A void run may outlast the start of its job's next.
-        if let Some(next) = self.runs.remove(&job.claim.id).filter(|latest| *latest != run) {
+        if let Some(next) = self.runs.remove(&job.claim.id).filter(|(latest, _)| *latest != run) {
             self.runs.insert(job.claim.id, next);
         }
         if !self.tails.is_empty() {

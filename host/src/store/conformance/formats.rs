@@ -86,6 +86,9 @@ fn a_copy_has_every_row_and_reuses_no_id(store: &Fixture) {
         "retentions VALUES ('q', 1, 1, NULL, NULL)",
         "alerts VALUES (1, 1, 'q')",
         "reloads VALUES (1, 1, 1)",
+        "declarations VALUES ('other', 1, 1, 0, '{}')",
+        "batch_waits VALUES (1, 'b')",
+        "workflow_jobs VALUES (1, 1)",
     ] {
         store.rows(&format!("INSERT INTO {row}"));
     }

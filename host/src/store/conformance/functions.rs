@@ -110,7 +110,7 @@ fn an_open_transaction_holds_up_no_claim_and_no_other_group_or_batch() {
         (0..2).for_each(|_| assert!(store.succeed(&store.take(1, 9)).is_empty()));
         assert_eq!(store.payloads("q").iter().filter(|payload| *payload == "late").count(), 3);
         assert!(
-            store.payloads("last")[1]["done"] == 2 && store.rows("SELECT id FROM waiting WHERE queue = 'q'").is_empty()
+            store.payloads("last")[1]["done"] == 3 && store.rows("SELECT id FROM waiting WHERE queue = 'q'").is_empty()
         );
     });
 }

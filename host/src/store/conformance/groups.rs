@@ -51,8 +51,10 @@ fn a_groups_concurrency_holds_in_a_race_and_holds_no_other(store: &Fixture) {
     assert_eq!((taken.len(), running), (9, [2, 2, 2, 3].map(Cell::Int).into()));
     assert!(store.take(1, 99).is_empty() && store.promote().is_empty());
 
-    let claim =
-        Claim { id: taken[0], token: 1, queue: "q".into(), group: store.job(taken[0]).group, ..Claim::default() };
+    let Cell::Int(token) = store.rows(&format!("SELECT token FROM running WHERE id = {}", taken[0]))[0][0] else {
+        panic!("the job has no token")
+    };
+    let claim = Claim { id: taken[0], token, queue: "q".into(), group: store.job(taken[0]).group, ..Claim::default() };
     store.succeed(std::slice::from_ref(&claim));
     assert_eq!(store.promote(), ["q"]);
     assert!(matches!(&store.take(1, 99)[..], [next] if next.group == claim.group));

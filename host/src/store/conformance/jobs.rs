@@ -113,12 +113,13 @@ fn answers(store: &Fixture) -> Vec<Result<String, String>> {
 
 fn retention_reuses_no_id_and_keeps_an_awaited_reply(store: &Fixture) {
     let id = request(store, LEASE);
-    store.succeed(&store.take(1, 1));
+    let claims = store.take(1, 1);
+    store.succeed(&claims);
     store.sweep(LEASE);
     assert_eq!(store.job(id).state, Done);
     store.sweep(0);
     assert!(store.rows("SELECT id FROM jobs").is_empty());
-    assert_eq!(answers(store), [Ok("1".into())]);
+    assert_eq!(answers(store), [Ok(claims[0].token.to_string())]);
     assert!(store.another().add(job(0)) > id);
     store.advance(2 * LEASE);
     store.sweep(0);
@@ -131,7 +132,7 @@ fn a_request_expires_unstarted(store: &Fixture) {
     assert!(store.take(1, 1).is_empty());
     store.sweep(LEASE);
     assert!(store.ok(move |tx| calls::redirect(tx, &[abandoned], 8)).contains(&abandoned));
-    store.ok(move |tx| calls::abandon(tx, &[abandoned]));
+    store.ok(move |tx| calls::abandon(tx, 8, &[abandoned]));
     assert_eq!([claimed, swept, abandoned].map(|id| store.job(id).state), [Cancelled; 3]);
     assert!(matches!(answers(store)[..], [Err(_), Err(_)]));
 }

@@ -66,8 +66,8 @@ fn a_stored_schedule_starts_instances(store: &Fixture) {
 }
 
 fn a_changed_schedule_does_not_overlap_its_old_self(store: &Fixture) {
-    store.declare(json!({"schedule": "1h"}));
     for ticks in [vec![hourly("q")], vec![Tick { spelt: "60m".into(), ..hourly("q") }]] {
+        store.declare(json!({"schedule": ticks[0].spelt}));
         reply!(store, Tick, ticks.clone());
         store.advance(LEASE);
         reply!(store, Tick, ticks);

@@ -42,15 +42,15 @@ pub(super) fn insert(link: &mut Link, jobs: &[Insert], now: i64) -> Result<Vec<J
     Ok(ids)
 }
 
-/// Takes the queue, the owner, the time, the most jobs, and the three columns of the stretches.
+/// Takes the queue, the owner, the time, the token, the most jobs, and the three columns of the stretches.
 pub(super) fn claim_next() -> String {
     format!(
         "WITH next AS MATERIALIZED (
-             SELECT found.* FROM unnest($5, $6, $7) stretch (top, bottom, floor), LATERAL (
+             SELECT found.* FROM unnest($6, $7, $8) stretch (top, bottom, floor), LATERAL (
                  SELECT ctid AS place, size FROM waiting
                  WHERE state = READY AND grp IS NULL AND queue = $1 AND priority BETWEEN bottom AND top AND id >= floor
-                 ORDER BY priority DESC, id LIMIT $4 FOR UPDATE SKIP LOCKED) found
-             WHERE NOT {HAS_TURN} LIMIT $4),
+                 ORDER BY priority DESC, id LIMIT $5 FOR UPDATE SKIP LOCKED) found
+             WHERE NOT {HAS_TURN} LIMIT $5),
          {}",
         claim(&format!(
             "ctid = ANY(ARRAY(
@@ -60,7 +60,7 @@ pub(super) fn claim_next() -> String {
     )
 }
 
-/// Takes the ids, the owner and the time.
+/// Takes the ids, the owner, the time and the token.
 pub(super) fn claim_chosen() -> String {
     format!("WITH {}", claim("id = ANY($1)"))
 }

@@ -57,7 +57,8 @@ impl Wire {
 /// For the errors that a statement brings on itself.
 fn statement_kind(error: &tokio_postgres::Error) -> Option<ErrorKind> {
     // Two transactions may both find one of these keys absent. The loser sees it when it tries again.
-    const RACED: [&str; 5] = ["batches_pkey", "keys_pkey", "receipts_pkey", "state_pkey", "workflows_name_key_key"];
+    const RACED: [&str; 6] =
+        ["audit_pkey", "batches_pkey", "keys_pkey", "receipts_pkey", "state_pkey", "workflows_name_key_key"];
     let (error, code) = (error.as_db_error()?, error.code()?);
     let is_raced = *code == SqlState::UNIQUE_VIOLATION && error.constraint().is_some_and(|name| RACED.contains(&name));
     if is_raced || [SqlState::LOCK_NOT_AVAILABLE, SqlState::T_R_DEADLOCK_DETECTED].contains(code) {

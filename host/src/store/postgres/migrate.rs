@@ -15,6 +15,7 @@ use crate::{
 const LOCK: i64 = 0x776f_726b_726f_6c65;
 /// How long a migration waits for other transactions to leave its tables.
 const PATIENCE: Duration = Duration::from_secs(60);
+const CLOCK: &str = "date_part('epoch', clock_timestamp()) * 1000";
 
 impl Scripts for Link {
     fn run(&mut self, sql: &str) -> Result<()> {
@@ -36,6 +37,12 @@ pub(super) fn migrate(link: &mut Link) -> Result<()> {
     match found {
         Some(FORMAT) => return link.run("COMMIT"),
         Some(1) => refuse_obstacles(link)?,
+        Some(2) => {
+            migration::refuse_live_hosts(link, 2, CLOCK, "string_agg")?;
+            // Every function for applications begins with a lock on this.
+            link.run("SET LOCAL lock_timeout = '3s'; LOCK meta")?;
+            return finish(link);
+        }
         // Not IF NOT EXISTS, which needs the right to create schemas even where an administrator has made this one.
         None => link.run(concat!("CREATE SCHEMA workrole;", include_str!("1.sql")))?,
         Some(_) => link.run(include_str!("1.sql"))?,
@@ -51,6 +58,12 @@ pub(super) fn migrate(link: &mut Link) -> Result<()> {
     }
     migration::to_format_2(link, include_str!("2.sql"))?;
     link.run(include_str!("2-functions.sql"))?;
+    finish(link)
+}
+
+/// From format 2.
+fn finish(link: &mut Link) -> Result<()> {
+    link.run(include_str!("3.sql"))?;
     link.run(&format!("UPDATE properties SET value = {FORMAT} WHERE name = 'format'; COMMIT"))
 }
 
@@ -62,7 +75,7 @@ fn begin(link: &mut Link) -> Result<Option<i64>> {
          SELECT pg_advisory_xact_lock({LOCK})"
     ))?;
     let found = format(link)?;
-    if found == Some(1) {
+    if matches!(found, Some(1 | 2)) {
         // Or what an administrator's command creates would be out of the hosts' reach.
         link.run(
             "SELECT set_config('role', pg_get_userbyid(relowner), true) FROM pg_class WHERE oid = 'jobs'::regclass",
@@ -136,7 +149,7 @@ const ATTACHED: &str = "
 
 fn refuse_obstacles(link: &mut Link) -> Result<()> {
     migration::refuse_attached(link, ATTACHED)?;
-    migration::refuse_live_hosts(link, "date_part('epoch', clock_timestamp()) * 1000", "string_agg")
+    migration::refuse_live_hosts(link, 1, CLOCK, "string_agg")
 }
 
 /// `None` if there is no schema, and 0 if it is empty.

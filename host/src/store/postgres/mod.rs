@@ -21,9 +21,9 @@ use workrole_plugin::{__private::protocol, JobId};
 use super::{
     driver::{
         Batch, COUNTS, Counts, Cursors, Driver, FORMAT, Insert, LOCK_WAIT, Move, Take, Translations, Which,
-        check_format,
+        check_format, token,
     },
-    notifier::Wake,
+    notifier::{Wake, random_id},
     row::{Cell, FromRow, Param, Row, params, to_json},
     types::{Heartbeat, HeartbeatReply, Swept},
 };
@@ -287,15 +287,16 @@ impl Driver for Postgres {
     }
 
     fn claim(&mut self, take: &Take, now: i64) -> Result<Vec<Row>> {
+        let token = token(now, random_id());
         match take.which {
             Which::Next(most, stretches) => {
                 let [top, bottom, floor] = [0, 1, 2].map(|at| Vec::from_iter(stretches.iter().map(|it| it[at])));
                 self.query(
                     &batches::claim_next(),
-                    params![take.queue, take.owner, now, most as i64, &top, &bottom, &floor],
+                    params![take.queue, take.owner, now, token, most as i64, &top, &bottom, &floor],
                 )
             }
-            Which::Chosen(ids) => self.query(&batches::claim_chosen(), params![ids, take.owner, now]),
+            Which::Chosen(ids) => self.query(&batches::claim_chosen(), params![ids, take.owner, now, token]),
         }
     }
 

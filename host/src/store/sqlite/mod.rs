@@ -2,6 +2,7 @@
 
 mod neighbours;
 mod open;
+mod scrubbing;
 
 use std::{
     path::Path,
@@ -16,8 +17,8 @@ use workrole_plugin::JobId;
 
 use super::{
     driver::{
-        Batch, CLAIM, CLAIM_BYTES, CLAIMED, COUNTS, Counts, Driver, HAS_TURN, Insert, Move, PAYLOAD, Table, Take,
-        Translations, Which, check_format,
+        Batch, CLAIM, CLAIM_BYTES, CLAIMED, COUNTS, Counts, Driver, HAS_TURN, Insert, Move, PAYLOAD, TOKEN, Table,
+        Take, Translations, Which, check_format, token,
     },
     notifier::Wake,
     row::{Cell, Param, Row, to_json},
@@ -26,6 +27,7 @@ use super::{
 use crate::{Error, ErrorKind, Result};
 use neighbours::Neighbours;
 pub(super) use neighbours::watch;
+use scrubbing::Scrubber;
 
 /// How many free pages a file may keep, and how many it gives back at a time.
 const SPARE_PAGES: i64 = 1000;
@@ -33,6 +35,7 @@ const SPARE_PAGES: i64 = 1000;
 pub(super) struct Sqlite {
     connection: Connection,
     neighbours: Option<Neighbours>,
+    scrubber: Scrubber,
     translations: Translations,
     add_counts: String,
 }
@@ -60,6 +63,7 @@ impl Sqlite {
         Ok(Self {
             connection: open::open(path)?,
             neighbours: path.map(Neighbours::new),
+            scrubber: Scrubber::new(),
             translations: Translations::default(),
             add_counts: format!(
                 "INSERT INTO counts VALUES (?{}) ON CONFLICT DO UPDATE SET {sums}",
@@ -183,6 +187,9 @@ impl Driver for Sqlite {
         if let Some(neighbours) = self.neighbours.as_ref().filter(|_| wake.any()) {
             neighbours.ring();
         }
+        if let Some(neighbours) = &self.neighbours {
+            self.scrubber.after_commit(&mut self.connection, neighbours);
+        }
         Ok(())
     }
 
@@ -260,7 +267,8 @@ impl Driver for Sqlite {
             ),
             Which::Chosen(ids) => ("WHERE id = ANY($1)", ids.into(), usize::MAX),
         };
-        let sql = format!("SELECT id, token + 1, {CLAIMED}, {PAYLOAD} FROM waiting {rest}");
+        let sql = format!("SELECT id, {TOKEN}, {CLAIMED}, {PAYLOAD} FROM waiting {rest}");
+        let params = [param, take.owner.into(), now.into(), token(now, 0).into()];
         let (mut jobs, mut ids, mut bytes) = (Vec::new(), Vec::new(), 0);
         let wants = |jobs: &[Row]| {
             if let Some([Cell::Int(id), .., payload]) = jobs.last().map(|job| job.cells.as_slice()) {
@@ -269,10 +277,10 @@ impl Driver for Sqlite {
             }
             most == usize::MAX || (jobs.len() < most && bytes < CLAIM_BYTES)
         };
-        fetch(&mut self.prepare(&sql)?, &[param], &mut jobs, wants).or_store()?;
+        fetch(&mut self.prepare(&sql)?, &params, &mut jobs, wants).or_store()?;
         if !ids.is_empty() {
             let sql = format!("{} FROM waiting WHERE id = ANY($1)", CLAIM.insert());
-            self.execute(&sql, &[Param::Ints(&ids), take.owner.into(), now.into()])?;
+            self.execute(&sql, &[Param::Ints(&ids), take.owner.into(), now.into(), token(now, 0).into()])?;
             self.delete(Table::Waiting, ids)?;
         }
         Ok(jobs)
@@ -280,6 +288,7 @@ impl Driver for Sqlite {
 
     /// Gives pages back to the file system while more than a quarter are free. The rest are soon used again.
     fn maintain(&mut self) -> Result<Swept> {
+        self.scrubber.note_sweep();
         let (free, all) = (self.int("PRAGMA freelist_count").or_store()?, self.int("PRAGMA page_count").or_store()?);
         if free <= SPARE_PAGES.max(all / 4) {
             return Ok(Swept::default());
@@ -292,6 +301,10 @@ impl Driver for Sqlite {
     fn retire(&mut self, id: JobId) -> Result<()> {
         let sql = "UPDATE properties SET value = max(value, $1) WHERE name = 'last_job'";
         self.execute(sql, &[id.into()]).map(drop)
+    }
+
+    fn note_erasure(&mut self) {
+        self.scrubber.note_erasure();
     }
 
     fn last_id(&mut self) -> Result<JobId> {

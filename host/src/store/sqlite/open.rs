@@ -1,7 +1,9 @@
 //! Opens a file, and brings it to the present format.
 
 use std::{
+    fs::{DirBuilder, OpenOptions},
     path::Path,
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -19,13 +21,12 @@ use crate::{
 
 /// "work", in the file's header.
 const APPLICATION: i64 = 0x776f_726b;
+const ADVICE: &str = "give `store` the path of a writable store, or a new one";
 
 pub(super) fn open(path: Option<&Path>) -> Result<Connection> {
     let (started, name) = (Instant::now(), path.unwrap_or(Path::new(":memory:")));
-    if let Some(folder) = path.and_then(Path::parent) {
-        std::fs::create_dir_all(folder).map_err(|error| {
-            Error::config(format!("cannot create the store's folder {}: {error}", folder.display()))
-        })?;
+    if let Some(path) = path {
+        create(path)?;
     }
     loop {
         let error = match connect(name) {
@@ -39,13 +40,38 @@ pub(super) fn open(path: Option<&Path>) -> Result<Connection> {
                 std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
             }
             Some(ErrorCode::NotADatabase | ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
-                return Err(Error::config(format!(
-                    "{message}; give `store` the path of a writable store, or a new one"
-                )));
+                return Err(Error::config(format!("{message}; {ADVICE}")));
             }
             _ => return Err(Error::store(message)),
         }
     }
+}
+
+/// Creates what is missing, for this user alone. The files beside a store take its mode.
+fn create(path: &Path) -> Result<()> {
+    // Closing a file drops every lock that the process has on it, so no connection may open it meanwhile.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _alone = crate::lock(&CREATING);
+    if path.exists() {
+        return Ok(());
+    }
+    let (mut folders, mut file) = (DirBuilder::new(), OpenOptions::new());
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+        folders.mode(0o700);
+        file.mode(0o600);
+    }
+    if let Some(folder) = path.parent() {
+        folders.recursive(true).create(folder).map_err(|error| {
+            Error::config(format!("cannot create the store's folder {}: {error}", folder.display()))
+        })?;
+    }
+    file.append(true)
+        .create(true)
+        .open(path)
+        .map(drop)
+        .map_err(|error| Error::config(format!("cannot open the store {}: {error}; {ADVICE}", path.display())))
 }
 
 /// The inner error is a file that is not ours to change.
@@ -61,9 +87,10 @@ fn connect(path: &Path) -> rusqlite::Result<Result<Connection>> {
         // Only a file with no page yet takes this without being rewritten.
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }
+    // A job's row moves between tables, so any delete could leave a copy of what is later erased.
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA journal_size_limit = 16777216",
+         PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON",
     )?;
     if found < FORMAT {
         connection.execute_batch("BEGIN IMMEDIATE")?;
@@ -105,13 +132,20 @@ fn migrate(mut db: &Connection, found: i64) -> Result<()> {
             let attached = "SELECT group_concat(type || ' ' || name, ', ') FROM sqlite_schema
                             WHERE type IN ('view', 'trigger') AND lower(sql) || ' ' GLOB '*[^a-z0-9_]jobs[^a-z0-9_]*'";
             migration::refuse_attached(&mut db, attached)?;
-            migration::refuse_live_hosts(&mut db, "unixepoch('subsec') * 1000", "group_concat")?;
         }
+        2 => {}
         _ => return db.run("COMMIT"),
     }
-    migration::to_format_2(&mut db, include_str!("2.sql"))?;
+    if found > 0 {
+        migration::refuse_live_hosts(&mut db, found, "unixepoch('subsec') * 1000", "group_concat")?;
+    }
+    if found < 2 {
+        migration::to_format_2(&mut db, include_str!("2.sql"))?;
+    }
+    db.run(include_str!("3.sql"))?;
     db.run(&format!("PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT"))?;
-    if found == 1
+    // The rewrite also drops the bytes of what earlier formats have deleted.
+    if found > 0
         && let Err(error) = db.run("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
     {
         tracing::warn!(%error, "the store is upgraded, but its file will not shrink; see the manual on upgrading");
@@ -160,7 +194,7 @@ fn restore_header(connection: &Connection, format: i64) -> rusqlite::Result<()> 
 }
 
 /// Waits about 30 seconds for the write lock. SQLite's own steps are too coarse for batches of a few milliseconds.
-fn wait(tries: i32) -> bool {
+pub(super) fn wait(tries: i32) -> bool {
     if tries == 600 {
         tracing::warn!("a write has waited 2s for another process's lock on the store, and goes on waiting");
     }

@@ -70,6 +70,7 @@ pub(super) fn add_members(tx: &mut Tx, flow: &Flow, step: &str, event: &str, job
     };
     let mut jobs = jobs.to_vec();
     jobs.iter_mut().for_each(|job| (job.key, job.options_mut().batch) = (None, Some(batch.clone())));
-    enqueue(tx, &jobs)?;
+    let members = enqueue(tx, &jobs)?;
+    flow.remember(tx, members.iter().map(|job| job.id))?;
     batches::close_all(tx, (event == event::WAITING).then_some(Close { batch, then: None }).iter())
 }

@@ -14,7 +14,7 @@ use crate::{
     store::{
         driver::JobLinks,
         enqueue::{enqueue, enqueue_linked},
-        row::{Decoded, FromRow, Param, Row, params, to_json},
+        row::{Decoded, FromRow, Param, Row, params, to_json, values},
         transitions::{self, Change, Locked},
         tx::Tx,
     },
@@ -172,15 +172,15 @@ impl Flow {
     }
 
     fn meta(&self, tx: &mut Tx) -> Result<protocol::JobMeta> {
-        let meta = tx.first::<Option<Decoded<_>>>("SELECT meta FROM jobs WHERE id = $1", params![self.job])?;
+        let meta = tx.first::<Option<Decoded<_>>>("SELECT meta FROM workflows WHERE id = $1", params![self.id])?;
         Ok(meta.flatten().unwrap_or_default().0)
     }
 
     /// Gives the instance a new job in place of one that has finished.
     pub fn restart(&mut self, tx: &mut Tx) -> Result<()> {
-        let input = tx.first::<Json>("SELECT input FROM workflows WHERE id = $1", params![self.id])?;
-        let input = input.ok_or_else(|| missing(&self.name, &self.key))?;
-        let mut job = protocol::Job::new(&self.name, input.0);
+        let start = tx.first::<(Json, i32)>("SELECT input, priority FROM workflows WHERE id = $1", params![self.id])?;
+        let (input, priority) = start.ok_or_else(|| missing(&self.name, &self.key))?;
+        let mut job = protocol::Job { priority, ..protocol::Job::new(&self.name, input.0) };
         job.inherit(&self.meta(tx)?);
         self.job = self.enqueue(tx, &job)?;
         Ok(())
@@ -233,10 +233,17 @@ impl Flow {
         let mut calls = transitions::lock_unfinished(tx, &ids)?;
         calls.retain(|job| job.workflow == Some(self.id));
         transitions::set_link(tx, &calls, "workflow", None)?;
+        self.remember(tx, calls.iter().map(|job| job.id))?;
         let calls = calls.into_iter();
         let changes: Vec<_> = calls.filter_map(|job| job.cancel(Some("its workflow no longer waits for it"))).collect();
         // Nobody has a stake in them any more, so nothing follows from their ends.
         transitions::apply(tx, &changes).map(drop)
+    }
+
+    /// For its jobs whose rows do not name it, so that they are erased with it.
+    pub fn remember(&self, tx: &mut Tx, jobs: impl Iterator<Item = JobId>) -> Result<()> {
+        let sql = "INSERT INTO workflow_jobs (job, workflow) SELECT $1, $2 FOR EACH";
+        tx.execute_each(sql, jobs.map(|job| values![job, self.id]))
     }
 
     /// Each child ends in a run of its own, so that a large family takes no long transaction.

@@ -33,13 +33,16 @@ pub(in crate::store) fn prune(tx: &mut Tx, keep: impl Fn(&str) -> i64) -> Result
 fn remove(tx: &mut Tx, ids: &[i64]) -> Result<()> {
     tx.execute_for("DELETE FROM history WHERE workflow = ANY($1)", ids)?;
     tx.execute_for("DELETE FROM inbox WHERE workflow = ANY($1)", ids)?;
+    tx.execute_for("DELETE FROM workflow_jobs WHERE workflow = ANY($1)", ids)?;
     tx.execute_for("DELETE FROM workflows WHERE id = ANY($1)", ids)
 }
 
-/// All that an instance has had: its own, its calls and its compensations. It reads every job since the first.
+/// All that an instance has had: its own, its calls, its batches' and its compensations. It reads every job since the first.
 pub(crate) fn jobs(tx: &mut Tx, name: &str, key: &str) -> Result<Vec<JobId>> {
     let id = tx.first::<i64>("SELECT id FROM workflows WHERE name = $1 AND key = $2", params![name, key])?;
-    tx.all("SELECT id FROM jobs WHERE id >= $1 AND workflow = $1", params![id.ok_or_else(|| missing(name, key))?])
+    let sql = "SELECT id FROM jobs WHERE id >= $1 AND workflow = $1
+               UNION ALL SELECT job FROM workflow_jobs WHERE workflow = $1";
+    tx.all(sql, params![id.ok_or_else(|| missing(name, key))?])
 }
 
 /// Deletes an instance with these jobs of its own, and gives their number.
@@ -50,7 +53,10 @@ pub(crate) fn delete(tx: &mut Tx, name: &str, key: &str, jobs: &[JobId]) -> Resu
     let rule = match tx.first::<JobId>(sql, params![&jobs])? {
         _ if !flow.state.is_finished() => "only one that has ended can be deleted, so cancel it first".into(),
         Some(job) => format!("its job {job} has not finished, so wait for that or cancel it"),
-        None => return remove(tx, &[flow.id]).and_then(|()| erasing::delete_all(tx, &mut jobs)),
+        None => {
+            erasing::clear_traces(tx);
+            return remove(tx, &[flow.id]).and_then(|()| erasing::delete_all(tx, &mut jobs));
+        }
     };
     Err(Error::conflict(format!("the instance {key:?} of {name:?} is {}; {rule}", flow.state)))
 }

@@ -11,7 +11,7 @@ use crate::{
     Error, Kind, Result, WorkInfo,
     store::{
         enqueue::enqueue,
-        row::{Decoded, values},
+        row::{Decoded, to_json, values},
         tx::Tx,
     },
 };
@@ -56,12 +56,12 @@ pub(in crate::store) fn start_all(tx: &mut Tx, starts: &[&Start]) -> Result<Vec<
     let (jobs, now): (Vec<_>, _) =
         (enqueue(tx, new.iter().map(|start| &start.job))?.iter().map(|job| job.id).collect(), tx.now);
     tx.execute_for("UPDATE waiting SET workflow = id WHERE id = ANY($1)", &jobs)?;
-    let sql = "INSERT INTO workflows (id, name, key, state, job, entries, created_at, moved_at, input)
-               SELECT $1, $2, $3, 'running', $1, 1, $4, $4, $5 FOR EACH";
-    let rows = jobs
-        .iter()
-        .zip(&new)
-        .map(|(id, start)| values![*id, &start.job.queue, &start.key, now, start.job.payload.get()]);
+    let sql = "INSERT INTO workflows (id, name, key, state, job, entries, created_at, moved_at, input, priority, meta)
+               SELECT $1, $2, $3, 'running', $1, 1, $4, $4, $5, $6, $7 FOR EACH";
+    let metas = Vec::from_iter(new.iter().map(|start| to_json(&start.job.options().meta)));
+    let rows = jobs.iter().zip(&new).zip(&metas).map(|((id, Start { job, key, .. }), meta)| {
+        values![*id, &job.queue, key, now, job.payload.get(), i64::from(job.priority), meta]
+    });
     tx.execute_each(sql, rows)?;
     let sql = "INSERT INTO history (workflow, number, live, at, event) SELECT $1, 1, 0, $2, $3 FOR EACH";
     tx.execute_each(sql, jobs.iter().map(|id| values![*id, now, event::CREATED]))?;

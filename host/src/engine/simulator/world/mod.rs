@@ -322,7 +322,7 @@ impl World {
             Output::Withdraw(asker) => {
                 let jobs: Vec<_> =
                     host.calls.extract_if(.., |_, (other, _)| *other == asker).map(|(job, _)| job).collect();
-                self.write(|tx| calls::abandon(tx, &jobs)).unwrap();
+                self.write(|tx| calls::abandon(tx, life as i64, &jobs)).unwrap();
             }
             Output::Send(process, message) => match host.dead.get_mut(&process) {
                 Some(jobs) => jobs.extend(if let ToPlugin::Run(run) = message { Some(run.job) } else { None }),
@@ -464,7 +464,7 @@ impl World {
         let callers = self.hosts.iter().flat_map(|(life, host)| host.calls.values().map(|(_, owner)| (*life, *owner)));
         for (life, owner) in BTreeSet::from_iter(callers) {
             for calls::Reply { job, answer } in self.write(|tx| calls::replies(tx, owner)).unwrap().0 {
-                self.write(|tx| calls::forget(tx, &[job])).unwrap();
+                self.write(|tx| calls::forget(tx, life as i64, &[job])).unwrap();
                 if let Some((asker, _)) = self.hosts.get_mut(&life).and_then(|host| host.calls.remove(&job)) {
                     self.after(PIPE, Step::Input(life, Input::Replied(asker, answer.map(raw).map_err(Error::failed))));
                 }
