@@ -25,6 +25,8 @@ class Started(NamedTuple):
 class Leftovers:
     """Of one run."""
 
+    __slots__ = ("_next_sweep", "_started")
+
     def __init__(self) -> None:
         self._started: set[Started] = set()
         self._next_sweep = 0

@@ -45,13 +45,16 @@ class Work(NamedTuple):
             raise Misfit(f"the payload does not fit: {misfit}") from None
 
 
-class Run(NamedTuple):
-    context: BaseContext
-    # Of the event loop or of the threads, whichever it needs, and their total when it came.
-    stalls: Stalls
-    stalled_before: float
-    # A constructor has none, since what it starts is the process's.
-    leftovers: Leftovers | None
+class Run:
+    __slots__ = ("context", "leftovers", "stalled_before", "stalls")
+
+    def __init__(self, context: BaseContext, stalls: Stalls, leftovers: Leftovers | None) -> None:
+        self.context = context
+        # Of the event loop or of the threads, whichever it needs.
+        self.stalls = stalls
+        self.stalled_before = stalls.total()
+        # A constructor has none, since what it starts is the process's.
+        self.leftovers = leftovers
 
 
 def setup_arguments(definition: Definition, settings: object) -> tuple[object, ...]:
@@ -148,18 +151,14 @@ class Runner:
         elif kind == "cancel" and (running := self._runs.get(body["id"])):
             self._cancel(body["id"], running)
         elif kind in ("check", "prepare"):
-            run = self._add(Context(self._link, body.get("name", body["uses"]), body), None)
+            context = Context(self._link, body.get("name", body["uses"]), body)
+            run = self._runs[body["id"]] = Run(context, self._thread_stalls, None)
             construct = partial(self._construct, body, kind == "check")
             self._threads.add(partial(contextvars.Context().run, self._run, run, construct))
         elif kind == "hello":
             self._on_hello(body["log"])
             self._loop.set_default_executor(LoopThreads(body["slots"]))
             self._link.send({"manifest": {"needs": _LEVEL, "works": [it.describe() for it in self._definitions]}})
-
-    def _add(self, context: BaseContext, leftovers: Leftovers | None) -> Run:
-        stalls = self._loop_stalls if isinstance(context, AsyncContext) else self._thread_stalls
-        run = self._runs[context._run["id"]] = Run(context, stalls, stalls.total(), leftovers)
-        return run
 
     def _cancel(self, number: int, run: Run) -> None:
         stalled = max(0, round((run.stalls.total() - run.stalled_before) * 1000))
@@ -191,7 +190,8 @@ class Runner:
         if is_probe and (has_work := work.definition.has_work):
             function, is_async = has_work, inspect.iscoroutinefunction(has_work)
         context = (AsyncContext if is_async else Context)(self._link, work.name, run)
-        added = self._add(context, Leftovers())
+        stalls = self._loop_stalls if is_async else self._thread_stalls
+        added = self._runs[run["id"]] = Run(context, stalls, Leftovers())
 
         def call() -> Any:
             return function(context, *work.arguments(run.get("payload")))
@@ -242,8 +242,9 @@ class Runner:
         elif end["how"] == "done":
             if context._effects:
                 end["effects"] = context._attached()
+            end["id"] = number
             try:
-                return self._link.send({"end": end | {"id": number}})
+                return self._link.send({"end": end})
             except Exception as error:
                 end = {"how": "permanent", "error": storable(f"the outcome cannot be sent: {error}")}
         goes_on = partial(run.leftovers.go_on, context.cancelled) if run.leftovers else None
