@@ -35,6 +35,10 @@ class Http(unittest.TestCase):
     def test_an_answer_with_no_content_is_no_error(self):
         self.assertIsNone(client.request("POST", "queues/nothing/claim", {"wait": "0s"}))
 
+    def test_a_filter_of_none_is_refused(self):
+        with self.assertRaisesRegex(Error, "queue: it is null"):
+            client.request("POST", "jobs/delete", {"queue": None, "state": "cancelled"})
+
     def test_errors_have_their_codes(self):
         client.close_batch("over")
         self.assertRaises(Conflict, client.enqueue, "http", batch="over")

@@ -21,6 +21,10 @@ test("enqueues, calls and signals over HTTP", async () => {
   await assert.rejects(new Client(process.env.HOST_URL, "wrong").job(1), { code: "unauthorized" });
 });
 
+test("a filter that is undefined is refused", async () => {
+  await assert.rejects(client.request("POST", "jobs/delete", { queue: undefined, state: "cancelled" }), /queue: it is null/);
+});
+
 test("a job commits or rolls back with the application's transaction", async (t) => {
   const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL });
   assert.throws(() => transaction(pool), /pool has no transaction/);

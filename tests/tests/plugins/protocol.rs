@@ -74,7 +74,7 @@ fn a_library_that_cannot_be_understood_while_it_loads_is_refused_with_the_reason
         let refused = project.run(&["plugins", "--json"]).json()["refused"].to_string();
         assert!(refused.contains(why) && !refused.contains("secret"), "{refused}");
         let id = project.enqueue("echo", json!(1));
-        project.drain();
+        project.run(&["run", "--until-idle"]).exits(1).says("without [work.say]");
         assert_eq!(project.job(id)["state"], "done");
     }
 }
