@@ -14,7 +14,7 @@ use glob::Pattern;
 use serde::{Deserialize, Serialize};
 use workrole_plugin::prelude::*;
 
-use crate::{Record, settings::Settings};
+use crate::{record::Record, settings::Settings};
 
 /// Names are spread over this many records, so that one arrival rewrites little. Stored records depend on this number
 /// and on `part_of`: a change to either would give every file a second job.
@@ -40,6 +40,9 @@ pub(crate) struct Stamp {
     /// When this machine last saw it change, which no program can set.
     #[serde(skip)]
     touched: Option<i128>,
+    /// In a record, when the file was first found missing, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_since: Option<u64>,
 }
 
 impl Stamp {
@@ -136,21 +139,29 @@ impl Folder {
 
     /// Whether the last listing calls for a change to this record.
     pub fn differs(&self, part: usize, record: &Record) -> bool {
-        self.arrived(part, record).next().is_some() || self.gone(part, record).next().is_some()
+        self.arrived(part, record).next().is_some() || self.returned(part, record).next().is_some()
     }
 
-    /// The files that arrived and the names that are gone, as far as a second look bears the listing out.
-    #[expect(clippy::type_complexity)]
-    pub fn confirm(&self, part: usize, record: &Record) -> Result<(Vec<(String, Stamp)>, Vec<String>)> {
+    /// The files that arrived, as far as a second look bears the listing out.
+    pub fn confirmed(&self, part: usize, record: &Record) -> Vec<(String, Stamp)> {
         let unchanged = |(name, stamp): &(&String, Stamp)| matches!(self.stamp(name), Ok(Some(now)) if now.is(stamp));
-        let missing = |name: &&String| {
+        self.arrived(part, record).filter(unchanged).map(|(name, stamp)| (name.clone(), stamp)).collect()
+    }
+
+    /// The recorded names that the listing lacks. Another host may have seen a file that came since, hence a second look.
+    pub fn missing(&self, part: usize, record: &Record) -> Vec<String> {
+        let is_absent = |name: &str| {
             fs::symlink_metadata(self.path(name)).is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
         };
-        let arrived = self.arrived(part, record).filter(unchanged).map(|(name, stamp)| (name.clone(), stamp)).collect();
-        let gone = self.gone(part, record).filter(missing).cloned().collect();
-        // Files that went away with their folder may come back with it.
-        fs::metadata(&self.path).map_err(|error| self.unreadable(&error))?;
-        Ok((arrived, gone))
+        let unlisted = record.iter().filter(|(name, _)| !self.parts[part].contains_key(*name));
+        let missing = unlisted.filter(|(name, stamp)| stamp.missing_since.is_some() || is_absent(name));
+        missing.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The names that are recorded as missing, and are there again.
+    pub fn returned<'a>(&self, part: usize, record: &'a Record) -> impl Iterator<Item = &'a String> {
+        let missed = record.iter().filter(|(_, stamp)| stamp.missing_since.is_some());
+        missed.map(|(name, _)| name).filter(move |name| self.parts[part].contains_key(*name))
     }
 
     fn arrived(&self, part: usize, record: &Record) -> impl Iterator<Item = (&String, Stamp)> {
@@ -159,10 +170,6 @@ impl Folder {
             let new = record.get(name).is_none_or(|recorded| !recorded.is(&stamp));
             (new && before + first.elapsed() >= self.settle).then_some((name, stamp))
         })
-    }
-
-    fn gone<'a>(&self, part: usize, record: &'a Record) -> impl Iterator<Item = &'a String> {
-        record.keys().filter(move |name| !self.parts[part].contains_key(*name))
     }
 
     fn wants(&self, name: &str) -> bool {
@@ -176,7 +183,7 @@ impl Folder {
         match fs::metadata(self.path(name)) {
             Ok(file) if file.is_file() => {
                 let (modified, created) = (nanos(file.modified()?), file.created().ok().map(nanos));
-                Ok(Some(Stamp { size: file.len(), modified, created, touched: touched(&file) }))
+                Ok(Some(Stamp { size: file.len(), modified, created, touched: touched(&file), missing_since: None }))
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(None),

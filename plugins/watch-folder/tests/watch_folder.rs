@@ -57,7 +57,7 @@ fn a_growing_file_waits_though_its_time_is_old() {
 }
 
 #[test]
-fn a_replacement_is_a_new_job_and_a_removal_leaves_no_state() {
+fn a_replacement_is_a_new_job() {
     let (folder, mut store) = (tempfile::tempdir().unwrap(), Store::default());
     let settings = json!({ "folder": folder.path(), "queue": "files", "settle": "50ms", "pattern": "*.csv" });
     let (plugin, file) = (Plugin::new("watch-folder", settings), folder.path().join("a.csv"));
@@ -66,8 +66,59 @@ fn a_replacement_is_a_new_job_and_a_removal_leaves_no_state() {
         write_at(&file, text, SystemTime::now() + Duration::from_secs(86_400));
         until(|| drain(&plugin, &mut store) == jobs);
     }
-    fs::remove_file(file).unwrap();
-    until(|| drain(&plugin, &mut store) == 2 && store.state.is_empty());
+}
+
+/// Enough files for each record to get some.
+fn fill(folder: &Path, prefix: &str) {
+    fs::create_dir_all(folder).unwrap();
+    (0..2000).for_each(|n| write_at(folder.join(format!("{prefix}{n}")), "", UNIX_EPOCH));
+}
+
+/// Makes it seem that what is recorded as missing has been so since 1970.
+fn age(store: &mut Store) {
+    for bytes in store.state.values_mut().filter_map(|kept| kept.value.as_mut()) {
+        let mut record: serde_json::Map<_, _> = serde_json::from_slice(&bytes.0).unwrap();
+        record.values_mut().filter_map(|file| file.get_mut("missing_since")).for_each(|since| *since = json!(0));
+        bytes.0 = serde_json::to_vec(&record).unwrap();
+    }
+}
+
+#[test]
+fn a_share_that_was_away_makes_no_second_job() {
+    let (root, mut store) = (tempfile::tempdir().unwrap(), Store::default());
+    let (inbox, share) = (root.path().join("inbox"), root.path().join("share"));
+    fill(&inbox, "old");
+    assert_eq!(drain(&watch(&inbox), &mut store), 2000);
+    // The bare mount point is empty the first time, and then gets files of its own.
+    for (stray, jobs) in [(None, 2000), (Some("first"), 4000), (Some("second"), 6000)] {
+        fs::rename(&inbox, &share).unwrap();
+        fs::create_dir(&inbox).unwrap();
+        if let Some(prefix) = stray {
+            fill(&inbox, prefix);
+        }
+        assert_eq!(drain(&watch(&inbox), &mut store), jobs);
+        age(&mut store);
+        assert_eq!(drain(&watch(&inbox), &mut store), jobs);
+        fs::remove_dir_all(&inbox).unwrap();
+        fs::rename(&share, &inbox).unwrap();
+        assert_eq!(drain(&watch(&inbox), &mut store), jobs);
+    }
+}
+
+#[test]
+fn files_that_are_long_gone_are_forgotten_as_others_arrive() {
+    let (root, mut store) = (tempfile::tempdir().unwrap(), Store::default());
+    let inbox = root.path().join("inbox");
+    for prefix in ["first", "second", "third"] {
+        fill(&inbox, prefix);
+        drain(&watch(&inbox), &mut store);
+        fs::remove_dir_all(&inbox).unwrap();
+        age(&mut store);
+    }
+    let records = store.state.values().map(|kept| String::from_utf8_lossy(&kept.value.as_ref().unwrap().0));
+    let with_arrivals: String =
+        records.filter(|record| record.contains("second") && record.contains("third")).collect();
+    assert!(with_arrivals.contains("second") && !with_arrivals.contains("first"));
 }
 
 #[test]
