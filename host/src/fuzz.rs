@@ -49,6 +49,7 @@ fn relay<T: serde::Serialize + serde::de::DeserializeOwned>(bytes: &[u8]) -> Vec
 /// Ticks only go forward, also through the hours in which clocks change.
 fn schedule(text: &str) {
     let (text, zone) = text.split_once('|').map_or((text, None), |(text, zone)| (text, Some(zone)));
+    _ = Schedule::accept(text, zone);
     let Ok(schedule) = Schedule::parse(text, zone) else { return };
     for start in ["2027-03-14T06:59:58Z", "2027-10-31T00:30:00Z"] {
         let start: jiff::Timestamp = start.parse().unwrap();

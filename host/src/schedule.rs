@@ -1,5 +1,7 @@
 //! When a work's `schedule` ticks.
 
+mod ambiguity;
+
 use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule},
@@ -22,8 +24,6 @@ pub(crate) struct Pattern {
     cron: Cron,
     /// The `n` of `L-n`, which croner lacks. It is given each day that this can be.
     before_last: Option<i8>,
-    /// How another cron would read it differently.
-    ambiguity: Option<&'static str>,
 }
 
 /// The first value of a field, how many it has, and their names.
@@ -42,6 +42,16 @@ const DAY: usize = 3;
 const WEEKDAY: usize = 5;
 
 impl Schedule {
+    /// For a schedule that someone gives. It refuses what widely used crons read in different ways.
+    pub fn accept(schedule: &str, zone: Option<&str>) -> Result<Self, String> {
+        let parsed = Self::parse(schedule, zone)?;
+        if matches!(parsed, Self::Cron(..)) {
+            ambiguity::check(schedule)?;
+        }
+        Ok(parsed)
+    }
+
+    /// For one that is stored, which keeps its meaning whether or not it would be accepted.
     pub fn parse(schedule: &str, zone: Option<&str>) -> Result<Self, String> {
         let zone = zone.map_or(Ok(TimeZone::UTC), time_zone)?;
         let schedule = schedule.trim();
@@ -81,34 +91,22 @@ impl Schedule {
 
     /// Why it may not do what its author meant.
     pub fn doubts(&self, now: Timestamp) -> Vec<String> {
-        let Self::Cron(pattern, _) = self else { return Vec::new() };
         let is_over = self.next(0, now.as_millisecond()).is_none();
         let over = is_over.then_some("its schedule never fires again, as its last date has passed; correct the year");
-        over.into_iter().chain(pattern.ambiguity).map(String::from).collect()
+        over.into_iter().map(String::from).collect()
     }
 }
 
 impl Pattern {
     fn parse(text: &str) -> Result<Self, String> {
         let mut fields: Vec<_> = text.split_whitespace().map(str::to_uppercase).collect();
-        let (mut before_last, mut ambiguity) = (None, None);
+        let mut before_last = None;
         if fields.len() == 5 {
             fields.insert(0, "0".into());
-        } else if fields.len() > 5 && fields[DAY] == "?" && fields[WEEKDAY].starts_with(|c: char| c.is_ascii_digit()) {
-            ambiguity = Some(
-                "its schedule counts weekdays from Sunday as 0, and Quartz from Sunday as 1; write MON and the like",
-            );
         }
         if fields.len() > 5 {
-            let is_free = |field: &str| ["*", "?"].contains(&field.split(',').next().unwrap_or_default());
-            let (day, weekday) = (fields[DAY].as_str(), fields[WEEKDAY].as_str());
-            let takes_either = !is_free(day) && !is_free(weekday) && !weekday.starts_with('+');
-            if takes_either && (day.starts_with('*') || weekday.starts_with('*')) {
-                ambiguity = Some(
-                    "its schedule fires when the day or the weekday matches, and in Vixie cron only when both do; for \
-                     both, put `+` before the weekday, and for either, write a range in place of `*`",
-                );
-            }
+            let day = fields[DAY].as_str();
+            let takes_either = takes_either(day, &fields[WEEKDAY]);
             if let Some(days) = day.strip_prefix("L-") {
                 let days = days.parse::<i8>().ok().filter(|days| (0..=30).contains(days) && !takes_either);
                 let days = days.ok_or("L-n stands alone, with n up to 30, and with `*` or `?` for the weekday")?;
@@ -122,7 +120,7 @@ impl Pattern {
         }
         // As in Vixie cron, only a pattern with a wildcard or a step in its time runs twice in a repeated hour.
         let cron = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&fields.join(" "));
-        Ok(Self { cron: cron.map_err(|error| error.to_string())?, before_last, ambiguity })
+        Ok(Self { cron: cron.map_err(|error| error.to_string())?, before_last })
     }
 
     fn next(&self, mut after: jiff::ZonedDateTime) -> Option<jiff::ZonedDateTime> {
@@ -136,6 +134,12 @@ impl Pattern {
         }
         None
     }
+}
+
+/// Whether a tick needs only one of the two fields to match.
+fn takes_either(day: &str, weekday: &str) -> bool {
+    let is_free = |field: &str| ["*", "?"].contains(&field.split(',').next().unwrap_or_default());
+    !is_free(day) && !is_free(weekday) && !weekday.starts_with('+')
 }
 
 /// Writes a start with a step, as in `5/15`, or a range that wraps, as in `FRI-MON`, in the ranges that croner reads.
@@ -213,16 +217,37 @@ mod tests {
     #[test]
     fn doubts_only_what_may_surprise() {
         let doubts = |schedule| Schedule::parse(schedule, None).unwrap().doubts(START.parse().unwrap()).concat();
-        for (schedule, word) in [
-            ("0 1 1-7 * */7", "Vixie"),
-            ("0 1 */2 * MON", "Vixie"),
-            ("0 0 9 ? * 2", "Quartz"),
-            ("0 0 9 1 1 * 2020", "never"),
-        ] {
-            assert!(doubts(schedule).contains(word), "{schedule}");
-        }
-        for schedule in ["0 1 */2 * *", "0 1 1 * MON", "0 1 1-7 * +*/7", "0 0 9 ? * MON", "@daily", "1h"] {
+        assert!(doubts("0 0 9 1 1 * 2020").contains("never"));
+        for schedule in ["0 1 */2 * *", "@daily", "1h"] {
             assert_eq!(doubts(schedule), "", "{schedule}");
+        }
+    }
+
+    #[test]
+    fn a_form_with_two_readings_is_refused_with_both_and_keeps_its_meaning_where_it_is_stored() {
+        for (schedule, stored, other) in [
+            ("0 9 */2 * MON", "0 9 1-31/2 * MON", "0 9 */2 * +MON"),
+            ("0 1 1-7 * */7", "0 1 1-7 * 0-6/7", "0 1 1-7 * +*/7"),
+            ("30 0 1 */10 * */2 2032", "30 0 1 1-31/10 * 0-6/2 2032", "30 0 1 */10 * +*/2 2032"),
+            ("0 0 9 ? * 2", "0 0 9 ? * TUE", "0 0 9 ? * MON"),
+            ("0 0 9 ? * 2-6", "0 0 9 ? * TUE-SAT", "0 0 9 ? * MON-FRI"),
+            ("0 0 9 ? * 1-7/2", "0 0 9 ? * MON-SUN/2", "0 0 9 ? * SUN-SAT/2"),
+            ("0 0 9 ? * MON,7", "0 0 9 ? * MON,SUN", "0 0 9 ? * MON,SAT"),
+            ("0 0 9 ? * 6#3 2032", "0 0 9 ? * SAT#3 2032", "0 0 9 ? * FRI#3 2032"),
+            ("0 0 9 ? * 6L", "0 0 9 ? * SATL", "0 0 9 ? * FRIL"),
+        ] {
+            let refusal = Schedule::accept(schedule, None).unwrap_err();
+            for plain in [stored, other] {
+                assert!(refusal.contains(&format!("{plain:?}")), "{refusal}");
+                Schedule::accept(plain, None).unwrap();
+            }
+            assert_eq!(ticks(schedule, "%F", 10), ticks(stored, "%F", 10), "{schedule}");
+            assert_ne!(ticks(schedule, "%F", 10), ticks(other, "%F", 10), "{schedule}");
+        }
+        for schedule in
+            ["0 1 1 * MON", "0 9 * * 2", "0 9 ? * 2", "0 0 9 * * 2", "0 0 9 ? * 0-4", "0 0 9 ? * FRI#2", "@daily"]
+        {
+            Schedule::accept(schedule, None).unwrap();
         }
     }
 }

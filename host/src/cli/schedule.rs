@@ -7,7 +7,7 @@ use super::{
     output::{Format, line, optional, readable, sections, table},
     warn_if_unfit, warn_if_unknown,
 };
-use crate::{Client, NewSchedule, Result, ScheduleStatus, schedule::Schedule};
+use crate::{Client, NewSchedule, Result, ScheduleStatus};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -87,9 +87,6 @@ async fn set(
     let new =
         NewSchedule { is_workflow, timezone, ..NewSchedule::queue(&name, &when, &target, &argument(json.as_deref())?) };
     let schedule = client.set_schedule(group.into_iter().fold(new, NewSchedule::group)).await?;
-    for doubt in Schedule::parse(&when, None).iter().flat_map(|parsed| parsed.doubts(jiff::Timestamp::now())) {
-        tracing::warn!("{name:?}: {doubt}");
-    }
     if is_workflow {
         warn_if_unknown(client, &target).await
     } else {

@@ -19,7 +19,7 @@ impl Client {
     /// ```
     pub async fn set_schedule(&self, new: NewSchedule) -> Result<ScheduleStatus> {
         limits::label("schedule's name", &new.name).map_err(Error::invalid)?;
-        let parsed = Schedule::parse(&new.when, new.timezone.as_deref()).map_err(Error::invalid)?;
+        let parsed = Schedule::accept(&new.when, new.timezone.as_deref()).map_err(Error::invalid)?;
         let job = checked(new.job.clone())?;
         let bytes = job.payload.get().len();
         if bytes > PAYLOAD_BYTES {

@@ -221,7 +221,7 @@ fn set_option(work: &mut WorkConfig, key: &str, word: String) -> Result<(), Stri
         "uses" => work.uses = limits::name(&word).map(|()| Some(word))?,
         "compensate" => options.compensate = limits::name(&word).map(|()| Some(word))?,
         "rate" => options.rate = Rate::parse(&word).map(|_| Some(word))?,
-        "schedule" => options.schedule = Schedule::parse(&word, None).map(|_| Some(word))?,
+        "schedule" => options.schedule = Schedule::accept(&word, None).map(|_| Some(word))?,
         "timezone" => options.timezone = time_zone(&word).map(|_| Some(word))?,
         _ => options.once_per_store = limits::key(&word).map(|()| Some(word))?,
     }

@@ -148,7 +148,7 @@ impl Spec {
             };
         }
         let (spelt, zone) = (option!(schedule), option!(timezone));
-        let schedule = spelt.as_ref().map(|spelt| Schedule::parse(spelt, zone.as_deref())).transpose()?;
+        let schedule = spelt.as_ref().map(|spelt| Schedule::accept(spelt, zone.as_deref())).transpose()?;
         let spelt = spelt.map(|spelt| spelt.split_whitespace().chain(zone.as_deref()).collect::<Vec<_>>().join(" "));
         let millis = |millis: i64, least| millis.clamp(least, limits::millis(limits::LONGEST));
         let info = WorkInfo {

@@ -19,7 +19,6 @@ fn check_warns_of_what_is_likely_a_mistake_and_passes() {
         ("b", "no-such-program", "", "`no-such-program` is not found"),
         ("c", "./plain.sh", "", "not executable"),
         ("d", "true", "schedule = '0 0 9 1 1 * 2020'", "never fires"),
-        ("e", "true", "schedule = '0 1 1-7 * */7'", "Vixie"),
     ];
     let sound = exec("undo", "/bin/true", "compensate = 'elsewhere'") + &exec("f", "true", "compensate = 'undo'");
     project
@@ -30,7 +29,17 @@ fn check_warns_of_what_is_likely_a_mistake_and_passes() {
         let is_it = |warning: &str| warning.contains(&format!("work {name:?}")) && warning.contains(words);
         assert!(warnings.iter().filter_map(Value::as_str).any(is_it), "{words} in {warnings:?}");
     }
-    project.drain().says("Vixie");
+    project.drain().says("never fires");
+}
+
+#[test]
+fn a_cron_expression_with_two_readings_is_refused() {
+    let project = Project::sqlite("");
+    let set = |when| project.run(&["schedule", "set", "s", "--when", when, "--queue", "q"]);
+    set("0 9 */2 * MON").exits(2).says("0 9 */2 * +MON").says("0 9 1-31/2 * MON");
+    set("0 9 */2 * +MON").ok();
+    project.configure(&exec("w", "true", "schedule = '0 0 9 ? * 2'"));
+    project.run(&["check"]).exits(2).says("0 0 9 ? * MON").says("0 0 9 ? * TUE");
 }
 
 #[test]
