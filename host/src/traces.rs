@@ -1,6 +1,8 @@
 //! Each run as an OpenTelemetry span, under the messaging conventions. The SDK's own thread exports them from a bounded
 //! queue, so a collector can hold up nothing.
 
+mod variables;
+
 use std::{collections::HashMap, time::Duration};
 
 use opentelemetry::{
@@ -10,13 +12,13 @@ use opentelemetry::{
 };
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::{
-    Resource,
     propagation::TraceContextPropagator,
     trace::{SdkTracer, SdkTracerProvider},
 };
 use workrole_tls::{Trust, rustls};
 
 use crate::store::types::Claimed;
+use variables::{of_exporter, variable};
 
 /// How long a host that stops waits for the collector.
 const LAST_EXPORT: Duration = Duration::from_secs(2);
@@ -29,14 +31,6 @@ pub(crate) struct Traces {
 
 pub(crate) struct Span(opentelemetry_sdk::trace::Span);
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-fn of_exporter(key: &str) -> Option<String> {
-    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{key}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{key}")))
-}
-
 impl Traces {
     /// The error says why traces are asked for, and cannot be exported.
     pub async fn from_env() -> Result<Option<Self>, String> {
@@ -45,7 +39,9 @@ impl Traces {
             _ if is_disabled => return Ok(None),
             Some("none") => return Ok(None),
             None if of_exporter("ENDPOINT").is_none() => return Ok(None),
-            Some(names) if !names.contains("otlp") => Err(format!("OTEL_TRACES_EXPORTER is {names:?}; give otlp")),
+            Some(names) if !names.split(',').any(|name| name.trim() == "otlp") => {
+                Err(format!("OTEL_TRACES_EXPORTER is {names:?}; give otlp"))
+            }
             // The client that blocks may not be built in a runtime.
             _ => tokio::task::spawn_blocking(|| Self::build().map_err(|error| error.to_string()))
                 .await
@@ -71,15 +67,21 @@ impl Traces {
         let trust = Trust::system_and(of_exporter("CERTIFICATE").map(crate::config::from_start).as_deref())?;
         let client = reqwest::blocking::Client::builder()
             .tls_backend_preconfigured(trust.client(rustls::ALL_VERSIONS)?.with_no_client_auth())
-            .timeout(Duration::from_millis(of_exporter("TIMEOUT").and_then(|ms| ms.parse().ok()).unwrap_or(10_000)))
+            .timeout(variables::timeout())
             .build()?;
-        let exporter = SpanExporter::builder().with_http().with_protocol(protocol).with_http_client(client).build()?;
-        let is_named = variable("OTEL_SERVICE_NAME").is_some()
-            || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|pairs| pairs.contains("service.name"));
-        let resource =
-            Resource::builder().with_attributes((!is_named).then(|| KeyValue::new("service.name", "workrole")));
-        let provider =
-            SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();
+        let exporter = SpanExporter::builder()
+            .with_http()
+            .with_protocol(protocol)
+            .with_endpoint(variables::endpoint())
+            .with_headers(variables::headers())
+            .with_timeout(variables::timeout())
+            .with_http_client(client)
+            .build()?;
+        let provider = SdkTracerProvider::builder()
+            .with_resource(variables::resource())
+            .with_sampler(variables::sampler())
+            .with_batch_exporter(exporter)
+            .build();
         Ok(Self { tracer: provider.tracer("workrole"), provider })
     }
 

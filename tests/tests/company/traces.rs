@@ -61,6 +61,73 @@ fn a_traceparent_goes_with_all_that_comes_of_a_job() {
     assert!(hook.requests()[0].0.contains(&format!("traceparent: {PARENT}\r\n")));
 }
 
+#[test]
+fn only_a_valid_traceparent_is_passed_on_by_any_road() {
+    let show = r#"settings.command = ["sh", "-c", 'printf %s "$TRACEPARENT $TRACESTATE"']"#;
+    let project = Project::new(&format!("[work.show]\nuses = 'exec'\n{show}"));
+    let site = Site::start(&project);
+    let flagged = PARENT.replace("-01", "-03");
+    for (given, expected) in [
+        (flagged.clone(), Some(&*flagged)),
+        (format!("cc{}-more", &PARENT[2..]), Some(PARENT)),
+        (format!("{PARENT}-more"), None),
+        (format!("ff{}", &PARENT[2..]), None),
+        (PARENT.to_uppercase(), None),
+        (PARENT.replace(TRACE, &"0".repeat(32)), None),
+        (PARENT.replace("00f067aa0ba902b7", &"0".repeat(16)), None),
+        ("00-1-2-01".into(), None),
+    ] {
+        let headers = [&*format!("traceparent: {given}"), "tracestate: a=b"];
+        let by_header = site.send("POST", "/api/v1/jobs", &headers, r#"{"queue": "show"}"#).json(201)["id"].clone();
+        let meta = ["--meta", &format!("traceparent={given}"), "--meta", "tracestate=a=b"];
+        for id in [by_header.as_i64().unwrap(), project.enqueue_with("show", Value::Null, &meta)] {
+            let shown = expected.map_or(" ".into(), |parent| format!("{parent} a=b"));
+            assert_eq!(project.wait_state(id, "done")["result"], shown, "{given}");
+        }
+        project.enqueue_with("remote", Value::Null, &meta);
+        let claimed = site.post("queues/remote/claim", json!({})).json(200).to_string();
+        assert!(claimed.contains(expected.unwrap_or("token")), "{claimed}");
+        assert_eq!(claimed.contains("trace"), expected.is_some(), "{claimed}");
+    }
+}
+
+#[test]
+fn the_variables_are_read_as_their_specification_says() {
+    let project = Project::misbehaving("");
+    let export = |variables: &[(&str, &str)]| {
+        let collector = Receiver::new();
+        project.enqueue("echo", json!(1));
+        let mut command = project.command(&["run", "--until-idle"]);
+        command.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{}/", collector.0)).env("NO_PROXY", "*");
+        project
+            .finish(command.env("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json").envs(variables.iter().copied()), "")
+            .ok();
+        collector.requests().pop()
+    };
+    let attribute = |body: &str, key: &str| {
+        let body: Value = serde_json::from_str(body).unwrap();
+        let attributes = body["resourceSpans"][0]["resource"]["attributes"].as_array().unwrap();
+        attributes.iter().find(|it| it["key"] == key).unwrap()["value"]["stringValue"].clone()
+    };
+
+    let (head, body) = export(&[
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.namespace=shop, team=a%2Cb%20c"),
+        ("OTEL_SERVICE_NAME", ""),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=1%202%2541"),
+        ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", ""),
+        ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", ""),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "0"),
+    ])
+    .unwrap();
+    assert!(head.starts_with("POST /v1/traces ") && head.contains("x-key: 1 2%41\r\n"), "{head}");
+    assert_eq!([attribute(&body, "service.name"), attribute(&body, "team")], ["workrole", "a,b c"]);
+
+    let named = ("OTEL_RESOURCE_ATTRIBUTES", "service.name=the%20shop");
+    assert_eq!(attribute(&export(&[named]).unwrap().1, "service.name"), "the shop");
+    assert_eq!(attribute(&export(&[named, ("OTEL_SERVICE_NAME", "own")]).unwrap().1, "service.name"), "own");
+    assert_eq!(export(&[("OTEL_TRACES_SAMPLER", "ALWAYS_OFF")]), None);
+}
+
 fn drain_with(project: &Project, endpoint: &str, protocol: &str) -> Output {
     let variables = [("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint), ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)];
     project.finish(project.command(&["run", "--until-idle"]).envs(variables).env("NO_PROXY", "*"), "").ok()

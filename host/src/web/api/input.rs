@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use workrole_plugin::__private::limits;
 
 use super::Refusal;
-use crate::{NewJob, text, web::limits::BODY_BYTES};
+use crate::{NewJob, text, trace_context, web::limits::BODY_BYTES};
 
 const PAGE: usize = 50;
 const LONGEST_PAGE: usize = 1000;
@@ -89,35 +89,34 @@ impl From<String> for Segment {
 }
 
 /// The W3C trace context in a request's headers.
-pub(super) struct Trace(Vec<(&'static str, String)>);
+pub(super) struct Trace(BTreeMap<String, String>);
 
 impl<S: Sync> FromRequestParts<S> for Trace {
     type Rejection = Refusal;
 
     /// One that is malformed is passed over, as its specification asks.
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        let header = |name| {
+        let header = |name: &str| {
             let lines =
                 parts.headers.get_all(name).iter().map(|line| line.to_str().ok()).collect::<Option<Vec<_>>>()?;
-            (!lines.is_empty()).then(|| (name, lines.join(",")))
+            (!lines.is_empty()).then(|| (name.to_owned(), lines.join(",")))
         };
-        let is_hex =
-            |(field, length): (&str, _)| field.len() == length && field.bytes().all(|it| it.is_ascii_hexdigit());
-        let is_valid = |text: &str| text.len() == 55 && text.split('-').zip([2, 32, 16, 2]).all(is_hex);
-        let parent = header("traceparent").filter(|(_, text)| is_valid(text));
-        let state =
-            header("tracestate").filter(|(_, text)| parent.is_some() && text.len() <= 512 && !text.contains('\t'));
-        Ok(Self(parent.into_iter().chain(state).collect()))
+        let state = header(trace_context::STATE).filter(|(_, text)| text.len() <= 512);
+        let mut context = header(trace_context::PARENT).into_iter().chain(state).collect();
+        trace_context::clean(&mut context);
+        Ok(Self(context))
     }
 }
 
 impl Trace {
-    /// Gives a job its meta, and the trace unless that has one or no room.
+    /// Gives a job its meta, and the trace unless that has a valid one or no room.
     pub fn with_meta(&self, job: NewJob, meta: &Option<BTreeMap<String, String>>) -> NewJob {
         let own = meta.clone().unwrap_or_default();
-        let traced =
-            own.clone().into_iter().chain(self.0.iter().map(|(name, text)| (name.to_string(), text.clone()))).collect();
-        let meta = if own.contains_key("traceparent") || limits::meta(&traced).is_err() { own } else { traced };
+        let mut traced = own.clone();
+        trace_context::clean(&mut traced);
+        let takes_trace = !self.0.is_empty() && !traced.contains_key(trace_context::PARENT);
+        traced.extend(self.0.clone());
+        let meta = if takes_trace && limits::meta(&traced).is_ok() { traced } else { own };
         meta.iter().fold(job, |job, (name, value)| job.meta(name, value))
     }
 }
