@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// fn outcome(status: &str) -> Result<()> {
 ///     match status.parse::<u16>()? {
 ///         200 => Ok(()),
-///         401 => Err(Error::fatal("our key was revoked")),
+///         401 => Err(Error::unavailable("our key was revoked")),
 ///         404 => Err(Error::permanent("there is no such customer")),
 ///         429 => Err(Error::later(Duration::from_secs(30))),
 ///         other => Err(Error::new(format!("the server said {other}"))),
@@ -30,6 +30,7 @@ pub(crate) enum Class {
     Retry,
     Permanent,
     Later(Duration),
+    Unavailable,
     Fatal,
     Conflict,
 }
@@ -48,6 +49,14 @@ impl Error {
     /// Not now: the job runs again after `delay`, and uses no attempt.
     pub fn later(delay: Duration) -> Self {
         Self::of(Class::Later(delay), format_args!("try again in {}", humantime::format_duration(delay)))
+    }
+
+    /// The fault is the work's, and any job would meet it, as with a password that has expired. The work is backed off,
+    /// `workrole status` shows this message, and the job uses no attempt.
+    ///
+    /// A job that keeps saying so while others succeed fails like any other.
+    pub fn unavailable(message: impl fmt::Display) -> Self {
+        Self::of(Class::Unavailable, message)
     }
 
     /// The host cannot go on. It counts a failed attempt, drains, and exits non-zero with this message.

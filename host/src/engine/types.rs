@@ -281,6 +281,8 @@ pub(super) enum Verdict {
         crashed: bool,
     },
     Later(i64),
+    /// A job's run says that the fault is its work's.
+    Unavailable(String),
     /// Through no fault of its own.
     Interrupted,
     /// Its process crashed with others in it.

@@ -17,7 +17,7 @@ if sys.version_info < (3, 11):  # noqa: UP036
 
 from ._client import Client
 from ._context import AsyncContext, Context, State
-from ._errors import Cancelled, Conflict, Error, Fatal, Later, Permanent
+from ._errors import Cancelled, Conflict, Error, Fatal, Later, Permanent, Unavailable
 from ._job import Duration, Enqueued, JobOptions
 from ._transaction import AsyncTransaction, Transaction
 from ._work import WorkOptions, around, one_time, polled, work
@@ -38,6 +38,7 @@ __all__ = [
     "Permanent",
     "State",
     "Transaction",
+    "Unavailable",
     "WorkOptions",
     "around",
     "one_time",

@@ -11,6 +11,10 @@ class Fatal(Exception):
     """The attempt fails, and the host drains and exits non-zero."""
 
 
+class Unavailable(Exception):
+    """The work is at fault, as with an expired password. It is backed off, and the job uses no attempt."""
+
+
 class Later(Exception):
     """The job runs again after the delay, with no attempt used."""
 

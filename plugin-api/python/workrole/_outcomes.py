@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator
 
 from ._context import BaseContext, Message
-from ._errors import Cancelled, Fatal, Later, Permanent
+from ._errors import Cancelled, Fatal, Later, Permanent, Unavailable
 from ._link import storable
 from ._values import Misfit, dumps
 
@@ -37,7 +37,7 @@ def failure(error: BaseException) -> Message:
     delays = [it.millis for it in errors if isinstance(it, Later)]
     if len(delays) == len(errors):
         return {"how": "later", "delay": max(delays)}
-    for how, kind in ("fatal", Fatal), ("permanent", Permanent):
+    for how, kind in ("fatal", Fatal), ("permanent", Permanent), ("unavailable", Unavailable):
         if found := [it for it in errors if isinstance(it, kind)]:
             return {"how": how, "error": storable(_describe(found[0], error))}
     first = next(it for it in errors if not isinstance(it, Later))
@@ -54,7 +54,7 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 def _describe(decisive: BaseException, whole: BaseException) -> str:
     """The reason comes first, since lists show only the start of an error."""
-    words = str(decisive) if isinstance(decisive, Permanent | Fatal | Misfit) else ""
+    words = str(decisive) if isinstance(decisive, Permanent | Fatal | Unavailable | Misfit) else ""
     has_cause = whole.__cause__ is not None or (whole.__context__ is not None and not whole.__suppress_context__)
     if words and decisive is whole and not has_cause:
         return words

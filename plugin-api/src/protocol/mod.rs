@@ -164,7 +164,7 @@ pub enum How {
     Later,
     Fatal,
     Cancelled,
-    /// The work could not be constructed, which is not the job's fault.
+    /// The fault is the work's, and not the job's.
     Unavailable,
     #[serde(other)]
     Failed,

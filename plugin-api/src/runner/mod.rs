@@ -309,6 +309,7 @@ fn end(id: RunId, result: Result<Option<Json>>) -> End {
         Class::Retry | Class::Conflict => (How::Failed, None),
         Class::Permanent => (How::Permanent, None),
         Class::Later(delay) => (How::Later, Some(limits::millis(delay))),
+        Class::Unavailable => (How::Unavailable, None),
         Class::Fatal => (How::Fatal, None),
     };
     End { delay, ..End::error(id, how, &error.message) }

@@ -47,6 +47,7 @@ pub(super) struct Book {
     /// Counts the commits of this run.
     pub commits: u64,
     pub must_commit: bool,
+    /// Ends the run, and is no outcome of the step that gave it.
     pub fatal: Option<Error>,
     pub wakers: Vec<Waker>,
 }

@@ -107,7 +107,7 @@ fn decide(book: &mut Book) -> Poll<Next> {
 fn finish(book: &mut Book, result: Result<Json>) -> Result<Option<Json>> {
     let left = book.left_behind().min().cloned();
     Ok(match (result, left) {
-        (Err(error), _) if error.class == Class::Fatal => return Err(error),
+        (Err(error), _) if matches!(error.class, Class::Fatal | Class::Unavailable) => return Err(error),
         (Err(error), Some(left)) => book.park(format!("it stands at {left:?}, but the code now fails before: {error}")),
         (Ok(_), Some(left)) => book.park(format!("it stands at {left:?}, which the code no longer reaches")),
         (Ok(result), None) => book.halt(Halt::Done).or(Some(result)),

@@ -65,7 +65,7 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for Step<'a, T>
                         Class::Retry | Class::Conflict if saved.failures + 1 < flow.attempts => {
                             Some((limits::backoff(flow.backoff, saved.failures + 1), Some(error.message.clone())))
                         }
-                        Class::Fatal => {
+                        Class::Fatal | Class::Unavailable => {
                             flow.book().fatal = Some(error);
                             return std::future::pending().await;
                         }

@@ -125,6 +125,9 @@ export class Permanent extends Error {}
 /** The attempt fails, and the host drains and exits non-zero. */
 export class Fatal extends Error {}
 
+/** The work is at fault, as with an expired password. It is backed off, and the job uses no attempt. */
+export class Unavailable extends Error {}
+
 /** The job runs again after the delay, with no attempt used. */
 export class Later extends Error {
   constructor(delay: Duration);

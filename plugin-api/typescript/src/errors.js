@@ -6,6 +6,8 @@ class Permanent extends Error {}
 
 class Fatal extends Error {}
 
+class Unavailable extends Error {}
+
 /** A payload that `validate` has refused. It is retried: in a rolling deploy, the next attempt may meet newer code. */
 class Misfit extends Error {}
 
@@ -25,4 +27,4 @@ class WorkroleError extends Error {
   }
 }
 
-module.exports = { Fatal, Later, Misfit, Permanent, WorkroleError };
+module.exports = { Fatal, Later, Misfit, Permanent, Unavailable, WorkroleError };

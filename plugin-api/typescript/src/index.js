@@ -4,8 +4,8 @@
 "use strict";
 
 const { Client, transaction } = require("./client.js");
-const { Fatal, Later, Permanent, WorkroleError } = require("./errors.js");
+const { Fatal, Later, Permanent, Unavailable, WorkroleError } = require("./errors.js");
 const { serve } = require("./serve.js");
 const { oneTime, polled, work } = require("./work.js");
 
-module.exports = { Client, Fatal, Later, Permanent, WorkroleError, oneTime, polled, serve, transaction, work };
+module.exports = { Client, Fatal, Later, Permanent, Unavailable, WorkroleError, oneTime, polled, serve, transaction, work };

@@ -6,7 +6,7 @@
 
 const { inspect } = require("node:util");
 const { Context } = require("./context.js");
-const { Fatal, Later, Misfit, Permanent } = require("./errors.js");
+const { Fatal, Later, Misfit, Permanent, Unavailable } = require("./errors.js");
 const { stringify } = require("./json.js");
 const { storable } = require("./link.js");
 
@@ -27,6 +27,9 @@ function failure(error) {
   }
   const words = storable(describe(error, CAUSE_DEPTH));
   if (errors.some((it) => it instanceof Fatal)) return { how: "fatal", error: words };
+  if (hopeful.length && hopeful.every((it) => it instanceof Unavailable || it instanceof Later)) {
+    return { how: "unavailable", error: words };
+  }
   return { how: hopeful.length ? "failed" : "permanent", error: words };
 }
 
@@ -42,7 +45,7 @@ function leaves(error, depth) {
  */
 function describe(error, depth = CAUSE_DEPTH) {
   if (!(error instanceof Error)) return inspect(error, { depth: 0 });
-  const isWorded = [Permanent, Fatal, Misfit].some((kind) => error instanceof kind) && error.message;
+  const isWorded = [Permanent, Fatal, Unavailable, Misfit].some((kind) => error instanceof kind) && error.message;
   const causes = [error.cause, ...(error instanceof AggregateError ? error.errors : [])].filter((it) => it && depth > 0);
   const own = isWorded ? error.message : (error.stack ?? error.message);
   return [own, ...causes.slice(0, 10).map((it) => describe(it, depth - 1))].join("\ncaused by: ");

@@ -4,7 +4,7 @@
 
 /** @import * as Api from "./api.js" */
 
-const { Fatal, Later, Misfit, Permanent } = require("./errors.js");
+const { Fatal, Later, Misfit, Permanent, Unavailable } = require("./errors.js");
 
 const SCHEMA_PARTS = 10_000;
 
@@ -16,7 +16,7 @@ async function validated(validator, payload) {
     if (!("~standard" in validator)) return await validator(payload);
     outcome = await validator["~standard"].validate(payload);
   } catch (error) {
-    if ([Permanent, Later, Fatal].some((kind) => error instanceof kind)) throw error;
+    if ([Permanent, Later, Fatal, Unavailable].some((kind) => error instanceof kind)) throw error;
     // oxlint-disable-next-line preserve-caught-error -- The cause would quote the payload.
     throw new Misfit(`the payload does not fit: ${describeError(error, validator, payload)}`);
   }

@@ -1,21 +1,27 @@
 //! One talk with the SMTP server for each mail.
 
-use std::{net::IpAddr, time::Duration};
+use std::{fmt::Display, net::IpAddr, time::Duration};
 
 use lettre::{
-    Message,
+    Address, Message,
     transport::smtp::{
         self,
         authentication::{Credentials, DEFAULT_MECHANISMS},
         client::{AsyncSmtpConnection, TlsParameters},
-        extension::ClientId,
+        commands::{Data, Mail, Rcpt},
+        extension::{ClientId, Extension, MailBodyParameter, MailParameter},
+        response::{Response, Severity},
     },
 };
 use workrole_plugin::{__private::shortage, prelude::*};
 use workrole_tls::Trust;
 
-use crate::settings::{Fields, Security, Settings, is_host_name};
+use crate::{
+    refusal::{Stage, is_about_the_work},
+    settings::{Fields, Security, Settings, is_host_name},
+};
 
+/// For all that comes before the mail: the connection, the greeting, TLS and the login.
 const CONNECTING: Duration = Duration::from_secs(60);
 const PARTING: Duration = Duration::from_secs(5);
 
@@ -42,19 +48,56 @@ impl Server {
     }
 
     pub async fn send(&self, message: &Message) -> Result<()> {
-        let failure = |error| self.failure(&error);
+        let silent = |_| self.unavailable(&format!("it did not answer within {}s", CONNECTING.as_secs()));
+        let mut connection = tokio::time::timeout(CONNECTING, self.open()).await.map_err(silent)??;
+        let sent = self.hand_over(&mut connection, message).await;
+        // The outcome stands whatever becomes of QUIT.
+        tokio::spawn(tokio::time::timeout(PARTING, async move { connection.abort().await }));
+        sent
+    }
+
+    /// Nothing here depends on the mail, so no failure is its fault.
+    async fn open(&self) -> Result<AsyncSmtpConnection> {
+        let failure = |error| self.failure(Stage::Opening, &error);
         let mut connection = self.connect().await.map_err(failure)?;
         if let Some(trust) = &self.trust {
             let chain: Vec<_> = connection.certificate_chain().map_err(failure)?.into_iter().map(Into::into).collect();
-            trust.check(&chain, &self.settings.0.host).map_err(|error| Error::new(self.explain(&error)))?;
+            trust.check(&chain, &self.settings.0.host).map_err(|error| self.unavailable(&error))?;
         }
         if let Some((username, password)) = self.settings.0.username.clone().zip(self.settings.password()) {
             connection.auth(DEFAULT_MECHANISMS, &Credentials::new(username, password.into())).await.map_err(failure)?;
         }
-        connection.send(message.envelope(), &message.formatted()).await.map_err(failure)?;
-        // The server has taken the mail, so the job is done whatever becomes of QUIT.
-        tokio::spawn(tokio::time::timeout(PARTING, async move { connection.abort().await }));
-        Ok(())
+        Ok(connection)
+    }
+
+    /// Command by command, since lettre's `send` does not say which one was refused.
+    async fn hand_over(&self, connection: &mut AsyncSmtpConnection, message: &Message) -> Result<()> {
+        let (envelope, content) = (message.envelope(), message.formatted());
+        let is_ascii = |address: &Address| address.user().is_ascii() && address.domain().is_ascii();
+        let has_ascii_sender = envelope.from().is_none_or(is_ascii);
+        let mut parameters = Vec::new();
+        if !has_ascii_sender || !envelope.to().iter().all(is_ascii) || !content.is_ascii() {
+            if !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
+                let why = self.explain(&"an address is not ASCII, and the server does not offer SMTPUTF8");
+                return Err(if has_ascii_sender { Error::new(why) } else { Error::unavailable(why) });
+            }
+            parameters = vec![MailParameter::SmtpUtfEight, MailParameter::Body(MailBodyParameter::EightBitMime)];
+        }
+
+        let sender = Mail::new(envelope.from().cloned(), parameters);
+        connection.command(sender).await.map_err(|error| self.failure(Stage::Sender, &error))?;
+        for to in envelope.to() {
+            let recipient = Rcpt::new(to.clone(), Vec::new());
+            connection.command(recipient).await.map_err(|error| self.failure(Stage::Recipient, &error))?;
+        }
+        let failure = |error| self.failure(Stage::Content, &error);
+        // A server that is out of step would read the content as commands, or seem to accept what it has not.
+        let expect = |reply: Response, severity| match reply.code().severity == severity {
+            true => Ok(()),
+            false => Err(Error::new(self.explain(&format!("the reply {} is out of turn", reply.code())))),
+        };
+        expect(connection.command(Data).await.map_err(failure)?, Severity::PositiveIntermediate)?;
+        expect(connection.message(&content).await.map_err(failure)?, Severity::PositiveCompletion)
     }
 
     async fn connect(&self) -> Result<AsyncSmtpConnection, smtp::Error> {
@@ -73,15 +116,20 @@ impl Server {
         Ok(connection)
     }
 
-    fn failure(&self, error: &smtp::Error) -> Error {
+    fn failure(&self, stage: Stage, error: &smtp::Error) -> Error {
         match shortage(error) {
             Some(later) => later,
+            None if is_about_the_work(stage, error) => self.unavailable(error),
             None if error.is_permanent() => Error::permanent(self.explain(error)),
             None => Error::new(self.explain(error)),
         }
     }
 
-    fn explain(&self, error: &dyn std::error::Error) -> String {
+    fn unavailable(&self, error: &dyn Display) -> Error {
+        Error::unavailable(self.explain(error))
+    }
+
+    fn explain(&self, error: &dyn Display) -> String {
         self.settings.redact(format!("cannot send through {}: {error}", self.settings.0.host))
     }
 }

@@ -104,19 +104,44 @@ fn refusals_are_permanent_or_retried() {
     for to in ["nobody", "a@example.com\r\nBcc: b@example.com", "a@example.com, b@example.com"] {
         failed(client.job(1, mail(to)), How::Failed, "is not one mail address");
     }
-    let end = server.client(json!({ "password": "hunter2" })).job(1, mail("a@example.com"));
-    assert!(!failed(end, How::Permanent, "535").contains("hunter2"));
+    failed(client.job(1, mail("550-5.1.1@refused.example")), How::Permanent, "5.1.1");
+    failed(client.job(1, mail("450-4.7.1@refused.example")), How::Failed, "4.7.1");
+}
+
+#[test]
+fn what_would_stop_any_mail_makes_the_work_unavailable() {
+    let server = Server::start("starttls", "127.0.0.1");
+    let send = |changes, to: &str| server.client(changes).job(1, mail(to));
+    let end = send(json!({ "password": "hunter2" }), "a@example.com");
+    assert!(!failed(end, How::Unavailable, "535").contains("hunter2"));
+    failed(send(json!({ "from": "stranger@example.com" }), "a@example.com"), How::Unavailable, "550");
+    for reply in ["530", "421", "554-5.7.1", "550-5.1.8"] {
+        failed(send(json!({}), &format!("{reply}@refused.example")), How::Unavailable, &reply[..3]);
+    }
+    let hangs_up = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = hangs_up.local_addr().unwrap().port();
+    std::thread::spawn(move || hangs_up.incoming().for_each(drop));
+    failed(send(json!({ "port": port }), "a@example.com"), How::Unavailable, "cannot send through");
+}
+
+#[test]
+fn an_address_that_is_not_ascii_needs_smtputf8() {
+    let mut server = Server::start("tls", "127.0.0.1");
+    result(server.client(json!({})).job(1, mail("zoë@example.com")));
+    assert_eq!(server.next()["to"], json!(["zoë@example.com"]));
+    let server = Server::start("none", "127.0.0.1");
+    failed(server.client(json!({})).job(1, mail("zoë@example.com")), How::Failed, "SMTPUTF8");
 }
 
 #[test]
 fn sends_nothing_to_a_server_that_it_cannot_trust() {
     let send = |server: Server, changes| server.client(changes).job(1, mail("a@example.com"));
-    failed(send(Server::start("starttls", "127.0.0.1"), json!({ "ca_file": null })), How::Failed, "certificate");
+    failed(send(Server::start("starttls", "127.0.0.1"), json!({ "ca_file": null })), How::Unavailable, "certificate");
     let other = Server::start("tls", "127.0.0.1");
     let others_file = json!({ "ca_file": other.settings["ca_file"] });
-    failed(send(Server::start("starttls", "127.0.0.1"), others_file), How::Failed, "certificate");
-    failed(send(Server::start("tls", "127.0.0.2"), json!({})), How::Failed, "not valid for name");
-    failed(send(Server::start("none", "127.0.0.1"), json!({ "tls": "starttls" })), How::Failed, "STARTTLS");
+    failed(send(Server::start("starttls", "127.0.0.1"), others_file), How::Unavailable, "certificate");
+    failed(send(Server::start("tls", "127.0.0.2"), json!({})), How::Unavailable, "not valid for name");
+    failed(send(Server::start("none", "127.0.0.1"), json!({ "tls": "starttls" })), How::Unavailable, "STARTTLS");
 }
 
 #[test]

@@ -19,6 +19,19 @@ tls.load_cert_chain("cert.pem", "key.pem")
 
 
 class Handler:
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        if address.startswith("stranger@"):
+            return "550 not one of our senders"
+        envelope.mail_from = address
+        return "250 OK"
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        user, domain = address.split("@")
+        if domain == "refused.example":
+            return user.replace("-", " ") + " refused"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):
         user = envelope.rcpt_tos[0].split("@")[0]
         if user.isdigit():
@@ -41,7 +54,14 @@ def login(server, session, envelope, mechanism, data):
 
 def session():
     starttls = tls if mode == "starttls" else None
-    return SMTP(Handler(), hostname="test", tls_context=starttls, authenticator=login, auth_require_tls=bool(starttls))
+    return SMTP(
+        Handler(),
+        hostname="test",
+        tls_context=starttls,
+        authenticator=login,
+        auth_require_tls=bool(starttls),
+        enable_SMTPUTF8=mode == "tls",
+    )
 
 
 async def main():

@@ -203,9 +203,11 @@ impl Program {
             io::ErrorKind::NotFound => "; give a program on PATH or a path to one, and check a script's `#!` line",
             io::ErrorKind::PermissionDenied => "; make it executable",
             io::ErrorKind::WouldBlock => return put_off("it may start no more processes; raise its limit on them"),
+            // The settings hold no NUL, so this comes of the job's own variables.
+            io::ErrorKind::InvalidInput => return Error::new(format!("cannot start {self}: {error}")),
             _ => "",
         };
-        shortage(error).unwrap_or_else(|| Error::new(format!("cannot start {self}: {error}{advice}")))
+        shortage(error).unwrap_or_else(|| Error::unavailable(format!("cannot start {self}: {error}{advice}")))
     }
 }
 

@@ -35,7 +35,10 @@ fn failures_say_what_happened() {
     failed(shell("echo oops >&2; exit 3").job(1, 0), How::Failed, "`sh` exited with code 3: oops");
     failed(shell("kill -SEGV $$").job(1, 0), How::Failed, "signal 11 (SIGSEGV)");
     failed(shell("kill 0").job(1, 0), How::Failed, "SIGTERM");
-    failed(Plugin::new("exec", json!({ "command": ["./absent"] })).job(1, 0), How::Failed, "cannot start `./absent`");
+    for program in ["./absent", "/dev/null"] {
+        let end = Plugin::new("exec", json!({ "command": [program] })).job(1, 0);
+        failed(end, How::Unavailable, &format!("cannot start `{program}`"));
+    }
     assert!(Plugin::refusal("exec", json!({ "command": "ls -l" })).contains("list of strings"));
     assert!(Plugin::refusal("exec", json!({ "command": [] })).contains("list of strings"));
     assert!(Plugin::refusal("exec-once", json!({ "command": ["ls"], "output": "json" })).contains("unknown field"));

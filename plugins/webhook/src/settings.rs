@@ -17,6 +17,7 @@ use workrole_tls::{Trust, rustls};
 use crate::{proxy, public, signing::Secrets};
 
 const SET_FOR_EACH_JOB: [&str; 3] = ["content-length", "transfer-encoding", "idempotency-key"];
+const CREDENTIALS: [&str; 3] = ["authorization", "proxy-authorization", "cookie"];
 
 #[derive(Deserialize)]
 #[serde(try_from = "Fields")]
@@ -30,6 +31,18 @@ impl TryFrom<Fields> for Settings {
             (None, false) => Err("missing field `url`; give one, or set `url_from_payload = true`"),
             (Some(_), true) => Err("both `url` and `url_from_payload` say where to post; remove one"),
             (Some(_), false) if fields.allow_private => Err("`allow_private` is for `url_from_payload`; remove it"),
+            (Some(_), false) if !fields.public_headers.is_empty() => {
+                Err("`public_headers` is for `url_from_payload`; with a `url`, write `headers`")
+            }
+            // No name or value tells for certain whether a header is a credential.
+            (None, true) if !fields.headers.is_empty() => {
+                Err("`headers` would go to every URL that a payload names; move those that anyone may see to \
+                 `public_headers`, and post what needs your credentials from a work with a `url`")
+            }
+            (None, true) if CREDENTIALS.iter().any(|name| fields.public_headers.contains_key(*name)) => {
+                Err("`public_headers` go to every URL that a payload names, so they cannot hold Authorization, \
+                 Proxy-Authorization or Cookie; sign with `secret`, or post from a work with a `url`")
+            }
             _ => Ok(Self(fields)),
         }
     }
@@ -45,7 +58,9 @@ pub(crate) struct Fields {
     pub allow_private: bool,
     pub secret: Option<Secrets>,
     #[serde(default, deserialize_with = "headers")]
-    pub headers: HeaderMap,
+    headers: HeaderMap,
+    #[serde(default, deserialize_with = "headers")]
+    public_headers: HeaderMap,
     #[serde(default = "half_a_minute", deserialize_with = "timeout")]
     timeout: Duration,
     #[serde(default = "a_day", deserialize_with = "duration")]
@@ -116,6 +131,10 @@ fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
 }
 
 impl Fields {
+    pub fn headers(&self) -> HeaderMap {
+        if self.url_from_payload { self.public_headers.clone() } else { self.headers.clone() }
+    }
+
     /// For URLs of this scheme, through its proxy; or with none, for those that get no proxy.
     pub fn client(&self, scheme: Option<&str>) -> Result<Client> {
         let bundle = std::env::var_os("CURL_CA_BUNDLE").filter(|path| !path.is_empty()).map(PathBuf::from);
@@ -129,6 +148,8 @@ impl Fields {
             .tls_backend_preconfigured(trust.client(rustls::ALL_VERSIONS)?.with_no_client_auth())
             .user_agent(concat!("workrole/", env!("CARGO_PKG_VERSION")))
             .timeout(self.timeout)
+            // It comes first, so that a receiver that is away can be told from one that is slow over this job.
+            .connect_timeout(self.timeout.mul_f64(0.9))
             .redirect(Policy::none())
             // A kept connection that the server has closed meanwhile would cost a job an attempt.
             .pool_max_idle_per_host(0)

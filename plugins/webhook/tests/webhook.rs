@@ -57,8 +57,12 @@ fn posts_the_payload_and_judges_the_status() {
     });
     assert!(of_other_stores[0] != of_other_stores[1] && !of_other_stores.contains(&request));
     for (status, how) in [
-        ("307 Moved\r\nLocation: /secret", How::Permanent),
-        ("404 secret", How::Permanent),
+        ("307 Moved\r\nLocation: /secret", How::Unavailable),
+        ("401 secret", How::Unavailable),
+        ("403 secret", How::Unavailable),
+        ("404 secret", How::Unavailable),
+        ("400 secret", How::Permanent),
+        ("422 secret", How::Permanent),
         ("408 Slow", How::Failed),
         ("409 Under Way", How::Failed),
         ("425 Early", How::Failed),
@@ -120,7 +124,7 @@ fn a_cancel_closes_the_connection() {
 #[test]
 fn a_silent_server_times_out() {
     let (_listener, url) = listen("http");
-    let end = Plugin::new("webhook", json!({ "url": url, "timeout": "100ms" })).job(1, "[]");
+    let end = Plugin::new("webhook", json!({ "url": url, "timeout": "1s" })).job(1, "[]");
     assert!(!failed(end, How::Failed, "did not answer").contains("secret"));
 }
 
@@ -143,7 +147,7 @@ fn https_needs_a_trusted_certificate() {
         plugin.end(&Store::default())
     };
     assert_eq!(result(post(json!({ "url": url, "ca_file": cert }))), r#"{"status":200}"#);
-    assert!(!failed(post(json!({ "url": url })), How::Failed, "certificate").contains("secret"));
+    assert!(!failed(post(json!({ "url": url })), How::Unavailable, "certificate").contains("secret"));
 }
 
 #[test]
@@ -195,4 +199,36 @@ fn a_payloads_url_may_not_lead_to_loopback() {
     failed(plugin.job(1, json!({"url": "file:///x", "body": []})), How::Failed, "not an http or https URL");
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err(), "a connection was made");
+}
+
+#[test]
+fn the_operators_credentials_cannot_go_to_a_payloads_url() {
+    for (key, name) in [
+        ("headers", "Authorization"),
+        ("headers", "X-Shop"),
+        ("public_headers", "authorization"),
+        ("public_headers", "Proxy-Authorization"),
+        ("public_headers", "Cookie"),
+    ] {
+        let refusal = Plugin::refusal("webhook", json!({"url_from_payload": true, key: {name: "hush"}}));
+        assert!(refusal.contains("every URL") && !refusal.contains("hush"), "{refusal}");
+    }
+}
+
+#[test]
+fn a_payloads_receiver_decides_only_its_own_job() {
+    let ((listener, url), (elsewhere, other_url)) = (listen("http"), listen("http"));
+    let settings = json!({"url_from_payload": true, "allow_private": true, "public_headers": {"X-Source": "shop"}});
+    let plugin = Plugin::new("webhook", settings);
+    for status in ["401 No", "404 No", "407 No", &format!("307 Moved\r\nLocation: {other_url}")] {
+        plugin.begin(Some(1), json!({"url": url, "body": []}));
+        assert!(answer(listener.accept().unwrap().0, status).unwrap().contains("x-source: shop\r\n"));
+        failed(plugin.end(&Store::default()), How::Permanent, &status[..3]);
+    }
+    elsewhere.set_nonblocking(true).unwrap();
+    assert!(elsewhere.accept().is_err(), "the redirect was followed");
+
+    plugin.begin(Some(1), json!({"url": url.replace("http", "https"), "body": []}));
+    drop(listener.accept());
+    failed(plugin.end(&Store::default()), How::Failed, "cannot reach");
 }

@@ -10,6 +10,7 @@ mod queues;
 mod samples;
 mod scheduling;
 mod stopping;
+mod unavailable;
 mod values;
 
 use workrole_tests::*;

@@ -51,6 +51,10 @@ fn each_kind_of_error_has_its_effect(language: Language) {
     assert!(failed["attempts"] == 2 && error(&failed).contains("again"), "{failed}");
     assert!(permanent["attempts"] == 1 && error(&permanent) == "never", "{permanent}");
     assert_eq!(project.wait_state(ids[2], "scheduled")["attempts"], 0);
+    let blameless = project.enqueue("do", json!({"unavailable": "our key is refused"}));
+    eventually(|| project.status()["works"].as_array().unwrap().iter().any(|it| it["error"] == "our key is refused"));
+    project.run(&["jobs", "cancel", &blameless.to_string()]).ok();
+    assert!(project.wait_state(blameless, "cancelled")["errors"].as_array().unwrap().is_empty());
     project.enqueue("do", json!({"fatal": "the disk is gone"}));
     host.wait().exits(1).says("the disk is gone");
 }

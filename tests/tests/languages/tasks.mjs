@@ -5,7 +5,7 @@ import { once } from "node:events";
 import fs from "node:fs";
 import { setTimeout } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
-import { Fatal, Later, Permanent, oneTime, polled, serve, work } from "workrole";
+import { Fatal, Later, Permanent, Unavailable, oneTime, polled, serve, work } from "workrole";
 
 console.log("printed on import");
 
@@ -27,6 +27,7 @@ const steps = {
   spin: (_, ms) => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms),
   up_to_attempt: (ctx, [last, script]) => (ctx.attempt <= last ? step(ctx, script) : null),
   fail: (_, words) => Promise.reject(new Error(words)),
+  unavailable: (_, words) => Promise.reject(new Unavailable(words)),
   permanent: (_, words) => Promise.reject(new Permanent(words)),
   later: (_, ms) => Promise.reject(new Later(ms)),
   fatal: (_, words) => Promise.reject(new Fatal(words)),

@@ -13,7 +13,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from workrole import Cancelled, Fatal, Later, Permanent, one_time, polled, work
+from workrole import Cancelled, Fatal, Later, Permanent, Unavailable, one_time, polled, work
 
 IS_ASYNC = os.environ["FLAVOUR"] == "async"
 POOL = ThreadPoolExecutor()
@@ -80,6 +80,7 @@ async def step(ctx, script):
                 "sleep": lambda: sleep(it / 1000),
                 "spin": lambda: ctypes.PyDLL(None).usleep(it * 1000),  # It keeps the interpreter's lock.
                 "fail": lambda: throw(ValueError(it)),
+                "unavailable": lambda: throw(Unavailable(it)),
                 "permanent": lambda: throw(Permanent(it)),
                 "later": lambda: throw(Later(it / 1000)),
                 "fatal": lambda: throw(Fatal(it)),

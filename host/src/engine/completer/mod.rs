@@ -143,7 +143,7 @@ impl Completer {
             }
             Verdict::Failed { error, permanent, crashed } => (failure(error, permanent, crashed), None),
             Verdict::Later(delay) => (Outcome::Later(delay), None),
-            Verdict::Interrupted | Verdict::Suspect(..) => return cx.hand_back(job),
+            Verdict::Interrupted | Verdict::Unavailable(_) | Verdict::Suspect(..) => return cx.hand_back(job),
         };
         if let Some((claim, progress)) = self.progress.remove(&job.claim.id) {
             self.push(Write::Progress(claim, progress), Then::Nothing);

@@ -1,6 +1,7 @@
 //! Turns free slots and claims into starts and requests for claims, and keeps each work's back-off.
 
 mod claims;
+mod outage;
 mod pick;
 mod quarantine;
 #[cfg(test)]
@@ -194,9 +195,19 @@ impl Dispatcher {
         } else {
             work.asking = false;
         }
-        let work = &mut self.works[id];
         // Old code's word says nothing of its replacement.
-        let is_current = Arc::ptr_eq(&work.spec, &spec);
+        let is_current = Arc::ptr_eq(&self.works[id].spec, &spec);
+        let verdict = match (task.job(), verdict) {
+            (Some(job), Verdict::Unavailable(error)) if is_current => {
+                outage::judge(cx, &mut self.works, id, job.claim.id, error)
+            }
+            (Some(job), done @ Verdict::Done { .. }) => {
+                self.works[id].outage.succeeded(job.claim.id);
+                done
+            }
+            (_, verdict) => verdict,
+        };
+        let work = &mut self.works[id];
         match (task, verdict) {
             (Task::Job(job), Verdict::Suspect(_, cohort)) if took.is_some() => {
                 work.suspects.push_back((job, Some(cohort)));
@@ -304,6 +315,9 @@ impl Dispatcher {
         let is_quiet =
             runs.all(|run| matches!(run.task, Task::Probe) && run.work.is_some_and(|id| has_said_no(&self.works[id])));
         if !is_open || !is_quiet || self.is_syncing() {
+            return false;
+        }
+        if self.works.trying_until().is_some_and(|until| !cx.due(until)) {
             return false;
         }
         let pick = self.pick(cx, gates);

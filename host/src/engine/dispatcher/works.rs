@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::outage::Outage;
 use crate::{
     engine::types::{Cohort, Cx, Event, LibraryId, ProcessId, Then, WorkId},
     plugins::Spec,
@@ -61,8 +62,9 @@ pub(super) struct Work {
     pub kept_until: Instant,
     /// It is backed off, at a limit, or has said no, until then.
     pub resting: Option<Instant>,
-    failures: u32,
+    pub failures: u32,
     pub error: Option<String>,
+    pub outage: Outage,
     pub ready_since: Instant,
     /// The number of its latest start on this host, and how many starts lay between that and the one before.
     pub last_turn: u64,
@@ -209,6 +211,7 @@ impl Works {
                 resting: None,
                 failures: 0,
                 error: None,
+                outage: Outage::default(),
                 ready_since: now,
                 last_turn: 0,
                 rivals: 0,
@@ -228,6 +231,7 @@ impl Works {
         work.limits = self.stored_limits.get(&*spec.name).copied().unwrap_or_default().or(spec.limits);
         (work.spec, work.library, work.isolated, work.resting) = (spec, Some(library), isolated, None);
         (work.failures, work.error, work.probed_ready_at, work.idle_in) = (0, None, None, None);
+        work.outage = Outage::default();
     }
 
     pub fn serve(&mut self, id: WorkId, process: Option<ProcessId>, now: Instant) {
@@ -310,6 +314,11 @@ impl Works {
         work.error = Some(error);
         self.rest(id, cx.now, Duration::from_millis(delay as u64));
         cx.emit(Event::ReportChanged);
+    }
+
+    /// When each work that was found unavailable will have tried other jobs.
+    pub fn trying_until(&self) -> Option<Instant> {
+        self.all.iter().filter_map(|work| work.outage.trying_until).max()
     }
 
     pub fn recover(&mut self, id: WorkId) {

@@ -114,7 +114,9 @@ impl SetUp {
                 let write = Write::Effects { id: cx.random_id(), fence, effects: effects.unwrap_or_default(), once };
                 cx.emit(Event::Write(write, Then::OneTime));
             }
-            Verdict::Failed { error, .. } | Verdict::Suspect(error, _) => self.close(cx, Err(error)),
+            Verdict::Failed { error, .. } | Verdict::Unavailable(error) | Verdict::Suspect(error, _) => {
+                self.close(cx, Err(error))
+            }
             Verdict::Later(delay) => self.put_off(cx, Duration::from_millis(delay as u64).max(WAIT)),
             Verdict::Interrupted => self.put_off(cx, WAIT),
         }

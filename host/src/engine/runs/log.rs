@@ -46,6 +46,7 @@ pub(super) fn ended(cx: &mut Cx, start: &Start, took: Duration, verdict: &Verdic
             }
         }
         Verdict::Later(delay_ms) => return tracing::info!(work, job, duration_ms, delay_ms, "put off"),
+        Verdict::Unavailable(error) => return tracing::info!(work, job, duration_ms, error, "unavailable"),
         Verdict::Interrupted | Verdict::Suspect(..) => return tracing::info!(work, job, duration_ms, "interrupted"),
     }
     cx.output(Output::Count(Metric::Run { work: start.spec.name.clone(), succeeded, seconds }));
@@ -63,6 +64,7 @@ pub(super) fn end_span(span: Span, verdict: &Verdict) {
         Verdict::Failed { crashed: true, .. } => span.end("crashed", true),
         Verdict::Failed { .. } => span.end("failed", true),
         Verdict::Later(_) => span.end("later", false),
+        Verdict::Unavailable(_) => span.end("unavailable", true),
         Verdict::Interrupted | Verdict::Suspect(..) => span.end("interrupted", false),
     }
 }

@@ -142,7 +142,8 @@ impl Run {
             }
             _ if self.phase != Phase::Running => failed(format!("its constructor failed: {error}"), false),
             How::Later => Verdict::Later(delay.unwrap_or(0).clamp(0, limits::millis(limits::LONGEST))),
-            _ if how == How::Unavailable || self.host_at_fault => Verdict::Interrupted,
+            _ if self.host_at_fault => Verdict::Interrupted,
+            How::Unavailable if self.start.task.job().is_some() => Verdict::Unavailable(error),
             _ => failed(error, how == How::Permanent),
         }
     }

@@ -56,7 +56,7 @@ pub fn draw(rng: &mut fastrand::Rng) -> Vec<(Duration, Incident)> {
             10 => ("slow", &[Succeed, FollowUp]),
             3 => ("inside", &[Succeed, FollowUp, Increment]),
             4 if rng.bool() => ("plain", &[Succeed, FollowUp, Crash, HangOnce, BlockOnce, LingerOnce]),
-            _ => ("plain", &[Succeed, FollowUp, Enqueue, Increment, Call, FailOnce, Permanent, Later]),
+            _ => ("plain", &[Succeed, FollowUp, Enqueue, Increment, Call, FailOnce, Permanent, Later, Unavailable]),
         };
         let scripts = (0..rng.usize(1..if ["single", "slow"].contains(&queue) { 3 } else { 8 }))
             .map(|_| scripts[rng.usize(..scripts.len())]);

@@ -68,6 +68,8 @@ pub enum Script {
     FailOnce,
     Permanent,
     Later,
+    /// Blames its work in its first two runs, which must cost it no attempt.
+    Unavailable,
     Crash,
     HangOnce,
     /// Keeps everything in its process from going on.
@@ -127,6 +129,7 @@ pub struct Plugins {
     names: BTreeMap<(Life, ProcessId, usize), String>,
     blocked: BTreeSet<(Life, ProcessId)>,
     serial: u64,
+    blames: BTreeMap<Option<JobId>, u32>,
 }
 
 impl Plugins {
@@ -249,6 +252,10 @@ impl Plugins {
             Script::FailOnce if run.attempt == 1 => self.end(run, How::Failed, None),
             Script::Permanent => self.end(run, How::Permanent, None),
             Script::Later if rng.bool() => self.end(run, How::Later, None),
+            Script::Unavailable if self.blames.get(&run.job).is_none_or(|times| *times < 2) => {
+                *self.blames.entry(run.job).or_default() += 1;
+                self.end(run, How::Unavailable, None)
+            }
             Script::Crash => vec![Act::Crash],
             Script::HangOnce if run.attempt == 1 => {
                 vec![Act::Say(ToHost::Progress { id, progress: Progress { fraction: 0.5, message: "stuck".into() } })]
