@@ -343,6 +343,9 @@ impl Core {
         let cx = &mut self.cx;
         self.supervisor.advance(cx);
         self.requests.advance(cx);
+        if self.membership.outage().is_some() {
+            self.runs.note_outage();
+        }
         self.runs.enforce_deadlines(cx);
         self.runs.resume_callers(cx, self.slots);
         self.runs.save_logs(cx);

@@ -28,6 +28,9 @@ impl Runs {
             let Some(run) = self.all.get_mut(&id) else { continue };
             match run.stop {
                 None if run.asked.is_some_and(|at| now - at > KEPT_WAITING) => self.cancel(cx, id, Stop::Asked),
+                None if run.calls.as_ref().is_some_and(|calls| calls.has_met_outage) => {
+                    self.cancel(cx, id, Stop::Asked)
+                }
                 None => self.cancel(cx, id, Stop::Timeout),
                 Some((_, since)) if run.place.killable => {
                     let (first, _) = overdue.entry(run.place.process).or_insert((since, run.start.spec.name.clone()));

@@ -349,12 +349,21 @@ impl Runs {
         Ok(())
     }
 
+    /// The store is away, so no call that is open now is to blame for being late.
+    pub fn note_outage(&mut self) {
+        for calls in self.all.values_mut().filter_map(|run| run.calls.as_mut()) {
+            calls.has_met_outage |= !calls.open.is_empty();
+        }
+    }
+
     /// With no reply, the run has dropped the call and is going on.
     pub fn call_ended(&mut self, cx: &mut Cx, asker: Asker, reply: Option<Result<Json>>, stopping: bool) {
         let Some(run) = self.all.get_mut(&asker.run) else { return };
         let Some(calls) = &mut run.calls else { return };
         let Some(queue) = calls.open.remove(&asker.ask) else { return };
-        let blameless = |error: &Error| error.is_transient() || (stopping && error.kind() == ErrorKind::Timeout);
+        let was_held_up = stopping || calls.has_met_outage;
+        calls.has_met_outage &= !calls.open.is_empty();
+        let blameless = |error: &Error| error.is_transient() || (was_held_up && error.kind() == ErrorKind::Timeout);
         run.host_at_fault |= reply.as_ref().is_some_and(|reply| reply.as_ref().is_err_and(blameless));
         calls.answered.extend(reply.map(|reply| (asker.ask, reply)));
         cx.output(Output::Withdraw(asker));

@@ -69,6 +69,8 @@ pub(super) struct Run {
 pub(super) struct Calls {
     /// Each one's queue, by the number of the request.
     pub open: BTreeMap<u64, String>,
+    /// The store has been away since the run last had no call open.
+    pub has_met_outage: bool,
     /// Held until the run has a slot again.
     pub answered: Vec<(u64, Result<protocol::Json>)>,
 }

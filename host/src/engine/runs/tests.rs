@@ -218,6 +218,31 @@ fn a_caller_holds_no_slot_and_hears_its_reply_when_it_has_one_again() {
 }
 
 #[test]
+fn a_run_whose_call_has_met_an_outage_is_not_blamed_for_running_out_of_time() {
+    for (has_outage, is_calls_timeout) in [(true, true), (true, false), (false, true), (false, false)] {
+        let mut rig = Rig::new(1, None);
+        let request = raw(json!(protocol::Request::Call { job: protocol::Job::new("other", raw(1)), timeout: 9 }));
+        rig.0.receive(&mut rig.1, 1, ToHost::Ask { id: 1, ask: 5, request });
+        if has_outage {
+            rig.0.note_outage();
+        }
+        if is_calls_timeout {
+            let late = Err(Error::new(ErrorKind::Timeout, "late"));
+            rig.0.call_ended(&mut rig.1, Asker { process: 1, run: 1, ask: 5 }, Some(late), false);
+            rig.end(1, How::Failed);
+        } else {
+            rig.after(SECOND);
+            rig.end(1, How::Cancelled);
+        }
+        match rig.verdicts()[..] {
+            [Verdict::Interrupted] => assert!(has_outage),
+            [Verdict::Failed { .. }] => assert!(!has_outage),
+            ref other => panic!("{other:?}"),
+        }
+    }
+}
+
+#[test]
 fn the_payloads_of_running_jobs_are_bounded() {
     let mut rig = Rig::new(0, None);
     rig.0.bytes = MOST_BYTES - 2 * job(0).payload.len();
