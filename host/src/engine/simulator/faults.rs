@@ -45,7 +45,8 @@ impl Incident {
     }
 }
 
-pub fn draw(rng: &mut fastrand::Rng) -> Vec<(Duration, Incident)> {
+/// `full_hosts` is how many hosts have every work.
+pub fn draw(rng: &mut fastrand::Rng, full_hosts: usize) -> Vec<(Duration, Incident)> {
     let mut incidents = Vec::new();
     let when = |rng: &mut fastrand::Rng| STORM.mul_f64(rng.f64());
     for _ in 0..40 {
@@ -84,6 +85,10 @@ pub fn draw(rng: &mut fastrand::Rng) -> Vec<(Duration, Incident)> {
     }
     let paused = when(rng);
     incidents.extend([(paused, Incident::PauseGroup(true)), (paused + LEASE, Incident::PauseGroup(false))]);
+    // Quick jobs have hosts claim ahead, and there is one long job more than they have room for. It is handed back,
+    // and then claimed again by a host whose hand-back may yet arrive a second time.
+    let burst = [vec![Script::Succeed; 6 * full_hosts], vec![Script::Long; 2 * full_hosts + 1]].concat();
+    incidents.push((LEASE / 8, Incident::Enqueue(0, "bursty", burst)));
     // The first host may be the only one with this work, and then meets its own void run as it thaws.
     let frozen = when(rng) / 4 + LEASE;
     incidents.push((frozen - LEASE / 8, Incident::Enqueue(0, "slow", vec![Script::Succeed; 2])));

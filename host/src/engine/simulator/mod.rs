@@ -13,13 +13,18 @@ use std::panic::catch_unwind;
 use wire::Sabotage;
 use world::World;
 
+/// `cargo test` runs the seeds from 1 to this.
+const SEEDS: u64 = 30;
+/// How many of those must find a planted fault. Any change to the engine reshuffles them, so one could be luck.
+const FINDS: usize = 5;
+
 fn variable(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap_or_else(|_| panic!("{name} is no whole number")))
 }
 
 #[test]
 fn promises_hold() {
-    let (count, first) = (variable("WORKROLE_SEEDS", 30), variable("WORKROLE_FIRST_SEED", 1));
+    let (count, first) = (variable("WORKROLE_SEEDS", SEEDS), variable("WORKROLE_FIRST_SEED", 1));
     let mut totals = std::collections::BTreeMap::<_, u64>::new();
     for seed in first..first + count {
         // A single seed is being replayed, so its trace is wanted.
@@ -51,19 +56,19 @@ fn a_process_may_die_while_its_library_loads() {
     [12301918, 12302527, 12400594].into_iter().for_each(|seed| World::new(seed, None, false).run().unwrap());
 }
 
-fn some_seed_finds(sabotage: Sabotage, complaint: &str) -> bool {
-    (1..=100)
-        .find(|&seed| World::new(seed, Some(sabotage), false).run().is_err_and(|why| why.contains(complaint)))
-        .inspect(|seed| println!("seed {seed} is the first to find it"))
-        .is_some()
+fn assert_found(sabotage: Sabotage, complaint: &str) {
+    let finds = |seed: &u64| World::new(*seed, Some(sabotage), false).run().is_err_and(|why| why.contains(complaint));
+    let seeds = Vec::from_iter((1..=SEEDS).filter(finds).take(FINDS));
+    println!("{sabotage:?} is found by the seeds {seeds:?}");
+    assert_eq!(seeds.len(), FINDS, "too few seeds reach this fault; make what leads to it more likely");
 }
 
 #[test]
 fn it_finds_a_hand_back_that_brings_no_token() {
-    assert!(some_seed_finds(Sabotage::HandBackWithoutToken, "overlap"));
+    assert_found(Sabotage::HandBackWithoutToken, "overlap");
 }
 
 #[test]
 fn it_finds_a_repeat_that_is_not_known_as_one() {
-    assert!(some_seed_finds(Sabotage::RepeatWithoutReceipt, "twice"));
+    assert_found(Sabotage::RepeatWithoutReceipt, "twice");
 }

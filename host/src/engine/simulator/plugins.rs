@@ -42,6 +42,7 @@ pub fn drop_in(has_all: bool) -> Code {
         queue("slow", json!({"concurrency": 2})),
         queue("ordered", json!({"ordered": true})),
         queue("paired", json!({"group_concurrency": 2})),
+        queue("bursty", json!({"concurrency": 2, "priority": 4})),
         queue("debounced", json!({})),
         queue("callee", json!({"priority": 3})),
         queue("cron", json!({"schedule": "2s"})),
@@ -49,7 +50,10 @@ pub fn drop_in(has_all: bool) -> Code {
         ("poll", "work", json!({"global_concurrency": 1, "poll": 1500, "backoff": 50})),
         ("once", "one-time", json!({"once_per_store": "1"})),
     ];
-    code(true, &Vec::from_iter(works.into_iter().filter(|(name, ..)| has_all || !["single", "slow"].contains(name))))
+    code(
+        true,
+        &Vec::from_iter(works.into_iter().filter(|(name, ..)| has_all || !["single", "slow", "bursty"].contains(name))),
+    )
 }
 
 pub fn builtins() -> Code {
@@ -61,6 +65,8 @@ pub fn builtins() -> Code {
 pub enum Script {
     #[default]
     Succeed,
+    /// Succeeds after three quarters of a lease.
+    Long,
     FollowUp,
     Enqueue,
     Increment,
@@ -163,6 +169,8 @@ impl Plugins {
                 let edit = run.meta.into_iter().next();
                 let script = if job.is_some() { script } else { Script::FollowUp };
                 let millis = match (work.as_str(), rng.u8(..20)) {
+                    _ if script == Script::Long => 1500,
+                    ("bursty", _) => 1,
                     ("slow", _) | ("single", 17..) => rng.u64(2000..4800),
                     ("single" | "debounced", 10..) | ("ordered" | "paired", 17..) | (_, 19) => rng.u64(..2500),
                     (_, 14..) => rng.u64(..300),

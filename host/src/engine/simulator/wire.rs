@@ -43,6 +43,12 @@ pub struct Wire {
     pub claims: BTreeMap<JobId, (Life, OwnerId, i64)>,
 }
 
+/// Only a token makes a write safe after its repeat has been answered. A receipt is forgotten by then.
+fn is_fenced_hand_back(writes: &[Write]) -> bool {
+    writes.iter().all(|write| matches!(write, Write::Outcome(..)))
+        && writes.iter().any(|write| matches!(write, Write::Outcome(_, Outcome::HandBack)))
+}
+
 impl Wire {
     pub fn latency(&self, rng: &mut fastrand::Rng, now: Duration) -> Duration {
         Duration::from_micros(if now < self.distance { rng.u64(50_000..200_000) } else { rng.u64(100..2000) })
@@ -54,6 +60,8 @@ impl Wire {
             _ if now < self.outage || self.cut_off.get(&life).is_some_and(|until| now < *until) => Fate::Refused,
             _ if now < self.stall => Fate::Waits(self.stall - now + Duration::from_millis(rng.u64(..30))),
             (Request::Write(batch), _) if now < self.lock && batch.writes.iter().any(writes_state) => Fate::MeetsLock,
+            // Hand-backs are few, so they are often late.
+            (Request::Write(batch), 50..200) if is_fenced_hand_back(&batch.writes) => Fate::LateCommit,
             (_, 0..3) => Fate::LostRequest,
             (Request::Write(_), 3..16) | (_, 3..7) => Fate::LostAnswer,
             // What it read, it read in time. So only claims can come as a surprise.

@@ -128,7 +128,9 @@ impl World {
         // With a work that one host has to itself, that host meets its own rescued jobs again.
         let is_even = self.rng.bool();
         (0..HOSTS).for_each(|host| self.after(Duration::ZERO, Step::Boot(is_even || host == 0)));
-        faults::draw(&mut self.rng).into_iter().for_each(|(at, incident)| self.after(at, Step::Incident(incident)));
+        faults::draw(&mut self.rng, if is_even { HOSTS } else { 1 })
+            .into_iter()
+            .for_each(|(at, incident)| self.after(at, Step::Incident(incident)));
         self.after(STORM + 3 * LEASE, Step::LookAtEnd);
         while let Some(((at, _), step)) = self.agenda.pop_first() {
             self.now = at;
