@@ -119,7 +119,11 @@ pub(super) async fn serve(args: &Args, global: &Global, lifecycle: &Lifecycle) -
         outcome = &mut ended => {
             if args.until_idle && outcome.is_ok() {
                 super::status::say_what_is_left(&host).await;
-                if let Some(missing) = host.health().missing {
+                let missing = host.health().missing;
+                // Dropping the host would not wait for the export of its last spans.
+                host.stop_now();
+                _ = host.run().await;
+                if let Some(missing) = missing {
                     return Err(Error::failed(missing));
                 }
             }

@@ -193,7 +193,7 @@ fn one_function_wraps_every_run_of_its_library_and_of_no_other() {
         });
         project.drain();
         let jobs = ids.map(|id| project.job(id));
-        assert_eq!(jobs.each_ref().map(|job| job["state"].as_str().unwrap()), ["done", "dead", "dead", "done"]);
+        assert_eq!(jobs.each_ref().map(|job| job["state"].as_str().unwrap()), ["done", "dead", "scheduled", "done"]);
         assert_eq!([&jobs[0]["result"], &jobs[1]["error"]], ["ada owes 0", "this tenant is banned"]);
         assert!(project.run(&["jobs", "log", &ids[2].to_string()]).stdout.contains("a run of good has failed"));
     }
