@@ -22,7 +22,9 @@ use std::{path::Path, time::Duration};
 use serde::{Serialize, de::DeserializeOwned};
 use workrole_plugin::__private::limits;
 
-use crate::{Client, Config, Definition, Error, Host, Instance, JobFilter, JobId, JobState, Result, store::clock};
+use crate::{
+    Client, Config, Definition, Error, Host, Instance, JobFilter, JobId, JobState, Result, store::upkeep::clock,
+};
 
 /// A host with the works that are linked into the test, and a store of its own that forgets nothing.
 ///

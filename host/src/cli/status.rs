@@ -87,7 +87,7 @@ pub(super) async fn say_what_is_left(host: &Host) {
     for queue in left.iter().take(MOST_NAMED) {
         let state = if queue.ready > 0 { JobState::Ready } else { JobState::Scheduled };
         let filter = JobFilter::default().queue(&queue.name).state(state);
-        let ids = client.store.read(move |tx| store::listing::ids(tx, &filter, &[state], 1)).await;
+        let ids = client.store.read(move |tx| store::views::listing::ids(tx, &filter, &[state], 1)).await;
         let Some(id) = ids.unwrap_or_default().pop() else { continue };
         let (name, ready, scheduled) = (&queue.name, queue.ready, queue.scheduled);
         let why = client.why_left(id, report.clone()).await.unwrap_or_default();

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use super::output::{Format, line, table};
 use crate::{
     Config, Error, Result,
-    store::{FORMAT, Location, Store, copy::copy},
+    store::{FORMAT, Location, OldStore, Store, admin::copy::copy},
 };
 
 #[derive(clap::Subcommand)]
@@ -38,7 +38,7 @@ async fn upgrade(location: Location, format: Format) -> Result<()> {
         return Err(Error::config(format!("there is no store at {location}; name the one to upgrade with --store")));
     }
     let done = line(format!("{location} has format {FORMAT}, which is this release's."));
-    Store::open(location).await?;
+    Store::open(location, OldStore::Upgrade).await?;
     format.print(&serde_json::json!({"format": FORMAT}), |_| done)
 }
 

@@ -3,7 +3,12 @@ use workrole_plugin::__private::{limits, protocol::Close};
 use super::{Client, checked, listable};
 use crate::{
     Batch, BatchState, Error, JobFilter, NewJob, Result,
-    store::{audit::Deed, batches, completion},
+    store::{
+        Tx,
+        admin::{self, audit::Deed},
+        queue,
+        views::batches,
+    },
 };
 
 impl Client {
@@ -25,7 +30,7 @@ impl Client {
         close.check().map_err(Error::invalid)?;
         let deed = self.deed("close", format!("the batch {name:?}"));
         self.store
-            .write(move |tx| completion::close_batch(tx, &close).and_then(|it| deed.record(tx, None).map(|_| it)))
+            .write(move |tx| admin::close_batch(tx, &close).and_then(|it| deed.record(tx, None).map(|_| it)))
             .await
     }
 
@@ -35,8 +40,8 @@ impl Client {
         let (batch, deed) = (named(name)?, self.deed("cancel", format!("the batch {name:?}")));
         let own = deed.clone();
         // Hosts cancel its jobs too, so they are counted here, and not as they are cancelled.
-        let cancel = move |tx: &mut crate::store::Tx| {
-            let changed = batches::cancel(tx, &batch)?;
+        let cancel = move |tx: &mut Tx| {
+            let changed = queue::batches::cancel(tx, &batch)?;
             batches::show(tx, &batch).and_then(|it| own.record_if(tx, changed, Some(it.unfinished as i64)))
         };
         self.store.write(cancel).await?;

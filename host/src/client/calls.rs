@@ -11,8 +11,8 @@ use super::{Client, checked, router::ReplyRouter};
 use crate::{
     Error, ErrorKind, JobId, Json, NewJob, Result,
     store::{
-        calls::{self, Request},
         random_id,
+        runs::calls::{self, Request},
         types::{Fence, OwnerId},
     },
     text,

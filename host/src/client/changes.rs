@@ -7,7 +7,12 @@ use crate::{
     Error, JobFilter, JobId,
     JobState::{self, *},
     Result,
-    store::{Tx, audit::Deed, erasing, hosts, jobs, listing},
+    store::{
+        Tx,
+        admin::{self, audit::Deed, jobs},
+        rules,
+        views::listing,
+    },
     text,
 };
 
@@ -91,8 +96,8 @@ impl Client {
     pub(crate) async fn delete_if(&self, id: JobId, meant: Option<JobState>) -> Result<()> {
         let delete = move |tx: &mut Tx, state: JobState| match state.is_finished() {
             true => {
-                erasing::clear_traces(tx);
-                erasing::delete_all(tx, &mut vec![id]).map(|_| true)
+                jobs::clear_traces(tx);
+                jobs::delete_all(tx, &mut vec![id]).map(|_| true)
             }
             false => Err(Error::conflict(format!(
                 "job {id} is {state}; only a finished job can be deleted, so cancel it first"
@@ -163,10 +168,10 @@ impl Client {
     pub(crate) async fn delete_matches(&self, filter: &JobFilter) -> Result<Changed> {
         refuse_blank(filter)?;
         let ids = self.matches(filter, [Done, Dead, Cancelled]).await?;
-        let count = self.each(ids, self.deed("delete", describe(filter)), erasing::delete_all).await?;
+        let count = self.each(ids, self.deed("delete", describe(filter)), jobs::delete_all).await?;
         if count > 0 {
             let clear = |tx: &mut Tx| {
-                erasing::clear_traces(tx);
+                jobs::clear_traces(tx);
                 Ok(())
             };
             self.store.write(clear).await?;
@@ -233,8 +238,8 @@ impl Client {
         let subject = work.map_or("everything".into(), |work| format!("{work:?}"));
         let (own, deed) = (work.map(String::from), self.deed(if paused { "pause" } else { "resume" }, subject.clone()));
         let change = move |tx: &mut Tx| {
-            let changed = hosts::set_paused(tx, own.as_deref(), paused)?;
-            deed.record_if(tx, changed, None).and_then(|()| Ok((changed, hosts::pauses(tx)?)))
+            let changed = admin::limits::set_paused(tx, own.as_deref(), paused)?;
+            deed.record_if(tx, changed, None).and_then(|()| Ok((changed, rules::limits::pauses(tx)?)))
         };
         let (changed, pauses) = self.store.write(change).await?;
         let warning = match (work, &pauses[..]) {

@@ -4,7 +4,7 @@ use super::{Client, listable};
 use crate::{
     Error, Groups, Limit, NewLimit, Result,
     model::Rate,
-    store::{self, status},
+    store::{Tx, admin, rules, views},
 };
 
 impl Client {
@@ -42,7 +42,7 @@ impl Client {
 
     /// A warning for one who has resumed a group, if its whole work is paused.
     pub(crate) async fn pause_over(&self, work: &str) -> Option<String> {
-        let pauses = self.store.look_up(store::hosts::pauses).await.ok()?;
+        let pauses = self.store.look_up(rules::limits::pauses).await.ok()?;
         let pause = pauses.iter().find(|name| name.is_empty() || *name == work)?;
         Some(format!("all of {work:?} is still paused; `{}` lifts that", format!("workrole resume {pause}").trim_end()))
     }
@@ -51,14 +51,14 @@ impl Client {
     pub async fn limits(&self, work: Option<&str>, limit: usize) -> Result<Vec<Limit>> {
         work.map_or(Ok(()), limits::name).map_err(Error::invalid)?;
         let (work, limit) = (work.map(String::from), listable(limit)?);
-        self.store.read(move |tx| store::limits::list(tx, work.as_deref(), limit)).await
+        self.store.read(move |tx| rules::limits::list(tx, work.as_deref(), limit)).await
     }
 
     /// Up to `limit` of a queue's largest groups, and as many of those that are held. It reads all that wait.
     pub async fn groups(&self, queue: &str, limit: usize) -> Result<Groups> {
         limits::name(queue).map_err(Error::invalid)?;
         let (queue, limit) = (queue.to_owned(), listable(limit)?);
-        self.store.read(move |tx| store::groups::of(tx, &queue, limit)).await
+        self.store.read(move |tx| views::groups::of(tx, &queue, limit)).await
     }
 
     /// Gives it as it was, and as it is.
@@ -85,9 +85,8 @@ impl Client {
         let deed =
             self.deed("limit", group.map_or(format!("{work:?}"), |group| format!("the group {group:?} of {work:?}")));
         let (work, group) = (work.to_owned(), group.map(String::from));
-        let change = move |tx: &mut store::Tx| {
-            let kind = status::work(tx, &work)?.map(|work| work.kind);
-            let (before, after) = store::limits::change(tx, &work, kind, group.as_deref(), &change)?;
+        let change = move |tx: &mut Tx| {
+            let (before, after) = admin::limits::change(tx, &work, group.as_deref(), &change)?;
             let mut deed = deed.clone();
             match (before.paused, after.paused) {
                 (false, true) => deed.did = "pause",

@@ -23,9 +23,12 @@ use crate::{
     Config, Enqueued, Error, ErrorKind, Job, JobFilter, JobId, JobLog, Kind, NewJob, Result, State, StateWrite, Status,
     model::Redact,
     store::{
-        self, Store,
-        audit::{Actor, Deed},
-        status,
+        OldStore, Store,
+        admin::audit::{Actor, Deed},
+        rules::works,
+        runs::state,
+        upkeep::clock,
+        views::{jobs, listing, status},
     },
     text,
 };
@@ -76,7 +79,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn from_config(config: &Config) -> Result<Self> {
-        Store::open(config.store.clone()?).await.map(Self::new)
+        Store::open(config.store.clone()?, OldStore::Upgrade).await.map(Self::new)
     }
 
     pub(crate) fn new(store: Store) -> Self {
@@ -161,12 +164,12 @@ impl Client {
 
     /// One job, with all its errors.
     pub async fn job(&self, id: JobId) -> Result<Job> {
-        self.store.look_up(move |tx| store::listing::job(tx, id)).await.map(|job| self.shown(job))
+        self.store.look_up(move |tx| jobs::show(tx, id)).await.map(|job| self.shown(job))
     }
 
     /// The end of what each run of a job has logged, oldest first. A job that runs is up to a second ahead of it.
     pub async fn job_log(&self, id: JobId) -> Result<Vec<JobLog>> {
-        self.store.look_up(move |tx| store::logs::of(tx, id)).await
+        self.store.look_up(move |tx| jobs::logs(tx, id)).await
     }
 
     /// Up to `limit` matching jobs, the newest first.
@@ -183,15 +186,13 @@ impl Client {
     /// ```
     pub async fn jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<Job>> {
         let (filter, limit) = (self.searchable(filter)?, listable(limit)?);
-        self.store.read(move |tx| store::listing::jobs(tx, &filter, limit)).await.map(|jobs| self.shown(jobs))
+        self.store.read(move |tx| jobs::list(tx, &filter, limit)).await.map(|jobs| self.shown(jobs))
     }
 
     /// How many jobs match.
     pub async fn count(&self, filter: &JobFilter) -> Result<u64> {
         let filter = self.searchable(filter)?;
-        self.store
-            .read(move |tx| Ok(store::listing::ids(tx, &filter, crate::JobState::ALL, usize::MAX)?.len() as u64))
-            .await
+        self.store.read(move |tx| Ok(listing::ids(tx, &filter, crate::JobState::ALL, usize::MAX)?.len() as u64)).await
     }
 
     /// Queues, works and hosts.
@@ -215,7 +216,7 @@ impl Client {
     pub async fn state_bytes(&self, key: &str) -> Result<State<Vec<u8>>> {
         limits::key(key).map_err(Error::invalid)?;
         let key = key.to_owned();
-        self.store.look_up(move |tx| store::state::read(tx, &key)).await.map(State::of)
+        self.store.look_up(move |tx| state::read(tx, &key)).await.map(State::of)
     }
 
     /// Changes the state that works share. A failed version check is an [`ErrorKind::Conflict`].
@@ -230,7 +231,7 @@ impl Client {
     /// ```
     pub async fn write_state(&self, write: StateWrite) -> Result<()> {
         let write = [write.checked().map_err(Error::invalid)?];
-        self.store.write(move |tx| store::state::write(tx, &write)).await
+        self.store.write(move |tx| state::write(tx, &write)).await
     }
 
     /// Moves the store's clock forward for good, and for every host. It is for tests of what takes days.
@@ -242,13 +243,13 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn advance_clock(&self, by: Duration) -> Result<()> {
-        self.store.write(move |tx| store::clock::move_clock(tx, limits::millis(by))).await
+        self.store.write(move |tx| clock::move_clock(tx, limits::millis(by))).await
     }
 
     /// A warning, with the nearest known name, if no host has ever had this work and nobody has claimed from its queue.
     pub(crate) async fn unknown_work(&self, name: &str) -> Result<Option<String>> {
         let queue = name.to_owned();
-        let works = self.store.look_up(move |tx| status::works_unless_known(tx, &queue)).await?;
+        let works = self.store.look_up(move |tx| works::names_unless_known(tx, &queue)).await?;
         let nearest = |works: Vec<String>| text::suggestion(name, works.iter().map(String::as_str));
         Ok(works.map(|works| format!("no host has ever served {name:?}{}", nearest(works))))
     }
@@ -256,7 +257,7 @@ impl Client {
     /// The same for a job that has been stored, and a warning too if its work takes none.
     pub(crate) async fn unfit_queue(&self, name: &str) -> Result<Option<String>> {
         let queue = name.to_owned();
-        Ok(match self.store.look_up(move |tx| status::work(tx, &queue)).await?.map(|work| work.kind) {
+        Ok(match self.store.look_up(move |tx| works::one(tx, &queue)).await?.map(|work| work.kind) {
             None => self.unknown_work(name).await?,
             Some(Kind::Queue) => None,
             Some(Kind::Workflow) => {

@@ -9,7 +9,7 @@ use super::{Client, listable};
 use crate::{
     AuditEntry, HostState, HostStatus, Reload, Result, Time,
     model::{HostReport, ReloadAnswer},
-    store::{Tx, audit, reloads, status},
+    store::{Tx, admin, hosts::reloads, views::audit},
     text,
 };
 
@@ -95,7 +95,7 @@ impl Client {
         if let Err(error) = self.store.read(|_| Ok(())).await {
             return Some(error.to_string());
         }
-        match timeout(LOCKED + 5 * asked.elapsed(), self.store.write(status::probe)).await {
+        match timeout(LOCKED + 5 * asked.elapsed(), self.store.write(admin::probe)).await {
             Ok(probed) => probed.err().map(|error| error.to_string()),
             Err(_) => Some("it is locked, or does not answer".into()),
         }

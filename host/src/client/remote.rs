@@ -11,7 +11,7 @@ use crate::{
     Error, JobId, Json, NewJob, Result,
     store::{
         Store, random_id,
-        remote::{self, Ended, Ending},
+        runs::remote::{self, Ended, Ending},
         types::{Claim, Claimed},
     },
     trace_context,

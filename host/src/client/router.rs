@@ -16,9 +16,11 @@ use tokio::sync::oneshot;
 use crate::{
     Error, ErrorKind, JobId, Json, Result,
     store::{
-        Listener, Store, Tx,
-        calls::{self, Reply, Request},
-        random_id, receipts,
+        Listener, Store, Tx, random_id,
+        runs::{
+            calls::{self, Reply, Request},
+            receipts,
+        },
     },
 };
 

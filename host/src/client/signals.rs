@@ -11,7 +11,8 @@ use crate::{
     Instance, InstanceState, NewJob, Result, Time,
     store::{
         Tx,
-        workflows::{self, Fate},
+        views::instances::{self, Fate},
+        workflows,
     },
     text,
 };
@@ -44,7 +45,7 @@ impl Client {
             sleep(began.elapsed().clamp(Duration::from_millis(5), Duration::from_millis(100))).await;
             let own = signal.clone();
             // The signal is stored, and must not look failed just because this does.
-            match self.store.look_up(move |tx| workflows::fate(tx, &own, sent)).await {
+            match self.store.look_up(move |tx| instances::fate(tx, &own, sent)).await {
                 Ok(Fate::Kept(it, true)) if it.state == InstanceState::Running && began.elapsed() < wait => {}
                 Ok(Fate::Kept(it, _)) => return Ok(Some(untaken(&it, &signal.name, Time(sent.at)))),
                 Ok(Fate::Rejected(why)) => {

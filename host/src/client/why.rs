@@ -6,8 +6,17 @@ use super::Client;
 use crate::{
     HostState, HostStatus, Instance, InstanceState, Job, JobId, JobState, QueueStatus, Result, Status, Time, WorkInfo,
     WorkStatus,
-    model::{HostReport, Rate, Redact},
-    store::{Tx, hosts, keys, limits as stored, listing, permits, status, turns, workflows},
+    model::{HostReport, Redact},
+    store::{
+        Reader,
+        rules::{
+            groups::{self, GroupRules, Oldest, Standing},
+            limits as stored,
+            room::{self, Room},
+        },
+        types::Limits,
+        views::{instances, jobs, status},
+    },
     text,
 };
 
@@ -35,7 +44,7 @@ impl Client {
     }
 
     pub(crate) async fn why_workflow_given(&self, name: &str, key: &str, degraded: Option<String>) -> Result<String> {
-        let it = self.with_instance(false, name, key, workflows::brief_by_key).await?;
+        let it = self.read_instance(name, key, instances::brief_by_key).await?;
         let job = it.undoing.unwrap_or(it.job);
         let role = match it.state {
             state if state.is_finished() => return Ok(format!("The instance is {state}.")),
@@ -48,8 +57,8 @@ impl Client {
 
     /// Why a host that has found itself idle, and gone, has not run this job.
     pub(crate) async fn why_left(&self, id: JobId, host: HostReport) -> Result<String> {
-        let read = move |tx: &mut Tx| {
-            let job = listing::job(tx, id)?;
+        let read = move |tx: &mut Reader| {
+            let job = jobs::show(tx, id)?;
             let is_own = job.state == JobState::Ready && host.works.contains(&job.queue);
             if is_own { left_by(tx, &job, &host).map(|why| Some(format!("is ready, but {why}"))) } else { Ok(None) }
         };
@@ -61,8 +70,8 @@ impl Client {
 
     async fn reason(&self, id: JobId, degraded: Option<String>) -> Result<String> {
         let is_blind = self.is_blind;
-        let read = move |tx: &mut Tx| {
-            let mut job = listing::job(tx, id)?;
+        let read = move |tx: &mut Reader| {
+            let mut job = jobs::show(tx, id)?;
             is_blind.then(|| job.redact());
             Ok((job.state, reason(tx, &job)?, Time(tx.now), status::hosts(tx)?))
         };
@@ -77,11 +86,11 @@ impl Client {
 }
 
 /// What it quotes of other things is as hidden as the job's own data.
-fn reason(tx: &mut Tx, job: &Job) -> Result<String> {
+fn reason(tx: &mut Reader, job: &Job) -> Result<String> {
     let (id, failure) = (job.id, format!("attempt {} failed with: {}", job.attempts, quote(job.error.as_deref())));
     Ok(match job.state {
         JobState::Running => {
-            let (owner, hosts) = (hosts::owner(tx, id)?, status::hosts(tx)?);
+            let (owner, hosts) = (jobs::owner(tx, job)?, status::hosts(tx)?);
             let stopping = if job.cancelling { ", and has been asked to stop" } else { "" };
             match hosts.iter().find(|host| Some(host.id) == owner) {
                 Some(host) if host.silent || !host.state.is_live() => format!(
@@ -89,7 +98,7 @@ fn reason(tx: &mut Tx, job: &Job) -> Result<String> {
                     silence(tx.now, host)
                 ),
                 Some(host) => format!("is running on {}{stopping}", host.name),
-                None if hosts::is_alive(tx, owner)? => format!("is running for an HTTP claimer{stopping}"),
+                None if status::is_alive(tx, owner)? => format!("is running for an HTTP claimer{stopping}"),
                 None => format!("was claimed by a host or claimer that is gone{stopping}; a host that runs frees it"),
             }
         }
@@ -98,7 +107,7 @@ fn reason(tx: &mut Tx, job: &Job) -> Result<String> {
             format!("was cancelled: {}", quote(job.error.as_deref()))
         }
         JobState::Cancelled => "was cancelled".into(),
-        JobState::Scheduled if let Some(holder) = keys::predecessor(tx, id)? => {
+        JobState::Scheduled if let Some(holder) = jobs::predecessor(tx, id)? => {
             format!(
                 "waits for the end of {}, which has its key",
                 holder.map_or("a job".into(), |id| format!("job {id}"))
@@ -107,7 +116,7 @@ fn reason(tx: &mut Tx, job: &Job) -> Result<String> {
         JobState::Dead => format!("is dead after {failure}"),
         JobState::Scheduled => match (instance(tx, job)?, job.run_at) {
             (Some(instance), _) if instance.state != InstanceState::Running => {
-                let pause = hosts::pauses(tx)?.into_iter().find(|name| name.is_empty() || *name == job.queue);
+                let pause = stored::pauses(tx)?.into_iter().find(|name| name.is_empty() || *name == job.queue);
                 let pause = pause.map_or(String::new(), |name| format!("; besides, {}", paused(&name)));
                 suspended(tx.now, &instance, job.run_at) + &pause
             }
@@ -140,9 +149,9 @@ fn quote(error: Option<&str>) -> String {
 }
 
 /// The instance that this job runs, without its history.
-fn instance(tx: &mut Tx, job: &Job) -> Result<Option<Instance>> {
+fn instance(tx: &mut Reader, job: &Job) -> Result<Option<Instance>> {
     let Some(link) = &job.workflow else { return Ok(None) };
-    let mut found = workflows::brief(tx, &[link.id])?;
+    let mut found = instances::brief(tx, &[link.id])?;
     job.redacted.then(|| found.redact());
     Ok(found.pop().filter(|instance| instance.job == job.id))
 }
@@ -163,7 +172,7 @@ fn suspended(now: i64, instance: &Instance, timer: Option<Time>) -> String {
 }
 
 /// What keeps a ready job from starting.
-fn obstacle(tx: &mut Tx, job: &Job) -> Result<Option<String>> {
+fn obstacle(tx: &mut Reader, job: &Job) -> Result<Option<String>> {
     let (mut status, name) = (status::status(tx)?, &job.queue);
     job.redacted.then(|| status.redact());
     if status.paused {
@@ -224,7 +233,7 @@ fn obstacle(tx: &mut Tx, job: &Job) -> Result<Option<String>> {
 }
 
 /// What has kept a host that has the job's work from starting it.
-fn left_by(tx: &mut Tx, job: &Job, host: &HostReport) -> Result<String> {
+fn left_by(tx: &mut Reader, job: &Job, host: &HostReport) -> Result<String> {
     let (status, name) = (status::status(tx)?, &job.queue);
     let work = status.works.iter().find(|work| work.info.name == *name);
     let Some(work) = work.filter(|work| work.info.has_queue() && !work.info.is_remote() && !status.paused) else {
@@ -245,23 +254,23 @@ fn left_by(tx: &mut Tx, job: &Job, host: &HostReport) -> Result<String> {
 }
 
 /// The limits over all hosts that apply to a job, in words.
-fn limits_on(tx: &mut Tx, job: &Job, work: &WorkInfo) -> Result<Vec<String>> {
-    let mut scopes = vec![("", "", work.global_concurrency, &work.rate)];
+fn limits_on(tx: &mut Reader, job: &Job, work: &WorkInfo) -> Result<Vec<String>> {
+    let mut scopes = vec![("", stored::in_force(tx, &job.queue, Some(work))?)];
     if let Some(group) = &job.group {
-        let concurrency = if work.ordered { Some(1) } else { work.group_concurrency };
-        scopes.push((group, " for the job's group", concurrency, &work.group_rate));
+        let limits = standing(tx, &job.queue, group, Some(work))?.limits;
+        let concurrency = if work.ordered { Some(1) } else { limits.concurrency };
+        scopes.push((" for the job's group", Limits { concurrency, ..limits }));
     }
     let mut found = Vec::new();
-    for (group, scope, concurrency, rate) in scopes {
-        let stored = stored::of(tx, &job.queue, [group])?.pop();
-        if let Some(most) = stored.as_ref().and_then(|limit| limit.concurrency).or(concurrency) {
-            found.push(format!("a concurrency limit of {most}{scope}"));
-        }
-        if let Some(rate) = stored.and_then(|limit| limit.rate).or(rate.clone()) {
-            found.push(format!("a rate limit of {rate}{scope}"));
-        }
+    for (scope, Limits { concurrency, rate }) in scopes {
+        found.extend(concurrency.map(|most| format!("a concurrency limit of {most}{scope}")));
+        found.extend(rate.map(|rate| format!("a rate limit of {rate}{scope}")));
     }
     Ok(found)
+}
+
+fn standing(tx: &mut Reader, queue: &str, group: &str, work: Option<&WorkInfo>) -> Result<Standing> {
+    Ok(groups::standings(tx, queue, GroupRules::of(work), &[group])?[0])
 }
 
 fn serving<'a>(status: &'a Status, name: &'a String) -> impl Iterator<Item = &'a HostStatus> {
@@ -282,7 +291,7 @@ fn fullness(status: &Status, host: &HostStatus, work: &str) -> Option<String> {
 }
 
 /// The pause or the limit that keeps a work from starting anywhere.
-fn hold(tx: &mut Tx, status: &Status, work: &WorkStatus) -> Result<Option<String>> {
+fn hold(tx: &mut Reader, status: &Status, work: &WorkStatus) -> Result<Option<String>> {
     let (info, name) = (&work.info, &work.info.name);
     if work.paused {
         return Ok(Some(paused(name)));
@@ -301,46 +310,43 @@ fn hold(tx: &mut Tx, status: &Status, work: &WorkStatus) -> Result<Option<String
     Ok(limit_hold(tx, name, Some(info))?.or(local))
 }
 
-fn limit_hold(tx: &mut Tx, name: &str, work: Option<&WorkInfo>) -> Result<Option<String>> {
-    let (stored, limits) = (stored::of(tx, name, [""])?.pop(), stored::in_force(tx, name, work)?);
-    Ok(match permits::unlocked_room(tx, name, limits)? {
-        Err(0) if let Some(most) = stored.as_ref().and_then(|limit| limit.concurrency) => {
+fn limit_hold(tx: &mut Reader, name: &str, work: Option<&WorkInfo>) -> Result<Option<String>> {
+    let (stored, limits) = (stored::stored(tx, name, None)?, stored::in_force(tx, name, work)?);
+    Ok(match room::of_work(tx, name, limits)? {
+        Room::Full if let Some(most) = stored.and_then(|limit| limit.concurrency) => {
             Some(format!("{name:?} is at the concurrency of {most} that `workrole limit` has set"))
         }
-        Err(0) => Some(format!("{name:?} is at its global_concurrency limit of {}", limits.concurrency.unwrap_or(1))),
-        Err(at) => {
-            let rate =
-                stored.and_then(|limit| limit.rate).or(work.and_then(|work| work.rate.clone())).unwrap_or_default();
-            Some(format!("{name:?} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
+        Room::Full => limits.concurrency.map(|most| format!("{name:?} is at its global_concurrency limit of {most}")),
+        Room::Until(at) => {
+            limits.rate.map(|rate| format!("{name:?} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
         }
-        Ok(_) => None,
+        Room::Free(_) => None,
     })
 }
 
 /// The pause or the limit of a job's group, or the job ahead of it.
-fn group_hold(tx: &mut Tx, job: &Job, work: Option<&WorkInfo>) -> Result<Option<String>> {
+fn group_hold(tx: &mut Reader, job: &Job, work: Option<&WorkInfo>) -> Result<Option<String>> {
     let (name, Some(group)) = (&job.queue, &job.group) else { return Ok(None) };
-    let (stored, subject) = (stored::of(tx, name, [&**group])?.pop(), format!("its group {group:?}"));
-    let concurrency = stored.as_ref().and_then(|it| it.concurrency).or(work.and_then(|work| work.group_concurrency));
-    let rate = stored.as_ref().and_then(|it| it.rate.as_ref()).or(work.and_then(|work| work.group_rate.as_ref()));
-    let (running, first_running, first_waiting) = turns::standing(tx, name, group)?;
-    let ahead = first_running.or(first_waiting).filter(|id| *id != job.id && work.is_some_and(|work| work.ordered));
-    let rates = Vec::from_iter(rate.and_then(|rate| Some((permits::of_group(name, group), Rate::parse(rate).ok()?))));
-    Ok(match (ahead, concurrency, permits::under_rates(tx, &rates, false)?.pop().zip(rate)) {
-        _ if stored.as_ref().is_some_and(|limit| limit.paused) => {
-            // Any other name would need a shell's quotes.
-            let word = if limits::name(group).is_ok() { group } else { "GROUP" };
-            Some(format!("{subject} is paused; `workrole resume {name} --group {word}` lifts that"))
+    let (standing, subject) = (standing(tx, name, group, work)?, format!("its group {group:?}"));
+    if standing.is_paused {
+        // Any other name would need a shell's quotes.
+        let word = if limits::name(group).is_ok() { group } else { "GROUP" };
+        return Ok(Some(format!("{subject} is paused; `workrole resume {name} --group {word}` lifts that")));
+    }
+    if work.is_some_and(|work| work.ordered) {
+        let first = groups::running_jobs(tx, name, group)?.first().copied().or(standing.oldest.map(Oldest::job));
+        if let Some(id) = first.filter(|id| *id != job.id) {
+            let state = jobs::show(tx, id)?.state;
+            return Ok(Some(format!("{subject} runs in order, and job {id}, which is {state}, is ahead of it")));
         }
-        (Some(id), ..) => Some(format!(
-            "{subject} runs in order, and job {id}, which is {}, is ahead of it",
-            listing::job(tx, id)?.state
-        )),
-        (_, Some(most), _) if running >= most => Some(format!("{subject} is at its concurrency limit of {most}")),
-        (.., Some((Err(at), rate))) => {
-            Some(format!("{subject} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
+    }
+    let Limits { concurrency, rate } = standing.limits;
+    Ok(match standing.room() {
+        Room::Full => concurrency.map(|most| format!("{subject} is at its concurrency limit of {most}")),
+        Room::Until(at) => {
+            rate.map(|rate| format!("{subject} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
         }
-        _ => None,
+        Room::Free(_) => None,
     })
 }
 

@@ -4,7 +4,7 @@ use workrole_plugin::__private::{limits, protocol::workflow::Start};
 use super::{Client, checked, listable, loose};
 use crate::{
     Enqueued, Error, Instance, InstanceFilter, InstanceState, NewJob, Result,
-    store::{Tx, workflows},
+    store::{Reader, Tx, views::instances, workflows},
 };
 
 /// Checks an instance's names, and gives them in words.
@@ -53,7 +53,7 @@ impl Client {
 
     /// One instance, with its history.
     pub async fn workflow(&self, name: &str, key: &str) -> Result<Instance> {
-        self.with_instance(false, name, key, workflows::show).await.map(|it| self.shown(it))
+        self.read_instance(name, key, instances::show).await.map(|it| self.shown(it))
     }
 
     /// Up to `limit` matching instances, the newest first.
@@ -68,7 +68,7 @@ impl Client {
         filter.name.as_deref().map_or(Ok(()), limits::name).map_err(Error::invalid)?;
         let (filter, limit) =
             (InstanceFilter { search: loose(filter.search.as_deref())?, ..filter.clone() }, listable(limit)?);
-        self.store.read(move |tx| workflows::list(tx, &filter, limit)).await.map(|all| self.shown(all))
+        self.store.read(move |tx| instances::list(tx, &filter, limit)).await.map(|all| self.shown(all))
     }
 
     /// Cancels an instance. Its compensations run first.
@@ -99,7 +99,7 @@ impl Client {
             workflows::cancel(tx, name, key).and_then(|()| deed.record_if(tx, is_news, None))?;
             Ok((!is_news).then(|| "it had been cancelled already".into()))
         };
-        self.with_instance(true, name, key, cancel).await
+        self.change_instance(name, key, cancel).await
     }
 
     /// Runs a failed or timed-out instance again from the step that ended it, or has a parked one try again.
@@ -119,11 +119,11 @@ impl Client {
         let retry = move |tx: &mut Tx, name: &str, key: &str| {
             let state = workflows::expect(tx, name, key, meant)?;
             workflows::retry(tx, name, key).and_then(|()| deed.record(tx, None))?;
-            let kept = workflows::kept_signals(tx, name, key)?.join(", ");
+            let kept = instances::kept_signals(tx, name, key)?.join(", ");
             let warning = || format!("it holds earlier signals, which its waits will take: {}", limits::excerpt(&kept));
             Ok((!kept.is_empty() && state != InstanceState::Cancelled).then(warning))
         };
-        self.with_instance(true, name, key, retry).await
+        self.change_instance(name, key, retry).await
     }
 
     /// Erases an instance that has ended, with its history, its signals and its jobs, and gives the number of those.
@@ -134,25 +134,34 @@ impl Client {
 
     pub(crate) async fn delete_workflow_if(&self, name: &str, key: &str, meant: workflows::Meant) -> Result<u64> {
         let (deed, jobs) =
-            (self.deed("delete", instance(name, key)?), self.with_instance(false, name, key, workflows::jobs).await?);
+            (self.deed("delete", instance(name, key)?), self.read_instance(name, key, instances::jobs).await?);
         let delete = move |tx: &mut Tx, name: &str, key: &str| {
             workflows::expect(tx, name, key, meant)?;
             let count = workflows::delete(tx, name, key, &jobs)?;
             deed.record(tx, Some(count as i64)).map(|_| count as u64)
         };
-        self.with_instance(true, name, key, delete).await
+        self.change_instance(name, key, delete).await
     }
 
-    pub(super) async fn with_instance<T: Send + 'static>(
+    pub(super) async fn read_instance<T: Send + 'static>(
         &self,
-        writes: bool,
+        name: &str,
+        key: &str,
+        op: fn(&mut Reader, &str, &str) -> Result<T>,
+    ) -> Result<T> {
+        instance(name, key)?;
+        let (name, key) = (name.to_owned(), key.to_owned());
+        self.store.read(move |tx| op(tx, &name, &key)).await
+    }
+
+    async fn change_instance<T: Send + 'static>(
+        &self,
         name: &str,
         key: &str,
         op: impl Fn(&mut Tx, &str, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         instance(name, key)?;
         let (name, key) = (name.to_owned(), key.to_owned());
-        let op = move |tx: &mut Tx| op(tx, &name, &key);
-        if writes { self.store.write(op).await } else { self.store.read(op).await }
+        self.store.write(move |tx| op(tx, &name, &key)).await
     }
 }

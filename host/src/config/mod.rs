@@ -317,7 +317,7 @@ fn location(store: &Path, base: &Path) -> Result<Location> {
     let text = store.to_string_lossy();
     match text.trim().split_once("://") {
         Some((scheme, _)) if ["postgres", "postgresql"].contains(&scheme.to_lowercase().as_str()) => {
-            Ok(Location::Postgres(anchored(text.trim(), base)))
+            Ok(Location::postgres(anchored(text.trim(), base)))
         }
         // Only the scheme is shown, since the rest may hold a password.
         Some((scheme, _)) => {

@@ -106,7 +106,7 @@ fn words_are_read_in_any_letter_case() {
     let config = Config::parse(text).unwrap();
     assert_eq!((config.scheduler, config.isolation), (SchedulerName::Weighted, Isolation::None));
     assert_eq!((config.grace.as_secs(), config.works["a"].disabled), (2 * DAY, true));
-    assert!(matches!(config.store, Ok(Location::Postgres(_))));
+    assert!(matches!(config.store, Ok(Location::Postgres { .. })));
 }
 
 #[test]

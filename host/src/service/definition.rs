@@ -47,12 +47,12 @@ impl Service {
         match store {
             Location::File(path) => self.path_flag("--store", path),
             Location::Memory => self.flag("--store", ":memory:"),
-            Location::Postgres(url) if may_hold_password(url) => Err(Error::config(format!(
+            Location::Postgres { url, .. } if may_hold_password(url) => Err(Error::config(format!(
                 "the store's URL holds a password, which every user could read in a service's command line; \
                  leave out --store and WORKROLE_STORE here, and {}",
                 super::control::where_secrets_go(&self.name)
             ))),
-            Location::Postgres(url) => self.flag("--store", url),
+            Location::Postgres { url, .. } => self.flag("--store", url),
         }
     }
 }

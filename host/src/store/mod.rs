@@ -1,81 +1,40 @@
 //! The durable state, and the only place with SQL.
 //!
-//! An operation is a function of a [`Tx`], written once in the SQL that SQLite and PostgreSQL share. A driver adds what
-//! differs. The modules below stand in layers, and none imports from a later layer, nor two from each other.
+//! An operation is a function of a [`Tx`], or of a [`Reader`] if it changes nothing. The modules stand in layers, and
+//! none imports from one below it in this list.
 
-// Plain data.
-mod notifier;
-mod row;
+// What a host and its store exchange.
 pub(crate) mod types;
+// The two databases, and bringing one to the present format.
+mod db;
 
-// The drivers.
-mod driver;
-mod location;
-mod migration;
-#[cfg(feature = "postgres")]
-mod postgres;
-#[cfg(all(any(test, fuzzing), feature = "postgres"))]
-pub(crate) use postgres::check_url;
-mod sqlite;
-
-// The operations.
-mod alerts;
-pub(crate) mod audit;
-pub(crate) mod batches;
-pub(crate) mod calls;
-mod claims;
-pub(crate) mod clock;
-pub(crate) mod completion;
-mod cursors;
-mod declarations;
-mod enqueue;
-pub(crate) mod erasing;
-pub(crate) mod groups;
-pub(crate) mod hosts;
-pub(crate) mod jobs;
-pub(crate) mod keys;
-pub(crate) mod limits;
-pub(crate) mod listing;
-pub(crate) mod logs;
-mod maintenance;
-mod names;
-pub(crate) mod permits;
-mod promotion;
-pub(crate) mod receipts;
-pub(crate) mod reloads;
-pub(crate) mod remote;
-mod requests;
-mod retention;
-pub(crate) mod samples;
+mod migrate;
+// What may start.
+pub(crate) mod rules;
+// Jobs, from enqueue to their end.
+pub(crate) mod queue;
+// What stands on the queue.
 pub(crate) mod schedules;
-mod search;
-#[cfg(feature = "web")]
-pub(crate) mod sign_outs;
-pub(crate) mod state;
-pub(crate) mod status;
-mod successors;
-mod sync;
-mod transitions;
-pub(crate) mod turns;
-mod tx;
 pub(crate) mod workflows;
-mod writes;
-
-// The connections that run them.
-mod connection;
-pub(crate) mod copy;
-mod handle;
-#[cfg(test)]
-mod simulated;
-mod task;
+// What runs and hosts ask for.
+pub(crate) mod hosts;
+pub(crate) mod runs;
+// What people are shown.
+pub(crate) mod views;
+// What people and time bring about.
+pub(crate) mod admin;
+pub(crate) mod upkeep;
+// The connections that run it all.
+mod pool;
 
 #[cfg(test)]
 mod conformance;
 
-pub(crate) use driver::FORMAT;
-pub(crate) use handle::Store;
-pub(crate) use location::Location;
-pub(crate) use notifier::{Listener, random_id};
-pub(crate) use tx::Tx;
+#[cfg(all(any(test, fuzzing), feature = "postgres"))]
+pub(crate) use db::postgres::check_url;
+pub(crate) use db::{FORMAT, Listener, Location, Reader, random_id};
+pub(crate) use migrate::OldStore;
 #[cfg(test)]
-pub(crate) use {requests::execute, simulated::Simulated};
+pub(crate) use pool::Simulated;
+pub(crate) use pool::Store;
+pub(crate) use queue::Tx;

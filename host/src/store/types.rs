@@ -164,7 +164,9 @@ pub(crate) struct Claim {
     pub keep_key: Option<i64>,
     pub group: Option<String>,
     pub batch: Option<String>,
-    pub is_call: bool,
+    pub batch_id: Option<i64>,
+    /// Who waits for its reply. For a run's call, that is the run's host.
+    pub caller: Option<i64>,
     pub workflow: Option<i64>,
 }
 
@@ -179,8 +181,6 @@ pub(crate) struct Claimed {
     pub strikes: u32,
     /// It has crashed a process.
     pub own_process: bool,
-    /// Who waits for its reply. For a run's call, that is the run's host.
-    pub caller: Option<i64>,
     pub meta: protocol::JobMeta,
     pub created: Option<i64>,
     pub payload: String,
@@ -308,6 +308,16 @@ pub(crate) enum Fence {
     },
     /// A `Work` or one-time work, whose writes count while its host does.
     Host(OwnerId),
+}
+
+/// Where a signal has gone, so that its sender can ask what has become of it.
+#[derive(Clone, Copy)]
+pub(crate) struct SentSignal {
+    pub instance: i64,
+    /// Its place in the inbox, and in the history.
+    pub number: i64,
+    pub entry: i64,
+    pub at: i64,
 }
 
 #[derive(Debug, PartialEq)]

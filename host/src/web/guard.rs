@@ -21,7 +21,7 @@ use super::{
 use crate::{
     Client,
     config::{Digest, Right, Token},
-    store::sign_outs,
+    store::admin::sign_outs,
 };
 
 /// The paths that need no token.

@@ -341,9 +341,10 @@ impl Works {
         let own = Some(cx.owner);
         for id in self.holding.clone() {
             let work = &mut self.all[id];
-            let (calls, jobs): (VecDeque<_>, VecDeque<_>) = work.jobs.drain(..).partition(|(job, _)| job.caller == own);
+            let (calls, jobs): (VecDeque<_>, VecDeque<_>) =
+                work.jobs.drain(..).partition(|(job, _)| job.claim.caller == own);
             let (suspect_calls, suspects): (VecDeque<_>, VecDeque<_>) =
-                work.suspects.drain(..).partition(|(job, _)| job.caller == own);
+                work.suspects.drain(..).partition(|(job, _)| job.claim.caller == own);
             (work.jobs, work.suspects) = (calls, suspect_calls);
             for job in jobs.into_iter().map(|(job, _)| job).chain(suspects.into_iter().map(|(job, _)| job)) {
                 cx.hand_back(job);

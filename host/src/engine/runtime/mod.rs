@@ -28,7 +28,7 @@ use crate::{
     Client, Config, Definition, Error, Result,
     plugins::{self, Found, Stamps},
     store::{
-        Listener, Store, random_id,
+        Listener, OldStore, Store, random_id,
         types::{Answer, Request, Tag},
     },
     traces::Traces,
@@ -102,7 +102,7 @@ pub(crate) async fn start(config: Config, Extras { works, scheduler, reread }: E
 async fn open(config: &Config) -> Result<Store> {
     let (mut started, mut told, mut told_of_hosts) = (Instant::now(), false, false);
     loop {
-        match Store::open(config.store.clone()?).await {
+        match Store::open(config.store.clone()?, OldStore::Upgrade).await {
             Err(error) if error.is_transient() && started.elapsed() < config.store_outage => {
                 if !std::mem::replace(&mut told, true) {
                     tracing::warn!(%error, "waiting for the store");

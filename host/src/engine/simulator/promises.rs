@@ -9,9 +9,11 @@ use super::plugins::{COUNTER, Life, RATE, Run, Script};
 use crate::{
     InstanceFilter, InstanceState, Job, JobFilter, JobId, JobState, Result,
     store::{
-        Tx, listing, state, status, turns,
+        Tx,
+        rules::groups::{self, GroupRules},
+        runs::state,
         types::{Claimed, OwnerId, SyncRequest},
-        workflows,
+        views::{self, status},
     },
 };
 
@@ -103,10 +105,13 @@ impl Promises {
     pub fn check_caller(&self, job: &Claimed, sync: &SyncRequest) -> Kept {
         let id = job.claim.id;
         promise!(
-            job.caller.is_none_or(|host| !self.rescued.contains(&host)),
+            job.claim.caller.is_none_or(|host| !self.rescued.contains(&host)),
             "call {id} has outlived its caller's host"
         );
-        promise!(!sync.only_own_calls || job.caller == Some(sync.owner), "job {id} is claimed by a host that stops");
+        promise!(
+            !sync.only_own_calls || job.claim.caller == Some(sync.owner),
+            "job {id} is claimed by a host that stops"
+        );
         Ok(())
     }
 
@@ -143,8 +148,10 @@ impl Promises {
 
     /// As a job is claimed.
     pub fn check_group(tx: &mut Tx, queue: &str, group: &str, job: JobId) -> Kept {
-        let (running, first_running, first_waiting) = turns::standing(tx, queue, group).unwrap();
-        let is_first = first_running == Some(job) && first_waiting.is_none_or(|first| first > job);
+        let rules = GroupRules { is_ordered: true, ..GroupRules::default() };
+        let groups::Standing { running, oldest, .. } = groups::standings(tx, queue, rules, &[group]).unwrap()[0];
+        let is_first =
+            groups::running_jobs(tx, queue, group).unwrap() == [job] && oldest.is_none_or(|first| first.job() > job);
         promise!(queue != "ordered" || (running == 1 && is_first), "job {job} is claimed out of its order");
         promise!(running <= 2, "job {job} is claimed over its group's limit");
         Ok(())
@@ -165,7 +172,7 @@ impl Promises {
 
     /// Looks at the jobs that are new in the store. Their ids have no gaps, since SQLite gives them.
     pub fn check_new_jobs(&mut self, tx: &mut Tx) -> Kept {
-        while let Ok(job) = listing::job(tx, self.last_job + 1) {
+        while let Ok(job) = views::jobs::show(tx, self.last_job + 1) {
             self.last_job = job.id;
             let payload: serde_json::Value = job.payload.decode().unwrap();
             match job.queue.as_str() {
@@ -181,7 +188,7 @@ impl Promises {
                         self.closed.contains(name) && self.ended.insert(name.into()),
                         "{payload} came twice, or unasked"
                     );
-                    let members = listing::jobs(tx, &JobFilter::default().batch(name), 1000).unwrap();
+                    let members = views::jobs::list(tx, &JobFilter::default().batch(name), 1000).unwrap();
                     let counted = ["done", "dead", "cancelled"].map(|state| {
                         (payload[state].as_u64(), members.iter().filter(|it| it.state.as_str() == state).count())
                     });
@@ -204,7 +211,7 @@ impl Promises {
     /// Once all has finished and every host has left.
     pub fn check_end(&mut self, tx: &mut Tx, lost: &BTreeSet<Life>) -> Kept {
         self.check_new_jobs(tx)?;
-        let jobs: BTreeMap<_, _> = (1..=self.last_job).map(|id| (id, listing::job(tx, id).unwrap())).collect();
+        let jobs: BTreeMap<_, _> = (1..=self.last_job).map(|id| (id, views::jobs::show(tx, id).unwrap())).collect();
         promise!(self.acknowledged.iter().all(|id| jobs.contains_key(id)), "an acknowledged job is gone");
         promise!(jobs.values().any(|job| job.queue == "cron"), "the schedule never ticked");
         promise!(self.ended == self.closed, "of the batches {:?}, only {:?} have ended", self.closed, self.ended);
@@ -235,8 +242,8 @@ impl Promises {
         let increments = kept.iter().filter(|serial| self.succeeded[*serial].script == Script::Increment).count();
         let counter = state::read(tx, COUNTER).unwrap().value.map_or(0, |bytes| bytes.0.len());
         promise!(counter == increments, "{increments} jobs have counted to {counter}");
-        for flow in workflows::list(tx, &InstanceFilter::default(), 1000).unwrap() {
-            let history = workflows::show(tx, &flow.name, &flow.key).unwrap().history;
+        for flow in views::instances::list(tx, &InstanceFilter::default(), 1000).unwrap() {
+            let history = views::instances::show(tx, &flow.name, &flow.key).unwrap().history;
             let calls = history.iter().filter(|entry| entry.job.is_some()).count();
             let expected = usize::from(flow.input.decode::<Script>().unwrap() == Script::Workflow);
             promise!((flow.state, calls) == (InstanceState::Done, expected), "{flow:?} has made {calls} calls");

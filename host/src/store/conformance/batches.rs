@@ -1,7 +1,7 @@
 //! Batches, from their first job to their last.
 
 use super::{claims::race, *};
-use crate::{BatchState::*, NewJob, store::jobs};
+use crate::{BatchState::*, NewJob};
 
 on_both_stores!(
     the_last_job_comes_once_all_have_ended,
@@ -29,7 +29,7 @@ fn the_last_job_comes_once_all_have_ended(store: &Fixture) {
     let claims = store.take(1, 3);
     store.write(vec![success(&claims[0]), Write::Outcome(claims[1].clone(), failure(None))]);
     store.sweep(LEASE);
-    store.ok(move |tx| jobs::cancel(tx, added[2]));
+    store.ok(move |tx| changes::cancel(tx, added[2]));
     let batch = close(store).unwrap();
     assert_eq!((batch.state, batch.total, batch.unfinished), (Closed, 4, 1));
     store.settle(&claims[2], failure(Some(0))).unwrap();
@@ -38,12 +38,12 @@ fn the_last_job_comes_once_all_have_ended(store: &Fixture) {
     assert_eq!(store.payloads("last"), counts(2, 1, 1));
 
     let dead = claims[1].id;
-    store.ok(move |tx| jobs::retry(tx, dead));
+    store.ok(move |tx| changes::retry(tx, dead));
     store.succeed(&store.take(1, 1));
     store.sweep(LEASE);
     assert_eq!((close(store).unwrap().done, store.payloads("last").len()), (3, 1));
     store.sweep(0);
-    assert!(store.rows("SELECT name FROM batches UNION ALL SELECT batch FROM batch_changes").is_empty());
+    assert!(store.rows("SELECT id FROM batches UNION ALL SELECT batch FROM batch_changes").is_empty());
 }
 
 fn only_members_add_to_a_closed_batch(store: &Fixture) {
@@ -95,7 +95,7 @@ fn a_cancelled_batch_loses_its_jobs(store: &Fixture) {
     let running = store.take(1, 1).remove(0);
     close(store).unwrap();
     // As if its caller had died before it came to the jobs.
-    store.ok(|tx| crate::store::batches::cancel(tx, "b"));
+    store.ok(|tx| queue::batches::cancel(tx, "b"));
     store.sweep(LEASE);
     store.settle(&running, done_with(vec![member()], vec![])).unwrap();
     assert_eq!(store.payloads("last"), counts(0, 0, 3));

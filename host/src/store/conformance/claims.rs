@@ -3,10 +3,7 @@
 use workrole_plugin::__private::protocol::Job;
 
 use super::*;
-use crate::{
-    JobState::*,
-    store::{jobs, remote},
-};
+use crate::JobState::*;
 
 on_both_stores!(
     claims_go_by_priority_then_age_within_a_budget,
@@ -62,7 +59,7 @@ fn racing_hosts_claim_each_job_once(store: &Fixture) {
     });
     assert_eq!(claimed, added);
     store.sweep(LEASE);
-    assert_eq!(store.ok(status::counts)[0].total_done, 600);
+    assert_eq!(store.counts()[0].total_done, 600);
 }
 
 fn a_rescue_voids_the_token(store: &Fixture) {
@@ -94,7 +91,7 @@ fn expiry_alone_voids_nothing(store: &Fixture) {
     let held = store.take(1, 2);
     store.silence(1);
     assert_eq!(store.rescue_after(LEASE / 2 - 1, i64::MAX), 0, "the rescuer is just back from an outage");
-    let last_beat = store.ok(status::status).hosts[0].heartbeat.0;
+    let last_beat = store.status().hosts[0].heartbeat.0;
     assert_eq!(store.rescue_after(LEASE, last_beat + LEASE / 2 - 1), 0, "the store may have stalled since");
     assert!(store.succeed(&held[..1]).is_empty());
     assert!(!store.beat(1));
@@ -106,7 +103,7 @@ fn a_heartbeat_from_the_future_is_pulled_back(store: &Fixture) {
     store.rows("UPDATE hosts SET beat_at = beat_at + 100 * lease");
     let before = store.ok(|tx| Ok(tx.now));
     assert_eq!(store.rescue(), 0);
-    let status = store.ok(status::status);
+    let status = store.status();
     assert!((before..=status.now.0).contains(&status.hosts[0].heartbeat.0));
 }
 
@@ -186,9 +183,9 @@ fn a_watched_queue_gives_its_first_job_unless_it_is_paused(store: &Fixture) {
     let added = store.add_all(vec![job(0), job(1)]);
     store.join(1);
     for work in [Some("q"), None] {
-        store.ok(move |tx| hosts::set_paused(tx, work, true));
+        store.ok(move |tx| admin::limits::set_paused(tx, work, true));
         assert!(store.sync(watching()).taken.is_empty());
-        store.ok(move |tx| hosts::set_paused(tx, work, false));
+        store.ok(move |tx| admin::limits::set_paused(tx, work, false));
     }
     let [first, second] = [store.sync(watching()), store.sync(watching())];
     assert_eq!((taken(&first), first.ready), (vec![added[0]], vec!["q".into()]));
@@ -218,15 +215,15 @@ fn a_large_write_and_a_sync_do_what_small_ones_do(store: &Fixture) {
         store.ask_all(vec![Request::Write(batch(held.iter().map(success).collect())), Request::Sync(watching())]);
     let [Ok(Reply::Write(written)), Ok(Reply::Sync(reply))] = &answers[..] else { panic!("{answers:?}") };
     assert_eq!((taken(reply), written.iter().position(Result::is_err)), (vec![added[300]], Some(7)));
-    assert_eq!(store.ok(status::counts)[0].done, 299);
+    assert_eq!(store.counts()[0].done, 299);
 }
 
 fn a_cancelled_run_ends_cancelled(store: &Fixture) {
     let added = store.add_all(vec![job(0), job(1)]);
     store.join(1);
     let held = store.take(1, 2);
-    added.iter().for_each(|&id| store.ok(move |tx| jobs::cancel(tx, id)));
-    store.ok(|tx| hosts::set_paused(tx, Some("q"), true));
+    added.iter().for_each(|&id| store.ok(move |tx| changes::cancel(tx, id)));
+    store.ok(|tx| admin::limits::set_paused(tx, Some("q"), true));
     let seen = store.sync(SyncRequest { owner: 1, ..SyncRequest::default() });
     assert_eq!((seen.stopping.len(), seen.paused.contains("q"), store.job(added[0]).state), (2, true, Running));
     store.succeed(&held[..1]);

@@ -4,9 +4,8 @@ use workrole_plugin::__private::protocol::Job;
 
 use super::*;
 use crate::store::{
-    calls,
-    copy::{TABLES, copy},
-    permits, state,
+    admin::copy::{TABLES, copy},
+    queue::permits,
 };
 
 on_both_stores!(
@@ -26,14 +25,14 @@ fn processes_that_start_together_migrate_once(store: &Fixture) {
 
 fn a_newer_store_is_refused_by_new_and_running_processes(store: &Fixture) {
     let raise = |format| match store.store.location() {
-        Location::Postgres(_) => format!("UPDATE properties SET value = {format} WHERE name = 'format'"),
+        Location::Postgres { .. } => format!("UPDATE workrole.properties SET value = {format} WHERE name = 'format'"),
         _ => format!("PRAGMA user_version = {format}"),
     };
     store.join(1);
-    let mut newer = store.store.location().connect(&Default::default()).unwrap();
-    newer.begin(true).unwrap();
-    newer.execute(&raise(99), &[]).unwrap();
-    newer.commit(&Default::default(), Default::default()).unwrap();
+    let mut newer = store.connect();
+    newer.begin(Access::WRITE).unwrap();
+    newer.query_text(&raise(99), &[]).unwrap();
+    newer.commit(Wake::default()).unwrap();
     for process in [store, &store.another()] {
         let enqueued = process.store.enqueue(vec![job(0)]).wait().map(drop);
         let read = block_on(process.store.read(status::status)).map(drop);
@@ -42,9 +41,9 @@ fn a_newer_store_is_refused_by_new_and_running_processes(store: &Fixture) {
             assert!(error.to_string().contains("format 99"), "{error}");
         }
     }
-    assert!(newer.begin(true).is_err());
-    newer.execute(&raise(crate::store::FORMAT), &[]).unwrap();
-    newer.commit(&Default::default(), Default::default()).unwrap();
+    assert!(newer.begin(Access::WRITE).is_err());
+    assert!(newer.rollback());
+    newer.query_text(&raise(crate::store::FORMAT), &[]).unwrap();
     assert_eq!((store.rows("SELECT id FROM jobs").len(), store.rows("SELECT id FROM hosts").len()), (0, 1));
 }
 
@@ -67,9 +66,9 @@ fn a_copy_has_every_row_and_reuses_no_id(store: &Fixture) {
         (0..3).try_for_each(|_| signal(tx, "flow", "k", "go", r#""é\u0000""#))?;
         (0..2100).try_for_each(|key| permits::mark_done(tx, &[(["Z", "a", "é"][key % 3], &key.to_string())]))?;
         state::write(tx, &[write("k", None)])?;
-        hosts::set_paused(tx, None, true)?;
+        admin::limits::set_paused(tx, None, true)?;
         permits::acquire(tx, 5, 1, &work)?;
-        crate::store::schedules::tick(tx, &[hourly("q")])
+        schedules::tick(tx, &[hourly("q")])
     });
     store.settle(&store.take(1, 1)[0], failure(None)).unwrap();
     store.add_all((0..4).map(|_| job(format!("\"{}\"", "x".repeat(3 << 20)))).chain((0..2100).map(job)).collect());
@@ -80,31 +79,36 @@ fn a_copy_has_every_row_and_reuses_no_id(store: &Fixture) {
     store.write(vec![follow_up(1, fence(&store.take(1, 1)[0]))]);
     store.rows("INSERT INTO unused VALUES ('gone', 1)");
     for row in [
-        "logs VALUES (1, 1, 1, 1, 0, 'a line')",
+        "logs VALUES (1, 1, 1, 1, 1, 0, 'a line')",
         "sign_outs VALUES (1, 1)",
         "audit VALUES (1, 1, 'a', 'cli', 'pause', 'q', NULL)",
         "retentions VALUES ('q', 1, 1, NULL, NULL)",
         "alerts VALUES (1, 1, 'q')",
         "reloads VALUES (1, 1, 1)",
         "declarations VALUES ('other', 1, 1, 0, '{}')",
-        "batch_waits VALUES (1, 'b')",
-        "workflow_jobs VALUES (1, 1)",
+        "batch_waits VALUES (1, 1)",
+        "turns (queue, grp, priority) VALUES ('other', 'h', 0)",
     ] {
         store.rows(&format!("INSERT INTO {row}"));
     }
     store.submit(crate::NewJob::new("other", &0).group("g").batch("b"));
+    store.add(Job { delay: LEASE, ..job(0) });
     block_on(store.client().pause_group("other", "g")).unwrap();
     block_on(store.client().set_schedule(crate::NewSchedule::queue("s", "1d", "other", &0))).unwrap();
     store.silence(1);
 
     let target = other_kind(store);
     copy(store.store.location(), target.store.location()).unwrap();
-    for (table, key, _) in TABLES {
+    for (table, key) in TABLES.iter().map(|table| (table.name, table.key.join(", "))).chain([("ready", "job".into())]) {
         let [rows, copied] = [store, &target].map(|store| store.rows(&format!("SELECT * FROM {table} ORDER BY {key}")));
         assert!(!rows.is_empty() && rows == copied, "{table}");
     }
     let tables = Fixture::sqlite().rows("SELECT name FROM sqlite_schema WHERE type = 'table'");
-    assert_eq!(tables.len(), TABLES.len() + ["properties", "counts"].len(), "a table is not copied");
+    assert_eq!(
+        tables.len(),
+        TABLES.len() + ["properties", "revisions", "counts", "ready", "sqlite_sequence"].len(),
+        "a table is not copied"
+    );
     let before = store.ok(|tx| Ok(tx.now));
     assert!(target.ok(|tx| Ok(tx.now)) >= before);
     assert!(target.submit(new("").group("h").batch("b")).0 > pruned);

@@ -1,7 +1,7 @@
 //! The SQL functions for applications, and what their open transactions hold up.
 
 use super::{postgres::*, server::psql, *};
-use crate::{BatchState, InstanceState, NewJob, store::jobs};
+use crate::{BatchState, InstanceState, NewJob};
 
 fn call(store: &Fixture, call: &str) -> Result<String, String> {
     let output = psql(url(store)).args(["-c", &format!("SELECT * FROM workrole.{call}")]).output().unwrap();
@@ -72,7 +72,7 @@ fn a_key_is_replaced_kept_and_passed_on() {
         );
         let (forced, _) = latest("f");
         let claims = store.take(1, 9);
-        store.ok(move |tx| jobs::cancel(tx, forced));
+        store.ok(move |tx| changes::cancel(tx, forced));
         assert!(submit(store, "g", json!({"key": "k"})).1);
         store.settle(&claims[0], Outcome::HandBack).unwrap();
         assert_eq!(store.next(9), "g");
@@ -104,13 +104,14 @@ fn an_open_transaction_holds_up_no_claim_and_no_other_group_or_batch() {
         store.sweep(LEASE);
         assert_eq!(store.payloads("last").len(), 1, "a batch has ended under a transaction that adds to it");
 
-        application.commit(&Default::default(), Default::default()).unwrap();
+        application.commit(Wake::default()).unwrap();
         store.sweep(LEASE);
         assert_eq!(store.payloads("last").len(), 1);
         (0..2).for_each(|_| assert!(store.succeed(&store.take(1, 9)).is_empty()));
         assert_eq!(store.payloads("q").iter().filter(|payload| *payload == "late").count(), 3);
         assert!(
-            store.payloads("last")[1]["done"] == 3 && store.rows("SELECT id FROM waiting WHERE queue = 'q'").is_empty()
+            store.payloads("last")[1]["done"] == 3
+                && store.rows("SELECT id FROM job_states WHERE queue = 'q' AND state <> 'done'").is_empty()
         );
     });
 }
@@ -168,16 +169,28 @@ fn plans_made_for_empty_tables_read_no_other_groups_keys_or_batches() {
     Fixture::postgres().test(|store| {
         store.declare(json!({"ordered": true, "group_rate": "1000/s"}));
         server::sql(url(store), "VACUUM ANALYZE");
-        for table in ["waiting", "running", "finished", "keys", "turns", "batches", "batch_changes", "permits"] {
+        for table in [
+            "jobs",
+            "scheduled",
+            "ready",
+            "claims",
+            "outcomes",
+            "attempts",
+            "keys",
+            "group_changes",
+            "turns",
+            "batches",
+            "batch_changes",
+            "permits",
+        ] {
             server::sql(url(store), &format!("ALTER TABLE workrole.{table} SET (autovacuum_enabled = false)"));
         }
         let life_of_a_job = |tx: &mut Tx| {
             let job = new("").key("a").group("a").batch("a").priority(1).on_duplicate(crate::OnDuplicate::Replace);
-            jobs::submit(tx, &[job.checked().unwrap()])?;
+            super::submit(tx, &[job.checked().unwrap()])?;
             let taken = take(tx, 1, 1, Limits::default())?.jobs;
-            crate::store::execute(tx, &Request::Write(batch(vec![success(&taken[0].claim)])))?;
-            crate::store::execute(tx, &Request::Sync(SyncRequest { owner: 1, promote: true, ..SyncRequest::default() }))
-                .map(drop)
+            execute(tx, &Request::Write(batch(vec![success(&taken[0].claim)])))?;
+            execute(tx, &Request::Sync(SyncRequest { owner: 1, promote: true, ..SyncRequest::default() })).map(drop)
         };
         store.ok(life_of_a_job);
         let other = |n| new("").key(format!("z{n}")).group(format!("z{n}")).batch(format!("z{n}"));

@@ -1,10 +1,7 @@
 //! Groups: their turns, limits and order.
 
 use super::{claims::race, *};
-use crate::{
-    NewLimit,
-    store::{jobs, remote},
-};
+use crate::NewLimit;
 
 on_both_stores!(
     groups_take_turns_below_priority,
@@ -29,9 +26,9 @@ fn groups_take_turns_below_priority(store: &Fixture) {
     store.submit(new("a9").group("a").priority(2));
     store.submit(new("-9").priority(1));
     store.submit(new("d0").group("d").priority(-1));
-    assert_eq!([store.next(1), store.next(1), store.next(4)], ["a9", "-9", "b2 a3 -2"]);
-    assert_eq!([store.next(99), store.next(99), store.next(99)], ["b3 a4 a5 d0", "", ""]);
-    assert!(store.promote().is_empty() && store.rows("SELECT id FROM turns").is_empty());
+    assert_eq!([store.next(1), store.next(1), store.next(4)], ["a9", "-9", "b2 a3 -2 b3"]);
+    assert_eq!([store.next(99), store.next(99), store.next(99)], ["a4 a5 d0", "", ""]);
+    assert!(store.promote().is_empty() && store.rows("SELECT place FROM turns").is_empty());
 }
 
 fn a_group_that_is_handed_back_keeps_its_turn(store: &Fixture) {
@@ -47,13 +44,12 @@ fn a_groups_concurrency_holds_in_a_race_and_holds_no_other(store: &Fixture) {
     fill(store, "-1 -2 -3");
     let mut taken = race(store, |store, host| (0..10).flat_map(|_| ids(&store.take(host, 2))).collect());
     taken.extend(ids(&store.take(1, 99)));
-    let running = store.rows("SELECT count(*) FROM running GROUP BY grp ORDER BY 1").concat();
+    let running = store.rows("SELECT CAST(sum(size) AS BIGINT) FROM claims GROUP BY grp ORDER BY 1").concat();
     assert_eq!((taken.len(), running), (9, [2, 2, 2, 3].map(Cell::Int).into()));
     assert!(store.take(1, 99).is_empty() && store.promote().is_empty());
 
-    let Cell::Int(token) = store.rows(&format!("SELECT token FROM running WHERE id = {}", taken[0]))[0][0] else {
-        panic!("the job has no token")
-    };
+    let records = store.ok(|tx| crate::store::db::ClaimRecord::list(tx, None));
+    let token = records.iter().find(|claim| claim.has(taken[0])).unwrap().token;
     let claim = Claim { id: taken[0], token, queue: "q".into(), group: store.job(taken[0]).group, ..Claim::default() };
     store.succeed(std::slice::from_ref(&claim));
     assert_eq!(store.promote(), ["q"]);
@@ -72,7 +68,7 @@ fn an_ordered_group_waits_for_a_retry_and_not_for_a_dead_job(store: &Fixture) {
     store.promote();
     let again = store.take(1, 9);
     assert_eq!(ids(&again), [added[0]]);
-    store.ok(move |tx| jobs::cancel(tx, added[1]));
+    store.ok(move |tx| changes::cancel(tx, added[1]));
     assert_eq!(store.next(9), "");
     store.settle(&again[0], failure(None)).unwrap();
     assert_eq!([store.next(9), store.next(9)], ["a3", ""]);
@@ -137,5 +133,5 @@ fn held_groups_are_not_looked_at_again(store: &Fixture) {
     block_on(store.client().enqueue_all(held(3600).chain(held(0)))).unwrap();
     fill(store, "z1");
     assert_eq!((0..100).map(|_| store.next(1)).find(|next| !next.is_empty()).unwrap(), "z1");
-    assert!(store.next(1).is_empty() && store.rows("SELECT id FROM turns").is_empty());
+    assert!(store.next(1).is_empty() && store.rows("SELECT place FROM turns").is_empty());
 }

@@ -5,11 +5,7 @@ use std::{sync::mpsc, time::Duration};
 use workrole_plugin::__private::protocol::Job;
 
 use super::*;
-use crate::{
-    InstanceFilter, InstanceState, JobFilter,
-    JobState::*,
-    store::{calls, jobs, state, workflows},
-};
+use crate::{InstanceFilter, InstanceState, JobFilter, JobState::*};
 
 on_both_stores!(
     a_circle_of_compensations_ends,
@@ -54,9 +50,9 @@ fn a_key_is_unique_while_unfinished(store: &Fixture) {
     assert_eq!([3, 5].map(|at| store.job(batch[at]).payload.to_string()), ["1", "2"]);
     store.settle(&store.take(1, 1)[0], failure(Some(LEASE))).unwrap();
     assert_eq!(store.add(keyed("a")), first, "it waits to retry");
-    store.ok(move |tx| jobs::cancel(tx, first));
+    store.ok(move |tx| changes::cancel(tx, first));
     assert!(store.add(keyed("a")) > batch[5]);
-    assert_eq!(store.run(move |tx| jobs::retry(tx, first)), Err(ErrorKind::Conflict));
+    assert_eq!(store.run(move |tx| changes::retry(tx, first)), Err(ErrorKind::Conflict));
 }
 
 fn the_stores_clock_decides_what_is_due(store: &Fixture) {
@@ -65,7 +61,7 @@ fn the_stores_clock_decides_what_is_due(store: &Fixture) {
     let look = || store.sync(SyncRequest { owner: 1, promote: true, ..SyncRequest::default() });
     assert_eq!((look().ready.len(), look().next_due), (0, store.job(id).run_at.map(|at| at.0)));
     store.another().advance(100 * LEASE);
-    assert_eq!(store.ok(status::status).queues[0].ready, 1);
+    assert_eq!(store.status().queues[0].ready, 1);
     assert_eq!(look().ready, ["q"]);
     assert_eq!(store.rescue(), 0);
     assert!(!store.sync(SyncRequest { owner: 1, ..SyncRequest::default() }).lost);
@@ -83,7 +79,7 @@ fn an_outcome_is_all_or_nothing(store: &Fixture) {
     assert!(matches!(seen(), (Done, 2, state) if state.value.as_ref().unwrap().0 == [0, 255]));
 
     // A fault of the store in one operation takes back its writes, and spares the others of its batch.
-    let broken = store.store.write(|tx| jobs::submit(tx, &[job(2)]).and_then(|_| tx.execute("SELECT nonsense", &[])));
+    let broken = store.store.write(|tx| submit(tx, &[job(2)]).and_then(|_| number(tx, "SELECT nonsense")));
     let good = store.store.enqueue(vec![job(3)]);
     assert!(broken.wait().is_err() && good.wait().is_ok());
     assert_eq!(seen().1, 3);
@@ -96,9 +92,9 @@ fn failures_use_attempts_and_end_in_compensation(store: &Fixture) {
     }
     let dead = store.job(id);
     assert_eq!((dead.state, dead.attempts, dead.errors.len()), (Dead, 2, 2));
-    let undo = store.ok(|tx| listing::jobs(tx, &JobFilter::default().queue("undo"), 9));
+    let undo = store.ok(|tx| views::jobs::list(tx, &JobFilter::default().queue("undo"), 9));
     assert!(undo.len() == 1 && undo[0].payload.as_str().contains(":9007199254740993,"), "{undo:?}");
-    store.ok(move |tx| jobs::retry(tx, id));
+    store.ok(move |tx| changes::retry(tx, id));
     assert!(matches!(store.job(id), job if (job.state, job.attempts, job.errors.len()) == (Ready, 0, 2)));
 }
 
@@ -141,7 +137,7 @@ fn lists_filter_and_page(store: &Fixture) {
     let added = store.add_all(vec![job(r#""50%""#), keyed("needle"), Job { delay: LEASE, ..job(0) }, job(0)]);
     store.succeed(&store.take(1, 1));
     let list = |filter: JobFilter| {
-        let found = store.ok(move |tx| listing::jobs(tx, &filter, 3));
+        let found = store.ok(move |tx| views::jobs::list(tx, &filter, 3));
         found.iter().map(|job| added.binary_search(&job.id).unwrap()).collect::<Vec<_>>()
     };
     let all = JobFilter::default;
@@ -149,7 +145,7 @@ fn lists_filter_and_page(store: &Fixture) {
     assert_eq!(list(all().queue("q").before(added[2])), [1, 0]);
     assert_eq!(list(all().state(Ready)), [3, 1]);
     assert_eq!([all().state(Scheduled), all().search("%"), all().search("needle")].map(list), [[2], [0], [1]]);
-    assert!(store.ok(status::status).queues[0].oldest_ready_ms.is_some());
+    assert!(store.status().queues[0].oldest_ready_ms.is_some());
 }
 
 fn racing_writers_lose_no_update(store: &Fixture) {
@@ -166,7 +162,7 @@ fn racing_writers_lose_no_update(store: &Fixture) {
 }
 
 fn a_tick_fires_once_among_hosts(store: &Fixture) {
-    let tick = |store: &Fixture, _| vec![store.ok(|tx| crate::store::schedules::tick(tx, &[hourly("q")]))[0]];
+    let tick = |store: &Fixture, _| vec![store.ok(|tx| schedules::tick(tx, &[hourly("q")]))[0]];
     tick(store, 0);
     store.advance(100 * LEASE);
     let next = super::claims::race(store, tick);
@@ -181,8 +177,8 @@ fn a_workflow_is_started_signalled_and_cancelled(store: &Fixture) {
     store.ok(|tx| signal(tx, "q", "k", "go", "2"));
     assert_eq!(store.ok(move |tx| workflows::journal(tx, id, &work)).inbox[0].data.get(), "2");
     store.ok(|tx| workflows::cancel(tx, "q", "k"));
-    assert_eq!(store.ok(|tx| workflows::show(tx, "q", "k")).state, InstanceState::Cancelled);
-    let listed = || store.ok(|tx| workflows::list(tx, &InstanceFilter::default(), 9)).len();
+    assert_eq!(store.ok(|tx| instances::show(tx, "q", "k")).state, InstanceState::Cancelled);
+    let listed = || store.ok(|tx| instances::list(tx, &InstanceFilter::default(), 9)).len();
     assert_eq!(listed(), 1);
     store.advance(2 * LEASE);
     store.sweep(0);
@@ -192,16 +188,16 @@ fn a_workflow_is_started_signalled_and_cancelled(store: &Fixture) {
 fn a_large_payload_goes_with_its_job(store: &Fixture) {
     let payload = format!("\"{}needle\"", "x".repeat(1000));
     let id = store.add(job(&payload));
-    let found = || store.ok(|tx| listing::jobs(tx, &JobFilter::default().queue("q").search("needle"), 9));
+    let found = || store.ok(|tx| views::jobs::list(tx, &JobFilter::default().queue("q").search("needle"), 9));
     assert_eq!(found()[0].payload.as_str(), payload);
     let taken = store.ok(|tx| take(tx, 1, 1, Limits::default())).jobs.remove(0);
     assert_eq!((&taken.payload, found()[0].id), (&payload, id));
     store.settle(&taken.claim, failure(None)).unwrap();
     assert!(found()[0].payload.as_str() == payload && store.job(id + 1).payload.as_str().contains(&payload));
-    store.ok(move |tx| jobs::cancel(tx, id + 1));
+    store.ok(move |tx| changes::cancel(tx, id + 1));
     store.advance(2 * LEASE);
     store.sweep(0);
-    assert!(store.rows("SELECT job FROM payloads").is_empty());
+    assert!(store.rows("SELECT id FROM jobs").is_empty());
 }
 
 fn a_burst_of_due_jobs_overtakes_no_urgent_one(store: &Fixture) {
@@ -214,7 +210,7 @@ fn a_burst_of_due_jobs_overtakes_no_urgent_one(store: &Fixture) {
     assert_eq!(promote().ready, ["q", "urgent"]);
     assert_eq!(ids(&store.take(1, 1)), [late[1]]);
     (0..2).for_each(|_| _ = promote());
-    assert_eq!(store.ok(status::counts)[0].scheduled, 1);
+    assert_eq!(store.counts()[0].scheduled, 1);
 }
 
 fn names_that_are_gone_are_forgotten(store: &Fixture) {
@@ -226,7 +222,7 @@ fn names_that_are_gone_are_forgotten(store: &Fixture) {
     let names_after = |hours| {
         store.advance(hours * LEASE);
         store.sweep(0);
-        let status = store.ok(status::status);
+        let status = store.status();
         Vec::from_iter(status.queues.into_iter().map(|queue| queue.name)).join(" ")
     };
     assert_eq!([0, 2, 160].map(names_after), ["back gone q served waits"; 3]);
@@ -237,7 +233,7 @@ fn names_that_are_gone_are_forgotten(store: &Fixture) {
 #[test]
 fn a_file_shrinks_after_a_burst() {
     Fixture::sqlite().test(|store| {
-        let pages = || store.ok(|tx| tx.first::<i64>("PRAGMA page_count", &[])).unwrap();
+        let pages = || store.number("PRAGMA page_count");
         store.add_all(vec![job(format!("\"{}\"", "x".repeat(1 << 20))); 20]);
         block_on(crate::Client::new(store.store.clone()).cancel_all(&JobFilter::default())).unwrap();
         assert!(pages() > 5000);
@@ -247,7 +243,7 @@ fn a_file_shrinks_after_a_burst() {
 }
 
 fn a_panic_fails_only_its_operation(store: &Fixture) {
-    let broken = store.store.write(|tx| jobs::submit(tx, &[job(0)]).map(|ids| ids[1]));
+    let broken = store.store.write(|tx| submit(tx, &[job(0)]).map(|ids| ids[1]));
     let good = store.store.enqueue(vec![job(1)]);
     let error = broken.wait().unwrap_err();
     assert!(
@@ -259,8 +255,8 @@ fn a_panic_fails_only_its_operation(store: &Fixture) {
 
 fn a_broken_constraint_is_not_tried_again(store: &Fixture) {
     let twice = |tx: &mut Tx| {
-        jobs::submit(tx, &[job(0)])?;
-        (0..2).try_for_each(|_| tx.execute("INSERT INTO pauses (work) VALUES ('q')", &[]).map(drop))
+        submit(tx, &[job(0)])?;
+        (0..2).try_for_each(|_| tx.execute(crate::store::db::sql!("INSERT INTO pauses (work) VALUES ('q')"), &[]))
     };
     assert_eq!(store.run(twice), Err(ErrorKind::Failed));
     assert!(store.take(1, 9).is_empty());
@@ -268,15 +264,15 @@ fn a_broken_constraint_is_not_tried_again(store: &Fixture) {
 
 fn a_column_that_does_not_fit_is_an_error(store: &Fixture) {
     let id = store.add(job(0));
-    store.rows("UPDATE waiting SET attempts = -1");
-    let error = store.store.write(move |tx| listing::job(tx, id)).wait().unwrap_err();
-    assert!(error.kind() == ErrorKind::Failed && error.to_string().contains("column 7 of SELECT id"), "{error}");
+    store.rows("INSERT INTO attempts (job, used) SELECT id, -1 FROM jobs");
+    let error = store.store.write(move |tx| views::jobs::show(tx, id)).wait().unwrap_err();
+    assert!(error.kind() == ErrorKind::Failed && error.to_string().contains("used"), "{error}");
 
     store.ok(|tx| start(tx, "k", &job(1)));
     store.rows("UPDATE history SET live = 1, step = 'pay', undo = '{oops'");
     assert_eq!(store.run(|tx| workflows::cancel(tx, "q", "k")), Err(ErrorKind::Failed));
     assert_eq!(
-        store.ok(|tx| workflows::show(tx, "q", "k")).state,
+        store.ok(|tx| instances::show(tx, "q", "k")).state,
         InstanceState::Running,
         "no compensation is skipped"
     );
@@ -298,7 +294,7 @@ fn cancelling_all_takes_every_match_that_moves_meanwhile(store: &Fixture) {
         cancelling.join().unwrap()
     });
     store.ask(Request::Leave(1, None)).unwrap();
-    assert_eq!((cancelled.unwrap(), store.ok(status::counts)[1].cancelled), (3003, 3003));
+    assert_eq!((cancelled.unwrap(), store.counts()[1].cancelled), (3003, 3003));
     assert_eq!(store.job(other).state, Ready);
     assert_eq!(block_on(client.cancel_all(&JobFilter::default().queue("q"))).unwrap(), 0);
 }
@@ -306,7 +302,7 @@ fn cancelling_all_takes_every_match_that_moves_meanwhile(store: &Fixture) {
 fn retrying_all_counts_what_it_has_changed(store: &Fixture) {
     let cancelled = |job| {
         let id = store.add(job);
-        store.ok(move |tx| jobs::cancel(tx, id));
+        store.ok(move |tx| changes::cancel(tx, id));
         id
     };
     let added = [keyed("shared"), keyed("shared"), keyed("held"), job(0)].map(cancelled);
@@ -342,9 +338,9 @@ fn a_circle_of_compensations_ends(store: &Fixture) {
 
 fn an_unreadable_job_is_set_aside_and_holds_no_other(store: &Fixture) {
     let added = store.add_all((0..3).map(job).collect());
-    store.rows(&format!("UPDATE waiting SET attempts = -5 WHERE id = {}", added[1]));
+    store.rows(&format!("INSERT INTO attempts (job, used) VALUES ({}, -5)", added[1]));
     assert_eq!((ids(&store.take(1, 9)), store.take(1, 9).len()), (vec![added[0], added[2]], 0));
-    store.rows("UPDATE waiting SET attempts = 0");
+    store.rows("UPDATE attempts SET used = 0");
     assert!(store.job(added[1]).error.unwrap().contains("cannot read"));
     store.advance(3_600_000);
     store.promote();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{claims::race, *};
-use crate::{JobState::*, NewJob, OnDuplicate, store::jobs};
+use crate::{JobState::*, NewJob, OnDuplicate};
 
 on_both_stores!(
     a_job_that_keeps_its_key_can_still_reschedule_itself,
@@ -25,7 +25,7 @@ fn a_waiting_holder_takes_the_last_payload_and_time(store: &Fixture) {
     let (id, created) = store.submit(latest(&"large".repeat(99)).group("g"));
     store.settle(&store.take(1, 1)[0], failure(Some(LEASE))).unwrap();
     assert_eq!((created, store.submit(latest("b").delay(HOUR).meta("n", "1"))), (true, (id, false)));
-    assert!(store.next(1).is_empty() && store.rows("SELECT job FROM payloads").is_empty());
+    assert!(store.next(1).is_empty());
     assert_eq!((store.submit(new("ignored").key("k")), store.job(id).attempts), ((id, false), 0));
     let all = block_on(store.client().submit_all([latest("c"), latest(&"d".repeat(300))])).unwrap();
     assert!(all.iter().all(|job| job.id == id) && store.job(id).meta.is_empty());
@@ -37,7 +37,7 @@ fn one_successor_waits_behind_a_running_holder(store: &Fixture) {
     assert_eq!(store.submit(new("ignored").key("k")), (holder, false));
     let (next, created) = store.submit(latest("b"));
     assert!(created && store.submit(latest("c").delay(HOUR)) == (next, false));
-    assert_eq!(store.run(move |tx| jobs::retry(tx, next)), Err(ErrorKind::Conflict));
+    assert_eq!(store.run(move |tx| changes::retry(tx, next)), Err(ErrorKind::Conflict));
     store.advance(LEASE / 2);
     store.succeed(&claims);
     assert!(store.promote().is_empty() && store.job(next).run_at.is_some());
@@ -47,7 +47,7 @@ fn one_successor_waits_behind_a_running_holder(store: &Fixture) {
     let (third, _) = store.submit(latest("d"));
     store.advance(LEASE);
     assert!(store.promote().is_empty(), "it overlaps its holder");
-    store.ok(move |tx| jobs::cancel(tx, third));
+    store.ok(move |tx| changes::cancel(tx, third));
     assert_eq!(store.submit(new("ignored").key("k")), (next, false));
 }
 
@@ -65,7 +65,7 @@ fn a_holder_that_would_wait_again_gives_way(store: &Fixture) {
 
 fn a_cancelled_run_is_followed_by_its_replacement(store: &Fixture) {
     let (old, claims) = (store.add(keyed("k")), store.take(1, 1));
-    store.ok(move |tx| jobs::cancel(tx, old));
+    store.ok(move |tx| changes::cancel(tx, old));
     assert!(store.submit(new("again").key("k")).1 && store.next(1).is_empty());
     store.settle(&claims[0], Outcome::HandBack).unwrap();
     assert_eq!((store.job(old).state, store.next(9)), (Cancelled, "again".into()));
@@ -96,7 +96,11 @@ fn the_last_payload_runs_in_a_race(store: &Fixture) {
                 store.submit(new(&round.to_string()).key(host.to_string()).on_duplicate(OnDuplicate::Replace));
             }
             let claims = store.take(host, 1);
-            assert!(store.rows("SELECT key FROM running GROUP BY key HAVING count(*) > 1").is_empty());
+            assert!(
+                store
+                    .rows("SELECT key FROM job_states WHERE state = 'running' GROUP BY key HAVING count(*) > 1")
+                    .is_empty()
+            );
             // The fixture's writes are not tried again, as a host's are.
             let outcome = |claim: &Claim| batch(vec![success(claim)]);
             claims.iter().for_each(|claim| while store.ask(Request::Write(outcome(claim))).is_err() {});
@@ -105,7 +109,7 @@ fn the_last_payload_runs_in_a_race(store: &Fixture) {
     });
     store.sweep(LEASE);
     store.succeed(&store.take(1, 9));
-    assert_eq!(store.rows("SELECT id FROM finished WHERE state = DONE AND payload = '\"39\"'").len(), 2);
+    assert_eq!(store.rows("SELECT id FROM job_states WHERE state = 'done' AND payload = '\"39\"'").len(), 2);
 }
 
 fn a_job_that_keeps_its_key_can_still_reschedule_itself(store: &Fixture) {

@@ -6,7 +6,6 @@ mod formats;
 #[cfg(all(unix, feature = "postgres"))]
 mod functions;
 mod groups;
-mod imports;
 mod jobs;
 mod keys;
 #[cfg(all(unix, feature = "postgres"))]
@@ -15,6 +14,7 @@ mod postgres;
 #[allow(dead_code)]
 #[path = "../../../../tests/src/postgres.rs"]
 mod server;
+mod statements;
 mod time;
 #[cfg(all(unix, feature = "postgres"))]
 #[allow(dead_code)]
@@ -28,7 +28,20 @@ use serde_json::json;
 use tempfile::TempDir;
 use workrole_plugin::{__private::protocol, Enqueued, JobId};
 
-use super::{Location, Store, Tx, clock, hosts, listing, row::Cell, status, types::*};
+use super::{
+    Location, OldStore, Store, Tx,
+    admin::{self, jobs as changes},
+    db::{Access, Cell, Driver, FromRow, Notifier, Wake},
+    hosts, migrate,
+    pool::execute,
+    queue::{self, enqueue::submit},
+    runs::{calls, remote, state},
+    schedules,
+    types::*,
+    upkeep::clock,
+    views::{self, instances, status},
+    workflows,
+};
 use crate::{ErrorKind, HostState, Job, Json, Result, WorkInfo};
 
 /// Long, so that only a test's moves of the clock end it.
@@ -67,17 +80,21 @@ struct Fixture {
 impl Fixture {
     fn sqlite() -> Self {
         let folder = TempDir::new().unwrap();
-        Self { store: Store::lazy(Location::File(folder.path().join("store.db"))), _folder: Some(folder) }
+        Self { store: lazy(Location::File(folder.path().join("store.db"))), _folder: Some(folder) }
     }
 
     #[cfg(all(unix, feature = "postgres"))]
     fn postgres() -> Self {
-        Self { store: Store::lazy(Location::Postgres(server::Postgres::shared().database())), _folder: None }
+        Self { store: lazy(Location::postgres(server::Postgres::shared().database())), _folder: None }
     }
 
     /// The same store, as another process has it.
     fn another(&self) -> Self {
-        Self { store: Store::lazy(self.store.location().clone()), _folder: None }
+        Self { store: lazy(self.store.location().clone()), _folder: None }
+    }
+
+    fn connect(&self) -> Box<dyn Driver> {
+        migrate::connect(self.store.location(), OldStore::Upgrade, &Notifier::default()).unwrap()
     }
 
     fn test(self, test: fn(&Self)) {
@@ -87,13 +104,32 @@ impl Fixture {
 
     fn check_counts(&self) {
         let mut counted = BTreeMap::new();
-        for queue in self.ok(status::counts) {
+        for queue in self.counts() {
             let states = [queue.scheduled, queue.ready, queue.running, queue.done, queue.dead, queue.cancelled];
-            let states = (0..).zip(states).filter(|(_, jobs)| *jobs > 0);
-            counted.extend(states.map(|(state, jobs)| ((queue.name.clone(), state), jobs as i64)));
+            let states = crate::JobState::ALL.iter().zip(states).filter(|(_, jobs)| *jobs > 0);
+            counted.extend(states.map(|(state, jobs)| (format!("{} {state}", queue.name), jobs as i64)));
         }
-        let rows = self.ok(|tx| tx.all("SELECT queue, state, count(*) FROM jobs GROUP BY queue, state", &[]));
-        assert_eq!(counted, rows.into_iter().map(|(queue, state, jobs): (_, i64, _)| ((queue, state), jobs)).collect());
+        let sql = "SELECT queue || ' ' || state AS name, count(*) AS jobs FROM job_states GROUP BY queue, state";
+        let rows =
+            self.ok(|tx| tx.driver().query_text(sql, &[])?.decode(|row| Ok((row.get("name")?, row.get("jobs")?))));
+        assert_eq!(counted, BTreeMap::from_iter(rows));
+
+        let places =
+            "SELECT (SELECT count(*) FROM scheduled) + (SELECT count(*) FROM ready) + (SELECT count(*) FROM outcomes)
+                          + (SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM claims)";
+        assert_eq!(self.number(places), counted.values().sum::<i64>(), "a job is in two places, or in none");
+    }
+
+    fn counts(&self) -> Vec<crate::QueueStatus> {
+        self.ok(|tx| status::counts(tx))
+    }
+
+    fn status(&self) -> crate::Status {
+        self.ok(|tx| status::status(tx))
+    }
+
+    fn number(&self, sql: &'static str) -> i64 {
+        self.ok(|tx| number(tx, sql))
     }
 
     fn run<T: Send + 'static>(&self, op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static) -> Result<T, ErrorKind> {
@@ -107,7 +143,7 @@ impl Fixture {
 
     fn rows(&self, sql: &str) -> Vec<Vec<Cell>> {
         let sql = sql.to_owned();
-        self.ok(move |tx| tx.all(&sql, &[]))
+        self.ok(move |tx| Ok(tx.driver().query_text(&sql, &[])?.iter().map(Vec::from).collect()))
     }
 
     fn add(&self, job: protocol::Job) -> JobId {
@@ -143,7 +179,7 @@ impl Fixture {
     }
 
     fn job(&self, id: JobId) -> Job {
-        self.ok(move |tx| listing::job(tx, id))
+        self.ok(move |tx| views::jobs::show(tx, id))
     }
 
     /// Submits the requests together, and gives their answers in order.
@@ -238,6 +274,14 @@ impl Fixture {
     }
 }
 
+fn lazy(location: Location) -> Store {
+    Store::lazy(location, OldStore::Upgrade)
+}
+
+fn number(tx: &mut Tx, sql: &str) -> Result<i64> {
+    Ok(tx.driver().query_text(sql, &[])?.decode(i64::from_row)?[0])
+}
+
 fn job(payload: impl ToString) -> protocol::Job {
     protocol::Job::new("q", Json::parse(&payload.to_string()).unwrap().0)
 }
@@ -247,17 +291,17 @@ fn new(payload: &str) -> crate::NewJob {
 }
 
 fn take(tx: &mut Tx, host: OwnerId, room: usize, limits: Limits) -> Result<Taken> {
-    super::claims::take(tx, host, &ClaimRequest { queue: "q".into(), room, ahead: 0, limits })
+    queue::claims::take(tx, host, &ClaimRequest { queue: "q".into(), room, ahead: 0, limits })
 }
 
 fn start(tx: &mut Tx, key: &str, job: &protocol::Job) -> Result<i64> {
     let start = protocol::workflow::Start { key: key.into(), job: job.clone(), detached: false };
-    super::workflows::start_all(tx, &[&start]).map(|started| started[0].id)
+    workflows::start_all(tx, &[&start]).map(|started| started[0].id)
 }
 
 fn signal(tx: &mut Tx, workflow: &str, key: &str, name: &str, data: &str) -> Result<()> {
     let (workflow, key, name, data) = (workflow.into(), key.into(), name.into(), Json::parse(data)?.0);
-    super::workflows::signal(tx, &protocol::workflow::Signal { workflow, key, name, data }).map(drop)
+    workflows::signal(tx, &protocol::workflow::Signal { workflow, key, name, data }).map(drop)
 }
 
 fn keyed(key: &str) -> protocol::Job {
@@ -322,5 +366,5 @@ fn failure(retry_in: Option<i64>) -> Outcome {
 }
 
 fn claim_remotely(tx: &mut Tx, owner: i64) -> Result<Option<Claimed>> {
-    Ok(super::remote::claim(tx, &[owner], "q", LEASE)?.pop())
+    Ok(remote::claim(tx, &[owner], "q", LEASE)?.pop())
 }

@@ -3,13 +3,10 @@
 use std::time::Duration;
 
 use super::{server::psql, wait::eventually_within, *};
-use crate::{
-    JobState,
-    store::{driver::Driver, jobs, notifier::Wake},
-};
+use crate::JobState;
 
 pub(super) fn url(store: &Fixture) -> &str {
-    let Location::Postgres(url) = store.store.location() else { unreachable!() };
+    let Location::Postgres { url, .. } = store.store.location() else { unreachable!() };
     store.ok(|_| Ok(()));
     url
 }
@@ -60,10 +57,10 @@ fn sql_enqueues_as_rust_does() {
 
 /// Another program's transaction, which has run this statement.
 pub(super) fn open_transaction(store: &Fixture, sql: &str) -> Box<dyn Driver> {
-    let mut application = store.store.location().connect(&Default::default()).unwrap();
-    application.begin(true).unwrap();
-    application.execute("SET LOCAL idle_in_transaction_session_timeout = 0", &[]).unwrap();
-    application.query(sql, &[]).unwrap();
+    let mut application = store.connect();
+    application.begin(Access::WRITE).unwrap();
+    application.query_text("SET LOCAL idle_in_transaction_session_timeout = 0", &[]).unwrap();
+    application.query_text(sql, &[]).unwrap();
     application
 }
 
@@ -91,7 +88,7 @@ fn a_write_that_meets_a_lock_is_busy_and_spares_the_sync() {
     Fixture::postgres().test(|store| {
         let added = store.add_all(vec![job(0), job(1)]);
         store.join(1);
-        store.ok(|tx| crate::store::state::write(tx, &[write("k", None)]));
+        store.ok(|tx| state::write(tx, &[write("k", None)]));
         let mut application = open_transaction(store, "SELECT key FROM state FOR UPDATE");
         let writes = batch(vec![Write::Outcome(store.take(1, 1).remove(0), done_with(vec![], vec![write("k", None)]))]);
         let sync = SyncRequest { owner: 1, slots: 1, watched: vec!["q".into()], ..SyncRequest::default() };
@@ -103,30 +100,13 @@ fn a_write_that_meets_a_lock_is_busy_and_spares_the_sync() {
 }
 
 #[test]
-fn a_lone_job_is_stored_as_one_of_a_batch_is() {
-    Fixture::postgres().test(|store| {
-        let large = format!(r#""it's \\ {}""#, "é".repeat(200));
-        let timed = |at| protocol::Job { at: Some(at), priority: i32::MIN, ..job(&large) };
-        for job in [job(0), timed(-5), timed(1 << 45), protocol::Job { delay: LEASE, ..job(0) }] {
-            let mut db = store.store.location().connect(&Default::default()).unwrap();
-            let lone = super::wait::eventually_some(|| (db.begin(false), db.rollback(), db.enqueue(&job)).2).unwrap();
-            let [lone, batched] = [lone, store.add_all(vec![job; 2])[0]].map(|id| {
-                let due = "CASE WHEN run_at > created_at + 1e9 THEN run_at ELSE run_at - created_at END";
-                store.rows(&format!("SELECT queue, state, priority, size, payload, {due} FROM jobs WHERE id = {id}"))
-            });
-            assert_eq!(lone, batched);
-        }
-    });
-}
-
-#[test]
 fn a_hosts_fence_keeps_out_a_rescuer_and_not_its_heartbeat() {
     Fixture::postgres().test(|store| {
         store.join(1);
         store.silence(1);
         let mut db = open_transaction(store, "SELECT 1");
         let request = Request::Write(batch(vec![follow_up(1, Fence::Host(1))]));
-        crate::store::execute(&mut Tx::new(&mut *db, 0, 0), &request).unwrap();
+        execute(&mut Tx::new(&mut *db, &Default::default(), 0, 0), &request).unwrap();
         store.rescue();
         assert!(!store.beat(1) && db.rollback());
     });
@@ -136,12 +116,12 @@ fn a_hosts_fence_keeps_out_a_rescuer_and_not_its_heartbeat() {
 /// those of other tests too. A wrong plan never comes down.
 pub(super) fn comes_to_read_few_rows(store: &Fixture, op: fn(&mut Tx) -> crate::Result<()>) {
     let sql = "SELECT CAST(sum(pg_stat_get_xact_tuples_returned(oid)) AS BIGINT) FROM pg_class 
-         WHERE relname SIMILAR TO '(waiting|running|finished|keys|payloads)%'";
+         WHERE relname SIMILAR TO '(jobs|scheduled|ready|claims|outcomes|attempts|keys|turns|group_changes)%'";
     eventually_within(Duration::from_secs(90), || {
         let read = store.ok(move |tx| {
-            let before = tx.first::<i64>(sql, &[])?.unwrap();
+            let before = number(tx, sql)?;
             op(tx)?;
-            Ok(tx.first::<i64>(sql, &[])?.unwrap() - before)
+            Ok(number(tx, sql)? - before)
         });
         eprintln!("{read} rows were read");
         (1..100).contains(&read)
@@ -152,13 +132,13 @@ pub(super) fn comes_to_read_few_rows(store: &Fixture, op: fn(&mut Tx) -> crate::
 fn plans_made_for_an_empty_table_read_no_backlog() {
     Fixture::postgres().test(|store| {
         server::sql(url(store), "VACUUM ANALYZE");
-        for table in ["waiting", "running", "finished", "keys", "payloads"] {
+        for table in ["jobs", "scheduled", "ready", "claims", "outcomes", "attempts", "keys"] {
             server::sql(url(store), &format!("ALTER TABLE workrole.{table} SET (autovacuum_enabled = false)"));
         }
         let life_of_a_job = |tx: &mut Tx| {
             let large = protocol::Job { priority: 1, ..job("9".repeat(300)) };
-            let id = jobs::submit(tx, &[protocol::Job { key: Some("k".into()), ..large.clone() }, large])?[0].id;
-            listing::job(tx, id)?;
+            let id = submit(tx, &[protocol::Job { key: Some("k".into()), ..large.clone() }, large])?[0].id;
+            views::jobs::show(tx, id)?;
             let taken = take(tx, 1, 2, Limits::default())?.jobs;
             let [done, back] = [0, 1].map(|place| taken[place].claim.clone());
             let progress = protocol::Progress { fraction: 0.5, message: String::new() };
@@ -167,9 +147,8 @@ fn plans_made_for_an_empty_table_read_no_backlog() {
                 Write::Progress(back.clone(), progress),
                 Write::Outcome(back, failure(Some(LEASE))),
             ];
-            crate::store::execute(tx, &Request::Write(batch(writes)))?;
-            crate::store::execute(tx, &Request::Sync(SyncRequest { owner: 1, promote: true, ..SyncRequest::default() }))
-                .map(drop)
+            execute(tx, &Request::Write(batch(writes)))?;
+            execute(tx, &Request::Sync(SyncRequest { owner: 1, promote: true, ..SyncRequest::default() })).map(drop)
         };
         store.ok(life_of_a_job);
         store.add_all(
@@ -196,22 +175,24 @@ fn status_reads_no_finished_jobs() {
 fn a_host_can_do_with_one_connection() {
     Fixture::postgres().test(|store| {
         store.add_all(vec![job(0); 200]);
-        let name = store.ok(|tx| tx.first::<String>("SELECT CAST(current_database() AS TEXT)", &[])).unwrap();
+        let name = store
+            .ok(|tx| tx.driver().query_text("SELECT CAST(current_database() AS TEXT)", &[])?.decode(String::from_row))
+            .remove(0);
         let elsewhere = url(store).replace(&format!("/{name}"), "/postgres");
         server::sql(&elsewhere, &format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false"));
         store.join(1);
         assert!(store.succeed(&store.take(1, 200)).is_empty() && store.rescue() == 0);
-        assert_eq!(store.ok(status::counts)[0].done, 200);
+        assert_eq!(store.counts()[0].done, 200);
     });
 }
 
 #[test]
 fn a_sweep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
     Fixture::postgres().test(|store| {
-        let mut report = store.store.location().connect(&Default::default()).unwrap();
-        report.begin(false).unwrap();
-        report.execute("SET LOCAL idle_in_transaction_session_timeout = 0", &[]).unwrap();
-        let pid = report.query("SELECT pg_backend_pid()", &[]).unwrap()[0].get::<i64>().unwrap();
+        let mut report = store.connect();
+        report.begin(Access::Read).unwrap();
+        report.query_text("SET LOCAL idle_in_transaction_session_timeout = 0", &[]).unwrap();
+        let pid = report.query_text("SELECT pg_backend_pid()", &[]).unwrap().decode(i64::from_row).unwrap()[0];
         store.add_all(vec![job(0); 200_000]);
         (0..20).for_each(|_| assert!(store.succeed(&store.take(1, 10_000)).is_empty()));
         let warning = format!("process {pid} holds an old snapshot");
@@ -233,11 +214,11 @@ fn a_sweep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
             [first.id, second.id, pinned().unwrap().id, pinned().unwrap().id],
             [added[0], added[1], urgent, added[2]]
         );
-        let pages = "SELECT pg_stat_get_xact_blocks_fetched('waiting_ready'::regclass)";
+        let pages = "SELECT pg_stat_get_xact_blocks_fetched('ready_order'::regclass)";
         let read = store.ok(move |tx| {
-            let before = tx.all::<i64>(pages, &[])?[0];
+            let before = number(tx, pages)?;
             take(tx, 1, 1, Limits::default())?;
-            Ok(tx.all::<i64>(pages, &[])?[0] - before)
+            Ok(number(tx, pages)? - before)
         });
         assert!(read < 50, "a claim has read {read} pages of the index");
         store.settle(&first, Outcome::HandBack).unwrap();
@@ -249,7 +230,7 @@ fn a_sweep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
 #[test]
 fn another_programs_schema_is_refused() {
     let store = Fixture::postgres();
-    let Location::Postgres(url) = store.store.location() else { unreachable!() };
+    let Location::Postgres { url, .. } = store.store.location() else { unreachable!() };
     server::sql(url, "CREATE SCHEMA workrole; CREATE TABLE workrole.jobs ()");
     assert_eq!(store.run(|_| Ok(())), Err(ErrorKind::Config));
     server::sql(url, "DROP TABLE workrole.jobs");

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{claims::race, *};
-use crate::{JobState::*, NewSchedule, model::Rate, store::workflows};
+use crate::{JobState::*, NewSchedule, model::Rate};
 
 on_both_stores!(
     a_fast_clock_keeps_no_key_and_no_expiry_for_longer,
@@ -30,10 +30,7 @@ fn a_job_expires_at_a_claim_or_a_sweep(store: &Fixture) {
         assert!(job.state == Cancelled && job.error.unwrap().contains("expired"));
         assert_eq!(job.started_at.is_some(), job.id == retried);
     }
-    assert_eq!(
-        (store.ok(status::counts)[0].total_expired, block_on(store.client().batch("b")).unwrap().cancelled),
-        (3, 3)
-    );
+    assert_eq!((store.counts()[0].total_expired, block_on(store.client().batch("b")).unwrap().cancelled), (3, 3));
 }
 
 fn a_stored_schedule_ticks_once_and_counts_its_skips(store: &Fixture) {
@@ -61,7 +58,7 @@ fn a_stored_schedule_starts_instances(store: &Fixture) {
         store.advance(LEASE);
         store.promote();
     }
-    let instances = store.ok(|tx| workflows::list(tx, &Default::default(), 9));
+    let instances = store.ok(|tx| instances::list(tx, &Default::default(), 9));
     assert_eq!((instances.len(), &instances[1].key, instances[1].input.as_str()), (2, &format!("s {tick}"), "7"));
 }
 
@@ -72,7 +69,7 @@ fn a_changed_schedule_does_not_overlap_its_old_self(store: &Fixture) {
         store.advance(LEASE);
         reply!(store, Tick, ticks);
     }
-    assert_eq!((store.payloads("q").len(), store.ok(status::status).works[0].skipped_ticks), (1, 1));
+    assert_eq!((store.payloads("q").len(), store.status().works[0].skipped_ticks), (1, 1));
 }
 
 fn rate(rate: &str) -> Limits {

@@ -11,12 +11,8 @@ use super::*;
 use crate::{
     JobState::*,
     store::{
-        Simulated, calls,
-        driver::{Batch, Counts, Driver, Insert, Move, Take},
-        execute, jobs,
-        notifier::Wake,
-        row::{Param, Row},
-        state, workflows,
+        Simulated,
+        db::{NewJob, Param, ParamRows, Rows, Spans, Sql, Statements},
     },
 };
 
@@ -34,7 +30,7 @@ fn a_mix_of_writes_is_made_as_if_in_order(store: &Fixture) {
     let added = store.add_all((0..8).map(job).collect());
     let held = store.take(1, 8);
     let cancelled = added[7];
-    store.ok(move |tx| jobs::cancel(tx, cancelled));
+    store.ok(move |tx| changes::cancel(tx, cancelled));
     let outcome = |place: usize, outcome| Write::Outcome(held[place].clone(), outcome);
     let create = || done_with(vec![job(9)], vec![write("k", Some(0))]);
     let written = store.write(vec![
@@ -110,31 +106,43 @@ macro_rules! counted {
 
 impl Driver for Counted<'_> {
     counted! {
-        fn begin(writes: bool) -> Result<i64>;
-        fn commit(counts: &Counts, wake: Wake) -> Result<()>;
+        fn begin(access: Access) -> Result<i64>;
+        fn flush() -> Result<()>;
+        fn commit(wake: Wake) -> Result<()>;
         fn rollback() -> bool;
-        fn query(sql: &str, params: &[Param]) -> Result<Vec<Row>>;
-        fn execute(sql: &str, params: &[Param]) -> Result<u64>;
-        fn query_each(sql: &str, batch: Batch, most: usize) -> Result<Vec<Row>>;
-        fn execute_each(sql: &str, batch: Batch) -> Result<()>;
-        fn move_each(how: &Move, batch: Batch) -> Result<Vec<bool>>;
+        fn query(sql: Sql, rows: &mut dyn Iterator<Item = &[Param]>) -> Result<Rows>;
+        fn query_several(queries: &[(Sql, &[Param])]) -> Result<Vec<Rows>>;
+        fn execute(sql: Sql, rows: &mut dyn Iterator<Item = &[Param]>) -> Result<()>;
+        fn query_bulk(text: &'static str, rows: ParamRows, most: usize) -> Result<Rows>;
+        fn execute_bulk(text: &'static str, rows: ParamRows) -> Result<()>;
+        fn enqueue(jobs: &[NewJob], now: i64) -> Result<Vec<Enqueued>>;
+        fn take_ready(spans: Spans) -> Result<Rows>;
+        fn commit_heartbeat(beat: &Heartbeat) -> Result<HeartbeatReply>;
+        fn commit_enqueue(jobs: &[NewJob]) -> Result<Vec<Enqueued>>;
+        fn clock() -> Result<i64>;
+        fn try_lock(name: &str) -> Result<bool>;
         fn maintain() -> Result<Swept>;
-        fn insert(jobs: &[Insert], now: i64) -> Result<Vec<JobId>>;
-        fn claim(take: &Take, now: i64) -> Result<Vec<Row>>;
+        fn scrub() -> ();
         fn last_id() -> Result<JobId>;
         fn skip_ids(last: JobId) -> Result<()>;
-        fn retire(id: JobId) -> Result<()>;
-        fn load(table: &str, rows: &[Vec<Param>]) -> Result<()>;
+        fn query_text(text: &str, params: &[Param]) -> Result<Rows>;
+        fn load(table: &str, rows: &Rows) -> Result<()>;
+        fn validate(text: &str) -> Result<()>;
+    }
+
+    fn statements(&self) -> &'static Statements {
+        self.0.statements()
     }
 }
 
 fn trips(store: &Fixture, request: Request) -> usize {
-    let (mut db, trips) = (store.store.location().connect(&Default::default()).unwrap(), Cell::new(0));
+    let (mut db, trips) = (store.connect(), Cell::new(0));
     let mut db = Counted(&mut *db, &trips);
-    let now = db.begin(true).unwrap();
-    let mut tx = Tx::new(&mut db, now, crate::store::random_id() as u64);
+    let now = db.begin(Access::WRITE).unwrap();
+    let cursors = Default::default();
+    let mut tx = Tx::new(&mut db, &cursors, now, crate::store::random_id() as u64);
     let reply = execute(&mut tx, &request).unwrap();
-    crate::store::completion::settle(&mut tx).unwrap();
+    workflows::settle(&mut tx).unwrap();
     assert!(!matches!(&reply, Reply::Write(written) if written.iter().any(Result::is_err)), "{reply:?}");
     tx.commit().unwrap();
     trips.get()
@@ -181,6 +189,7 @@ fn round_trips_do_not_grow(store: &Fixture) {
         let swept = trips(store, Request::Sweep(Sweep::default()));
         assert!(store.rows("SELECT id FROM jobs").is_empty());
         store.rows("DELETE FROM turns");
+        store.rows("DELETE FROM group_changes");
         [written, grouped, left, ticked, rescued, swept]
     };
     store.sweep(0);
@@ -237,8 +246,8 @@ fn a_retry_forgets_only_the_failure_that_was_returned(store: &Fixture) {
 fn a_seed_decides_a_simulated_store() {
     let version = |seed| {
         let mut store = Simulated::new(seed);
-        store.run(5, |tx| jobs::submit(tx, &[job(0)]).and(state::write(tx, &[write("k", None)]))).unwrap();
-        store.run(6, |tx| jobs::submit(tx, &[job(0)]).and(state::write(tx, &[write("k", Some(0))]))).unwrap_err();
+        store.run(5, |tx| submit(tx, &[job(0)]).and(state::write(tx, &[write("k", None)]))).unwrap();
+        store.run(6, |tx| submit(tx, &[job(0)]).and(state::write(tx, &[write("k", Some(0))]))).unwrap_err();
         assert_eq!(store.ints("SELECT created_at FROM jobs"), [[Some(5)]]);
         store.ints("SELECT version FROM state")
     };

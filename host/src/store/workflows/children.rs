@@ -8,7 +8,10 @@ use workrole_plugin::__private::protocol::{
 use super::{control, instance::Flow, starting};
 use crate::{
     Error, InstanceState, Result,
-    store::{batches, enqueue::enqueue, row::params, tx::Tx},
+    store::{
+        db::{Links, params, sql},
+        queue::{Tx, batches, enqueue::enqueue_linked},
+    },
 };
 
 /// How many forebears an instance may have.
@@ -52,25 +55,30 @@ fn try_start(tx: &mut Tx, parent: &Flow, step: &str, start: &Start) -> Result<()
             }
         }
     }
-    let sql =
-        "UPDATE workflows SET parent = $2, parent_step = $3, depth = $4, awaited = 1, detached = $5 WHERE id = $1";
-    tx.execute(sql, params![child.id, parent.id, step, parent.depth + 1, start.detached]).map(drop)
+    let sql = sql!(
+        "UPDATE workflows SET parent = $2, parent_step = $3, depth = $4, awaited = 1, detached = $5 WHERE id = $1"
+    );
+    tx.execute(sql, &params![child.id, parent.id, step, parent.depth + 1, start.detached])
 }
 
 /// Adds to the step's batch, which the event `waiting` closes.
 pub(super) fn add_members(tx: &mut Tx, flow: &Flow, step: &str, event: &str, jobs: &[Job]) -> Result<()> {
-    let sql = "SELECT name FROM batches WHERE workflow = $1 AND step = $2";
-    let batch = match tx.first(sql, params![flow.id, step])? {
+    let sql = sql!("SELECT name FROM batches WHERE workflow = $1 AND step = $2");
+    let batch = match tx.first(sql, &params![flow.id, step])? {
         Some(name) => name,
         None => {
             let name = format!("workflow-{}-{:x}", flow.id, tx.random_id());
-            let sql = "INSERT INTO batches (name, state, created_at, changed_at, workflow, step) VALUES ($1, 'open', $2, $2, $3, $4)";
-            tx.execute(sql, params![&name, tx.now, flow.id, step]).map(|_| name)?
+            let sql = sql!(
+                "INSERT INTO batches (name, state, created_at, changed_at, workflow, step) VALUES ($1, 'open', $2, $2, $3, $4)"
+            );
+            tx.execute(sql, &params![&name, tx.now, flow.id, step]).map(|()| name)?
         }
     };
     let mut jobs = jobs.to_vec();
-    jobs.iter_mut().for_each(|job| (job.key, job.options_mut().batch) = (None, Some(batch.clone())));
-    let members = enqueue(tx, &jobs)?;
-    flow.remember(tx, members.iter().map(|job| job.id))?;
+    for job in &mut jobs {
+        job.key = None;
+        job.options_mut().batch = Some(batch.clone());
+    }
+    enqueue_linked(tx, jobs.iter().map(|job| (job, Links { erased_with: Some(flow.id), ..Links::default() })))?;
     batches::close_all(tx, (event == event::WAITING).then_some(Close { batch, then: None }).iter())
 }

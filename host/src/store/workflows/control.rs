@@ -2,27 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use workrole_plugin::__private::{
-    limits,
-    protocol::workflow::{BYTES, Entry, Signal, Start, event},
+use workrole_plugin::{
+    __private::{limits, protocol::workflow::event},
+    JobId,
 };
 
-use super::{
-    ending::{self, COMPENSATION_NOTE},
-    instance::Flow,
-    signals::Sent,
-};
+use super::{ending, instance::Flow};
 use crate::{
-    Error, InstanceState, JobState, Result,
+    InstanceState, Result,
     store::{
-        row::{FromRow, Row, params, values},
-        transitions::{self, Change},
-        tx::Tx,
+        db::{FromRow, Row, params, sql},
+        queue::{Tx, locks, promotion, transitions},
     },
 };
-
-/// The most signals that an instance keeps for waits that have not come.
-const INBOX: i64 = 1000;
 
 /// Locks an instance, and gives its state. It refuses one that has left the state for which an action was meant.
 pub(crate) fn expect(tx: &mut Tx, name: &str, key: &str, meant: Meant) -> Result<InstanceState> {
@@ -32,7 +24,7 @@ pub(crate) fn expect(tx: &mut Tx, name: &str, key: &str, meant: Meant) -> Result
         Meant { state: Some(state), .. } if state != flow.state => format!("one that is {state}"),
         _ => return Ok(flow.state),
     };
-    Err(refusal(&flow, &format!("this was meant for {other}, so nothing was done")))
+    Err(flow.refusal(&format!("this was meant for {other}, so nothing was done")))
 }
 
 /// The instance that an action is meant for. Any other is left alone, which is a conflict.
@@ -48,51 +40,8 @@ pub(crate) struct Meant {
 
 /// The jobs that run those of these instances which wait. To run one early changes nothing.
 pub(in crate::store) fn waiting_jobs(tx: &mut Tx, instances: &[i64]) -> Result<Vec<i64>> {
-    match instances {
-        [] => Ok(Vec::new()),
-        _ => tx.all("SELECT job FROM workflows WHERE id = ANY($1) AND state = 'waiting'", params![instances]),
-    }
-}
-
-pub(crate) fn signal(tx: &mut Tx, signal: &Signal) -> Result<Sent> {
-    check_signals(tx, std::slice::from_ref(signal), &[])?;
-    deliver_signal(tx, signal)
-}
-
-/// Locks their instances, unless the same commit starts them.
-pub(in crate::store) fn check_signals(tx: &mut Tx, signals: &[Signal], starts: &[Start]) -> Result<()> {
-    let mut sent = BTreeMap::<_, (i64, usize)>::new();
-    for signal in signals {
-        let (count, bytes) = sent.entry((&signal.workflow, &signal.key)).or_default();
-        (*count, *bytes) = (*count + 1, *bytes + signal.data.get().len());
-    }
-    for ((name, key), (count, bytes)) in sent {
-        let flow = match Flow::by_key(tx, name, key) {
-            Err(error) if error.is_refusal() && starts.iter().any(|it| (&it.job.queue, &it.key) == (name, key)) => {
-                continue;
-            }
-            flow => flow?,
-        };
-        if flow.ending.is_some() {
-            return Err(refusal(&flow, "it takes no more signals"));
-        }
-        let sql = "SELECT count(*), CAST(coalesce(sum(octet_length(data)), 0) AS BIGINT) FROM inbox
-                   WHERE workflow = $1 AND is_answer = 0";
-        let is_full = |(signals, held): (i64, u64)| signals + count > INBOX || held as usize + bytes > BYTES;
-        if tx.first(sql, params![flow.id])?.is_some_and(is_full) {
-            return Err(refusal(&flow, "it holds its limit of 1,000 signals or 32 MiB that no wait has taken"));
-        }
-    }
-    Ok(())
-}
-
-pub(in crate::store) fn deliver_signal(tx: &mut Tx, Signal { workflow, key, name, data }: &Signal) -> Result<Sent> {
-    let (mut flow, data) = (Flow::by_key(tx, workflow, key)?, data.get());
-    let entry =
-        Entry { event: event::SIGNALLED.into(), step: Some(name.clone()), data: Some(data.into()), ..Entry::default() };
-    flow.record(tx, &entry, false, None)?;
-    flow.deliver(tx, name, false, data, None)?;
-    flow.store(tx).map(|()| Sent { instance: flow.id, mail: flow.received, entry: flow.entries, at: tx.now })
+    let sql = sql!("SELECT job FROM workflows WHERE id = $1 AND state = 'waiting'");
+    tx.query_each(sql, instances.iter().map(|id| params![*id]), JobId::from_row)
 }
 
 pub(crate) fn cancel(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
@@ -101,43 +50,45 @@ pub(crate) fn cancel(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
         // One that its parent has cancelled may wait for a run that no host can give it.
         Some(InstanceState::Cancelled) if flow.undoing.is_none() && !flow.state.is_finished() => {}
         Some(InstanceState::Cancelled) => return Ok(()),
-        Some(_) => return Err(refusal(&flow, "only one that is running, waiting or parked can be cancelled")),
+        Some(_) => return Err(flow.refusal("only one that is running, waiting or parked can be cancelled")),
         None => {
-            (flow.state, flow.ending, flow.error) = (InstanceState::Compensating, Some(InstanceState::Cancelled), None)
+            flow.state = InstanceState::Compensating;
+            flow.ending = Some(InstanceState::Cancelled);
+            flow.error = None;
         }
     }
     flow.store(tx)?;
-    let change = transitions::lock_unfinished(tx, &[flow.job])?.pop().and_then(|job| job.cancel(None));
-    change.map_or(Ok(()), |(job, change)| ending::change_own_job(tx, job, change))
+    let change = locks::lock_unfinished(tx, &[flow.job])?.pop().and_then(|job| job.cancel(None));
+    transitions::apply(tx, change)?;
+    ending::hear_of_ends(tx)
 }
 
 pub(crate) fn retry(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
     let mut flow = Flow::by_key(tx, name, key)?;
-    let sql = "SELECT job FROM history WHERE workflow = $1 AND job IS NOT NULL AND event = $2";
-    let failed: Vec<i64> = tx.all(sql, params![flow.id, event::COMPENSATION_FAILED])?;
-    if let Some(job) = transitions::lock_unfinished(tx, &failed)?.first() {
-        return Err(refusal(&flow, &format!("job {} is compensating a step, so wait for its end", job.id)));
+    let sql = sql!("SELECT job FROM history WHERE workflow = $1 AND job IS NOT NULL AND event = $2");
+    let failed: Vec<i64> = tx.all(sql, &params![flow.id, event::COMPENSATION_FAILED])?;
+    if let Some(job) = locks::lock_unfinished(tx, &failed)?.first() {
+        return Err(flow.refusal(&format!("job {} is compensating a step, so wait for its end", job.id)));
     }
-    let sql = "SELECT 1 FROM history WHERE workflow = $1 AND live = 1 AND undo IS NOT NULL LIMIT 1";
+    let sql = sql!("SELECT 1 FROM history WHERE workflow = $1 AND live = 1 AND undo IS NOT NULL LIMIT 1");
     match flow.state {
-        InstanceState::Cancelled if tx.exists(sql, params![flow.id])? => {
+        InstanceState::Cancelled if tx.exists(sql, &params![flow.id])? => {
             flow.note(tx, event::RETRIED, None, None, None)?;
             ending::unwind(tx, &mut flow, i64::MAX)?;
             return flow.store(tx);
         }
-        InstanceState::Parked => flow.wake(tx)?,
+        InstanceState::Parked => promotion::wake_soon(tx, flow.job),
         InstanceState::Failed | InstanceState::TimedOut => {
-            reopen(tx, &flow)?;
+            forget_failures(tx, &flow)?;
             flow.restart(tx)?;
         }
         _ => {
-            return Err(refusal(
-                &flow,
+            return Err(flow.refusal(
                 "only one that has failed, timed out or is parked can be retried, or one with a failed compensation",
             ));
         }
     }
-    (flow.state, flow.ending, flow.error) = (InstanceState::Running, None, None);
+    flow.reopen();
     flow.note(tx, event::RETRIED, None, None, None)?;
     flow.store(tx)
 }
@@ -152,7 +103,7 @@ struct Event {
 
 impl FromRow for Event {
     fn from_row(row: &mut Row) -> Result<Self> {
-        Ok(Self { step: row.get()?, event: row.get()?, kind: row.get()?, error: row.get()? })
+        Ok(Self { step: row.get("step")?, event: row.get("event")?, kind: row.get("kind")?, error: row.get("error")? })
     }
 }
 
@@ -185,12 +136,13 @@ fn causes<'a>(history: &'a [Event], returned: &str) -> BTreeSet<&'a str> {
 
 /// Makes replay forget the steps that never ended, and those whose failure ended the instance. A failure that the
 /// workflow handled and went on from stays, or replay would take another path than the one it has saved.
-fn reopen(tx: &mut Tx, flow: &Flow) -> Result<()> {
-    let sql = "SELECT step, event, kind, error FROM history WHERE workflow = $1 AND live = 1 AND step IS NOT NULL
-               ORDER BY number";
-    let history: Vec<Event> = tx.all(sql, params![flow.id])?;
-    let error = flow.error.as_deref().unwrap_or_default();
-    let failed = causes(&history, error.split_once(&format!("; {COMPENSATION_NOTE}")).map_or(error, |(own, _)| own));
+fn forget_failures(tx: &mut Tx, flow: &Flow) -> Result<()> {
+    let sql = sql!(
+        "SELECT step, event, kind, error FROM history WHERE workflow = $1 AND live = 1 AND step IS NOT NULL
+               ORDER BY number"
+    );
+    let history: Vec<Event> = tx.all(sql, &params![flow.id])?;
+    let failed = causes(&history, flow.error.as_deref().unwrap_or_default());
     let latest: BTreeMap<_, _> = history.iter().map(|entry| (&*entry.step, &*entry.event)).collect();
     // A race that a failure won is run afresh, or its winner would go again with no rival to limit it.
     let undecided: BTreeSet<_> = failed.iter().flat_map(|step| enclosing(step)).collect();
@@ -208,12 +160,9 @@ fn enclosing(step: &str) -> impl Iterator<Item = &str> {
 
 /// New code may be able to replay what the old could not.
 pub(in crate::store) fn wake_parked<'a>(tx: &mut Tx, names: impl Iterator<Item = &'a str>) -> Result<()> {
-    let sql = "SELECT job FROM workflows WHERE state = 'parked' AND name = $1 FOR UPDATE SKIP LOCKED";
-    let (ids, now) = (tx.query_each(sql, names.map(|name| values![name]), usize::MAX)?, tx.now);
-    let waiting = transitions::lock_unfinished(tx, &ids)?.into_iter().filter(|job| job.state == JobState::Scheduled);
-    transitions::apply(tx, &Vec::from_iter(waiting.map(|job| (job, Change::Due(now))))).map(drop)
-}
-
-fn refusal(flow: &Flow, rule: &str) -> Error {
-    Error::conflict(format!("the instance {:?} of {:?} is {}; {rule}", flow.key, flow.name, flow.state))
+    let sql = sql!("SELECT job FROM workflows WHERE state = 'parked' AND name = $1"; "FOR UPDATE SKIP LOCKED");
+    for job in tx.query_each(sql, names.map(|name| params![name]), JobId::from_row)? {
+        promotion::wake_soon(tx, job);
+    }
+    Ok(())
 }

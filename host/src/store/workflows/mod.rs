@@ -9,18 +9,30 @@ mod ending;
 mod instance;
 mod removal;
 mod runs;
-mod show;
 mod signals;
 mod starting;
 
-pub(crate) use control::{Meant, cancel, expect, retry, signal};
-pub(super) use control::{check_signals, deliver_signal, waiting_jobs, wake_parked};
-pub(super) use ending::{allow_retry, jobs_ended};
-pub(super) use instance::answer;
+pub(crate) use control::{Meant, cancel, expect, retry};
+pub(super) use control::{waiting_jobs, wake_parked};
+pub(super) use ending::{allow_retry, hear_of_ends};
+pub(crate) use removal::delete;
 pub(super) use removal::prune;
-pub(crate) use removal::{delete, jobs};
 pub(super) use runs::{halt, journal, save};
-pub(crate) use show::{brief, brief_by_key, kept_signals, list, show};
-pub(crate) use signals::{Fate, fate};
+pub(crate) use signals::signal;
+pub(super) use signals::{Signals, deliver_signals};
 pub(crate) use starting::start;
 pub(super) use starting::{Startable, start_all};
+
+use super::queue::{self, Tx};
+use crate::Result;
+
+/// Ends every operation: instances hear of their jobs and batches, and the queue of what they do about that.
+pub(super) fn settle(tx: &mut Tx) -> Result<()> {
+    loop {
+        hear_of_ends(tx)?;
+        queue::settle(tx)?;
+        if tx.for_workflows.is_empty() {
+            return Ok(());
+        }
+    }
+}

@@ -2,14 +2,16 @@
 
 use workrole_plugin::__private::protocol::workflow::{Entry, Halt, Journal, Mail, Save, event};
 
-use super::{children, ending::change_own_job, instance::Flow};
+use super::{children, instance::Flow};
 use crate::{
     Error, InstanceState, JobId, Json, Result, WorkInfo,
     store::{
-        driver::{INLINE_BYTES, NEVER},
-        row::{FromRow, Row, params, to_json},
-        transitions::{Change, Locked},
-        tx::Tx,
+        db::{FromRow, NEVER, Row, params, sql, to_json},
+        queue::{
+            Tx, alerts,
+            locks::LockedJob,
+            transitions::{self, Change},
+        },
         types::Failure,
     },
 };
@@ -17,14 +19,14 @@ use crate::{
 impl FromRow for Entry {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
-            at: row.get()?,
-            event: row.get()?,
-            step: row.get()?,
-            kind: row.get()?,
-            until: row.get()?,
-            deadline: row.get()?,
-            data: row.get()?,
-            error: row.get()?,
+            at: row.get("at")?,
+            event: row.get("event")?,
+            step: row.get("step")?,
+            kind: row.get("kind")?,
+            until: row.get("until")?,
+            deadline: row.get("deadline")?,
+            data: row.get("data")?,
+            error: row.get("error")?,
             ..Self::default()
         })
     }
@@ -33,12 +35,12 @@ impl FromRow for Entry {
 impl FromRow for Mail {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
-            number: row.get()?,
-            at: row.get()?,
-            name: row.get()?,
-            is_answer: row.get()?,
-            data: row.get::<Json>()?.0,
-            error: row.get()?,
+            number: row.get("number")?,
+            at: row.get("at")?,
+            name: row.get("name")?,
+            is_answer: row.get("is_answer")?,
+            data: row.get::<Json>("data")?.0,
+            error: row.get("error")?,
         })
     }
 }
@@ -47,18 +49,26 @@ impl FromRow for Mail {
 /// for it.
 pub(in crate::store) fn journal(tx: &mut Tx, job: JobId, work: &WorkInfo) -> Result<Journal> {
     // The count is read first: a message that comes after it wakes the instance again, whether or not it is seen below.
-    let sql = "SELECT id, key, received, ending FROM workflows
-               WHERE id = (SELECT workflow FROM jobs WHERE id = $1) AND job = $1";
+    let sql = sql!(
+        "SELECT id, key, received, ending FROM workflows
+               WHERE id = (SELECT workflow FROM jobs WHERE id = $1) AND job = $1"
+    );
     let stray =
         || Error::conflict(format!("{:?} is a workflow and takes no jobs or calls; use `workflow start`", work.name));
-    let (instance, key, mails, ending): (i64, _, i64, Option<InstanceState>) =
-        tx.first(sql, params![job])?.ok_or_else(stray)?;
-    let sql = "SELECT at, event, step, kind, until, deadline, data, error FROM history
-               WHERE workflow = $1 AND live = 1 ORDER BY number";
-    let history = tx.all(sql, params![instance])?;
-    let sql = "SELECT number, at, name, is_answer, data, error FROM inbox WHERE workflow = $1 AND number <= $2
-               ORDER BY number";
-    let (inbox, closing) = (tx.all(sql, params![instance, mails])?, ending.is_some());
+    let mut found = tx.query(sql, &params![job], |row| {
+        Ok((row.get("id")?, row.get("key")?, row.get("received")?, row.get("ending")?))
+    })?;
+    let (instance, key, mails, ending): (i64, _, i64, Option<InstanceState>) = found.pop().ok_or_else(stray)?;
+    let sql = sql!(
+        "SELECT at, event, step, kind, until, deadline, data, error FROM history
+               WHERE workflow = $1 AND live = 1 ORDER BY number"
+    );
+    let history = tx.all(sql, &params![instance])?;
+    let sql = sql!(
+        "SELECT number, at, name, is_answer, data, error FROM inbox WHERE workflow = $1 AND number <= $2
+               ORDER BY number"
+    );
+    let (inbox, closing) = (tx.all(sql, &params![instance, mails])?, ending.is_some());
     Ok(Journal { key, now: tx.now, attempts: work.attempts, backoff: work.backoff_ms, history, inbox, mails, closing })
 }
 
@@ -68,16 +78,16 @@ pub(in crate::store) fn save(tx: &mut Tx, instance: i64, save: &Save) -> Result<
         refuse_to_drop_answers(tx, instance, save)?;
     }
     if save.is_progress() && save.halt.is_none() {
-        tx.execute("UPDATE running SET attempts = 0 WHERE id = $1 AND attempts > 0", params![flow.job])?;
+        tx.execute(sql!("UPDATE attempts SET used = 0 WHERE job = $1 AND used > 0"), &params![flow.job])?;
     }
     for (index, entry) in save.entries.iter().enumerate() {
         flow.watch(save.watchers.iter().filter(|watcher| watcher.skip <= index));
         match entry.event.as_str() {
             // Replay must not slow down as these pile up. It needs a step's first entry, its failures and its latest.
             event::REMINDED | event::RETRYING => {
-                let sql = "UPDATE history SET live = 0 WHERE workflow = $1 AND live = 1 AND step = $2 AND error IS NULL
-                           AND number > (SELECT min(number) FROM history WHERE workflow = $1 AND live = 1 AND step = $2)";
-                tx.execute(sql, params![flow.id, &entry.step])?;
+                let sql = sql!("UPDATE history SET live = 0 WHERE workflow = $1 AND live = 1 AND step = $2 AND error IS NULL
+                           AND number > (SELECT min(number) FROM history WHERE workflow = $1 AND live = 1 AND step = $2)");
+                tx.execute(sql, &params![flow.id, &entry.step])?;
             }
             // A step fails with its kind only where its batch could not be filled.
             event::FAILED if entry.kind.is_some() => flow.withdraw(tx, entry.step.as_deref())?,
@@ -94,10 +104,9 @@ pub(in crate::store) fn save(tx: &mut Tx, instance: i64, save: &Save) -> Result<
         entry.members.iter().try_for_each(|jobs| children::add_members(tx, &flow, step, &entry.event, jobs))?;
     }
     flow.watch(&save.watchers);
-    if !save.consumed.is_empty() {
-        tx.execute("DELETE FROM inbox WHERE workflow = $1 AND number = ANY($2)", params![flow.id, &save.consumed])?;
-    }
-    tx.execute("UPDATE workflows SET open = $2 WHERE id = $1", params![flow.id, &to_json(&save.open)])?;
+    let sql = sql!("DELETE FROM inbox WHERE workflow = $1 AND number = $2");
+    tx.execute_each(sql, save.consumed.iter().map(|number| params![flow.id, *number]))?;
+    tx.execute(sql!("UPDATE workflows SET open = $2 WHERE id = $1"), &params![flow.id, &to_json(&save.open)])?;
     if flow.ending.is_none() && save.halt.is_none() {
         (flow.state, flow.error) = (InstanceState::Running, None);
     }
@@ -108,8 +117,8 @@ pub(in crate::store) fn save(tx: &mut Tx, instance: i64, save: &Save) -> Result<
 fn refuse_to_drop_answers(tx: &mut Tx, instance: i64, save: &Save) -> Result<()> {
     let ends_all = matches!(save.halt, Some(Halt::TimedOut { .. } | Halt::Failed { .. }));
     let cut = save.entries.iter().filter(|entry| [event::TIMED_OUT, event::CANCELLED].contains(&entry.event.as_str()));
-    let sql = "SELECT name FROM inbox WHERE workflow = $1 AND number > $2 AND is_answer = 1 AND error IS NULL";
-    for step in tx.all::<Option<String>>(sql, params![instance, save.mails])? {
+    let sql = sql!("SELECT name FROM inbox WHERE workflow = $1 AND number > $2 AND is_answer = 1 AND error IS NULL");
+    for step in tx.all::<Option<String>>(sql, &params![instance, save.mails])? {
         if ends_all || cut.clone().any(|entry| entry.step == step) {
             return Err(Error::conflict("a call was answered during this run"));
         }
@@ -118,33 +127,33 @@ fn refuse_to_drop_answers(tx: &mut Tx, instance: i64, save: &Save) -> Result<()>
 }
 
 /// Ends a run whose last save is made: the job waits, or ends and takes the instance with it.
-pub(in crate::store) fn halt(tx: &mut Tx, job: Locked, save: &Save, result: &str) -> Result<()> {
+pub(in crate::store) fn halt(tx: &mut Tx, job: LockedJob, save: &Save, result: &str) -> Result<()> {
     let flow = job.workflow.map(|instance| Flow::by_id(tx, instance)).transpose()?.flatten();
     let flow = flow.filter(|flow| flow.ending.is_none());
-    let (Some(mut flow), Some(halt), false) = (flow, &save.halt, job.stop) else {
-        return change_own_job(tx, job, Change::Cancelled(None));
+    let (Some(mut flow), Some(halt), false) = (flow, &save.halt, job.is_stopping()) else {
+        return transitions::apply(tx, [(job, Change::Cancelled(None))]);
     };
     let until = match halt {
-        Halt::Done => return change_own_job(tx, job, Change::Done(result)),
+        Halt::Done => return transitions::apply(tx, [(job, Change::Done(result))]),
         Halt::Failed { error } => {
             let failure = Failure { error: error.clone(), retry_in: None, own_process: false, compensate: None };
-            return change_own_job(tx, job, Change::Failed(&failure));
+            return transitions::apply(tx, [(job, Change::Failed(&failure))]);
         }
         Halt::TimedOut { error } => {
             (flow.ending, flow.error) = (Some(InstanceState::TimedOut), Some(error.clone()));
             flow.store(tx)?;
-            tx.unsettled.dead.push(job.id);
-            return change_own_job(tx, job, Change::Cancelled(Some(error)));
+            alerts::note_timeout(tx, job.id);
+            return transitions::apply(tx, [(job, Change::Cancelled(Some(error)))]);
         }
         // The same job goes on, so that nothing piles up.
         Halt::Restart { input } => {
-            let (input, is_small) = (input.get(), input.get().len() <= INLINE_BYTES);
+            let input = input.get();
             flow.begin_again(tx, input)?;
-            let sql = "UPDATE running SET size = $2, payload = $3 WHERE id = $1";
-            tx.execute(sql, params![job.id, input.len() as i64, is_small.then_some(input)])?;
-            tx.execute("DELETE FROM errors WHERE job = $1", params![job.id])?;
-            tx.execute("DELETE FROM payloads WHERE job = $1", params![job.id])?;
-            tx.execute("INSERT INTO payloads SELECT $1, $2 WHERE $3 = 0", params![job.id, input, is_small])?;
+            tx.execute(
+                sql!("UPDATE jobs SET size = $2, payload = $3 WHERE id = $1"),
+                &params![job.id, input.len(), input],
+            )?;
+            tx.execute(sql!("DELETE FROM errors WHERE job = $1"), &params![job.id])?;
             tx.now
         }
         Halt::Parked { error } => {
@@ -162,5 +171,5 @@ pub(in crate::store) fn halt(tx: &mut Tx, job: Locked, save: &Save, result: &str
         }
     };
     flow.store(tx)?;
-    change_own_job(tx, job, Change::Suspended(until))
+    transitions::apply(tx, [(job, Change::Suspended(until))])
 }

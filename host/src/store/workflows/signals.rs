@@ -1,38 +1,123 @@
-//! What has become of a signal.
+//! Sending signals, any number at once.
 
-use workrole_plugin::__private::protocol::workflow::{Signal, event};
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::show;
+use workrole_plugin::__private::protocol::workflow::{BYTES, Entry, Signal, Start, event};
+
+use super::instance::Flow;
 use crate::{
-    Instance, Result,
-    store::{row::params, tx::Tx},
+    Result,
+    store::{
+        db::{no_such_instance, params, sql},
+        queue::Tx,
+        types::SentSignal,
+    },
 };
 
-/// A signal's instance, its numbers in the inbox and the history, and its time.
-#[derive(Clone, Copy)]
-pub(crate) struct Sent {
-    pub(super) instance: i64,
-    pub(super) mail: i64,
-    pub(super) entry: i64,
-    pub at: i64,
+/// The most signals that an instance keeps for waits that have not come.
+const INBOX: usize = 1000;
+
+/// A workflow's name, and a key.
+type Address = (String, String);
+
+fn address(signal: &Signal) -> Address {
+    (signal.workflow.clone(), signal.key.clone())
 }
 
-pub(crate) enum Fate {
-    Taken,
-    /// With the reason why its data cannot be read.
-    Rejected(String),
-    /// It is in the inbox. The flag says whether a host may be about to look at that.
-    Kept(Box<Instance>, bool),
+/// The signals that no wait has taken.
+#[derive(Clone, Copy, Default)]
+struct Kept {
+    signals: usize,
+    bytes: usize,
 }
 
-pub(crate) fn fate(tx: &mut Tx, signal: &Signal, sent: Sent) -> Result<Fate> {
-    if tx.exists("SELECT 1 FROM inbox WHERE workflow = $1 AND number = $2", params![sent.instance, sent.mail])? {
-        let sql = "SELECT 1 FROM hosts WHERE name IS NOT NULL AND live = 1 AND beat_at + lease >= $2
-                   AND NOT EXISTS (SELECT 1 FROM pauses WHERE work IN ('', $1)) LIMIT 1";
-        let is_served = tx.exists(sql, params![&signal.workflow, tx.now])?;
-        return Ok(show::brief(tx, &[sent.instance])?.pop().map_or(Fate::Taken, |it| Fate::Kept(it.into(), is_served)));
+/// The instances that some writes signal, locked, for deciding each write in memory.
+pub(in crate::store) struct Signals {
+    flows: BTreeMap<Address, Flow>,
+    /// Also of those that an earlier write starts.
+    kept: BTreeMap<Address, Kept>,
+}
+
+impl Signals {
+    pub fn lock<'a>(tx: &mut Tx, signals: impl Iterator<Item = &'a Signal>) -> Result<Self> {
+        let flows = lock_flows(tx, signals)?;
+        let sql = sql!(
+            "SELECT count(*) AS signals, CAST(coalesce(sum(octet_length(data)), 0) AS BIGINT) AS bytes
+             FROM inbox WHERE workflow = $1 AND is_answer = 0"
+        );
+        let kept = tx.query_each(sql, flows.values().map(|flow| params![flow.id]), |row| {
+            Ok(Kept { signals: row.get("signals")?, bytes: row.get("bytes")? })
+        })?;
+        Ok(Self { kept: flows.keys().cloned().zip(kept).collect(), flows })
     }
-    let sql = "SELECT error FROM history WHERE workflow = $1 AND number > $2 AND event = $3 AND data = $4 LIMIT 1";
-    let error = tx.first(sql, params![sent.instance, sent.entry, event::REJECTED, signal.data.get()])?;
-    Ok(error.map_or(Fate::Taken, Fate::Rejected))
+
+    /// `starts` are those of the same write.
+    pub fn check(&self, signals: &[Signal], starts: &[Start]) -> Result<()> {
+        let mut sent = BTreeMap::<Address, Kept>::new();
+        count(&mut sent, signals);
+        for (address, sent) in &sent {
+            let (name, key) = address;
+            let Some(flow) = self.flows.get(address) else {
+                if self.kept.contains_key(address) || starts.iter().any(|it| (&it.job.queue, &it.key) == (name, key)) {
+                    continue;
+                }
+                return Err(no_such_instance(name, key));
+            };
+            if flow.ending.is_some() {
+                return Err(flow.refusal("it takes no more signals"));
+            }
+            let kept = self.kept[address];
+            if kept.signals + sent.signals > INBOX || kept.bytes + sent.bytes > BYTES {
+                return Err(flow.refusal("it holds its limit of 1,000 signals or 32 MiB that no wait has taken"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes a write that has passed every check.
+    pub fn add(&mut self, signals: &[Signal], starts: &[Start]) {
+        count(&mut self.kept, signals);
+        for start in starts {
+            self.kept.entry((start.job.queue.clone(), start.key.clone())).or_default();
+        }
+    }
+}
+
+fn count(kept: &mut BTreeMap<Address, Kept>, signals: &[Signal]) {
+    for signal in signals {
+        let kept = kept.entry(address(signal)).or_default();
+        kept.signals += 1;
+        kept.bytes += signal.data.get().len();
+    }
+}
+
+fn lock_flows<'a>(tx: &mut Tx, signals: impl Iterator<Item = &'a Signal>) -> Result<BTreeMap<Address, Flow>> {
+    let addresses = BTreeSet::from_iter(signals.map(|signal| (&*signal.workflow, &*signal.key)));
+    let flows = Flow::by_keys(tx, addresses)?;
+    Ok(flows.into_iter().map(|flow| ((flow.name.clone(), flow.key.clone()), flow)).collect())
+}
+
+pub(crate) fn signal(tx: &mut Tx, signal: &Signal) -> Result<SentSignal> {
+    Signals::lock(tx, [signal].into_iter())?.check(std::slice::from_ref(signal), &[])?;
+    Ok(deliver_signals(tx, &[signal])?[0])
+}
+
+/// They have passed the check. Their instances are read anew, since the same commit may have started or changed them.
+pub(in crate::store) fn deliver_signals(tx: &mut Tx, signals: &[&Signal]) -> Result<Vec<SentSignal>> {
+    let mut flows = lock_flows(tx, signals.iter().copied())?;
+    let mut sent = Vec::with_capacity(signals.len());
+    for signal in signals {
+        let Signal { workflow, key, name, data } = signal;
+        let flow = flows.get_mut(&address(signal)).ok_or_else(|| no_such_instance(workflow, key))?;
+        let (step, stored) = (Some(name.clone()), Some(data.get().into()));
+        flow.record(
+            tx,
+            &Entry { event: event::SIGNALLED.into(), step, data: stored, ..Entry::default() },
+            false,
+            None,
+        )?;
+        flow.deliver(tx, name, false, data.get(), None)?;
+        sent.push(SentSignal { instance: flow.id, number: flow.received, entry: flow.entries, at: tx.now });
+    }
+    flows.values().try_for_each(|flow| flow.store(tx)).map(|()| sent)
 }

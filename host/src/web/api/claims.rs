@@ -15,7 +15,7 @@ use super::{
     Caller, Done, Refusal, Reply, done,
     input::{self, Body, Name, Span},
 };
-use crate::{Error, Json, RemoteClaim, store::remote::Ending};
+use crate::{Error, Json, RemoteClaim, store::runs::remote::Ending};
 
 const LEASE: Span = Span(Duration::from_secs(30));
 /// Under the timeouts of most proxies and clients.

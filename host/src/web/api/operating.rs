@@ -8,7 +8,7 @@ use super::{
     Caller, Done, Refusal, Reply, done,
     input::{self, Body, NoBody, Span},
 };
-use crate::{AuditEntry, Reload, Time, store::sign_outs, web::sessions};
+use crate::{AuditEntry, Reload, Time, store::admin::sign_outs, web::sessions};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Groups, Limit, NewLimit, Status, Time,
-    store::samples::{self, Figures, SPANS},
+    store::views::samples::{self, Figures, SPANS},
 };
 
 /// Queues, works and hosts.

@@ -28,7 +28,7 @@ impl World {
             Incident::Close(batch) => {
                 self.promises.closed.insert(batch.clone());
                 let close = Close { batch, then: Some(Job::new("last", raw("null"))) };
-                self.write(|tx| completion::close_batch(tx, &close)).unwrap();
+                self.write(|tx| admin::close_batch(tx, &close)).unwrap();
                 self.check_new_jobs()?;
             }
             Incident::Edit(key, script) => {
@@ -40,7 +40,7 @@ impl World {
                 self.notify();
             }
             Incident::PauseGroup(paused) => {
-                self.write(|tx| limits::change(tx, "paired", None, Some("0"), |limit| limit.paused = paused)).unwrap();
+                self.write(|tx| limits::change(tx, "paired", Some("0"), |limit| limit.paused = paused)).unwrap();
             }
             Incident::StartWorkflow(script) => {
                 let start =
@@ -54,9 +54,7 @@ impl World {
                     self.promises.cancelled.extend(cancelled.then_some(job));
                 }
             }
-            Incident::Pause(paused) => {
-                _ = self.write(|tx| store::hosts::set_paused(tx, Some("plain"), paused)).unwrap()
-            }
+            Incident::Pause(paused) => _ = self.write(|tx| limits::set_paused(tx, Some("plain"), paused)).unwrap(),
             Incident::Kill(host) => self.end_host(life(host), true),
             Incident::Stop(host) => {
                 self.hosts.entry(life(host)).and_modify(|host| host.was_stopped_in_storm = true);
@@ -82,8 +80,8 @@ impl World {
                 self.after(Duration::ZERO, Step::Input(life(host), Input::File(Change::Written(FILE.into()))))
             }
             Incident::Reload => {
-                let hosts = self.write(store::reloads::live).unwrap();
-                self.write(|tx| store::reloads::ask(tx, &Vec::from_iter(hosts.keys().copied()))).unwrap();
+                let hosts = self.write(|tx| store::hosts::reloads::live(tx)).unwrap();
+                self.write(|tx| store::hosts::reloads::ask(tx, &Vec::from_iter(hosts.keys().copied()))).unwrap();
             }
             Incident::Outage(time) => self.wire.outage = now + time,
             // What waits already goes on waiting, so a stall that was cut short would hold up only some hosts.

@@ -25,7 +25,9 @@ use crate::{
     },
     plugins::Change,
     store::{
-        self, Simulated, Tx, calls, completion, jobs, limits,
+        self, Simulated, Tx,
+        admin::{self, jobs, limits},
+        runs::calls,
         types::{OwnerId, Reply, Request, SyncRequest, Tag},
         workflows,
     },
@@ -424,7 +426,7 @@ impl World {
 
     /// Runs the real SQL, and checks what it did.
     fn commit(&mut self, life: Life, request: &Request) -> Kept<Result<Reply>> {
-        let answer = self.write(|tx| store::execute(tx, request));
+        let answer = self.store.answer(self.clock(), request);
         match (request, &answer) {
             (Request::Heartbeat(beat), Ok(Reply::Heartbeat(reply))) if !reply.lost => {
                 self.promises.beat(beat.owner, life, self.now)
@@ -483,7 +485,8 @@ impl World {
     }
 
     fn submit(&mut self, jobs: &[Job]) -> Vec<JobId> {
-        let ids = Vec::from_iter(self.write(|tx| jobs::submit(tx, jobs)).unwrap().iter().map(|job| job.id));
+        let ids =
+            Vec::from_iter(self.write(|tx| store::queue::enqueue::submit(tx, jobs)).unwrap().iter().map(|job| job.id));
         self.promises.acknowledged.extend(&ids);
         ids
     }

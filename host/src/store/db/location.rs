@@ -1,0 +1,61 @@
+//! Where a store is.
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+#[cfg(feature = "postgres")]
+use super::postgres;
+use super::{Notifier, sqlite};
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Location {
+    File(PathBuf),
+    Memory,
+    Postgres {
+        /// It may hold a password, so it is never displayed whole.
+        url: String,
+        /// Lower-case letters, digits and `_`, so it needs no escaping.
+        schema: String,
+    },
+}
+
+impl Location {
+    pub const DEFAULT_SCHEMA: &str = "workrole";
+
+    pub fn postgres(url: String) -> Self {
+        Self::Postgres { url, schema: Self::DEFAULT_SCHEMA.into() }
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        matches!(self, Self::Postgres { .. })
+    }
+
+    /// Tells `notifier` of other processes' commits, until the result is dropped.
+    pub(in crate::store) fn watch(&self, notifier: Arc<Notifier>) -> Option<Box<dyn Send + Sync>> {
+        match self {
+            Self::File(path) => sqlite::watch(path, notifier),
+            #[cfg(feature = "postgres")]
+            Self::Postgres { url, schema } => postgres::watch(url, schema, notifier),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Memory => f.write_str(":memory:"),
+            #[cfg(feature = "postgres")]
+            Self::Postgres { url, schema } if let Ok(url) = postgres::Url::parse(url) => {
+                if schema == Self::DEFAULT_SCHEMA { url.fmt(f) } else { write!(f, "{url} (schema {schema})") }
+            }
+            Self::Postgres { .. } => f.write_str("postgres://…"),
+        }
+    }
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

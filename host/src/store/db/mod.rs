@@ -1,0 +1,83 @@
+//! The two databases behind one interface. `sqlite/schema.sql` explains the tables.
+//!
+//! Statements are of two kinds. Most are plain SQL that both databases read as it stands, and stand where they are used,
+//! in [`sql!`]. Those that run for each job take any number of jobs at once, and each database has its own
+//! [`Statements`]. All use only 64-bit integers, text and bytes, so a sum is cast back with `CAST(.. AS BIGINT)`.
+
+mod cursors;
+mod driver;
+mod location;
+mod notifier;
+#[cfg(feature = "postgres")]
+pub(super) mod postgres;
+mod records;
+pub(super) mod sqlite;
+mod statements;
+mod transaction;
+mod value;
+
+pub(super) use cursors::Cursors;
+pub(super) use driver::{Access, CLAIM_BYTES, Driver, Links, NewJob, Span, Spans};
+pub(crate) use location::Location;
+pub(crate) use notifier::{Listener, random_id};
+pub(super) use notifier::{Notifier, Wake};
+pub(super) use records::{
+    ClaimRecord, Counts, instance_error, is_replaced, no_such_batch, no_such_instance, no_such_job,
+};
+pub(super) use statements::{Bulk, JobStatements, RunStatements, Statements};
+pub(crate) use transaction::Reader;
+pub(super) use transaction::Writer;
+pub(super) use value::{Cell, FromRow, Param, ParamRows, Row, Rows, params, to_json, unreadable};
+
+use crate::{Error, Result};
+
+/// The layout of the tables. A release can use only a store of its own format.
+pub(crate) const FORMAT: i64 = 3;
+/// What has been added to the format. A release can use a store of a later revision, and so run beside a later release.
+pub(crate) const REVISION: i64 = 0;
+/// The due time of a job that only its workflow can wake, or the end of its key's holder.
+pub(super) const NEVER: i64 = i64::MAX;
+/// The start of 2026. An earlier clock is itself the wrong one, as on a machine that has not yet heard the time.
+pub(super) const EARLIEST_CLOCK: i64 = 1_767_225_600_000;
+/// A smaller step back of the clock delays too little to matter.
+pub(super) const CLOCK_SLACK: i64 = 2000;
+
+/// `oldest_release` is the first that can use the store, if the store says so.
+pub(super) fn check_format(found: i64, oldest_release: impl FnOnce() -> Option<String>) -> Result<()> {
+    if found <= FORMAT {
+        return Ok(());
+    }
+    let ours = env!("CARGO_PKG_VERSION");
+    let to = oldest_release().filter(|release| release != ours).map(|release| format!(" to {release} or later"));
+    Err(Error::too_new(format!(
+        "the store has format {found}, and this release knows only up to {FORMAT}; upgrade workrole{}",
+        to.unwrap_or_default()
+    )))
+}
+
+/// A statement that both databases read as it stands.
+#[derive(Clone, Copy)]
+pub(super) struct Sql {
+    pub text: &'static str,
+    /// With the clause that locks its rows, which SQLite's one writer neither needs nor knows.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub locking_text: &'static str,
+}
+
+#[cfg(test)]
+inventory::collect!(Sql);
+
+/// `sql!("SELECT ..")`, or with a lock `sql!("SELECT .."; "FOR UPDATE")`. Several texts are joined. A test prepares each
+/// on both databases.
+macro_rules! sql {
+    ($($text:expr),+ $(; $lock:literal)?) => {{
+        const SQL: crate::store::db::Sql = crate::store::db::Sql {
+            text: concat!($($text),+),
+            locking_text: concat!($($text),+ $(, " ", $lock)?),
+        };
+        #[cfg(test)]
+        inventory::submit!(SQL);
+        SQL
+    }};
+}
+pub(super) use sql;

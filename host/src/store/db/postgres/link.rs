@@ -1,0 +1,208 @@
+//! One connection, used from a plain thread. Every round trip has a time limit, and its errors are sorted into kinds.
+
+use std::{
+    collections::{HashMap, HashSet},
+    error::Error as _,
+    future::poll_fn,
+    time::Duration,
+};
+
+use futures_util::future::{join, join_all};
+use tokio::runtime::Runtime;
+use tokio_postgres::{
+    AsyncMessage, Client, Notification, Row, SimpleQueryMessage, Statement,
+    error::{Severity, SqlState},
+    types::ToSql,
+};
+
+use super::{
+    Url,
+    connect::{Session, connect, kind},
+    values::Encoded,
+};
+use crate::{Error, ErrorKind, Result};
+
+/// The limit for a round trip that asks next to nothing of the server.
+pub(super) const PROMPT: Duration = Duration::from_secs(10);
+/// What `require_format` raises.
+const TOO_NEW: &str = "WR001";
+
+pub(in crate::store) struct Link {
+    pub(super) client: Client,
+    pub wire: Wire,
+    /// The server's process, for as long as it is known to serve this connection alone.
+    pub(super) backend: Option<String>,
+    prepared: HashMap<&'static str, Statement>,
+}
+
+pub(in crate::store) struct Wire {
+    /// Runs only while a call waits in it.
+    pub(super) runtime: Runtime,
+    pub limit: Duration,
+    pub(super) broken: bool,
+}
+
+/// A part of one round trip.
+pub(super) enum Step {
+    Script(String),
+    Statement(&'static str, Vec<Encoded>),
+}
+
+/// Why a round trip has failed.
+pub(super) struct Failure {
+    pub error: Error,
+    /// The place of the step that the server has refused. With none, the answer was lost.
+    pub refused: Option<usize>,
+}
+
+impl Wire {
+    pub(super) fn wait<T>(&mut self, trip: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+        self.wait_for(trip)?.map_err(|error| self.sort(&error))
+    }
+
+    fn wait_for<T>(&mut self, trip: impl Future<Output = T>) -> Result<T> {
+        let limit = self.limit;
+        let answer = self.runtime.block_on(async { tokio::time::timeout(limit, trip).await });
+        self.broken |= answer.is_err();
+        answer.map_err(|_| Error::store(format!("PostgreSQL gave no answer in {limit:?}")))
+    }
+
+    fn sort(&mut self, error: &tokio_postgres::Error) -> Error {
+        // After a failover, the same address may lead to the new primary. A statement is missing behind a pooler.
+        let ends_session = [SqlState::READ_ONLY_SQL_TRANSACTION, SqlState::INVALID_SQL_STATEMENT_NAME];
+        self.broken |= !is_refusal(error) || error.code().is_some_and(|code| ends_session.contains(code));
+        if error.code().is_some_and(|code| code.code() == TOO_NEW) {
+            return Error::too_new(explain(error));
+        }
+        Error::new(statement_kind(error).unwrap_or_else(|| kind(error)), format!("PostgreSQL: {}", explain(error)))
+    }
+}
+
+fn is_refusal(error: &tokio_postgres::Error) -> bool {
+    error.as_db_error().is_some_and(|error| error.parsed_severity() == Some(Severity::Error))
+}
+
+/// For the errors that a statement brings on itself.
+fn statement_kind(error: &tokio_postgres::Error) -> Option<ErrorKind> {
+    // Two transactions may both find one of these keys absent. The loser sees it when it tries again.
+    const RACED: [&str; 7] = [
+        "audit_pkey",
+        "batches_name_key",
+        "claims_pkey",
+        "keys_pkey",
+        "receipts_pkey",
+        "state_pkey",
+        "workflows_name_key_key",
+    ];
+    let (error, code) = (error.as_db_error()?, error.code()?);
+    let is_raced = *code == SqlState::UNIQUE_VIOLATION && error.constraint().is_some_and(|name| RACED.contains(&name));
+    if is_raced || [SqlState::LOCK_NOT_AVAILABLE, SqlState::T_R_DEADLOCK_DETECTED].contains(code) {
+        return Some(ErrorKind::Busy);
+    }
+    // Bad data, a broken constraint or a size over the server's limit would come again, however often it were tried.
+    ["22", "23", "54"].iter().any(|class| code.code().starts_with(class)).then_some(ErrorKind::Failed)
+}
+
+/// Leaves out the server's detail, which may quote a row.
+pub(super) fn explain(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(error), _) if *error.code() == SqlState::INSUFFICIENT_PRIVILEGE => format!(
+            "{}; the role must own the schema, as after `CREATE SCHEMA workrole AUTHORIZATION ROLE`, or be granted the \
+             role that does",
+            error.message()
+        ),
+        (Some(error), _) => error.message().into(),
+        (_, Some(cause)) => format!("{error}: {cause}"),
+        _ => error.to_string(),
+    }
+}
+
+/// What a step has given, and its statement if that was prepared beside it.
+type Answer = Result<(Vec<Row>, Option<Statement>), tokio_postgres::Error>;
+
+impl Link {
+    /// `heard` gets each notification, and `None` when the connection ends.
+    pub fn open(url: &Url, heard: impl Fn(Option<Notification>) + Send + 'static) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(|error| Error::store(format!("cannot start the store's runtime: {error}")))?;
+        let wire = Wire { runtime, limit: PROMPT, broken: false };
+        let Session { client, mut connection, backend } = (wire.runtime.block_on(connect(url)))
+            .map_err(|error| Error::new(error.kind(), format!("cannot connect to {url}: {error}")))?;
+        wire.runtime.spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
+                if let AsyncMessage::Notification(notification) = message {
+                    heard(Some(notification));
+                }
+            }
+            heard(None);
+        });
+        Ok(Self { client, wire, backend, prepared: HashMap::new() })
+    }
+
+    /// Whether the server is known to have closed the connection. It asks nothing.
+    pub(super) fn has_closed(&self) -> bool {
+        self.wire.runtime.block_on(tokio::task::yield_now());
+        self.client.is_closed()
+    }
+
+    /// Sends statements in one round trip, and gives the columns of the last row that they return.
+    pub fn script(&mut self, sql: &str) -> Result<Vec<String>> {
+        let row = self.wire.wait(self.client.simple_query(sql))?.into_iter().rev().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|at| row.get(at).unwrap_or("").into()).collect()),
+            _ => None,
+        });
+        Ok(row.unwrap_or_default())
+    }
+
+    /// Sends the steps in one round trip, and gives the rows of each.
+    pub(super) fn send(&mut self, steps: &[Step]) -> Result<Vec<Vec<Row>>, Failure> {
+        // Behind a pooler, the next transaction may reach a server process that has never seen a statement.
+        let is_direct = self.backend.is_some();
+        let mut being_prepared = HashSet::new();
+        // Each future sends its request as it is first polled, and they are first polled in their order.
+        let answers = join_all(steps.iter().map(|step| {
+            let (prepared, prepares) = match step {
+                Step::Statement(text, _) if is_direct => match self.prepared.get(text) {
+                    None => (None, being_prepared.insert(*text)),
+                    prepared => (prepared, false),
+                },
+                _ => (None, false),
+            };
+            run(&self.client, step, prepared, prepares)
+        }));
+        let answers = self.wire.wait_for(answers).map_err(|error| Failure { error, refused: None })?;
+
+        let mut found = Vec::with_capacity(steps.len());
+        for (place, answer) in answers.into_iter().enumerate() {
+            let (rows, prepared) = answer.map_err(|error| Failure {
+                error: self.wire.sort(&error),
+                refused: is_refusal(&error).then_some(place),
+            })?;
+            if let (Step::Statement(text, _), Some(prepared)) = (&steps[place], prepared) {
+                self.prepared.insert(text, prepared);
+            }
+            found.push(rows);
+        }
+        Ok(found)
+    }
+}
+
+async fn run(client: &Client, step: &Step, prepared: Option<&Statement>, prepares: bool) -> Answer {
+    let (text, values) = match step {
+        Step::Script(script) => return client.batch_execute(script).await.map(|()| (Vec::new(), None)),
+        Step::Statement(text, values) => (*text, values),
+    };
+    if let Some(prepared) = prepared {
+        let values = Vec::from_iter(values.iter().map(|value| value as &(dyn ToSql + Sync)));
+        return Ok((client.query(prepared, &values).await?, None));
+    }
+    let typed = Vec::from_iter(values.iter().map(|value| (value as &(dyn ToSql + Sync), value.kind.clone())));
+    if !prepares {
+        return Ok((client.query_typed(text, &typed).await?, None));
+    }
+    // Side by side, so that the first use of a statement costs no further round trip.
+    let types = Vec::from_iter(values.iter().map(|value| value.kind.clone()));
+    let (prepared, rows) = join(client.prepare_typed(text, &types), client.query_typed(text, &typed)).await;
+    let prepared = prepared?;
+    Ok((rows?, Some(prepared)))
+}

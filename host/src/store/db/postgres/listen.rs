@@ -1,0 +1,116 @@
+//! The connection that hears other processes' commits.
+//!
+//! A notification on the channel that has the schema's name holds the words `jobs` and `replies`, and the id of its sender's notifier.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::mpsc::{self, UnboundedReceiver, WeakUnboundedSender};
+
+use super::{
+    Url,
+    link::{Link, PROMPT},
+};
+use crate::{
+    Error, Result,
+    store::db::{Notifier, Wake},
+};
+
+/// How long a notification that was sent to prove the way may take.
+const PROOF: Duration = Duration::from_secs(5);
+
+enum Event {
+    Proof,
+    Closed,
+}
+
+/// The thread ends when the result is dropped.
+pub(in crate::store) fn watch(url: &str, schema: &str, notifier: Arc<Notifier>) -> Option<Box<dyn Send + Sync>> {
+    let (url, (sender, events)) = (Url::parse(url).ok()?, mpsc::unbounded_channel());
+    let subscriber =
+        Subscriber { url, channel: schema.into(), notifier: notifier.clone(), sender: sender.downgrade(), events };
+    if let Err(error) = std::thread::Builder::new().name("workrole-listen".into()).spawn(|| subscriber.run()) {
+        fall_back(&notifier, error);
+    }
+    Some(Box::new(sender))
+}
+
+fn fall_back(notifier: &Notifier, why: impl std::fmt::Display) {
+    notifier.set_listen_error(Some(format!("new jobs are found by polling: {why}")));
+}
+
+struct Subscriber {
+    url: Url,
+    channel: String,
+    notifier: Arc<Notifier>,
+    /// Weak, so that the channel closes with the store.
+    sender: WeakUnboundedSender<Event>,
+    events: UnboundedReceiver<Event>,
+}
+
+impl Subscriber {
+    fn run(mut self) {
+        while !self.events.is_closed() {
+            if let Err(error) = self.listen() {
+                fall_back(&self.notifier, error);
+                std::thread::sleep(Duration::from_millis(500));
+            }
+        }
+    }
+
+    fn listen(&mut self) -> Result<()> {
+        while self.events.try_recv().is_ok() {}
+        let mut link = self.connect()?;
+        // A channel of its own, so that no pooled connection is left listening to the busy one.
+        let probe = format!("workrole_{}", self.notifier.id);
+        let notify = format!("NOTIFY {probe}");
+        link.script(&format!("LISTEN {probe}"))?;
+        if link.backend.is_some() {
+            link.script(&notify)?;
+        } else {
+            fall_back(
+                &self.notifier,
+                "notifications do not pass the connection pooler, as with PgBouncer in transaction mode",
+            );
+            // A pooler would hand a connection its own notification, and no other.
+            Link::open(&self.url, drop)?.script(&notify)?;
+        }
+        if !self.wait(&link, PROOF)? {
+            if link.backend.is_some() {
+                return Err(Error::store("a notification sent as a test did not arrive"));
+            }
+            return self.wait(&link, Duration::from_secs(60)).map(drop);
+        }
+        link.script(&format!("LISTEN \"{}\"", self.channel))?;
+        self.notifier.set_listen_error(None);
+        // Whatever was committed until now went unheard.
+        self.notifier.notify(Wake::ALL);
+        loop {
+            if !self.wait(&link, PROMPT)? {
+                link.script("SELECT")?;
+            }
+        }
+    }
+
+    fn connect(&self) -> Result<Link> {
+        let (notifier, sender, own) = (self.notifier.clone(), self.sender.clone(), self.notifier.id.to_string());
+        let channel = self.channel.clone();
+        Link::open(&self.url, move |heard| match heard {
+            Some(heard) if heard.channel() == channel => {
+                let has = |word: &str| heard.payload().split(' ').any(|said| said == word);
+                if !has(&own) {
+                    notifier.notify(Wake { jobs: has("jobs"), replies: has("replies") });
+                }
+            }
+            heard => _ = sender.upgrade().map(|sender| sender.send(heard.map_or(Event::Closed, |_| Event::Proof))),
+        })
+    }
+
+    /// Serves the connection for this long, or until a proof arrives, and says whether one did.
+    fn wait(&mut self, link: &Link, time: Duration) -> Result<bool> {
+        match link.wire.runtime.block_on(async { tokio::time::timeout(time, self.events.recv()).await }) {
+            Err(_) => Ok(false),
+            Ok(Some(Event::Proof)) => Ok(true),
+            Ok(Some(Event::Closed) | None) => Err(Error::store("the connection for notifications was closed")),
+        }
+    }
+}

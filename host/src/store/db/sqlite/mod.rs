@@ -1,0 +1,377 @@
+//! The SQLite driver: one file in WAL mode, with every commit synced.
+
+mod enqueue;
+
+mod neighbours;
+mod open;
+mod scrubbing;
+mod statements;
+
+use std::{
+    path::Path,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use rusqlite::{
+    CachedStatement, Connection, OptionalExtension,
+    types::{ToSqlOutput, ValueRef},
+};
+use workrole_plugin::{Enqueued, JobId};
+
+use super::{
+    Access, CLAIM_BYTES, Cell, Driver, NewJob, Param, ParamRows, Rows, Span, Spans, Sql, Statements, Wake,
+    check_format, params, to_json,
+};
+use crate::{
+    Error, ErrorKind, Result,
+    store::types::{Heartbeat, HeartbeatReply, Swept},
+};
+use neighbours::Neighbours;
+pub(super) use neighbours::watch;
+pub(in crate::store) use open::open;
+use scrubbing::Scrubber;
+
+/// The present format.
+pub(in crate::store) const SCHEMA: &str = include_str!("schema.sql");
+
+/// How many free pages a file may keep, and how many it gives back at a time.
+const SPARE_PAGES: i64 = 1000;
+
+pub(in crate::store) struct Sqlite {
+    connection: Connection,
+    neighbours: Option<Neighbours>,
+    scrubber: Scrubber,
+    begun_at: i64,
+    /// In place of the machine's time, for the simulator.
+    pub fixed_time: Option<i64>,
+}
+
+/// Kept from `Error`'s public face, where it would tie users to our version of rusqlite.
+pub(in crate::store) trait OrStore<T> {
+    fn or_store(self) -> Result<T>;
+}
+
+impl<T> OrStore<T> for rusqlite::Result<T> {
+    fn or_store(self) -> Result<T> {
+        use rusqlite::ErrorCode::{ConstraintViolation, TooBig, TypeMismatch};
+        self.map_err(|error| {
+            // What the data causes would come again, however often it were tried.
+            let is_data = matches!(error.sqlite_error_code(), Some(ConstraintViolation | TooBig | TypeMismatch));
+            Error::new(if is_data { ErrorKind::Failed } else { ErrorKind::Store }, format!("SQLite: {error}"))
+        })
+    }
+}
+
+/// A statement that is ready to be run any number of times.
+struct Prepared<'a> {
+    statement: CachedStatement<'a>,
+    /// To SQLite `$2` is a name, and its place is where it first stands. This has each place's parameter.
+    order: Vec<usize>,
+}
+
+impl<'a> Prepared<'a> {
+    fn new(connection: &'a Connection, text: &str) -> Result<Self> {
+        let statement = connection.prepare_cached(text).or_store()?;
+        let number = |place| statement.parameter_name(place).and_then(|name| name[1..].parse::<usize>().ok());
+        let order = (1..=statement.parameter_count()).map(|place| number(place).unwrap_or(place) - 1).collect();
+        Ok(Self { statement, order })
+    }
+
+    fn bind(&mut self, params: &[Param]) -> Result<()> {
+        for (place, number) in self.order.iter().enumerate() {
+            let value = match params[*number] {
+                Param::Int(value) => value.map_or(ValueRef::Null, ValueRef::Integer),
+                Param::Text(value) => value.map_or(ValueRef::Null, ValueRef::from),
+                Param::Bytes(value) => value.map_or(ValueRef::Null, ValueRef::Blob),
+            };
+            self.statement.raw_bind_parameter(place + 1, ToSqlOutput::Borrowed(value)).or_store()?;
+        }
+        Ok(())
+    }
+
+    /// Gives the number of rows changed.
+    fn execute(&mut self, params: &[Param]) -> Result<usize> {
+        self.bind(params)?;
+        self.statement.raw_execute().or_store()
+    }
+
+    /// Adds rows to `found`, until `wants_more` says no after one.
+    fn fetch(&mut self, params: &[Param], found: &mut Rows, mut wants_more: impl FnMut(&Rows) -> bool) -> Result<()> {
+        self.bind(params)?;
+        let mut rows = self.statement.raw_query();
+        while let Some(row) = rows.next().or_store()? {
+            if found.columns.is_empty() {
+                found.columns = row.as_ref().column_names().into_iter().map(String::from).collect();
+            }
+            for place in 0..found.columns.len() {
+                found.cells.push(match row.get_ref(place).or_store()? {
+                    ValueRef::Null => Cell::Null,
+                    ValueRef::Integer(value) => Cell::Int(value),
+                    // No column holds one, so it must fit none.
+                    ValueRef::Real(value) => Cell::Bytes(value.to_be_bytes().into()),
+                    ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into()),
+                    ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
+                });
+            }
+            if !wants_more(found) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Sqlite {
+    /// The store has the present format. With no path, it is in memory.
+    pub fn new(connection: Connection, path: Option<&Path>) -> Result<Self> {
+        // Only now: what a migration puts aside is as large as the store.
+        connection.execute_batch("PRAGMA temp_store = MEMORY").or_store()?;
+        Ok(Self {
+            connection,
+            neighbours: path.map(Neighbours::new),
+            scrubber: Scrubber::new(),
+            begun_at: 0,
+            fixed_time: None,
+        })
+    }
+
+    fn prepare(&self, text: &str) -> Result<Prepared<'_>> {
+        Prepared::new(&self.connection, text)
+    }
+
+    fn run(&self, text: &str, params: &[Param]) -> Result<usize> {
+        self.prepare(text)?.execute(params)
+    }
+
+    fn number(&self, text: &str) -> Result<i64> {
+        let found =
+            self.connection.prepare_cached(text).and_then(|mut it| it.query_row([], |row| row.get(0)).optional());
+        Ok(found.or_store()?.unwrap_or(0))
+    }
+
+    fn find<'p>(&self, text: &str, rows: impl Iterator<Item = &'p [Param<'p>]>, most: usize) -> Result<Rows> {
+        let mut statement = self.prepare(text)?;
+        let mut found = Rows::default();
+        for params in rows {
+            statement.fetch(params, &mut found, |found| found.len() < most)?;
+            if found.len() >= most {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    fn run_each<'p>(&self, text: &str, rows: impl Iterator<Item = &'p [Param<'p>]>) -> Result<()> {
+        let mut statement = self.prepare(text)?;
+        for params in rows {
+            statement.execute(params)?;
+        }
+        Ok(())
+    }
+
+    fn has_turns(&self, queue: &str) -> Result<bool> {
+        let text = "SELECT 1 WHERE EXISTS (SELECT 1 FROM turns WHERE queue = $1 AND due_at IS NULL)
+                        OR EXISTS (SELECT 1 FROM group_changes WHERE queue = $1)";
+        Ok(self.query_one(text, &params![queue])?.len() > 0)
+    }
+
+    fn query_one(&self, text: &str, params: &[Param]) -> Result<Rows> {
+        self.find(text, [params].into_iter(), usize::MAX)
+    }
+
+    /// Adds up to `most` jobs to `found`, and their sizes to `bytes`.
+    fn take_span(&self, queue: &str, span: &Span, most: usize, found: &mut Rows, bytes: &mut usize) -> Result<()> {
+        let Span { group, highest_priority, lowest_priority, first_job, last_job, .. } = *span;
+        let is_one_priority = highest_priority == lowest_priority;
+        let text = if is_one_priority { statements::READ_SPAN_OF_ONE_PRIORITY } else { statements::READ_SPAN };
+        let mut tickets = Vec::new();
+        let params = params![queue, group, highest_priority, lowest_priority, first_job, last_job];
+        self.prepare(text)?.fetch(&params, found, |found| {
+            let row = &found.cells[found.cells.len() - found.columns.len()..];
+            if let [Cell::Int(id), .., Cell::Int(priority), size] = row {
+                tickets.push((*priority, *id));
+                *bytes += if let Cell::Int(size) = size { *size as usize } else { 0 };
+            }
+            tickets.len() < most && *bytes < CLAIM_BYTES
+        })?;
+        let mut remove = self.prepare(statements::REMOVE_SPAN)?;
+        for equals in tickets.chunk_by(|a, b| a.0 == b.0) {
+            let ((priority, first), (_, last)) = (equals[0], equals[equals.len() - 1]);
+            remove.execute(&params![queue, group, priority, first, last])?;
+        }
+        Ok(())
+    }
+}
+
+impl Driver for Sqlite {
+    fn begin(&mut self, access: Access) -> Result<i64> {
+        match (access, &self.neighbours) {
+            (Access::Read, _) => self.run("BEGIN", &[])?,
+            (Access::Write { .. }, None) => self.run("BEGIN IMMEDIATE", &[])?,
+            (Access::Write { .. }, Some(neighbours)) => {
+                neighbours.check_file()?;
+                let _turn = neighbours.take_turn();
+                self.run("BEGIN IMMEDIATE", &[])?
+            }
+        };
+        check_format(self.number("PRAGMA user_version")?, || None)?;
+        let offset = self.number("SELECT value FROM properties WHERE name = 'clock_offset'")?;
+        let machine = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        self.begun_at = self.fixed_time.unwrap_or(machine + offset);
+        Ok(self.begun_at)
+    }
+
+    /// It holds nothing.
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn commit(&mut self, wake: Wake) -> Result<()> {
+        self.connection.prepare_cached("COMMIT").and_then(|mut commit| commit.execute([])).map_err(|error| {
+            let full = error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull);
+            Error::new(if full { ErrorKind::Store } else { ErrorKind::Uncertain }, format!("SQLite: {error}"))
+        })?;
+        if let Some(neighbours) = &self.neighbours {
+            if wake.any() {
+                neighbours.ring();
+            }
+            self.scrubber.after_commit(&mut self.connection, neighbours);
+        }
+        Ok(())
+    }
+
+    fn rollback(&mut self) -> bool {
+        self.connection.is_autocommit() || self.run("ROLLBACK", &[]).is_ok()
+    }
+
+    fn query(&mut self, sql: Sql, rows: &mut dyn Iterator<Item = &[Param]>) -> Result<Rows> {
+        let mut statement = self.prepare(sql.text)?;
+        let mut found = Rows::default();
+        for params in rows {
+            statement.fetch(params, &mut found, |_| true)?;
+        }
+        Ok(found)
+    }
+
+    fn query_several(&mut self, queries: &[(Sql, &[Param])]) -> Result<Vec<Rows>> {
+        queries.iter().map(|(sql, params)| self.query_one(sql.text, params)).collect()
+    }
+
+    fn execute(&mut self, sql: Sql, rows: &mut dyn Iterator<Item = &[Param]>) -> Result<()> {
+        let mut statement = self.prepare(sql.text)?;
+        for params in rows {
+            statement.execute(params)?;
+        }
+        Ok(())
+    }
+
+    fn statements(&self) -> &'static Statements {
+        &statements::STATEMENTS
+    }
+
+    fn query_bulk(&mut self, text: &'static str, rows: ParamRows, most: usize) -> Result<Rows> {
+        self.find(text, rows.iter(), most)
+    }
+
+    fn execute_bulk(&mut self, text: &'static str, rows: ParamRows) -> Result<()> {
+        self.run_each(text, rows.iter())
+    }
+
+    fn enqueue(&mut self, jobs: &[NewJob], now: i64) -> Result<Vec<Enqueued>> {
+        let last_id = self.last_id()?;
+        enqueue::add_jobs(self, jobs, last_id, now)
+    }
+
+    fn take_ready(&mut self, Spans { queue, spans, most, yields_to_groups }: Spans) -> Result<Rows> {
+        let mut found = Rows::default();
+        if yields_to_groups && self.has_turns(queue)? {
+            return Ok(found);
+        }
+        let mut bytes = 0;
+        for span in spans {
+            let most = span.most.min(most - found.len());
+            if most > 0 && bytes < CLAIM_BYTES {
+                self.take_span(queue, span, most, &mut found, &mut bytes)?;
+            }
+        }
+        Ok(found)
+    }
+
+    fn commit_heartbeat(&mut self, beat: &Heartbeat) -> Result<HeartbeatReply> {
+        let now = self.begin(Access::WRITE)?;
+        if let Some((name, lease)) = &beat.join {
+            let join = "INSERT INTO hosts (id, name, live, state, lease, started_at, beat_at)
+                        VALUES ($1, $2, 1, 'starting', $3, $4, $4) ON CONFLICT DO NOTHING";
+            self.run(join, &params![beat.owner, name, *lease, now])?;
+        }
+        let report = beat.report.as_ref().map(to_json);
+        let renew =
+            "UPDATE hosts SET beat_at = $2, state = $3, report = coalesce($4, report) WHERE id = $1 AND live = 1";
+        let renewed = self.run(renew, &params![beat.owner, now, beat.state.as_str(), &report])?;
+        self.commit(Wake::default()).map(|()| HeartbeatReply { now, lost: renewed == 0 })
+    }
+
+    fn commit_enqueue(&mut self, jobs: &[NewJob]) -> Result<Vec<Enqueued>> {
+        let now = self.begin(Access::WRITE)?;
+        let ids = self.enqueue(jobs, now)?;
+        self.commit(Wake::JOBS).map(|()| ids)
+    }
+
+    /// No other commit can have come since the one writer began.
+    fn clock(&mut self) -> Result<i64> {
+        Ok(self.begun_at)
+    }
+
+    /// The one writer has every lock.
+    fn try_lock(&mut self, _name: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Gives pages back to the file system while more than a quarter are free. The rest are soon used again.
+    fn maintain(&mut self) -> Result<Swept> {
+        self.scrubber.note_sweep();
+        let (free, all) = (self.number("PRAGMA freelist_count")?, self.number("PRAGMA page_count")?);
+        if free <= SPARE_PAGES.max(all / 4) {
+            return Ok(Swept::default());
+        }
+        // Each step frees a page.
+        self.query_one(&format!("PRAGMA incremental_vacuum({SPARE_PAGES})"), &[])?;
+        Ok(Swept { more: self.number("PRAGMA freelist_count")? < free, ..Swept::default() })
+    }
+
+    fn scrub(&mut self) {
+        self.scrubber.note_erasure();
+    }
+
+    fn last_id(&mut self) -> Result<JobId> {
+        // AUTOINCREMENT would write one more page with every commit.
+        self.number(
+            "SELECT max(coalesce((SELECT max(id) FROM jobs), 0),
+                        coalesce((SELECT value FROM properties WHERE name = 'last_job'), 0))",
+        )
+    }
+
+    fn skip_ids(&mut self, last: JobId) -> Result<()> {
+        let text = "INSERT INTO properties (name, value) VALUES ('last_job', $1)
+                    ON CONFLICT (name) DO UPDATE SET value = max(value, $1)";
+        self.run(text, &params![last]).map(drop)
+    }
+
+    fn query_text(&mut self, text: &str, params: &[Param]) -> Result<Rows> {
+        self.query_one(text, params)
+    }
+
+    #[cfg(test)]
+    fn validate(&mut self, text: &str) -> Result<()> {
+        self.connection.prepare(text).map(drop).or_store()
+    }
+
+    fn load(&mut self, table: &str, rows: &Rows) -> Result<()> {
+        let (columns, values) = (rows.columns.join(", "), vec!["?"; rows.columns.len()].join(", "));
+        let mut insert = self.prepare(&format!("INSERT INTO {table} ({columns}) VALUES ({values})"))?;
+        for row in rows.iter() {
+            insert.execute(&Vec::from_iter(row.iter().map(Cell::as_param)))?;
+        }
+        Ok(())
+    }
+}

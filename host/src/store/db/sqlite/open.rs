@@ -1,0 +1,114 @@
+//! Opens a file, and sets a connection up.
+
+use std::{
+    fs::{DirBuilder, OpenOptions},
+    path::Path,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, functions::FunctionFlags};
+
+use crate::{Error, Result};
+
+const ADVICE: &str = "give `store` the path of a writable store, or a new one";
+
+/// `inspect` sees the file before anything is written to it, and its inner error says that it is not ours to change.
+/// With no path, the store is in memory.
+pub(in crate::store) fn open<T>(
+    path: Option<&Path>,
+    inspect: impl Fn(&Connection) -> rusqlite::Result<Result<T>>,
+) -> Result<(Connection, T)> {
+    let (started, name) = (Instant::now(), path.unwrap_or(Path::new(":memory:")));
+    if let Some(path) = path {
+        create(path)?;
+    }
+    loop {
+        let error = match connect(name, &inspect) {
+            Ok(opened) => return opened.map_err(|error| error.reworded(format!("{}: {error}", name.display()))),
+            Err(error) => error,
+        };
+        let message = format!("cannot open the store {}: {error}", name.display());
+        match error.sqlite_error_code() {
+            // The change to WAL does not wait for others, so processes that start together must try again.
+            Some(ErrorCode::DatabaseBusy) if started.elapsed() < Duration::from_secs(30) => {
+                std::thread::sleep(Duration::from_millis(fastrand::u64(1..20)));
+            }
+            Some(ErrorCode::NotADatabase | ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
+                return Err(Error::config(format!("{message}; {ADVICE}")));
+            }
+            _ => return Err(Error::store(message)),
+        }
+    }
+}
+
+/// Creates what is missing, for this user alone. The files beside a store take its mode.
+fn create(path: &Path) -> Result<()> {
+    // Closing a file drops every lock that the process has on it, so no connection may open it meanwhile.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _alone = crate::lock(&CREATING);
+    if path.exists() {
+        return Ok(());
+    }
+    let (mut folders, mut file) = (DirBuilder::new(), OpenOptions::new());
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+        folders.mode(0o700);
+        file.mode(0o600);
+    }
+    if let Some(folder) = path.parent() {
+        folders.recursive(true).create(folder).map_err(|error| {
+            Error::config(format!("cannot create the store's folder {}: {error}", folder.display()))
+        })?;
+    }
+    file.append(true)
+        .create(true)
+        .open(path)
+        .map(drop)
+        .map_err(|error| Error::config(format!("cannot open the store {}: {error}; {ADVICE}", path.display())))
+}
+
+fn connect<T>(
+    path: &Path,
+    inspect: impl Fn(&Connection) -> rusqlite::Result<Result<T>>,
+) -> rusqlite::Result<Result<(Connection, T)>> {
+    let mut connection = Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)?;
+    connection.busy_handler(Some(wait))?;
+    connection.set_prepared_statement_cache_capacity(256);
+    let found = match inspect(&connection)? {
+        Ok(found) => found,
+        Err(error) => return Ok(Err(error)),
+    };
+    // Without `secure_delete`, what is erased would stay in free pages.
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+         PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON",
+    )?;
+    add_functions(&connection)?;
+    Ok(Ok((connection, found)))
+}
+
+/// Those of PostgreSQL's that the shared statements use.
+fn add_functions(connection: &Connection) -> rusqlite::Result<()> {
+    type Failure = Box<dyn std::error::Error + Send + Sync>;
+    connection.create_scalar_function("textregexeq", 2, FunctionFlags::SQLITE_DETERMINISTIC, |call| {
+        let (Ok(text), Ok(_)) = (call.get_raw(0).as_bytes(), call.get_raw(1).as_str()) else { return Ok(None) };
+        let pattern =
+            call.get_or_create_aux(1, |pattern| Ok::<_, Failure>(regex::bytes::Regex::new(pattern.as_str()?)?))?;
+        Ok(Some(pattern.is_match(text)))
+    })?;
+    connection.create_scalar_function("strpos", 2, FunctionFlags::SQLITE_DETERMINISTIC, |call| {
+        let (Ok(text), Ok(part)) = (call.get_raw(0).as_str(), call.get_raw(1).as_str()) else { return Ok(None) };
+        Ok(Some(text.find(part).map_or(0, |start| text[..start].chars().count() as i64 + 1)))
+    })
+}
+
+/// Waits about 30 seconds for the write lock. SQLite's own steps are too coarse for batches of a few milliseconds.
+pub(super) fn wait(tries: i32) -> bool {
+    if tries == 600 {
+        tracing::warn!("a write has waited 2s for another process's lock on the store, and goes on waiting");
+    }
+    std::thread::sleep(Duration::from_micros(if tries < 200 { 100 } else { 5000 }));
+    tries < 6000
+}

@@ -1,0 +1,183 @@
+//! The statements that run for each job, as SQLite has them. Each is run once for each row of parameters.
+//!
+//! `OR FAIL` spares a journal for each statement. An error rolls back the whole transaction anyway.
+
+use crate::store::db::{Bulk, JobStatements, RunStatements, Statements};
+
+macro_rules! read_ready {
+    ($priorities:literal) => {
+        concat!(
+            "SELECT job.id, job.grp, job.key, job.keep_key, job.batch,
+                 CASE WHEN job.batch IS NOT NULL THEN (SELECT name FROM batches WHERE id = job.batch) END AS batch_name,
+                 job.caller, job.workflow, job.priority, job.max_attempts, job.meta,
+                 CASE WHEN job.undated IS NULL THEN job.created_at END AS created_at,
+                 coalesce(attempt.run_at, job.run_at) AS run_at, job.expires_at,
+                 attempt.used, attempt.interruptions, attempt.strikes, attempt.own_process, job.payload,
+                 ready.priority AS ticket_priority, ready.size
+             FROM ready
+             CROSS JOIN jobs AS job ON job.id = ready.job
+             LEFT JOIN attempts AS attempt ON attempt.job = ready.job
+             WHERE ready.queue = $1 AND ready.grp = $2 AND ready.job BETWEEN $5 AND $6 AND ",
+            $priorities,
+            " ORDER BY ready.priority DESC, ready.job"
+        )
+    };
+}
+
+/// Both take a queue and a span. Only the second can seek its first job in the index.
+pub(super) const READ_SPAN: &str = read_ready!("ready.priority BETWEEN $4 AND $3");
+pub(super) const READ_SPAN_OF_ONE_PRIORITY: &str = read_ready!("ready.priority = $3");
+pub(super) const REMOVE_SPAN: &str =
+    "DELETE FROM ready WHERE queue = $1 AND grp = $2 AND priority = $3 AND job BETWEEN $4 AND $5";
+
+pub(super) static STATEMENTS: Statements = Statements { jobs: JOBS, runs: RUNS };
+
+const JOBS: JobStatements = JobStatements {
+    read_jobs: Bulk(
+        "SELECT id, queue, grp, priority, key, keep_key, batch, caller, workflow, size, state, run_at, started_at, used,
+             interruptions, strikes, own_process, failures, error_number, accused_in
+         FROM job_states WHERE id = $1",
+    ),
+    lock_ready: Bulk("SELECT job FROM ready WHERE queue = $1 AND grp = $2 AND priority = $3 AND job = $4"),
+    lock_scheduled: Bulk("SELECT job FROM scheduled WHERE job = $1"),
+    lock_outcomes: Bulk("SELECT job FROM outcomes WHERE job = $1"),
+    lock_claims: Bulk("SELECT * FROM claims WHERE token = $1"),
+
+    add_ready: Bulk(
+        "INSERT OR FAIL INTO ready (queue, grp, priority, job, size, expires_at, batch, caller)
+         SELECT queue, grp, priority, id, size, expires_at, batch, caller FROM jobs WHERE id = $1",
+    ),
+    add_scheduled: Bulk(
+        "INSERT OR FAIL INTO scheduled (job, run_at, priority, timed_at, expires_at, batch, caller, queue, grp)
+         SELECT id, $2, priority, $3, expires_at, batch, caller, queue, grp FROM jobs WHERE id = $1",
+    ),
+    add_claims: Bulk(
+        "INSERT OR FAIL INTO claims (token, owner, queue, grp, started_at, size, first_job, last_job, jobs)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+    ),
+    add_outcomes: Bulk(
+        "INSERT OR FAIL INTO outcomes (job, queue, state, started_at, finished_at, result, reason)
+         VALUES ($1, $2, $3, $4, $5, $6, $7)",
+    ),
+    update_claims: Bulk("UPDATE OR FAIL claims SET size = $2, jobs = $3, stopping = $4 WHERE token = $1"),
+    remove_ready: Bulk("DELETE FROM ready WHERE queue = $1 AND grp = $2 AND priority = $3 AND job = $4"),
+    remove_scheduled: Bulk("DELETE FROM scheduled WHERE job = $1"),
+    remove_claims: Bulk("DELETE FROM claims WHERE token = $1"),
+    remove_outcomes: Bulk("DELETE FROM outcomes WHERE job BETWEEN $1 AND $2"),
+
+    save_attempts: Bulk(
+        "INSERT OR FAIL INTO attempts (job, used, interruptions, strikes, own_process, run_at, started_at, failures, error)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+         ON CONFLICT (job) DO UPDATE
+         SET used = $2, interruptions = $3, strikes = $4, own_process = $5, run_at = $6, started_at = $7, failures = $8,
+             error = $9",
+    ),
+    add_errors: Bulk("INSERT OR FAIL INTO errors (job, number, attempt, at, error) VALUES ($1, $2, $3, $4, $5)"),
+    add_counts: Bulk(
+        "INSERT INTO counts (queue, scheduled, ready, running, done, dead, cancelled, successes, failures, claims, waited,
+             expired, deaths)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+         ON CONFLICT (queue) DO UPDATE
+         SET scheduled = scheduled + $2, ready = ready + $3, running = running + $4, done = done + $5, dead = dead + $6,
+             cancelled = cancelled + $7, successes = successes + $8, failures = failures + $9, claims = claims + $10,
+             waited = waited + $11, expired = expired + $12, deaths = deaths + $13",
+    ),
+    add_replies: Bulk(
+        "INSERT OR FAIL INTO replies (job, caller, expires_at, result, error)
+         SELECT id, caller, CASE WHEN expires_at > $2 THEN expires_at ELSE $2 END + $3, $4, $5
+         FROM jobs WHERE id = $1 AND caller IS NOT NULL",
+    ),
+
+    free_keys: Bulk("DELETE FROM keys WHERE key = $2 AND queue = $1 AND job = $3"),
+    keep_keys: Bulk("UPDATE OR FAIL keys SET kept_at = $4, free_at = $5 WHERE key = $2 AND queue = $1 AND job = $3"),
+    take_batch_waits: Bulk("DELETE FROM batch_waits WHERE job = $1 RETURNING job, batch"),
+
+    give_turns: Bulk(
+        "INSERT OR FAIL INTO turns (queue, grp, priority)
+         SELECT queue, grp, priority FROM ready WHERE queue = $1 AND grp = $2 ORDER BY priority DESC LIMIT 1
+         ON CONFLICT (grp, queue) DO UPDATE SET priority = excluded.priority, due_at = NULL
+         WHERE turns.priority <> excluded.priority OR turns.due_at IS NOT NULL",
+    ),
+    drop_idle_turns: Bulk(
+        "DELETE FROM turns WHERE queue = $1 AND grp = $2 AND NOT EXISTS (SELECT 1 FROM ready WHERE queue = $1 AND grp = $2)",
+    ),
+    move_turns_to_front: Bulk("UPDATE turns SET place = (SELECT min(place) - 1 FROM turns) WHERE queue = $1 AND grp = $2"),
+    update_turns: Bulk("UPDATE OR FAIL turns SET priority = $3, due_at = $4 WHERE queue = $1 AND grp = $2"),
+    remove_turns: Bulk("DELETE FROM turns WHERE queue = $1 AND grp = $2"),
+    add_starts: Bulk("INSERT OR FAIL INTO permits (id, work, starts, spent_at, free_at) VALUES ($1, $2, $3, $4, $5)"),
+
+    old_outcomes: Bulk(
+        "SELECT job, queue, state FROM outcomes WHERE queue = $1 AND state = $2 AND finished_at <= $3
+         ORDER BY finished_at LIMIT $4",
+    ),
+    remove_jobs: Bulk("DELETE FROM jobs WHERE id BETWEEN $1 AND $2"),
+    remove_attempts: Bulk("DELETE FROM attempts WHERE job BETWEEN $1 AND $2"),
+    remove_errors: Bulk("DELETE FROM errors WHERE job BETWEEN $1 AND $2"),
+    remove_logs: Bulk("DELETE FROM logs WHERE job BETWEEN $1 AND $2"),
+};
+
+const RUNS: RunStatements = RunStatements {
+    save_progress: Bulk(
+        "INSERT INTO attempts (job, progress) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET progress = $2",
+    ),
+    save_logs: Bulk(
+        "INSERT INTO logs (job, token, attempt, at, cut, text, number)
+         VALUES ($1, $2, $3, $4, $5, $6, coalesce((SELECT max(number) FROM logs WHERE job = $1), 0) + 1)
+         ON CONFLICT (job, token) DO UPDATE SET at = $4, cut = $5, text = $6",
+    ),
+    trim_logs: Bulk(
+        "DELETE FROM logs WHERE job = $1 AND number <= (SELECT number FROM logs WHERE job = $1 ORDER BY number DESC LIMIT 1 OFFSET $2)",
+    ),
+    remove_replies: Bulk("DELETE FROM replies WHERE job = $1 AND caller = $2"),
+    lock_state: Bulk("SELECT key, version FROM state WHERE key = $1"),
+    create_state: Bulk("INSERT OR FAIL INTO state (key, version, value) VALUES ($1, $2, $3)"),
+    save_state: Bulk(
+        "INSERT INTO state (key, version, value) VALUES ($1, $2, $3) ON CONFLICT (key) DO UPDATE SET version = $2, value = $3",
+    ),
+    remove_state: Bulk("DELETE FROM state WHERE key = $1"),
+    find_receipts: Bulk("SELECT id, jobs FROM receipts WHERE id = $1"),
+    add_receipts: Bulk("INSERT OR FAIL INTO receipts (id, expires_at, jobs) VALUES ($1, $2, $3)"),
+    remove_receipts: Bulk("DELETE FROM receipts WHERE id = $1"),
+
+    count_starts: Bulk(
+        "SELECT $1 AS work, coalesce(sum(starts), 0) AS starts, min(free_at) AS first_free_at,
+             min(spent_at) AS first_spent_at, max(spent_at) AS last_spent_at, count(*) - count(owner) AS loose_rows
+         FROM permits
+         WHERE work = $1 AND free_at > $2 AND spent_at > $3",
+    ),
+    read_groups: Bulk(
+        "SELECT $2 AS grp, own.paused, own.concurrency, own.rate,
+             CASE WHEN $3 = 1 OR own.concurrency IS NOT NULL THEN
+                 (SELECT sum(size) FROM claims WHERE queue = $1 AND grp = $2)
+             END AS running
+         FROM (SELECT 1)
+         LEFT JOIN limits AS own ON own.grp = $2 AND own.work = $1",
+    ),
+    read_ordered_groups: Bulk(
+        "SELECT $2 AS grp, own.paused, own.concurrency, own.rate,
+             (SELECT sum(size) FROM claims WHERE queue = $1 AND grp = $2) AS running,
+             (SELECT min(job) FROM scheduled WHERE grp <> '' AND grp = $2 AND queue = $1) AS first_scheduled,
+             (SELECT min(job) FROM ready WHERE queue = $1 AND grp = $2 AND priority = 0) AS first_plain,
+             ranked.id AS first_ranked, ranked.priority
+         FROM (SELECT 1)
+         LEFT JOIN limits AS own ON own.grp = $2 AND own.work = $1
+         LEFT JOIN jobs AS ranked ON ranked.id = (
+             SELECT min(job) FROM ready INDEXED BY ready_ranked WHERE grp <> '' AND priority <> 0 AND grp = $2 AND queue = $1)",
+    ),
+    first_ready: Bulk(
+        "SELECT queue, priority, job FROM ready
+         WHERE queue = $1 AND grp = '' AND priority BETWEEN $3 AND $2 AND job >= $4
+         ORDER BY priority DESC, job
+         LIMIT 1",
+    ),
+    show_jobs: Bulk(
+        "SELECT id, queue, state, run_at, priority, key, used, interruptions, error, progress, created_at, started_at,
+             finished_at, grp, batch_name, expires_at, meta, payload, result
+         FROM job_states WHERE id = $1",
+    ),
+    show_jobs_briefly: Bulk(
+        "SELECT id, queue, state, run_at, priority, key, used, interruptions, error, progress, created_at, started_at,
+             finished_at, grp, batch_name, expires_at, meta, substr(payload, 1, 600) AS payload_start
+         FROM job_states WHERE id = $1",
+    ),
+};

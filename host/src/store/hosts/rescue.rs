@@ -1,0 +1,131 @@
+//! Freeing what an owner held once its lease has run out.
+
+use std::collections::BTreeSet;
+
+use workrole_plugin::JobId;
+
+use crate::{
+    Result,
+    store::{
+        db::{FromRow, params, sql},
+        queue::{
+            Tx,
+            locks::{self, LockedJob},
+            permits,
+            transitions::{self, Change},
+        },
+        rules::works,
+        types::{Failure, OwnerId, Rescue, STRIKES},
+    },
+};
+
+/// The most owners, and about the most jobs, that one rescue takes on.
+const STEP: usize = 2000;
+
+/// A claim whose owner is not live.
+struct Orphan {
+    token: i64,
+    owner: OwnerId,
+    size: usize,
+}
+
+/// Gives the number of jobs that it has freed, and whether more may wait.
+pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<(usize, bool)> {
+    pull_back_heartbeats(tx)?;
+    let sql = sql!(
+        "SELECT id FROM hosts
+         WHERE live = 1 AND beat_at + lease < $1 AND lease / 2 <= $2 AND beat_at + lease / 2 <= $3 AND id <> $4
+         LIMIT $5";
+        "FOR UPDATE SKIP LOCKED"
+    );
+    let now = tx.now;
+    let lost: Vec<OwnerId> = tx.all(sql, &params![now, rescue.steady, rescue.witnessed, rescue.rescuer, STEP])?;
+    let sql = sql!("UPDATE hosts SET live = 0, state = 'lost' WHERE id = $1");
+    tx.execute_each(sql, lost.iter().map(|owner| params![*owner]))?;
+    permits::release_all_of(tx, &lost)?;
+    if rescue.is_brief && lost.is_empty() {
+        return Ok((0, false));
+    }
+
+    // Sought apart from the above, because rows that a frozen owner had locked are skipped until they come free.
+    // `token > 0` has PostgreSQL read the index, and not the pages that a past burst has left empty.
+    let sql = sql!(
+        "SELECT token, owner, size FROM claims
+         WHERE token > 0 AND owner NOT IN (SELECT id FROM hosts WHERE live = 1)
+         LIMIT $1"
+    );
+    let orphans = tx.query(sql, &params![STEP], |row| {
+        Ok(Orphan { token: row.get("token")?, owner: row.get("owner")?, size: row.get("size")? })
+    })?;
+    // Before the jobs are freed, or each call in a chain would run again and build the rest of the chain anew.
+    if cancel_calls_of(tx, lost.iter().copied().chain(orphans.iter().map(|claim| claim.owner)).collect())? {
+        return Ok((0, true));
+    }
+    let (mut tokens, mut size) = (Vec::new(), 0);
+    for claim in &orphans {
+        if size < STEP {
+            tokens.push(claim.token);
+            size += claim.size;
+        }
+    }
+    let jobs = locks::lock_free_claims(tx, tokens, |_| true)?;
+    let freed = jobs.len();
+    free(tx, jobs).map(|()| (freed, freed.max(lost.len()) >= STEP))
+}
+
+/// A job is dead once enough owners have died while it was accused.
+fn free(tx: &mut Tx, jobs: Vec<LockedJob>) -> Result<()> {
+    let is_guilty = |job: &LockedJob| job.attempts.strikes + u32::from(job.is_accused()) >= STRIKES;
+    let works = works::named(tx, jobs.iter().filter(|job| is_guilty(job)).map(|job| &*job.queue))?;
+    let verdict = |job: &LockedJob| {
+        // A host's job is narrowed down for longer than it is accused. A claimer's is accused at once, and every time.
+        let error = if job.attempts.interruptions == job.attempts.strikes {
+            format!(
+                "its HTTP claim expired {STRIKES} times in a row; claim it with a longer `lease`, or extend that in time"
+            )
+        } else {
+            format!("its host died or fell silent {STRIKES} times while running this job alone")
+        };
+        let compensate = works.get(&*job.queue).and_then(|work| work.compensate.clone());
+        Failure { error, retry_in: None, own_process: false, compensate }
+    };
+    let verdicts = Vec::from_iter(jobs.iter().map(|job| is_guilty(job).then(|| verdict(job))));
+    let changes = verdicts.iter().map(|verdict| verdict.as_ref().map_or(Change::Rescued, Change::Failed));
+    transitions::apply(tx, jobs.into_iter().zip(changes).map(|(job, change)| job.unless_stopped(change)))
+}
+
+/// Cancels the calls that runs of these dead owners have made, and says whether more may be left.
+fn cancel_calls_of(tx: &mut Tx, owners: BTreeSet<OwnerId>) -> Result<bool> {
+    // An HTTP claimer has no name, and makes no calls.
+    let sql = sql!("SELECT id FROM hosts WHERE id = $1 AND name IS NOT NULL");
+    let hosts = tx.query_each(sql, owners.into_iter().map(|owner| params![owner]), OwnerId::from_row)?;
+    if hosts.is_empty() {
+        return Ok(false);
+    }
+    let mut waiting = Vec::new();
+    // Every call has an expiry, and those indexes leave out the rest of the backlog.
+    for sql in [
+        sql!("SELECT job FROM ready WHERE expires_at > 0 AND caller = $1 LIMIT $2"; "FOR UPDATE SKIP LOCKED"),
+        sql!("SELECT job FROM scheduled WHERE expires_at > 0 AND caller = $1 LIMIT $2"; "FOR UPDATE SKIP LOCKED"),
+    ] {
+        waiting.extend(tx.query_each(sql, hosts.iter().map(|host| params![*host, STEP]), JobId::from_row)?);
+    }
+    let mut calls = locks::read(tx, waiting.iter().copied())?;
+    calls.extend(locks::lock_running_if(tx, |job| job.caller.is_some_and(|caller| hosts.contains(&caller)))?);
+    transitions::apply(tx, calls.into_iter().filter_map(|call| call.cancel(Some("its caller's host has died"))))?;
+    Ok(waiting.len() >= STEP)
+}
+
+/// After the clock has stepped back, a dead owner's lease would last until it had caught up.
+fn pull_back_heartbeats(tx: &mut Tx) -> Result<()> {
+    let sql = sql!("SELECT id, beat_at FROM hosts WHERE live = 1 AND beat_at > $1");
+    let begun = tx.now;
+    let ahead: Vec<(OwnerId, i64)> = tx.query(sql, &params![begun], |row| Ok((row.get("id")?, row.get("beat_at")?)))?;
+    if ahead.is_empty() {
+        return Ok(());
+    }
+    // A heartbeat that has come since this transaction began is not in the future.
+    let now = tx.read_clock()?;
+    let ahead = ahead.into_iter().filter(|(_, at)| *at > now).map(|(id, at)| params![id, at, now]);
+    tx.execute_each(sql!("UPDATE hosts SET beat_at = $3 WHERE id = $1 AND beat_at = $2"), ahead)
+}

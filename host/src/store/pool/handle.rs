@@ -1,0 +1,166 @@
+//! A store as hosts and clients hold it, and which connection serves what.
+
+use std::sync::Arc;
+
+use once_cell::sync::OnceCell;
+use tokio::sync::mpsc::UnboundedSender;
+use workrole_plugin::{__private::protocol, Enqueued};
+
+use super::{
+    Lane, Pool,
+    task::{Pending, Task},
+};
+use crate::{
+    Result, lock,
+    store::{
+        db::{Listener, Location, Reader, Wake},
+        migrate::OldStore,
+        queue::{Tx, enqueue},
+        types::{Answer, BULK, Request, SyncRequest, Tag, Write},
+    },
+};
+
+/// How many plain writes cost as much as one that takes round trips of its own.
+const WORKFLOW_WEIGHT: usize = 25;
+
+/// A handle to a store. Its threads end with the last clone.
+#[derive(Clone)]
+pub(crate) struct Store {
+    pool: Arc<Pool>,
+    watch: Arc<OnceCell<Option<Box<dyn Send + Sync>>>>,
+}
+
+impl Store {
+    /// Connects, and creates the store if there is none.
+    pub async fn open(location: Location, old: OldStore) -> Result<Self> {
+        let store = Self::lazy(location, old);
+        store.batch(false, |_| Ok(())).await?;
+        Ok(store)
+    }
+
+    /// Connects at the first operation.
+    pub fn lazy(location: Location, old: OldStore) -> Self {
+        Self { pool: Pool::new(location, old), watch: Arc::default() }
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.pool.shared.location
+    }
+
+    pub fn has_one_writer(&self) -> bool {
+        !self.location().is_postgres()
+    }
+
+    /// Queues a host's requests, and answers each exactly once. None is tried again after an error of its own.
+    pub fn submit(&self, requests: Vec<(Tag, Request)>, answers: &UnboundedSender<Answer>) {
+        // Such a claim counts the jobs that run, so it must see the ends that come with it.
+        let is_limited = requests.iter().any(
+            |(_, request)| matches!(request, Request::Sync(sync) if sync.claims.iter().any(|claim| claim.limits.concurrency.is_some())),
+        );
+        let mut main = Vec::new();
+        for (tag, request) in requests {
+            match (self.lane(&request, is_limited), Task::request(tag, request, answers)) {
+                (Lane::Main, task) => main.push(task),
+                (lane, task) => self.pool.send(lane, vec![task]),
+            }
+        }
+        if !main.is_empty() {
+            self.pool.send(Lane::Main, main);
+        }
+    }
+
+    fn lane(&self, request: &Request, is_limited: bool) -> Lane {
+        match request {
+            _ if self.has_one_writer() => Lane::Main,
+            Request::Heartbeat(_) => Lane::Heartbeat,
+            Request::Write(batch) if batch.contended => Lane::Contended,
+            Request::Write(batch) => {
+                let weight = |write: &Write| if write.involves_workflow() { WORKFLOW_WEIGHT } else { 1 };
+                if batch.writes.iter().map(weight).sum::<usize>() >= BULK && !is_limited {
+                    Lane::Bulk
+                } else {
+                    Lane::Main
+                }
+            }
+            Request::Sync(_) | Request::Declare(..) | Request::Leave(..) => Lane::Main,
+            _ => Lane::Side,
+        }
+    }
+
+    /// Keeps the request until jobs are enqueued through this store, and commits it with them.
+    pub fn stand_by(&self, tag: Tag, request: SyncRequest, answers: &UnboundedSender<Answer>) {
+        let earlier = lock(&self.pool.standby).replace(Task::request(tag, Request::Sync(request), answers));
+        earlier.into_iter().for_each(Task::withdraw);
+    }
+
+    /// Takes back what stands by, which is then answered with `Reply::Nothing`, unless it is too late.
+    pub fn stand_down(&self) {
+        let task = lock(&self.pool.standby).take();
+        task.into_iter().for_each(Task::withdraw);
+    }
+
+    /// Queues `op` at once, to be committed with whatever else has gathered.
+    ///
+    /// It may run more than once, since a neighbour's failure rolls it back. If it fails with a refusal, it must have
+    /// written nothing.
+    pub fn write<T: Send + 'static>(&self, op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static) -> Pending<T> {
+        self.batch(true, op)
+    }
+
+    /// Like `write`, for an operation that may turn out only to read, and then takes no lock.
+    pub fn batch<T: Send + 'static>(
+        &self,
+        writes: bool,
+        op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        self.queue(Lane::Main, Task::operation(writes, op))
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        op: impl FnMut(&mut Reader) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.read_on(Lane::Reader, op).await
+    }
+
+    /// Like `read`, for a few rows by their keys. It waits behind no search.
+    pub async fn look_up<T: Send + 'static>(
+        &self,
+        op: impl FnMut(&mut Reader) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.read_on(Lane::Side, op).await
+    }
+
+    fn read_on<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        mut op: impl FnMut(&mut Reader) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        let lane = if *self.location() == Location::Memory { Lane::Main } else { lane };
+        self.queue(lane, Task::operation(false, move |tx| op(tx)))
+    }
+
+    /// Stores all the jobs or none. Those of concurrent callers share one statement.
+    pub fn enqueue(&self, jobs: Vec<protocol::Job>) -> Pending<Vec<Enqueued>> {
+        if !jobs.iter().all(enqueue::is_plain) {
+            return self.write(move |tx| enqueue::submit(tx, &jobs));
+        }
+        self.queue(Lane::Main, Task::enqueue(jobs))
+    }
+
+    fn queue<T>(&self, lane: Lane, (task, pending): (Task, Pending<T>)) -> Pending<T> {
+        self.pool.send(lane, vec![task]);
+        pending
+    }
+
+    /// Calls `listener` after commits that may interest it, here or elsewhere. These are hints: it must poll too.
+    pub fn listen(&self, listener: impl Fn(Wake) + Send + 'static) -> Listener {
+        self.watch.get_or_init(|| self.location().watch(self.pool.shared.notifier.clone()));
+        self.pool.shared.notifier.listen(listener)
+    }
+
+    /// Why wake-ups from other processes do not arrive, if they do not.
+    pub fn listen_error(&self) -> Option<String> {
+        self.pool.shared.notifier.listen_error()
+    }
+}

@@ -1,0 +1,106 @@
+//! The connections of a store, each with its thread, and the operations that wait for them.
+
+mod connection;
+mod handle;
+mod requests;
+#[cfg(test)]
+mod simulated;
+mod task;
+
+use std::{
+    sync::{Arc, Mutex, mpsc},
+    thread::JoinHandle,
+    time::Duration,
+};
+
+use once_cell::sync::OnceCell;
+
+use super::{
+    db::{Cursors, Location, Notifier},
+    migrate::OldStore,
+};
+use crate::{Error, Result};
+use connection::Connection;
+pub(crate) use handle::Store;
+#[cfg(test)]
+pub(super) use requests::execute;
+#[cfg(test)]
+pub(crate) use simulated::Simulated;
+use task::Task;
+
+/// How long the last handle to a file waits for each connection to close.
+const CLOSING: Duration = Duration::from_secs(2);
+
+/// The way to a connection.
+type Thread = (mpsc::Sender<Vec<Task>>, JoinHandle<()>);
+
+/// What a connection is for. Each is opened when it is first needed.
+#[derive(Clone, Copy, PartialEq)]
+enum Lane {
+    /// Claims, outcomes and clients' writes. It stands in for any but `Reader` that the server refuses.
+    Main,
+    /// Clients' reads, so that a slow list never holds up a commit.
+    Reader,
+    Heartbeat,
+    /// A large batch of outcomes, written while `Main` claims.
+    Bulk,
+    /// Maintenance, what runs ask for, and clients' lookups.
+    Side,
+    /// What has met another transaction's lock, one at a time.
+    Contended,
+}
+
+/// What a connection needs, also while the pool is dropped.
+struct Shared {
+    location: Location,
+    old: OldStore,
+    notifier: Arc<Notifier>,
+    cursors: Mutex<Cursors>,
+}
+
+/// The threads end when this is dropped and they have done what they were given.
+struct Pool {
+    shared: Arc<Shared>,
+    /// Joins the next commit of this store's own enqueues, and so hears of them before they are synced.
+    standby: Mutex<Option<Task>>,
+    lanes: [OnceCell<Thread>; Lane::Contended as usize + 1],
+}
+
+/// SQLite moves its log into the file as the last connection closes, and the process may be about to exit. They close
+/// one after another, or each might take another for the last.
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for (sender, thread) in self.lanes.iter_mut().rev().filter_map(OnceCell::take) {
+            drop(sender);
+            if matches!(self.shared.location, Location::File(_)) && thread.thread().id() != std::thread::current().id()
+            {
+                crate::linger(CLOSING, || thread.is_finished());
+            }
+        }
+    }
+}
+
+impl Pool {
+    fn new(location: Location, old: OldStore) -> Arc<Self> {
+        let shared = Arc::new(Shared { location, old, notifier: Arc::default(), cursors: Mutex::default() });
+        Arc::new(Self { shared, standby: Mutex::default(), lanes: Default::default() })
+    }
+
+    /// The tasks arrive together, and so can share a commit.
+    fn send(self: &Arc<Self>, lane: Lane, tasks: Vec<Task>) {
+        match self.lanes[lane as usize].get_or_try_init(|| self.start(lane)) {
+            Ok((sender, _)) => _ = sender.send(tasks),
+            Err(error) => tasks.into_iter().for_each(|task| task.finish(Err(error.clone()))),
+        }
+    }
+
+    fn start(self: &Arc<Self>, lane: Lane) -> Result<Thread> {
+        let (sender, tasks) = mpsc::channel();
+        let (pool, shared) = (Arc::downgrade(self), self.shared.clone());
+        let serve = move || Connection::new(pool, shared, lane).serve(&tasks);
+        let thread = std::thread::Builder::new().name("workrole-store".into()).spawn(serve);
+        thread
+            .map(|thread| (sender, thread))
+            .map_err(|error| Error::store(format!("cannot start the store's thread: {error}")))
+    }
+}

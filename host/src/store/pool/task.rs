@@ -1,0 +1,243 @@
+//! An operation that waits for a connection, with the way back for its result.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    pin::Pin,
+    task::{Context, Poll},
+    time::Instant,
+};
+
+use tokio::sync::{mpsc::UnboundedSender, oneshot};
+use workrole_plugin::{__private::protocol, Enqueued};
+
+use super::requests::execute;
+use crate::{
+    Error, ErrorKind, Result,
+    store::{
+        db::{Driver, Links, NewJob, Wake},
+        queue::{Tx, enqueue::enqueue},
+        types::{Answer, Reply, Request, Tag},
+        workflows::settle,
+    },
+};
+
+/// Enqueues share a statement until they have this many jobs.
+const MERGED_JOBS: usize = 5000;
+
+/// The result of a queued operation. Dropping it does not take the operation back.
+pub(crate) struct Pending<T>(oneshot::Receiver<Result<T>>);
+
+fn gone<T>() -> Result<T> {
+    Err(Error::new(ErrorKind::Uncertain, "the store's thread has ended, or cannot start"))
+}
+
+impl<T> Pending<T> {
+    /// For threads outside a runtime.
+    pub fn wait(self) -> Result<T> {
+        self.0.blocking_recv().unwrap_or_else(|_| gone())
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        Pin::new(&mut self.0).poll(cx).map(|result| result.unwrap_or_else(|_| gone()))
+    }
+}
+
+pub(super) struct Task {
+    body: Body,
+    pub writes: bool,
+    /// Set once it has met another transaction's lock.
+    pub blocked: Option<Blocked>,
+    /// A batch has had no time for it.
+    pub is_overdue: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Blocked {
+    pub since: Instant,
+    pub next_try: Instant,
+    pub is_logged: bool,
+}
+
+enum Body {
+    /// A host's.
+    Request(Box<Asked>),
+    /// Jobs without keys or batches, from any number of clients.
+    Enqueue(Enqueues),
+    /// Anything else that a client does.
+    Operation(Box<dyn Operation>),
+}
+
+struct Asked {
+    tag: Tag,
+    request: Request,
+    reply: Option<Result<Reply>>,
+    is_committed: bool,
+    answers: UnboundedSender<Answer>,
+}
+
+/// So that a request is answered exactly once, whatever becomes of its task.
+impl Drop for Asked {
+    fn drop(&mut self) {
+        _ = self.answers.send((self.tag, self.reply.take().filter(|_| self.is_committed).unwrap_or_else(gone)));
+    }
+}
+
+struct Enqueues {
+    jobs: Vec<protocol::Job>,
+    callers: Vec<(usize, oneshot::Sender<Result<Vec<Enqueued>>>)>,
+    ids: Vec<Enqueued>,
+}
+
+trait Operation: Send {
+    fn run(&mut self, tx: &mut Tx) -> Result<()>;
+    fn finish(self: Box<Self>, committed: Result<()>);
+}
+
+struct Closure<T, F> {
+    op: F,
+    result: Option<Result<T>>,
+    reply: oneshot::Sender<Result<T>>,
+}
+
+impl<T: Send, F: FnMut(&mut Tx) -> Result<T> + Send> Operation for Closure<T, F> {
+    fn run(&mut self, tx: &mut Tx) -> Result<()> {
+        keep(&mut self.result, (self.op)(tx))
+    }
+
+    fn finish(self: Box<Self>, committed: Result<()>) {
+        _ = self.reply.send(committed.and(self.result.unwrap_or_else(gone)));
+    }
+}
+
+/// A refusal has written nothing, so it is a result like any other. Every other error undoes the transaction.
+fn keep<T>(slot: &mut Option<Result<T>>, result: Result<T>) -> Result<()> {
+    match result {
+        Err(error) if !error.is_refusal() => return Err(error),
+        result => *slot = Some(result),
+    }
+    Ok(())
+}
+
+impl Task {
+    pub fn request(tag: Tag, request: Request, answers: &UnboundedSender<Answer>) -> Self {
+        let writes = match &request {
+            Request::Sync(sync) => sync.writes(),
+            Request::Read(_) => false,
+            // A journal too: under SQLite's write lock, no signal from before its time can still be uncommitted.
+            _ => true,
+        };
+        let asked = Asked { tag, request, reply: None, is_committed: false, answers: answers.clone() };
+        Self { body: Body::Request(asked.into()), writes, blocked: None, is_overdue: false }
+    }
+
+    pub fn enqueue(jobs: Vec<protocol::Job>) -> (Self, Pending<Vec<Enqueued>>) {
+        let (reply, result) = oneshot::channel();
+        let body = Body::Enqueue(Enqueues { callers: vec![(jobs.len(), reply)], jobs, ids: Vec::new() });
+        (Self { body, writes: true, blocked: None, is_overdue: false }, Pending(result))
+    }
+
+    pub fn operation<T: Send + 'static>(
+        writes: bool,
+        op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
+    ) -> (Self, Pending<T>) {
+        let (reply, result) = oneshot::channel();
+        let body = Body::Operation(Box::new(Closure { op, result: None, reply }));
+        (Self { body, writes, blocked: None, is_overdue: false }, Pending(result))
+    }
+
+    fn as_request(&self) -> Option<&Request> {
+        if let Body::Request(asked) = &self.body { Some(&asked.request) } else { None }
+    }
+
+    pub fn is_heartbeat(&self) -> bool {
+        matches!(self.as_request(), Some(Request::Heartbeat(_)))
+    }
+
+    pub fn is_enqueue(&self) -> bool {
+        matches!(self.body, Body::Enqueue(_))
+    }
+
+    /// A client's operation is tried again here after it has met a lock. A host does that itself.
+    pub fn is_clients(&self) -> bool {
+        self.as_request().is_none()
+    }
+
+    /// Whether it is of a kind that comes in any number, and so may be left for a later transaction.
+    pub fn can_wait(&self) -> bool {
+        matches!(self.as_request(), None | Some(Request::Read(_) | Request::Journal(..) | Request::Acquire(..)))
+    }
+
+    pub fn overdue(self) -> Self {
+        Self { is_overdue: true, ..self }
+    }
+
+    /// Takes on another's jobs, or gives it back.
+    pub fn merge(&mut self, other: Self) -> Option<Self> {
+        match (&mut self.body, other.body) {
+            (Body::Enqueue(ours), Body::Enqueue(theirs)) if ours.jobs.len() < MERGED_JOBS => {
+                ours.jobs.extend(theirs.jobs);
+                ours.callers.extend(theirs.callers);
+                None
+            }
+            (_, body) => Some(Self { body, ..other }),
+        }
+    }
+
+    /// Fails if the transaction must be undone.
+    pub fn run(&mut self, tx: &mut Tx) -> Result<()> {
+        let run = || {
+            match &mut self.body {
+                Body::Request(asked) => keep(&mut asked.reply, execute(tx, &asked.request))?,
+                Body::Enqueue(all) => all.ids = enqueue(tx, &all.jobs)?,
+                Body::Operation(operation) => operation.run(tx)?,
+            }
+            settle(tx)
+        };
+        catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
+            Err(Error::failed(format!("an operation on the store panicked: {}", crate::panic_text(&*panic))))
+        })
+    }
+
+    /// Runs and commits in one step, if it is of a kind that the driver has a short way for.
+    pub fn run_at_once(&mut self, db: &mut dyn Driver) -> Option<Result<Wake>> {
+        match &mut self.body {
+            Body::Request(asked) => {
+                let Asked { request: Request::Heartbeat(beat), reply, .. } = &mut **asked else { return None };
+                Some(keep(reply, db.commit_heartbeat(beat).map(Reply::Heartbeat)).map(|()| Wake::default()))
+            }
+            Body::Enqueue(Enqueues { jobs, ids, .. }) => {
+                let jobs = Vec::from_iter(jobs.iter().map(|job| NewJob { job, batch: None, links: Links::default() }));
+                Some(db.commit_enqueue(&jobs).map(|enqueued| *ids = enqueued).map(|()| Wake::JOBS))
+            }
+            Body::Operation(_) => None,
+        }
+    }
+
+    pub fn finish(self, committed: Result<()>) {
+        match self.body {
+            Body::Request(mut asked) => {
+                asked.reply = committed.err().map(Err).or(asked.reply.take());
+                asked.is_committed = true;
+            }
+            Body::Enqueue(Enqueues { callers, ids, .. }) => {
+                let mut ids = ids.into_iter();
+                for (count, reply) in callers {
+                    _ = reply.send(committed.clone().map(|()| ids.by_ref().take(count).collect()));
+                }
+            }
+            Body::Operation(operation) => operation.finish(committed),
+        }
+    }
+
+    /// Answers a request that has not run.
+    pub fn withdraw(mut self) {
+        if let Body::Request(asked) = &mut self.body {
+            asked.reply = Some(Ok(Reply::Nothing));
+        }
+        self.finish(Ok(()));
+    }
+}

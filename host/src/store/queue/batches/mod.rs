@@ -1,0 +1,107 @@
+//! Batches: counting jobs, and knowing when the last has ended.
+//!
+//! Whoever adds a job shares a lock on its batch's row until the commit, and whoever ends the batch needs that lock
+//! alone. So it never ends while a transaction that adds to it is open.
+
+mod gate;
+mod sweep;
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use workrole_plugin::{__private::protocol, JobId};
+
+use super::{ForWorkflow, Tx, enqueue::enqueue, transitions::Move};
+use crate::{
+    Batch, JobState, Json, Result,
+    store::db::{FromRow, params, sql},
+};
+pub(crate) use gate::cancel;
+pub(super) use gate::join;
+pub(in crate::store) use gate::{Gate, close_all};
+pub(in crate::store) use sweep::sweep;
+
+/// One operation ends batches until their last jobs have this many bytes. A sweep finds the rest.
+const ENDING_BYTES: usize = 8 << 20;
+
+/// What a transaction adds to a batch's counts of jobs that have finished.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct BatchCounts {
+    done: i64,
+    dead: i64,
+    cancelled: i64,
+}
+
+impl BatchCounts {
+    pub fn count_move(&mut self, from: JobState, to: JobState) {
+        self.add(from, -1);
+        self.add(to, 1);
+    }
+
+    fn add(&mut self, state: JobState, jobs: i64) {
+        match state {
+            JobState::Done => self.done += jobs,
+            JobState::Dead => self.dead += jobs,
+            JobState::Cancelled => self.cancelled += jobs,
+            _ => {}
+        }
+    }
+}
+
+/// Counts the ends of jobs with keys in the batches that await them.
+pub(super) fn count_awaited(tx: &mut Tx, moves: &[Move]) -> Result<()> {
+    let keyed = moves.iter().filter(|one| one.job.key.is_some() && one.to.is_finished());
+    let ends = BTreeMap::from_iter(keyed.map(|one| (one.job.id, one.to)));
+    let waits: Vec<(JobId, i64)> = tx.db.query_jobs(
+        |sql| sql.take_batch_waits,
+        ends.keys().map(|job| params![*job]),
+        |row| Ok((row.get("job")?, row.get("batch")?)),
+    )?;
+    for (job, batch) in waits {
+        tx.unsettled.batches.entry(batch).or_default().add(ends[&job], 1);
+    }
+    Ok(())
+}
+
+/// Writes what the transaction has counted, and ends the batches that this completes.
+pub(super) fn settle(tx: &mut Tx) -> Result<()> {
+    let changes = std::mem::take(&mut tx.unsettled.batches);
+    let changed = changes.iter().filter(|(_, counts)| **counts != BatchCounts::default());
+    let sql = sql!("INSERT INTO batch_changes (batch, total, done, dead, cancelled) VALUES ($1, 0, $2, $3, $4)");
+    tx.execute_each(sql, changed.map(|(batch, it)| params![*batch, it.done, it.dead, it.cancelled]))?;
+
+    let sql = sql!(
+        "SELECT id, coalesce(octet_length(last_job), 0) AS bytes FROM batches
+         WHERE id = $1 AND state || '' = 'closed' AND (SELECT unfinished FROM batch_counts WHERE id = $1) = 0";
+        "FOR UPDATE SKIP LOCKED"
+    );
+    let mut bytes = 0;
+    let complete = tx.query_each(sql, changes.keys().map(|batch| params![*batch]), |row| {
+        let (id, fits) = (row.get::<i64>("id")?, bytes < ENDING_BYTES);
+        bytes += row.get::<usize>("bytes")?;
+        Ok(fits.then_some(id))
+    })?;
+    end(tx, &Vec::from_iter(complete.into_iter().flatten()))
+}
+
+fn end(tx: &mut Tx, locked: &[i64]) -> Result<()> {
+    // Read again: a transaction may have added a job, and committed, between the count and the lock.
+    let sql = sql!("SELECT * FROM batch_counts WHERE id = $1 AND state || '' = 'closed' AND unfinished = 0");
+    let (mut last_jobs, mut answers) = (Vec::new(), Vec::new());
+    let ended = tx.query_each(sql, locked.iter().map(|batch| params![*batch]), |row| {
+        let Batch { name, done, dead, cancelled, .. } = Batch::from_row(row)?;
+        let last_job: Option<protocol::Job> = row.json("last_job")?;
+        let (name, data) = (json!(name), last_job.as_ref().map_or("null", |job| job.payload.get()));
+        let counts = format!(r#"{{"batch":{name},"done":{done},"dead":{dead},"cancelled":{cancelled},"data":{data}}}"#);
+        if let (Some(instance), Some(step)) = (row.get("workflow")?, row.get("step")?) {
+            answers.push(ForWorkflow::BatchEnded { instance, step, counts: counts.clone() });
+        }
+        last_jobs.extend(last_job.map(|job| protocol::Job { payload: Json::stored(counts).0, ..job }));
+        row.get::<i64>("id")
+    })?;
+    let now = tx.now;
+    let sql = sql!("UPDATE batches SET state = 'ended', changed_at = $2, workflow = NULL WHERE id = $1");
+    tx.execute_each(sql, ended.iter().map(|batch| params![*batch, now]))?;
+    tx.for_workflows.extend(answers);
+    enqueue(tx, &last_jobs).map(drop)
+}

@@ -1,0 +1,246 @@
+//! Taking jobs, and handing them back.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use workrole_plugin::JobId;
+
+use super::{
+    Tx, locks, permits,
+    transitions::{self, Change},
+    turns,
+};
+use crate::{
+    Error, JobState, Result,
+    store::{
+        db::{ClaimRecord, Row, Span, Spans, params, sql, to_json},
+        rules::room::Room,
+        types::{Claim, ClaimRequest, Claimed, OwnerId, Taken},
+    },
+};
+
+/// A row that someone has damaged is tried again after this long, and holds up no other meanwhile.
+const SET_ASIDE: i64 = 3_600_000;
+
+/// One claim from one queue, as it gathers its jobs.
+pub(super) struct Claimer<'a> {
+    pub queue: &'a Arc<str>,
+    owner: OwnerId,
+    /// In the order to start them.
+    pub jobs: Vec<Found>,
+}
+
+pub(super) struct Found {
+    pub job: Claimed,
+    run_at: i64,
+    expires_at: Option<i64>,
+}
+
+impl Found {
+    pub fn group(&self) -> &str {
+        self.job.claim.group.as_deref().unwrap_or_default()
+    }
+
+    fn read(row: &mut Row, id: JobId, group: Option<String>, queue: &Arc<str>) -> Result<Self> {
+        let claim = Claim {
+            id,
+            token: 0,
+            queue: queue.clone(),
+            group,
+            key: row.get("key")?,
+            keep_key: row.get("keep_key")?,
+            batch_id: row.get("batch")?,
+            batch: row.get("batch_name")?,
+            caller: row.get("caller")?,
+            workflow: row.get("workflow")?,
+        };
+        let priority = row.get("priority")?;
+        let max_attempts = row.get("max_attempts")?;
+        let meta = row.json("meta")?.unwrap_or_default();
+        let created = row.get("created_at")?;
+        let run_at = row.get("run_at")?;
+        let expires_at = row.get("expires_at")?;
+        let job = Claimed {
+            claim,
+            priority,
+            max_attempts,
+            meta,
+            created,
+            attempts: row.get::<Option<_>>("used")?.unwrap_or(0),
+            interruptions: row.get::<Option<_>>("interruptions")?.unwrap_or(0),
+            strikes: row.get::<Option<_>>("strikes")?.unwrap_or(0),
+            own_process: row.get::<Option<_>>("own_process")?.unwrap_or(false),
+            payload: row.get("payload")?,
+        };
+        Ok(Self { job, run_at, expires_at })
+    }
+}
+
+impl Claimer<'_> {
+    /// Claims the jobs of these spans. Gives them by priority and then age, for the caller to add to `jobs`.
+    pub fn take(&self, tx: &mut Tx, spans: &[Span], most: usize, yields_to_groups: bool) -> Result<Vec<Found>> {
+        if spans.is_empty() {
+            return Ok(Vec::new());
+        }
+        let rows = tx.db.driver().take_ready(Spans { queue: self.queue, spans, most, yields_to_groups })?;
+        let mut damaged = Vec::new();
+        let found = rows.decode(|row| {
+            let (id, group) = (row.get("id")?, row.group()?);
+            Ok(Found::read(row, id, group, self.queue).map_err(|error| damaged.push((id, error))).ok())
+        })?;
+        for (id, error) in damaged {
+            set_aside(tx, self.queue, id, &error)?;
+        }
+        let mut found = Vec::from_iter(found.into_iter().flatten());
+        found.sort_unstable_by_key(|it| (Reverse(it.job.priority), it.job.claim.id));
+        tx.count_move(self.queue, JobState::Ready, JobState::Running, found.len() as i64);
+
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for it in &mut found {
+            groups.entry(it.job.claim.group.clone()).or_default().push(&mut it.job.claim);
+        }
+        let claims = groups.into_values().map(|claims| (self.owner, claims));
+        record(tx, self.queue, claims).map(|()| found)
+    }
+
+    /// Counts the claimed jobs, and cancels those that have expired.
+    fn finish(mut self, tx: &mut Tx, request: &ClaimRequest) -> Result<Taken> {
+        let (now, blocked_until) = (tx.now, self.jobs.is_empty().then_some(0));
+        let expired = self.jobs.extract_if(.., |it| it.expires_at.is_some_and(|expiry| expiry <= now));
+        let expired = Vec::from_iter(expired.map(|it| (it.job.claim.id, it.job.claim.token)));
+        let expired = locks::lock_claimed(tx, &expired)?;
+        transitions::apply(tx, expired.into_iter().map(|job| (job, Change::Expired)))?;
+
+        let counts = tx.counts(self.queue);
+        counts.claims += self.jobs.len() as i64;
+        counts.waited += self.jobs.iter().map(|it| (now - it.run_at).max(0)).sum::<i64>();
+        if let Some(rate) = request.limits.rate {
+            permits::spend(tx, &[(self.queue.to_string(), rate, self.jobs.len())])?;
+        }
+        Ok(Taken { jobs: self.jobs.into_iter().map(|it| it.job).collect(), blocked_until })
+    }
+}
+
+/// Writes a row for each owner and its jobs of one group, and gives the jobs its token.
+fn record<'a>(tx: &mut Tx, queue: &str, claims: impl Iterator<Item = (OwnerId, Vec<&'a mut Claim>)>) -> Result<()> {
+    let mut rows = Vec::new();
+    // Tokens that follow each other keep the rows of one claim on the same pages.
+    for (token, (owner, mut jobs)) in (tx.random_id()..).zip(claims) {
+        for job in &mut jobs {
+            job.token = token;
+        }
+        let mut ids = Vec::from_iter(jobs.iter().map(|job| job.id));
+        ids.sort_unstable();
+        rows.push((token, owner, jobs[0].group.clone().unwrap_or_default(), to_json(&ids), ids));
+    }
+    let now = tx.now;
+    let rows = rows.iter().map(|(token, owner, group, list, ids)| {
+        params![*token, *owner, queue, group, now, ids.len(), ids[0], ids[ids.len() - 1], list]
+    });
+    tx.db.change_jobs(|sql| sql.add_claims, rows)
+}
+
+fn set_aside(tx: &mut Tx, queue: &str, id: JobId, error: &Error) -> Result<()> {
+    tracing::error!(work = queue, job = id, "{error} of the table jobs or attempts; the job is put off for an hour");
+    tx.count_move(queue, JobState::Ready, JobState::Scheduled, 1);
+    let run_at = tx.now + SET_ASIDE;
+    let put_off = sql!(
+        "INSERT INTO attempts (job, run_at, failures, error) VALUES ($1, $2, 1, 1)
+         ON CONFLICT (job) DO UPDATE SET run_at = $2, failures = attempts.failures + 1, error = attempts.failures + 1"
+    );
+    tx.execute(put_off, &params![id, run_at])?;
+    let say_why = sql!(
+        "INSERT INTO errors (job, number, attempt, at, error) SELECT job, failures, 0, $2, $3 FROM attempts WHERE job = $1"
+    );
+    tx.execute(say_why, &params![id, tx.now, &error.to_string()])?;
+    let ticket = params![id, run_at, tx.now];
+    tx.db.change_jobs(|sql| sql.add_scheduled, [ticket])
+}
+
+/// Claims under the limits of the whole work. `gather` takes up to the number of jobs that it is given.
+fn claim(
+    tx: &mut Tx,
+    owner: OwnerId,
+    request: &ClaimRequest,
+    gather: impl FnOnce(&mut Tx, &mut Claimer, usize) -> Result<()>,
+) -> Result<Taken> {
+    let most = match permits::lock_room(tx, &request.queue, request.limits)? {
+        Room::Free(allowed) => allowed.min(request.room + request.ahead),
+        Room::Full => return Ok(Taken { jobs: Vec::new(), blocked_until: Some(0) }),
+        Room::Until(at) => return Ok(Taken { jobs: Vec::new(), blocked_until: Some(at) }),
+    };
+    turns::settle(tx)?;
+    let mut claimer = Claimer { queue: &request.queue, owner, jobs: Vec::new() };
+    gather(tx, &mut claimer, most)?;
+    claimer.finish(tx, request)
+}
+
+/// Takes up to `room` jobs for now and `ahead` more, in the order to start them.
+pub(in crate::store) fn take(tx: &mut Tx, owner: OwnerId, request: &ClaimRequest) -> Result<Taken> {
+    claim(tx, owner, request, |tx, claimer, most| {
+        let spans = tx.cursors().spans(claimer.queue, 0);
+        claimer.jobs = claimer.take(tx, &spans, most, true)?;
+        let floors = claimer.jobs.iter().map(|it| (it.job.priority.into(), it.job.claim.id + 1));
+        tx.cursors().move_to(claimer.queue, floors);
+        if claimer.jobs.is_empty() {
+            turns::serve(tx, claimer, most, request.room)?;
+        }
+        Ok(())
+    })
+}
+
+/// Like `take`, for only the calls that the owner's own runs have made, wherever they stand in the queue.
+pub(in crate::store) fn take_own_calls(tx: &mut Tx, owner: OwnerId, request: &ClaimRequest) -> Result<Taken> {
+    claim(tx, owner, request, |tx, claimer, most| {
+        // Every call has an expiry, and that index leaves out the rest of the backlog.
+        let sql =
+            sql!("SELECT grp, priority, job FROM ready WHERE expires_at > 0 AND caller = $1 AND queue || '' = $2");
+        let mut calls: Vec<(String, i64, JobId)> = tx.query(sql, &params![owner, claimer.queue], |row| {
+            Ok((row.get("grp")?, row.get("priority")?, row.get("job")?))
+        })?;
+        calls.sort_unstable_by_key(|(_, priority, job)| (Reverse(*priority), *job));
+        let calls = Vec::from_iter(calls.iter().map(|(group, priority, job)| Span::one(group, *priority, *job)));
+        turns::serve_out_of_turn(tx, claimer, calls, most.min(request.room))
+    })
+}
+
+/// Gives each job a claim and an owner of its own. They are all the jobs of claims that this transaction has made.
+pub(in crate::store) fn split(tx: &mut Tx, queue: &str, jobs: &mut [Claimed], owners: &[OwnerId]) -> Result<()> {
+    let tokens = BTreeSet::from_iter(jobs.iter().map(|job| job.claim.token));
+    tx.claims.retain(|token, _| !tokens.contains(token));
+    tx.db.change_jobs(|sql| sql.remove_claims, tokens.into_iter().map(|token| params![token]))?;
+    record(tx, queue, owners.iter().zip(jobs).map(|(owner, job)| (*owner, vec![&mut job.claim])))
+}
+
+/// Each job is about to be its owner's only suspect, so a death of the owner is held against it. Takes ids and tokens.
+pub(in crate::store) fn accuse(tx: &mut Tx, claims: &[(JobId, i64)]) -> Result<()> {
+    let sql =
+        sql!("INSERT INTO attempts (job, accused_in) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET accused_in = $2");
+    tx.execute_each(sql, claims.iter().map(|(job, token)| params![*job, *token]))
+}
+
+/// Hands back what the store thinks that the owners hold, beyond the claims that they really do.
+pub(in crate::store) fn hand_back_all_but(tx: &mut Tx, owners: &[OwnerId], held: &[(JobId, i64)]) -> Result<()> {
+    let held = BTreeSet::from_iter(held);
+    let sql = sql!("SELECT * FROM claims WHERE token > 0 AND owner + 0 = $1");
+    let claims = match owners {
+        [owner] => tx.all(sql, &params![*owner])?,
+        _ => ClaimRecord::list(tx, None)?,
+    };
+    let claims = claims.iter().filter(|claim| owners.contains(&claim.owner));
+    let jobs = claims.flat_map(|claim| claim.jobs.iter().map(|job| (*job, claim.token)));
+    hand_back(tx, &Vec::from_iter(jobs.filter(|job| !held.contains(job))))
+}
+
+/// Takes ids and tokens.
+pub(in crate::store) fn hand_back(tx: &mut Tx, claims: &[(JobId, i64)]) -> Result<()> {
+    let jobs = locks::lock_claimed(tx, claims)?;
+    transitions::apply(tx, jobs.into_iter().map(|job| job.unless_stopped(Change::HandedBack)))
+}
+
+pub(in crate::store) fn void(id: JobId) -> Error {
+    Error::not_found(format!("the claim on job {id} is void: the job has ended, or was rescued"))
+}

@@ -1,0 +1,131 @@
+//! Counting runs towards the limits that hold across all hosts: global concurrency, rates, and once per store.
+
+use std::collections::BTreeMap;
+
+use super::Tx;
+use crate::{
+    Result, WorkInfo,
+    model::Rate,
+    store::{
+        db::{params, sql},
+        rules::{
+            limits,
+            room::{self, AHEAD, Room, SLICES},
+        },
+        types::{Grant, Limits, OwnerId, PermitId},
+    },
+};
+
+/// How many more runs may start. The work stays locked, so that no other host decides meanwhile.
+pub(super) fn lock_room(tx: &mut Tx, work: &str, limits: Limits) -> Result<Room> {
+    if limits.any() && !tx.try_lock(work)? {
+        return Ok(Room::Full);
+    }
+    let mut room = Room::ANY;
+    if let Some(rate) = limits.rate {
+        let used = room::under_rates(tx, &[(work.into(), rate)])?[0];
+        if used.is_untidy {
+            merge(tx, work, rate)?;
+        }
+        room = used.room;
+    }
+    if let (Some(most), Room::Free(_)) = (limits.concurrency, room) {
+        let running = room::running(tx, work)? + tx.counts(work).running;
+        room = room.and(Room::under(most, running));
+    }
+    Ok(room)
+}
+
+/// The starts of one slice of a rate's period.
+#[derive(Default)]
+struct Slice {
+    starts: i64,
+    spent_at: i64,
+    free_at: i64,
+}
+
+/// Leaves one row for each slice of the period, which frees with the last of its starts. So a rate is never exceeded,
+/// and its cost does not grow with its size. It needs the work's lock.
+pub(super) fn merge(tx: &mut Tx, name: &str, Rate { period, .. }: Rate) -> Result<()> {
+    let now = tx.now;
+    // What a clock that ran fast has stamped counts as from now.
+    let pull_back = sql!("UPDATE permits SET spent_at = $2 WHERE work = $1 AND free_at > $2 AND spent_at > $3");
+    tx.execute(pull_back, &params![name, now, now + AHEAD])?;
+    let sql = sql!(
+        "DELETE FROM permits WHERE work = $1 AND free_at > $2 AND owner IS NULL RETURNING starts, spent_at, free_at"
+    );
+    let rows = tx.query(sql, &params![name, now], |row| {
+        Ok(Slice { starts: row.get("starts")?, spent_at: row.get("spent_at")?, free_at: row.get("free_at")? })
+    })?;
+    let mut slices = BTreeMap::<i64, Slice>::new();
+    for row in rows {
+        let slice = slices.entry(row.spent_at / (period / SLICES + 1)).or_default();
+        slice.starts += row.starts;
+        slice.spent_at = slice.spent_at.max(row.spent_at);
+        slice.free_at = slice.free_at.max(row.free_at.min(row.spent_at + period));
+    }
+    let rows = slices.values().map(|it| params![tx.random_id(), name, it.starts, it.spent_at, it.free_at]);
+    let rows = Vec::from_iter(rows);
+    tx.db.change_jobs(|sql| sql.add_starts, rows)
+}
+
+/// Counts jobs' starts towards their rates, each by its name. Their claims count towards the concurrency.
+pub(super) fn spend(tx: &mut Tx, starts: &[(String, Rate, usize)]) -> Result<()> {
+    let now = tx.now;
+    let starts = starts.iter().filter(|(.., starts)| *starts > 0);
+    let rows = Vec::from_iter(
+        starts.map(|(name, rate, starts)| params![tx.random_id(), name, *starts, now, now + rate.period]),
+    );
+    tx.db.change_jobs(|sql| sql.add_starts, rows)
+}
+
+/// A permit for one run of a work that has no jobs. Asking again with the same `id` is safe.
+pub(in crate::store) fn acquire(tx: &mut Tx, id: PermitId, owner: OwnerId, work: &WorkInfo) -> Result<Grant> {
+    let limits = limits::in_force(tx, &work.name, Some(work))?;
+    let room = lock_room(tx, &work.name, limits)?;
+    if tx.exists(sql!("SELECT 1 FROM permits WHERE id = $1"), &params![id])? {
+        return Ok(Grant::Granted);
+    }
+    match room {
+        Room::Full => return Ok(Grant::Denied(0)),
+        // The rate may free sooner: a permit that leads to no run is given back, and the clock can be moved.
+        Room::Until(at) => return Ok(Grant::Denied(at.min(tx.now + 1000))),
+        Room::Free(_) => {}
+    }
+    let has_run = sql!("SELECT 1 FROM one_time_runs WHERE work = $1 AND version = $2");
+    if let Some(version) = &work.once_per_store
+        && tx.exists(has_run, &params![&work.name, version])?
+    {
+        return Ok(Grant::Needless);
+    }
+    let sql = sql!(
+        "INSERT INTO permits (id, work, owner, starts, spent_at, free_at) VALUES ($1, $2, $3, 1, $4, $5)
+         ON CONFLICT DO NOTHING"
+    );
+    let free_at = tx.now + limits.rate.map_or(0, |rate| rate.period);
+    tx.execute(sql, &params![id, &work.name, owner, tx.now, free_at]).map(|()| Grant::Granted)
+}
+
+/// Each comes with whether it led to a run. One that did not gives its share of the rate back.
+pub(in crate::store) fn release(tx: &mut Tx, permits: &[(PermitId, bool)]) -> Result<()> {
+    let now = tx.now;
+    let remove = sql!("DELETE FROM permits WHERE id = $1 AND (free_at + 0 <= $2 OR $3 = 0)");
+    tx.execute_each(remove, permits.iter().map(|(id, used)| params![*id, now, *used]))?;
+    let used = permits.iter().filter(|(_, used)| *used).map(|(id, _)| params![*id]);
+    tx.execute_each(sql!("UPDATE permits SET owner = NULL WHERE id = $1"), used)
+}
+
+/// For owners that are gone.
+pub(in crate::store) fn release_all_of(tx: &mut Tx, owners: &[OwnerId]) -> Result<()> {
+    tx.execute_each(
+        sql!("UPDATE permits SET owner = NULL WHERE owner = $1"),
+        owners.iter().map(|owner| params![*owner]),
+    )
+}
+
+/// Records that one-time works have run, by name and version.
+pub(in crate::store) fn mark_done(tx: &mut Tx, works: &[(&str, &str)]) -> Result<()> {
+    let now = tx.now;
+    let sql = sql!("INSERT INTO one_time_runs (work, version, at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
+    tx.execute_each(sql, works.iter().map(|(work, version)| params![*work, *version, now]))
+}

@@ -1,0 +1,141 @@
+//! What time does to tickets: making due jobs ready and ending those that have expired, a page at a time.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use workrole_plugin::JobId;
+
+use super::{
+    Tx, locks,
+    transitions::{self, Change},
+    turns,
+};
+use crate::{
+    JobState, Result,
+    store::db::{Counts, FromRow, Row, params, sql},
+};
+
+const PAGE: usize = 2000;
+/// What each queue gets at least, however many have jobs due.
+const LEAST_SHARE: usize = 8;
+
+/// A locked row of `scheduled`.
+struct Ticket {
+    job: JobId,
+    queue: Arc<str>,
+    group: Option<String>,
+}
+
+impl FromRow for Ticket {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self { job: row.get("job")?, queue: row.get("queue")?, group: row.group()? })
+    }
+}
+
+/// Says whether it has found a job to make ready.
+pub(in crate::store) fn promote(tx: &mut Tx) -> Result<bool> {
+    turns::promote(tx)?;
+    let sql = sql!(
+        "SELECT job, queue, grp FROM scheduled WHERE run_at <= $1 ORDER BY run_at LIMIT $2";
+        "FOR UPDATE SKIP LOCKED"
+    );
+    let now = tx.now;
+    let mut due = tx.all(sql, &params![now, PAGE + 1])?;
+    if due.len() > PAGE {
+        due = most_urgent(tx)?;
+    }
+    make_ready(tx, &due).map(|()| !due.is_empty())
+}
+
+fn make_ready(tx: &mut Tx, tickets: &[Ticket]) -> Result<()> {
+    for ticket in tickets {
+        tx.count_move(&ticket.queue, JobState::Scheduled, JobState::Ready, 1);
+        if let Some(group) = &ticket.group {
+            tx.group_changed(&ticket.queue, group);
+        }
+    }
+    tx.db.change_jobs(|sql| sql.remove_scheduled, tickets.iter().map(|ticket| params![ticket.job]))?;
+    tx.db.change_jobs(|sql| sql.add_ready, tickets.iter().map(|ticket| params![ticket.job]))
+}
+
+/// Has a job that has run before made ready as the operation ends, if it is scheduled then.
+pub(in crate::store) fn wake_soon(tx: &mut Tx, job: JobId) {
+    tx.unsettled.woken.push(job);
+}
+
+pub(super) fn wake(tx: &mut Tx) -> Result<()> {
+    let jobs = BTreeSet::from_iter(std::mem::take(&mut tx.unsettled.woken));
+    let sql = sql!("SELECT job, queue, grp FROM scheduled WHERE job = $1"; "FOR UPDATE");
+    let tickets = tx.query_each(sql, jobs.into_iter().map(|job| params![job]), Ticket::from_row)?;
+    let now = tx.now;
+    let sql = sql!("UPDATE attempts SET run_at = $2 WHERE job = $1");
+    tx.execute_each(sql, tickets.iter().map(|ticket| params![ticket.job, now]))?;
+    make_ready(tx, &tickets)
+}
+
+/// One priority of a queue's scheduled jobs.
+struct Level {
+    queue: String,
+    /// None below the lowest.
+    priority: Option<i64>,
+    /// How many jobs of higher priorities are due.
+    due_above: usize,
+}
+
+/// More is due than one page. The oldest would overtake every urgent job behind them, so each queue gets a share, and
+/// fills it by priority.
+fn most_urgent(tx: &mut Tx) -> Result<Vec<Ticket>> {
+    // Steps down a queue's priorities until it has seen a page of due jobs.
+    let sql = sql!(
+        "WITH RECURSIVE level (priority, due_above) AS (
+             SELECT (SELECT priority FROM scheduled WHERE queue = $1 ORDER BY priority DESC LIMIT 1), CAST(0 AS BIGINT)
+             UNION ALL
+             SELECT
+                 (SELECT priority FROM scheduled WHERE queue = $1 AND priority < level.priority
+                  ORDER BY priority DESC LIMIT 1),
+                 due_above + (SELECT count(*) FROM (
+                     SELECT 1 FROM scheduled WHERE queue = $1 AND priority = level.priority AND run_at <= $2 LIMIT $3
+                 ) AS due)
+             FROM level
+             WHERE priority IS NOT NULL AND due_above < $3
+         )
+         SELECT $1 AS queue, priority, due_above FROM level"
+    );
+    let (queues, now) = (Counts::list(tx)?, tx.now);
+    let rows = queues.iter().filter(|(_, counts)| counts.scheduled > 0).map(|(queue, _)| params![queue, now, PAGE]);
+    let levels = tx.query_each(sql, rows, |row| {
+        Ok(Level { queue: row.get("queue")?, priority: row.get("priority")?, due_above: row.get("due_above")? })
+    })?;
+    let has_due = |pair: &&[Level]| pair[0].queue == pair[1].queue && pair[1].due_above > pair[0].due_above;
+    let due = Vec::from_iter(levels.windows(2).filter(has_due).map(|pair| &pair[0]));
+    let queues_with_due = due.iter().filter(|level| level.due_above == 0).count();
+    let share = LEAST_SHARE.max(PAGE / queues_with_due.max(1));
+
+    let sql = sql!(
+        "SELECT job, queue, grp FROM scheduled WHERE queue = $1 AND priority = $2 AND run_at <= $3
+         ORDER BY run_at LIMIT $4";
+        "FOR UPDATE SKIP LOCKED"
+    );
+    let within_share = due.iter().filter(|level| level.due_above < share);
+    let rows = within_share.map(|level| params![&level.queue, level.priority, now, share - level.due_above]);
+    tx.query_each(sql, rows, Ticket::from_row)
+}
+
+/// Says whether more may be left.
+pub(in crate::store) fn expire(tx: &mut Tx) -> Result<bool> {
+    let now = tx.now;
+    let ready =
+        sql!("SELECT job FROM ready WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2"; "FOR UPDATE SKIP LOCKED");
+    let scheduled =
+        sql!("SELECT job FROM scheduled WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2"; "FOR UPDATE SKIP LOCKED");
+    let ids: Vec<JobId> = tx.all_of([ready, scheduled].map(|sql| (sql, params![now, PAGE])))?.concat();
+    let mut jobs = locks::read(tx, ids.iter().copied())?;
+    // Each may be copied into a compensation.
+    let mut bytes = 0;
+    jobs.retain(|job| {
+        let fits = bytes < 32 << 20;
+        bytes += job.size;
+        fits
+    });
+    let more = ids.len() >= PAGE || jobs.len() < ids.len();
+    transitions::apply(tx, jobs.into_iter().map(|job| (job, Change::Expired))).map(|()| more)
+}

@@ -1,0 +1,119 @@
+//! Requests and their replies. A request is a job with a caller; its reply is written by the commit that ends it.
+
+use std::collections::BTreeSet;
+
+use workrole_plugin::{__private::protocol, JobId};
+
+use super::{fences::Fences, receipts};
+use crate::{
+    Result,
+    store::{
+        db::{FromRow, Links, Reader, Row, params, sql},
+        queue::{
+            Tx,
+            enqueue::enqueue_linked,
+            locks::{self, LockedJob},
+            transitions,
+        },
+        types::Fence,
+    },
+};
+
+/// The caller of a reply that waits to be collected.
+pub(crate) const DETACHED: i64 = 0;
+const REPLIES: usize = 2000;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    pub job: protocol::Job,
+    pub attempts: u32,
+    pub timeout: i64,
+    /// The run that sends it, if one does.
+    pub fence: Option<Fence>,
+}
+
+pub(crate) struct Reply {
+    pub job: JobId,
+    pub answer: Result<String, String>,
+}
+
+impl FromRow for Reply {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let job = row.get("job")?;
+        let answer = match row.get("result")? {
+            Some(result) => Ok(result),
+            None => Err(row.get("error")?),
+        };
+        Ok(Self { job, answer })
+    }
+}
+
+/// Gives each request's id, or `None` if its run may no longer write.
+pub(crate) fn send(tx: &mut Tx, caller: i64, requests: &[Request]) -> Result<Vec<Option<JobId>>> {
+    let fences = Fences::lock(tx, requests.iter().filter_map(|request| request.fence))?;
+    let is_allowed = |request: &Request| request.fence.is_none_or(|fence| fences.check(tx, fence).is_ok());
+    let allowed = Vec::from_iter(requests.iter().map(is_allowed));
+    let linked = requests.iter().zip(&allowed).filter(|(_, is_allowed)| **is_allowed).map(|(request, _)| {
+        let (max_attempts, timeout) = (Some(request.attempts), Some(request.timeout));
+        (&request.job, Links { max_attempts, timeout, caller: Some(caller), ..Links::default() })
+    });
+    let mut ids = enqueue_linked(tx, linked)?.into_iter().map(|job| job.id);
+    Ok(allowed.into_iter().map(|is_allowed| if is_allowed { ids.next() } else { None }).collect())
+}
+
+/// Like `send`. A repeat with the same receipt gets the first answer.
+pub(crate) fn send_once(tx: &mut Tx, caller: i64, requests: &[Request], receipt: i64) -> Result<Vec<Option<JobId>>> {
+    // No job has the id 0.
+    if let Some(ids) = receipts::find::<JobId>(tx, [receipt].into_iter())?.remove(&receipt) {
+        return Ok(ids.into_iter().map(|id| (id > 0).then_some(id)).collect());
+    }
+    let ids = send(tx, caller, requests)?;
+    receipts::keep(tx, [(receipt, &*Vec::from_iter(ids.iter().map(|id| id.unwrap_or(0))))]).map(|()| ids)
+}
+
+/// Reads a batch of replies, and says whether more may wait. They stay until `forget`, so a lost commit loses none.
+pub(crate) fn replies(tx: &mut Reader, caller: i64) -> Result<(Vec<Reply>, bool)> {
+    let replies =
+        tx.all(sql!("SELECT job, result, error FROM replies WHERE caller = $1 LIMIT $2"), &params![caller, REPLIES])?;
+    let more = replies.len() == REPLIES;
+    Ok((replies, more))
+}
+
+pub(crate) fn forget(tx: &mut Tx, caller: i64, ids: &[JobId]) -> Result<()> {
+    tx.execute_bulk(|sql| sql.remove_replies, ids.iter().map(|id| params![*id, caller]))
+}
+
+/// Those of the requests that are unfinished and this caller's. After a failover, the id of one that was lost may be
+/// another's. The locks wait for a commit that is about to write a reply.
+fn lock_own(tx: &mut Tx, caller: i64, ids: &[JobId]) -> Result<Vec<LockedJob>> {
+    let mut jobs = locks::lock_unfinished(tx, ids)?;
+    jobs.retain(|job| job.caller == Some(caller));
+    Ok(jobs)
+}
+
+/// Takes requests back: they do not start, or are asked to stop, and leave no reply.
+pub(crate) fn abandon(tx: &mut Tx, caller: i64, ids: &[JobId]) -> Result<()> {
+    let mut jobs = lock_own(tx, caller, ids)?;
+    transitions::set_caller(tx, &mut jobs, None)?;
+    transitions::apply(tx, jobs.into_iter().filter_map(|job| job.cancel(Some("the caller gave up"))))?;
+    forget(tx, caller, ids)
+}
+
+/// Leaves the replies to be collected by anyone.
+pub(crate) fn detach(tx: &mut Tx, caller: i64, ids: &[JobId]) -> Result<()> {
+    let mut jobs = lock_own(tx, caller, ids)?;
+    transitions::set_caller(tx, &mut jobs, Some(DETACHED))?;
+    let sql = sql!("UPDATE replies SET caller = $3 WHERE job = $1 AND caller + 0 = $2");
+    tx.execute_each(sql, ids.iter().map(|id| params![*id, caller, DETACHED]))
+}
+
+/// Sends requests' replies to `caller`, and gives the requests that have one, or will.
+pub(crate) fn redirect(tx: &mut Tx, ids: &[JobId], caller: i64) -> Result<BTreeSet<JobId>> {
+    // The jobs come first: their locks wait for a commit that is about to write a reply.
+    let mut jobs = locks::lock_unfinished(tx, ids)?;
+    jobs.retain(|job| job.caller.is_some());
+    transitions::set_caller(tx, &mut jobs, Some(caller))?;
+    let sql = sql!("UPDATE replies SET caller = $2 WHERE job = $1 RETURNING job");
+    let replied = tx.query_each(sql, ids.iter().map(|id| params![*id, caller]), JobId::from_row)?;
+    Ok(jobs.iter().map(|job| job.id).chain(replied).collect())
+}

@@ -1,0 +1,304 @@
+//! All that runs write: outcomes, effects, progress and logs, in any mix.
+//!
+//! The rows that decide are locked first, each write is then decided in memory, in order, and what they add up to is
+//! written with one statement for each kind. Only a workflow's own jobs take round trips of their own.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use workrole_plugin::{
+    __private::protocol::{self, Effects, workflow::Save},
+    Enqueued, JobId,
+};
+
+use super::{fences::Fences, receipts, state};
+use crate::{
+    Error, ErrorKind, Result,
+    store::{
+        db::{params, to_json},
+        queue::{
+            Tx,
+            batches::{self, Gate},
+            claims,
+            enqueue::{check_expiry, enqueue},
+            locks::{self, LockedJob, Run},
+            permits,
+            transitions::{self, Change, Changed},
+        },
+        types::{Claim, Fence, Outcome, PermitId, Write},
+        workflows::{self, Signals, Startable},
+    },
+};
+
+/// Of a job that is claimed again and again, as a workflow's is, only this many logs are kept.
+const LOGS: i64 = 25;
+
+/// The jobs and the instances that a write has added, or why it changed nothing.
+type Written = Result<Vec<Enqueued>>;
+
+pub(in crate::store) fn write(tx: &mut Tx, writes: &[Write]) -> Result<Vec<Written>> {
+    let fences = Fences::lock(tx, writes.iter().filter_map(Write::fence))?;
+    save_logs(tx, writes)?;
+    let mut written = Vec::with_capacity(writes.len());
+    // A workflow may change its other jobs, so what came before must be written, and what follows read anew.
+    for writes in writes.chunk_by(|a, b| !a.involves_workflow() && !b.involves_workflow()) {
+        written.extend(write_together(tx, &fences, writes)?);
+        if tx.is_late() {
+            break;
+        }
+    }
+    written.resize_with(writes.len(), || Err(Error::new(ErrorKind::Busy, "the transaction had no time left")));
+    Ok(written)
+}
+
+/// The log of a void claim is dropped.
+fn save_logs(tx: &mut Tx, writes: &[Write]) -> Result<()> {
+    let logs = writes.iter().filter_map(|write| match write {
+        Write::Log(claim, log) if locks::run_of(tx, claim.id, claim.token).is_some() => {
+            Some((claim.id, (claim.token, log)))
+        }
+        _ => None,
+    });
+    let (logs, now) = (BTreeMap::from_iter(logs), tx.now);
+    let rows = logs.iter().map(|(job, (token, log))| params![*job, *token, log.attempt, now, log.cut, &log.text]);
+    tx.execute_bulk(|sql| sql.save_logs, rows)?;
+    tx.execute_bulk(|sql| sql.trim_logs, logs.keys().map(|job| params![*job, LOGS]))
+}
+
+impl Write {
+    fn effects(&self) -> Option<&Effects> {
+        match self {
+            Self::Outcome(_, Outcome::Done { effects, .. }) => effects.as_deref(),
+            Self::Effects { effects, .. } => Some(effects),
+            _ => None,
+        }
+    }
+
+    fn saves_workflow(&self) -> bool {
+        self.effects().is_some_and(|effects| effects.workflow.is_some())
+    }
+
+    /// If so, it takes round trips of its own.
+    pub(in crate::store) fn involves_workflow(&self) -> bool {
+        self.saves_workflow() || matches!(self, Self::Outcome(claim, _) if claim.workflow.is_some())
+    }
+
+    fn fence(&self) -> Option<Fence> {
+        match self {
+            Self::Outcome(claim, _) | Self::Progress(claim, _) | Self::Accuse(claim) | Self::Log(claim, _) => {
+                Some(Fence::Job { id: claim.id, token: claim.token })
+            }
+            Self::Effects { fence, .. } => Some(*fence),
+            Self::ReturnPermit { .. } => None,
+        }
+    }
+
+    /// The job, where what its host remembers of it is not enough.
+    fn job_to_read(&self) -> Option<JobId> {
+        match self {
+            Self::Outcome(claim, Outcome::Done { .. } | Outcome::HandBack) if claim.workflow.is_none() => None,
+            Self::Outcome(claim, _) => Some(claim.id),
+            Self::Effects { fence: Fence::Job { id, .. }, .. } => Some(*id),
+            _ => None,
+        }
+    }
+
+    fn receipt(&self) -> Option<i64> {
+        if let Self::Effects { id, .. } = self { Some(*id) } else { None }
+    }
+}
+
+fn text(result: &Option<protocol::Json>) -> &str {
+    result.as_ref().map_or("null", |result| result.get())
+}
+
+fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<Written>> {
+    let mut plan = Plan::lock(tx, fences, writes)?;
+    // Read after the locks are taken, which waits for a first attempt that is still being committed.
+    let mut known = receipts::find(tx, writes.iter().filter_map(Write::receipt))?;
+    let (mut written, mut accepted) = (vec![Ok(Vec::new()); writes.len()], Vec::new());
+    for (place, write) in writes.iter().enumerate() {
+        if let Some(jobs) = write.receipt().and_then(|id| known.remove(&id)) {
+            written[place] = Ok(jobs);
+            continue;
+        }
+        match plan.add(tx, write) {
+            Ok(effects) => accepted.extend(effects.map(|effects| (place, effects))),
+            Err(error) if error.is_refusal() => written[place] = Err(error),
+            Err(error) => return Err(error),
+        }
+    }
+    let halt = plan.halt.take();
+    plan.flush(tx)?;
+
+    // After the ends, so that no follow-up yields its key to a job that this very commit finishes.
+    let effects = || accepted.iter().map(|(_, effects)| *effects);
+    let mut jobs = enqueue(tx, effects().flat_map(|it| &it.jobs))?.into_iter();
+    batches::close_all(tx, effects().flat_map(|it| &it.closes))?;
+    let mut instances = workflows::start_all(tx, &Vec::from_iter(effects().flat_map(|it| &it.starts)))?.into_iter();
+    workflows::deliver_signals(tx, &Vec::from_iter(effects().flat_map(|it| &it.signals)))?;
+    for (place, effects) in &accepted {
+        let (jobs, instances) = (jobs.by_ref().take(effects.jobs.len()), instances.by_ref().take(effects.starts.len()));
+        written[*place] = Ok(jobs.chain(instances).collect());
+    }
+    let receipt = |(place, _): &(usize, _)| Some((writes[*place].receipt()?, written[*place].as_deref().ok()?));
+    receipts::keep(tx, accepted.iter().filter_map(receipt))?;
+    if let Some(Halt { job, save, result }) = halt {
+        workflows::halt(tx, job, save, result)?;
+    }
+    workflows::hear_of_ends(tx).map(|()| written)
+}
+
+/// A workflow's run that ends.
+struct Halt<'a> {
+    job: LockedJob,
+    save: &'a Save,
+    result: &'a str,
+}
+
+struct Plan<'a> {
+    fences: &'a Fences,
+    jobs: HashMap<JobId, LockedJob>,
+    state: state::Staged<'a>,
+    batches: Gate,
+    starts: Startable,
+    signals: Signals,
+
+    /// The jobs whose outcomes it has, and whose claims are void from then on.
+    ended: HashSet<JobId>,
+    changes: Vec<Changed<'a>>,
+    halt: Option<Halt<'a>>,
+    progress: BTreeMap<JobId, String>,
+    accused: Vec<(JobId, i64)>,
+    permits: Vec<(PermitId, bool)>,
+    one_time_runs: Vec<(&'a str, &'a str)>,
+}
+
+impl<'a> Plan<'a> {
+    fn lock(tx: &mut Tx, fences: &'a Fences, writes: &'a [Write]) -> Result<Self> {
+        let effects = || writes.iter().filter_map(Write::effects);
+        let jobs = locks::read(tx, writes.iter().filter_map(Write::job_to_read))?;
+        Ok(Self {
+            fences,
+            jobs: jobs.into_iter().map(|job| (job.id, job)).collect(),
+            state: state::Staged::lock(tx, effects().flat_map(|it| &it.writes))?,
+            batches: Gate::lock(tx, effects().flat_map(|it| &it.jobs), effects().flat_map(|it| &it.closes))?,
+            starts: Startable::read(tx, effects().flat_map(|it| &it.starts))?,
+            signals: Signals::lock(tx, effects().flat_map(|it| &it.signals))?,
+            ended: HashSet::with_capacity(writes.len()),
+            changes: Vec::with_capacity(writes.len()),
+            halt: None,
+            progress: BTreeMap::new(),
+            accused: Vec::new(),
+            permits: Vec::new(),
+            one_time_runs: Vec::new(),
+        })
+    }
+
+    fn check_fence(&self, tx: &Tx, fence: Fence) -> Result<Option<Run>> {
+        match fence {
+            Fence::Job { id, .. } if self.ended.contains(&id) => Err(claims::void(id)),
+            _ => self.fences.check(tx, fence),
+        }
+    }
+
+    /// Gives the effects that are left to make. One that is refused leaves the plan as it was.
+    fn add(&mut self, tx: &mut Tx, write: &'a Write) -> Result<Option<&'a Effects>> {
+        let run = match write.fence() {
+            Some(fence) if !matches!(write, Write::Log(..)) => self.check_fence(tx, fence)?,
+            _ => None,
+        };
+        match write {
+            Write::Outcome(claim, outcome) => {
+                let run = run.ok_or_else(|| claims::void(claim.id))?;
+                // A cancelled workflow must still learn what it has to compensate.
+                let effects = write.effects().filter(|_| !run.is_stopping || write.saves_workflow());
+                return self.add_outcome(tx, claim, run, outcome, effects).map(|()| effects);
+            }
+            Write::Effects { effects, once, .. } => {
+                let job = write.job_to_read().and_then(|id| self.jobs.get(&id));
+                self.add_effects(tx, effects, job.and_then(|job| job.batch), job.and_then(|job| job.workflow))?;
+                self.one_time_runs.extend(once.iter().map(|(work, version)| (&**work, &**version)));
+            }
+            Write::Progress(claim, progress) => _ = self.progress.insert(claim.id, to_json(progress)),
+            Write::Accuse(claim) => self.accused.push((claim.id, claim.token)),
+            Write::ReturnPermit { id, used } => self.permits.push((*id, *used)),
+            Write::Log(..) => {}
+        }
+        Ok(write.effects())
+    }
+
+    /// `batch` and `instance` are those of the job whose run has them.
+    fn add_effects(
+        &mut self,
+        tx: &mut Tx,
+        effects: &'a Effects,
+        batch: Option<i64>,
+        instance: Option<i64>,
+    ) -> Result<()> {
+        self.state.check(&effects.writes)?;
+        // Neither a void claim nor a lost race, for which the other kinds stand.
+        self.check_effects(tx.now, effects, batch).map_err(Error::invalid)?;
+        if let (Some(instance), Some(save)) = (instance, &effects.workflow) {
+            workflows::save(tx, instance, save)?;
+        }
+        self.state.add(tx, &effects.writes);
+        self.signals.add(&effects.signals, &effects.starts);
+        for close in &effects.closes {
+            self.batches.note_close(close);
+        }
+        Ok(())
+    }
+
+    fn check_effects(&self, now: i64, effects: &Effects, batch: Option<i64>) -> Result<()> {
+        self.batches.check_jobs(&effects.jobs, batch)?;
+        effects.jobs.iter().try_for_each(|job| check_expiry(now, job))?;
+        effects.closes.iter().try_for_each(|close| self.batches.check_close(close))?;
+        effects.starts.iter().try_for_each(|start| self.starts.check(start))?;
+        self.signals.check(&effects.signals, &effects.starts)
+    }
+
+    fn add_outcome(
+        &mut self,
+        tx: &mut Tx,
+        claim: &Claim,
+        run: Run,
+        outcome: &'a Outcome,
+        effects: Option<&'a Effects>,
+    ) -> Result<()> {
+        let mut job = match self.jobs.get(&claim.id) {
+            Some(job) => LockedJob { run: Some(run), ..job.clone() },
+            None => LockedJob::remembered(claim, run),
+        };
+        if let Some(effects) = effects {
+            self.add_effects(tx, effects, job.batch, job.workflow)?;
+            // A job that reschedules itself passes its key on.
+            if effects.jobs.iter().any(|next| *next.queue == *job.queue && next.key == job.key) {
+                job.keep_key = None;
+            }
+        }
+        self.ended.insert(claim.id);
+        let change = match (outcome, effects.and_then(|effects| effects.workflow.as_ref())) {
+            (Outcome::Done { result, .. }, Some(save)) => {
+                self.halt = Some(Halt { job, save, result: text(result) });
+                return Ok(());
+            }
+            (Outcome::Done { result, .. }, None) => Change::Done(text(result)),
+            (Outcome::Failed(failure), _) => Change::Failed(failure),
+            (Outcome::Later(delay), _) => Change::Due(tx.now.saturating_add(*delay)),
+            (Outcome::HandBack, _) => Change::HandedBack,
+        };
+        self.changes.push(job.unless_stopped(change));
+        Ok(())
+    }
+
+    fn flush(mut self, tx: &mut Tx) -> Result<()> {
+        self.state.flush(tx)?;
+        tx.execute_bulk(|sql| sql.save_progress, self.progress.iter().map(|(id, progress)| params![*id, progress]))?;
+        claims::accuse(tx, &self.accused)?;
+        permits::release(tx, &self.permits)?;
+        permits::mark_done(tx, &self.one_time_runs)?;
+        // Outcomes that come in the order of their ids are appended, and not sought. The others keep their order.
+        self.changes.sort_by_cached_key(|(job, change)| matches!(change, Change::Done(_)).then_some(job.id));
+        transitions::apply(tx, self.changes)
+    }
+}

@@ -1,0 +1,176 @@
+//! The schedules that are made at run time.
+
+use workrole_plugin::__private::protocol::{self, workflow::Start};
+
+use super::{KEY, corrected, fire, log_skip};
+use crate::{
+    Error, Kind, NewSchedule, Result, ScheduleStatus, Time,
+    schedule::Schedule,
+    store::{
+        db::{CLOCK_SLACK, FromRow, NEVER, Reader, Row, params, sql},
+        queue::Tx,
+        rules::works::{self, is_outranked},
+        workflows,
+    },
+    text,
+};
+
+const STEP: usize = 500;
+
+impl FromRow for ScheduleStatus {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let (name, when, timezone) = (row.get("name")?, row.get("spec")?, row.get("timezone")?);
+        let target = Some(row.get("queue")?);
+        let (queue, workflow) = if row.get("is_workflow")? { (None, target) } else { (target, None) };
+        Ok(Self {
+            name,
+            when,
+            timezone,
+            queue,
+            workflow,
+            group: row.group()?,
+            next_run: Some(row.get::<Time>("next_at")?).filter(|at| at.0 != NEVER),
+            last_run: row.get("last_at")?,
+            skipped: row.get("skipped")?,
+            payload: row.get("payload")?,
+            from_code: false,
+            redacted: false,
+        })
+    }
+}
+
+impl ScheduleStatus {
+    /// One that this machine cannot read, as for want of its zone, is tried again in a minute and holds up no other.
+    fn parsed(&self) -> Option<Schedule> {
+        let parsed = Schedule::parse(&self.when, self.timezone.as_deref());
+        parsed.inspect_err(|error| tracing::warn!(schedule = self.name, error, "a schedule cannot be read")).ok()
+    }
+}
+
+/// Says whether any was due.
+pub(in crate::store) fn fire_due(tx: &mut Tx) -> Result<bool> {
+    let sql =
+        sql!("SELECT * FROM user_schedules WHERE next_at <= $1 ORDER BY next_at LIMIT $2"; "FOR UPDATE SKIP LOCKED");
+    let now = tx.now;
+    let due: Vec<ScheduleStatus> = tx.all(sql, &params![now, STEP])?;
+    let (mut moved, mut queued, mut jobs, mut starts) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for schedule in &due {
+        let (name, tick) = (&schedule.name, schedule.next_run.unwrap_or_default());
+        let Some(parsed) = schedule.parsed() else {
+            moved.push(params![name, now + 60_000, None::<i64>, false, now]);
+            continue;
+        };
+        let next = parsed.next(tick.0, now).unwrap_or(NEVER);
+        let target = schedule.queue.as_deref().or(schedule.workflow.as_deref()).unwrap_or_default();
+        let mut job = protocol::Job::new(target, schedule.payload.0.clone());
+        if schedule.workflow.is_some() {
+            starts.push(Start { key: format!("{name} {tick}"), job, detached: false });
+            moved.push(params![name, next, now, false, now]);
+        } else {
+            job.key = Some(format!("{KEY}: {name}"));
+            job.options_mut().group = schedule.group.clone();
+            queued.push((schedule, next));
+            jobs.push(job);
+        }
+    }
+    workflows::start_all(tx, &Vec::from_iter(&starts))?;
+    for ((schedule, next), job) in queued.into_iter().zip(fire(tx, jobs)?) {
+        if !job.created {
+            log_skip(&schedule.name, job.id, schedule.skipped + 1);
+        }
+        moved.push(params![&schedule.name, next, job.created.then_some(now), !job.created, now]);
+    }
+    let sql = sql!(
+        "UPDATE user_schedules SET next_at = $2, last_at = coalesce($3, last_at), skipped = skipped + $4, timed_at = $5
+         WHERE name = $1"
+    );
+    tx.execute_each(sql, moved).map(|()| !due.is_empty())
+}
+
+/// After the clock has stepped back. Says whether more is left.
+pub(in crate::store) fn correct(tx: &mut Tx, now: i64) -> Result<bool> {
+    let sql = sql!("SELECT * FROM user_schedules WHERE timed_at > $1 LIMIT $2"; "FOR UPDATE SKIP LOCKED");
+    let ahead: Vec<ScheduleStatus> = tx.all(sql, &params![now + CLOCK_SLACK, STEP])?;
+    let rows = ahead.iter().map(|schedule| {
+        let stored = schedule.next_run.map_or(NEVER, |at| at.0);
+        params![&schedule.name, schedule.parsed().map_or(stored, |parsed| corrected(&parsed, stored, now)), now]
+    });
+    tx.execute_each(sql!("UPDATE user_schedules SET next_at = $2, timed_at = $3 WHERE name = $1"), rows)?;
+    Ok(ahead.len() == STEP)
+}
+
+/// Its next tick stays while its times do.
+pub(crate) fn set(tx: &mut Tx, new: &NewSchedule, parsed: &Schedule, job: &protocol::Job) -> Result<ScheduleStatus> {
+    let (name, target, kind) = (&new.name, &job.queue, if new.is_workflow { Kind::Workflow } else { Kind::Queue });
+    if let Some(work) = works::one(tx, target)?.filter(|work| work.kind != kind) {
+        return Err(Error::invalid(format!("{target:?} is {}, and not {}", text::kind(work.kind), text::kind(kind))));
+    }
+    refuse_code(tx, name)?;
+    let exists = tx.exists(sql!("SELECT 1 FROM user_schedules WHERE name = $1"; "FOR UPDATE"), &params![name])?;
+    if new.exists == Some(false) && exists {
+        return Err(Error::conflict(format!(
+            "there is a schedule {name:?} already; change it, or choose another name"
+        )));
+    }
+    if new.exists == Some(true) && !exists {
+        return Err(Error::conflict(format!("the schedule {name:?} has been removed, so nothing was changed")));
+    }
+    let now = tx.now;
+    let never = || Error::invalid(format!("the schedule {:?} never fires again; correct the year", new.when));
+    let next = parsed.next(now, now).ok_or_else(never)?;
+    let sql = sql!(
+        "INSERT INTO user_schedules (name, spec, timezone, queue, is_workflow, grp, next_at, timed_at, payload)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+         ON CONFLICT (name) DO UPDATE
+         SET next_at = CASE WHEN user_schedules.spec = $2 AND coalesce(user_schedules.timezone, '') = coalesce($3, '')
+                 THEN user_schedules.next_at ELSE $7 END,
+             spec = $2, timezone = $3, queue = $4, is_workflow = $5, grp = $6, timed_at = $8, payload = $9
+         RETURNING *"
+    );
+    let (group, payload) = (job.options().group.as_deref().unwrap_or_default(), job.payload.get());
+    tx.wake.jobs = true;
+    let params = params![name, &new.when, &new.timezone, target, new.is_workflow, group, next, now, payload];
+    tx.first(sql, &params)?.ok_or_else(|| missing(name))
+}
+
+fn refuse_code(tx: &mut Reader, name: &str) -> Result<()> {
+    let sql =
+        sql!("SELECT 1 FROM schedules WHERE work = $1 AND NOT EXISTS (SELECT 1 FROM user_schedules WHERE name = $1)");
+    if tx.exists(sql, &params![name])? {
+        return Err(Error::conflict(format!(
+            "the schedule {name:?} is that of the work of that name; change it in the work's code or configuration"
+        )));
+    }
+    Ok(())
+}
+
+fn missing(name: &str) -> Error {
+    Error::not_found(format!("there is no schedule {name:?}; `schedule list` shows those that there are"))
+}
+
+pub(crate) fn remove(tx: &mut Tx, name: &str) -> Result<()> {
+    refuse_code(tx, name)?;
+    let was_there = tx.exists(sql!("DELETE FROM user_schedules WHERE name = $1 RETURNING name"), &params![name])?;
+    if was_there { Ok(()) } else { Err(missing(name)) }
+}
+
+/// Those of works too, by name, from after this one.
+pub(crate) fn list(tx: &mut Reader, after: &str, limit: usize) -> Result<Vec<ScheduleStatus>> {
+    let sql = sql!(
+        "SELECT work AS name, schedule AS spec, CAST(NULL AS TEXT) AS timezone, work AS queue, 0 AS is_workflow,
+             CAST('' AS TEXT) AS grp, next_at, last_at, skipped, CAST('null' AS TEXT) AS payload
+         FROM schedules
+         WHERE work IN (SELECT DISTINCT work FROM schedules WHERE work > $1 ORDER BY work LIMIT $2)"
+    );
+    let mut all = tx.query(sql, &params![after, limit], |row| {
+        Ok(ScheduleStatus { from_code: true, ..ScheduleStatus::from_row(row)? })
+    })?;
+    let works = works::named(tx, all.iter().map(|schedule| &*schedule.name))?;
+    all.retain(|schedule| !is_outranked(&works, &schedule.name, &schedule.when));
+    all.extend(
+        tx.all(sql!("SELECT * FROM user_schedules WHERE name > $1 ORDER BY name LIMIT $2"), &params![after, limit])?,
+    );
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    all.truncate(limit);
+    Ok(all)
+}

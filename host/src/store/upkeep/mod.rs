@@ -1,0 +1,87 @@
+//! What time brings about: expiry and retention, and what no single transaction could see through.
+//!
+//! Each piece is bounded in rows and in bytes, and says whether more is left, so that the next sweep follows at once.
+
+pub(crate) mod clock;
+mod names;
+mod samples;
+
+use super::{
+    db::{Counts, Sql, params, sql},
+    hosts::retention,
+    queue::{Tx, batches, declarations, keys, promotion, removal, turns},
+    types::{Retention, Sweep, Swept},
+    workflows,
+};
+use crate::Result;
+
+/// The most rows that one pass removes from a table, so that it never holds the store for long.
+const STEP: usize = 2000;
+const KEEP_HOSTS: i64 = 3_600_000;
+/// A transaction that stalled after it read the clock must still find the starts that count at that time.
+const KEEP_PERMITS: i64 = 15_000;
+
+pub(super) fn sweep(tx: &mut Tx, Sweep { keep, polled }: Sweep) -> Result<Swept> {
+    let mut more = declarations::sweep(tx)?;
+    let (queues, own) = (Counts::list(tx)?, retention::of_works(tx, keep)?);
+    let keep_of = |name: &str| own.get(name).copied().unwrap_or(keep);
+    let has_sampled = samples::take(tx, &queues, polled)?;
+    more |= removal::prune(tx, &queues, keep_of, STEP)?;
+    more |= promotion::expire(tx)?;
+    more |= batches::sweep(tx, keep)?;
+    more |= clock::correct(tx)?;
+    more |= keys::sweep(tx, STEP)?;
+    more |= workflows::prune(tx, |name| keep_of(name).workflows)?;
+    more |= remove_old(tx, keep)?;
+    names::tidy(tx)?;
+    let swept = tx.maintain()?;
+    // Last, since it holds up the claims of a queue until the commit.
+    more |= turns::sweep(tx)?;
+    Ok(Swept { more: more || swept.more, has_sampled, ..swept })
+}
+
+/// A table that only age empties.
+struct Aging {
+    /// Takes the time before which a row is old, and the most rows.
+    find: Sql,
+    remove: Sql,
+    kept_for: i64,
+}
+
+macro_rules! aging {
+    ($table:literal, $key:literal, $kept_for:expr, $($condition:expr),+) => {
+        Aging {
+            find: sql!("SELECT ", $key, " AS id FROM ", $table, " WHERE ", $($condition),+, " LIMIT $2"; "FOR UPDATE SKIP LOCKED"),
+            remove: sql!("DELETE FROM ", $table, " WHERE ", $key, " = $1"),
+            kept_for: $kept_for,
+        }
+    };
+}
+
+fn remove_old(tx: &mut Tx, keep: Retention) -> Result<bool> {
+    let tables = [
+        // Detached replies may be kept for long, and so be many.
+        aging!("replies", "job", 0, "caller = 0 AND expires_at < $1"),
+        aging!("replies", "job", 0, "caller > 0 AND expires_at < $1"),
+        aging!("receipts", "id", 0, "expires_at < $1"),
+        aging!("sign_outs", "id", 0, "expires_at < $1"),
+        aging!("permits", "id", KEEP_PERMITS, "owner IS NULL AND free_at < $1"),
+        aging!(
+            "hosts",
+            "id",
+            KEEP_HOSTS,
+            "live = 0 AND (name IS NULL OR beat_at < $1 OR ",
+            super::db::is_replaced!(),
+            ")"
+        ),
+        aging!("alerts", "host", KEEP_HOSTS, "at < $1 AND host NOT IN (SELECT id FROM hosts)"),
+        aging!("reloads", "host", KEEP_HOSTS, "at < $1 AND host NOT IN (SELECT id FROM hosts)"),
+        aging!("audit", "id", keep.audit, "at < $1"),
+    ];
+    let now = tx.now;
+    let old: Vec<Vec<i64>> = tx.all_of(tables.iter().map(|table| (table.find, params![now - table.kept_for, STEP])))?;
+    for (table, ids) in tables.iter().zip(&old) {
+        tx.execute_each(table.remove, ids.iter().map(|id| params![*id]))?;
+    }
+    Ok(old.iter().any(|ids| ids.len() == STEP))
+}

@@ -1,0 +1,194 @@
+//! Instances as people see them.
+
+use std::collections::BTreeSet;
+
+use workrole_plugin::{
+    __private::{
+        limits,
+        protocol::workflow::{Open, Signal, event},
+    },
+    JobId,
+};
+
+use super::{jobs::check_size, search};
+use crate::{
+    HistoryEntry, Instance, InstanceFilter, InstanceLink, InstanceState, KeptSignal, OpenStep, Result, Time,
+    store::{
+        db::{FromRow, Reader, Row, instance_error, no_such_instance, params, sql},
+        types::SentSignal,
+    },
+    text,
+};
+
+const MOST_CHILDREN: i64 = 100;
+
+fn id_of(tx: &mut Reader, name: &str, key: &str) -> Result<i64> {
+    let sql = sql!("SELECT id FROM workflows WHERE name = $1 AND key = $2");
+    tx.first(sql, &params![name, key])?.ok_or_else(|| no_such_instance(name, key))
+}
+
+pub(crate) fn show(tx: &mut Reader, name: &str, key: &str) -> Result<Instance> {
+    let sql = sql!("SELECT * FROM workflows WHERE name = $1 AND key = $2");
+    let mut it: Instance = tx.first(sql, &params![name, key])?.ok_or_else(|| no_such_instance(name, key))?;
+    let sql = sql!("SELECT at, event, step, data, error, job FROM history WHERE workflow = $1 ORDER BY number");
+    it.history = tx.all(sql, &params![it.id])?;
+    let sql = sql!("SELECT name, at, data FROM inbox WHERE workflow = $1 AND is_answer = 0 ORDER BY number");
+    it.signals = tx.query(sql, &params![it.id], |row| {
+        Ok(KeptSignal { name: row.get("name")?, at: row.get("at")?, data: row.get("data")? })
+    })?;
+
+    it.parent_instance =
+        tx.first(sql!("SELECT id, name, key, state FROM workflows WHERE id = $1"), &params![it.parent])?;
+    let sql = sql!("SELECT id, name, key, state FROM workflows WHERE parent = $1 ORDER BY id + 0 DESC LIMIT $2");
+    it.children = tx.all(sql, &params![it.id, MOST_CHILDREN])?;
+    let jobs = BTreeSet::from_iter(it.history.iter().filter_map(|entry| entry.job).chain([it.job]));
+    let kept =
+        tx.query_each(sql!("SELECT id FROM jobs WHERE id = $1"), jobs.iter().map(|id| params![*id]), JobId::from_row)?;
+    it.removed_jobs = jobs.difference(&BTreeSet::from_iter(kept)).copied().collect();
+    Ok(it)
+}
+
+/// The newest matches first.
+pub(crate) fn list(tx: &mut Reader, filter: &InstanceFilter, limit: usize) -> Result<Vec<Instance>> {
+    let sql = sql!(
+        "SELECT id FROM workflows
+         WHERE id < $1 AND name = coalesce($2, name) AND state = coalesce($3, state)
+             AND (CAST($4 AS BIGINT) IS NULL OR finished_at IS NULL AND moved_at <= $4)
+             AND (CAST($5 AS TEXT) IS NULL OR textregexeq(key, $5))
+         ORDER BY id DESC LIMIT $6"
+    );
+    let name = filter.name.as_deref().filter(|name| !name.is_empty());
+    let moved_by = filter.stalled.map(|stalled| tx.now - limits::millis(stalled));
+    let search = filter.search.as_deref().map(search::forgiving);
+    let before = filter.before.unwrap_or(i64::MAX);
+    let ids = tx.all(sql, &params![before, name, filter.state.map(InstanceState::as_str), moved_by, &search, limit])?;
+    if filter.is_brief {
+        return brief(tx, &ids);
+    }
+    let sql =
+        sql!("SELECT octet_length(input) + coalesce(octet_length(result), 0) AS bytes FROM workflows WHERE id = $1");
+    check_size(tx, sql, &ids, filter.most_bytes)?;
+    tx.query_each(sql!("SELECT * FROM workflows WHERE id = $1"), ids.iter().map(|id| params![*id]), Instance::from_row)
+}
+
+/// Without their inputs and results, and with their errors in short.
+pub(crate) fn brief(tx: &mut Reader, ids: &[i64]) -> Result<Vec<Instance>> {
+    let sql = sql!(
+        "SELECT id, name, key, state, error, undo_errors, job, undoing, created_at, moved_at, finished_at, open, parent,
+             CAST('null' AS TEXT) AS input, CAST(NULL AS TEXT) AS result
+         FROM workflows WHERE id = $1"
+    );
+    tx.query_each(sql, ids.iter().map(|id| params![*id]), |row| {
+        let it = Instance::from_row(row)?;
+        Ok(Instance { error: it.error.as_deref().map(text::summary), ..it })
+    })
+}
+
+pub(crate) fn brief_by_key(tx: &mut Reader, name: &str, key: &str) -> Result<Instance> {
+    let id = id_of(tx, name, key)?;
+    brief(tx, &[id])?.pop().ok_or_else(|| no_such_instance(name, key))
+}
+
+/// All that an instance has had: its own, its calls, its batches' and its compensations. It reads every job since the first.
+pub(crate) fn jobs(tx: &mut Reader, name: &str, key: &str) -> Result<Vec<JobId>> {
+    let id = id_of(tx, name, key)?;
+    tx.all(sql!("SELECT id FROM jobs WHERE id >= $1 AND coalesce(workflow, erased_with) = $1"), &params![id])
+}
+
+/// The names of the signals that no wait has taken.
+pub(crate) fn kept_signals(tx: &mut Reader, name: &str, key: &str) -> Result<Vec<String>> {
+    let sql = sql!(
+        "SELECT DISTINCT name FROM inbox
+         WHERE is_answer = 0 AND workflow = (SELECT id FROM workflows WHERE name = $1 AND key = $2)
+         ORDER BY name"
+    );
+    tx.all(sql, &params![name, key])
+}
+
+/// What has become of a signal.
+pub(crate) enum Fate {
+    Taken,
+    /// With the reason why its data cannot be read.
+    Rejected(String),
+    /// It is in the inbox. The flag says whether a host may be about to look at that.
+    Kept(Box<Instance>, bool),
+}
+
+pub(crate) fn fate(tx: &mut Reader, signal: &Signal, sent: SentSignal) -> Result<Fate> {
+    if tx
+        .exists(sql!("SELECT 1 FROM inbox WHERE workflow = $1 AND number = $2"), &params![sent.instance, sent.number])?
+    {
+        let sql = sql!(
+            "SELECT 1 FROM hosts
+             WHERE name IS NOT NULL AND live = 1 AND beat_at + lease >= $2
+                 AND NOT EXISTS (SELECT 1 FROM pauses WHERE work IN ('', $1))
+             LIMIT 1"
+        );
+        let is_served = tx.exists(sql, &params![&signal.workflow, tx.now])?;
+        return Ok(brief(tx, &[sent.instance])?.pop().map_or(Fate::Taken, |it| Fate::Kept(it.into(), is_served)));
+    }
+    let sql =
+        sql!("SELECT error FROM history WHERE workflow = $1 AND number > $2 AND event = $3 AND data = $4 LIMIT 1");
+    let error = tx.first(sql, &params![sent.instance, sent.entry, event::REJECTED, signal.data.get()])?;
+    Ok(error.map_or(Fate::Taken, Fate::Rejected))
+}
+
+impl FromRow for InstanceLink {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self { id: row.get("id")?, name: row.get("name")?, key: row.get("key")?, state: row.get("state")? })
+    }
+}
+
+impl FromRow for HistoryEntry {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            at: row.get("at")?,
+            event: row.get("event")?,
+            step: row.get("step")?,
+            data: row.get("data")?,
+            error: row.get("error")?,
+            job: row.get("job")?,
+        })
+    }
+}
+
+impl FromRow for Instance {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        let open = |Open { step, kind, since, until, on_timeout, deadline }| {
+            let name = step.rsplit('/').next().and_then(|name: &str| name.split('#').next());
+            let signal = name.filter(|_| kind == "signal").map(Into::into);
+            OpenStep {
+                step,
+                kind,
+                signal,
+                since: Time(since),
+                until: until.map(Time),
+                on_timeout,
+                deadline: deadline.map(Time),
+            }
+        };
+        let (error, undo_errors): (Option<String>, Option<String>) = (row.get("error")?, row.get("undo_errors")?);
+        Ok(Self {
+            id: row.get("id")?,
+            name: row.get("name")?,
+            key: row.get("key")?,
+            state: row.get("state")?,
+            error: instance_error(error.as_deref(), undo_errors.as_deref()),
+            job: row.get("job")?,
+            undoing: row.get("undoing")?,
+            created_at: row.get("created_at")?,
+            moved_at: row.get("moved_at")?,
+            finished_at: row.get("finished_at")?,
+            at: row.json::<Vec<Open>>("open")?.unwrap_or_default().into_iter().map(open).collect(),
+            parent: row.get("parent")?,
+            input: row.get("input")?,
+            result: row.get("result")?,
+            history: Vec::new(),
+            signals: Vec::new(),
+            parent_instance: None,
+            children: Vec::new(),
+            removed_jobs: Vec::new(),
+            redacted: false,
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! Jobs as people see them.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use workrole_plugin::JobId;
+
+use super::listing;
+use crate::{
+    Attempt, Error, Job, JobFilter, JobLog, JobState, Json, Result, Time,
+    store::{
+        db::{ClaimRecord, FromRow, NEVER, Reader, Row, Sql, no_such_job, params, sql},
+        types::OwnerId,
+    },
+    text,
+};
+
+pub(crate) fn show(tx: &mut Reader, id: JobId) -> Result<Job> {
+    let mut job = read_whole(tx, &[id])?.pop().ok_or_else(|| no_such_job(id))?;
+    let sql = sql!("SELECT attempt, at, error FROM errors WHERE job = $1 ORDER BY number");
+    job.errors = tx.query(sql, &params![id], |row| {
+        Ok(Attempt { attempt: row.get("attempt")?, at: row.get("at")?, error: row.get("error")? })
+    })?;
+    let sql = sql!("SELECT id, name, key, state FROM workflows WHERE id = (SELECT workflow FROM jobs WHERE id = $1)");
+    Ok(Job { workflow: tx.first(sql, &params![id])?, ..job })
+}
+
+/// The newest matches first.
+pub(crate) fn list(tx: &mut Reader, filter: &JobFilter, limit: usize) -> Result<Vec<Job>> {
+    let ids = listing::ids(tx, filter, JobState::ALL, limit)?;
+    if filter.is_brief {
+        return read_briefly(tx, &ids);
+    }
+    let sql = sql!("SELECT size + coalesce(octet_length(result), 0) AS bytes FROM job_states WHERE id = $1");
+    check_size(tx, sql, &ids, filter.most_bytes)?;
+    read_whole(tx, &ids)
+}
+
+/// Refuses a page whose inputs and results are over `most` bytes. `sql` gives those of one id.
+pub(super) fn check_size(tx: &mut Reader, sql: Sql, ids: &[i64], most: Option<i64>) -> Result<()> {
+    let Some(most) = most else { return Ok(()) };
+    let mut bytes = 0;
+    for (fitting, size) in tx.query_each(sql, ids.iter().map(|id| params![*id]), i64::from_row)?.into_iter().enumerate()
+    {
+        bytes += size;
+        if bytes > most {
+            let rule = format!("this page is over the limit of {} MiB; ask for {fitting} at most", most >> 20);
+            return Err(Error::invalid(rule));
+        }
+    }
+    Ok(())
+}
+
+fn read_whole(tx: &mut Reader, ids: &[JobId]) -> Result<Vec<Job>> {
+    let jobs = tx.query_bulk(
+        |sql| sql.show_jobs,
+        ids.iter().map(|id| params![*id]),
+        |row| {
+            let job = without_values(row)?;
+            Ok(Job { payload: row.get("payload")?, result: row.get("result")?, ..job })
+        },
+    )?;
+    complete(tx, jobs)
+}
+
+fn read_briefly(tx: &mut Reader, ids: &[JobId]) -> Result<Vec<Job>> {
+    let jobs = tx.query_bulk(
+        |sql| sql.show_jobs_briefly,
+        ids.iter().map(|id| params![*id]),
+        |row| {
+            let job = without_values(row)?;
+            let payload_start = Some(text::unescaped(&row.get::<String>("payload_start")?));
+            Ok(Job { error: job.error.as_deref().map(text::summary), payload_start, ..job })
+        },
+    )?;
+    complete(tx, jobs)
+}
+
+fn without_values(row: &mut Row) -> Result<Job> {
+    let (id, queue, state) = (row.get("id")?, row.get("queue")?, row.get("state")?);
+    let is_done = state == JobState::Done;
+    Ok(Job {
+        id,
+        queue,
+        state,
+        run_at: Some(row.get::<Time>("run_at")?).filter(|at| at.0 != NEVER),
+        priority: row.get("priority")?,
+        key: row.get("key")?,
+        attempts: row.get::<u32>("used")?.saturating_add(is_done.into()),
+        interruptions: row.get("interruptions")?,
+        error: row.get::<Option<_>>("error")?.filter(|_| !is_done),
+        progress: row.json("progress")?,
+        created_at: row.get("created_at")?,
+        started_at: row.get("started_at")?,
+        finished_at: row.get("finished_at")?,
+        group: row.group()?,
+        batch: row.get("batch_name")?,
+        expires_at: row.get("expires_at")?,
+        meta: row.json("meta")?.unwrap_or_default(),
+        errors: Vec::new(),
+        cancelling: false,
+        payload: Json::default(),
+        result: None,
+        payload_start: None,
+        workflow: None,
+        redacted: false,
+    })
+}
+
+fn claims_of<'a>(
+    tx: &mut Reader,
+    jobs: impl Iterator<Item = &'a Job>,
+) -> Result<BTreeMap<JobId, std::rc::Rc<ClaimRecord>>> {
+    let running = jobs.filter(|job| job.state == JobState::Running);
+    ClaimRecord::of_jobs(tx, running.map(|job| (&*job.queue, job.group.as_deref().unwrap_or_default(), job.id)))
+}
+
+/// Adds what the claims and the clock know, and puts the newest first.
+fn complete(tx: &mut Reader, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
+    let claims = claims_of(tx, jobs.iter())?;
+    for job in &mut jobs {
+        if let Some(claim) = claims.get(&job.id) {
+            job.started_at = Some(Time(claim.started_at));
+            job.cancelling = claim.stopping.contains(&job.id);
+        }
+        if job.state == JobState::Scheduled && job.run_at.is_some_and(|at| at.0 <= tx.now) {
+            job.state = JobState::Ready;
+        }
+    }
+    jobs.sort_unstable_by_key(|job| Reverse(job.id));
+    Ok(jobs)
+}
+
+/// Of a job that runs.
+pub(crate) fn owner(tx: &mut Reader, job: &Job) -> Result<Option<OwnerId>> {
+    Ok(claims_of(tx, [job].into_iter())?.get(&job.id).map(|claim| claim.owner))
+}
+
+/// For a successor, the job that it waits for, if that is still there.
+pub(crate) fn predecessor(tx: &mut Reader, job: JobId) -> Result<Option<Option<JobId>>> {
+    let sql = sql!(
+        "SELECT (SELECT job FROM keys AS holder
+                 WHERE holder.key = keys.key AND holder.queue = keys.queue AND holder.is_successor = 0) AS holder
+         FROM keys WHERE is_successor = 1 AND job = $1"
+    );
+    tx.first(sql, &params![job])
+}
+
+pub(crate) fn logs(tx: &mut Reader, id: JobId) -> Result<Vec<JobLog>> {
+    if !tx.exists(sql!("SELECT 1 FROM jobs WHERE id = $1"), &params![id])? {
+        return Err(no_such_job(id));
+    }
+    tx.query(sql!("SELECT attempt, at, cut, text FROM logs WHERE job = $1 ORDER BY number"), &params![id], |row| {
+        Ok(JobLog { attempt: row.get("attempt")?, at: row.get("at")?, cut: row.get("cut")?, text: row.get("text")? })
+    })
+}

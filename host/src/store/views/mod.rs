@@ -1,0 +1,12 @@
+//! What people and programs are shown: lists, status and search. All of it takes a transaction that cannot write.
+
+pub(crate) mod audit;
+pub(crate) mod batches;
+pub(crate) mod groups;
+pub(crate) mod instances;
+pub(crate) mod jobs;
+pub(crate) mod listing;
+pub(crate) mod samples;
+mod search;
+pub(crate) mod status;
+pub(super) mod waiting;
