@@ -51,10 +51,10 @@ pub async fn drain(rig: &Rig, args: &Args) -> Result {
         rig.client.close_batch("import", Some(NewJob::new("summary", &()))).await?;
     }
     rig.analyse()?;
-    let warm = if args.get("warm", false) { Some(warm_host(rig, args, work).await?) } else { None };
+    let warm = if args.get("warm", false) { Some(warm_hosts(rig, args, work).await?) } else { None };
     let started = Instant::now();
     let hosts = match warm {
-        Some(host) => rig.client.resume(Some(work)).await.map(|()| vec![host])?,
+        Some(hosts) => rig.client.resume(Some(work)).await.map(|()| hosts)?,
         None => (0..args.get("hosts", 1)).map(|_| rig.spawn()).collect::<Result<_>>()?,
     };
     // The status grows with the works and would take a core from the drain, so it is not polled until the last job of
@@ -97,16 +97,16 @@ async fn hold_groups(rig: &Rig, groups: usize) -> Result<usize> {
     until(async || rig.queue(NOOP).await.map(is_settled)).await.map(|()| rated)
 }
 
-/// A host with the drain paused. Each of its idle queues has had a job, since only those are watched.
-async fn warm_host(rig: &Rig, args: &Args, work: &str) -> Result<Process> {
+/// Hosts with the drain paused. Each of their idle queues has had a job, since only those are watched.
+async fn warm_hosts(rig: &Rig, args: &Args, work: &str) -> Result<Vec<Process>> {
     rig.client.pause(Some(work)).await?;
     let queues = args.get("idle_works", 0) / 2;
     let ids = rig.fill(queues, |n| message(&format!("idle-{}", 2 * n + 1), n)).await?;
-    let host = rig.idle_host().await?;
+    let hosts = rig.idle_hosts(args.get("hosts", 1)).await?;
     for id in ids {
         rig.await_done(id).await?;
     }
-    Ok(host)
+    Ok(hosts)
 }
 
 pub async fn bulk(rig: &Rig, args: &Args) -> Result {
@@ -262,6 +262,15 @@ pub async fn feed(rig: &Rig, time: Duration) -> Result {
             _ => sleep(Duration::from_millis(10)).await,
         }
     }
+    Ok(())
+}
+
+/// Counts the jobs that were enqueued, run and removed, while all three go on at once.
+pub async fn life(rig: &Rig, args: &Args) -> Result {
+    let (_host, started) = (rig.idle_host().await?, Instant::now());
+    feed(rig, Duration::from_secs(args.get("seconds", 60))).await?;
+    let queue = rig.queue(NOOP).await?;
+    rate((queue.total_done - queue.done) as usize, started);
     Ok(())
 }
 

@@ -39,6 +39,7 @@ async fn main() -> Result {
         "latency" => cases::latency(&rig, &args).await,
         "rpc" => cases::replies(&rig, &args).await,
         "idle" => cases::idle(&rig, &args).await,
+        "life" => cases::life(&rig, &args).await,
         "steady" => cases::steady(&rig, &args).await,
         "queues" => costs::queues(&rig, &args).await,
         "snapshot" => costs::snapshot(&rig, &args).await,

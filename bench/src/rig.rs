@@ -117,13 +117,19 @@ impl Rig {
 
     /// A host that has started and gone idle.
     pub async fn idle_host(&self) -> Result<Process> {
-        let host = self.spawn()?;
-        let is_up = |status: workrole::Status| {
-            status.hosts.iter().any(|up| up.pid == host.0.id() && up.state == HostState::Running)
-        };
-        until(async || Ok(is_up(self.client.status().await?))).await?;
+        Ok(self.idle_hosts(1).await?.remove(0))
+    }
+
+    pub async fn idle_hosts(&self, count: usize) -> Result<Vec<Process>> {
+        let hosts = (0..count).map(|_| self.spawn()).collect::<Result<Vec<_>>>()?;
+        for host in &hosts {
+            let is_up = |status: workrole::Status| {
+                status.hosts.iter().any(|up| up.pid == host.0.id() && up.state == HostState::Running)
+            };
+            until(async || Ok(is_up(self.client.status().await?))).await?;
+        }
         tokio::time::sleep(Duration::from_secs(1)).await;
-        Ok(host)
+        Ok(hosts)
     }
 
     /// In calls of 1,000, as the peers are filled.
