@@ -6,7 +6,7 @@ use super::Client;
 use crate::{
     HostState, HostStatus, Instance, InstanceState, Job, JobId, JobState, QueueStatus, Result, Status, Time, WorkInfo,
     WorkStatus,
-    model::{HostReport, Redact},
+    model::{HostReport, Rate, Redact},
     store::{
         Reader,
         rules::{
@@ -255,18 +255,27 @@ fn left_by(tx: &mut Reader, job: &Job, host: &HostReport) -> Result<String> {
 
 /// The limits over all hosts that apply to a job, in words.
 fn limits_on(tx: &mut Reader, job: &Job, work: &WorkInfo) -> Result<Vec<String>> {
-    let mut scopes = vec![("", stored::in_force(tx, &job.queue, Some(work))?)];
+    let mut scopes = vec![(None, stored::in_force(tx, &job.queue, Some(work))?)];
     if let Some(group) = &job.group {
         let limits = standing(tx, &job.queue, group, Some(work))?.limits;
         let concurrency = if work.ordered { Some(1) } else { limits.concurrency };
-        scopes.push((" for the job's group", Limits { concurrency, ..limits }));
+        scopes.push((Some(group.as_str()), Limits { concurrency, ..limits }));
     }
     let mut found = Vec::new();
-    for (scope, Limits { concurrency, rate }) in scopes {
+    for (group, Limits { concurrency, rate }) in scopes {
+        let scope = if group.is_some() { " for the job's group" } else { "" };
+        let rate = rate.map(|rate| as_written(tx, rate, &job.queue, group, Some(work))).transpose()?;
         found.extend(concurrency.map(|most| format!("a concurrency limit of {most}{scope}")));
         found.extend(rate.map(|rate| format!("a rate limit of {rate}{scope}")));
     }
     Ok(found)
+}
+
+/// A rate that is in force, in the words of whoever has set it.
+fn as_written(tx: &mut Reader, rate: Rate, name: &str, group: Option<&str>, work: Option<&WorkInfo>) -> Result<String> {
+    let stored = stored::stored(tx, name, group)?.and_then(|limit| limit.rate);
+    let declared = work.and_then(|work| if group.is_some() { work.group_rate.clone() } else { work.rate.clone() });
+    Ok(stored.or(declared).filter(|text| Rate::parse(text) == Ok(rate)).unwrap_or_else(|| rate.to_string()))
 }
 
 fn standing(tx: &mut Reader, queue: &str, group: &str, work: Option<&WorkInfo>) -> Result<Standing> {
@@ -317,10 +326,11 @@ fn limit_hold(tx: &mut Reader, name: &str, work: Option<&WorkInfo>) -> Result<Op
             Some(format!("{name:?} is at the concurrency of {most} that `workrole limit` has set"))
         }
         Room::Full => limits.concurrency.map(|most| format!("{name:?} is at its global_concurrency limit of {most}")),
-        Room::Until(at) => {
-            limits.rate.map(|rate| format!("{name:?} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
+        Room::Until(at) if let Some(rate) = limits.rate => {
+            let rate = as_written(tx, rate, name, None, work)?;
+            Some(format!("{name:?} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
         }
-        Room::Free(_) => None,
+        _ => None,
     })
 }
 
@@ -343,10 +353,11 @@ fn group_hold(tx: &mut Reader, job: &Job, work: Option<&WorkInfo>) -> Result<Opt
     let Limits { concurrency, rate } = standing.limits;
     Ok(match standing.room() {
         Room::Full => concurrency.map(|most| format!("{subject} is at its concurrency limit of {most}")),
-        Room::Until(at) => {
-            rate.map(|rate| format!("{subject} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
+        Room::Until(at) if let Some(rate) = rate => {
+            let rate = as_written(tx, rate, name, Some(group), work)?;
+            Some(format!("{subject} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
         }
-        Room::Free(_) => None,
+        _ => None,
     })
 }
 

@@ -97,7 +97,7 @@ pub(super) const FOLD_COUNTS: &str = "
 pub(super) const OLDEST_SNAPSHOT: &str = "
     SELECT pid, CAST(coalesce(backend_xmin, backend_xid) AS TEXT) AS horizon
     FROM pg_stat_activity
-    WHERE pg_stat_get_dead_tuples('ready'::regclass) + pg_stat_get_dead_tuples('scheduled'::regclass) > 50000
+    WHERE pg_stat_get_dead_tuples('ready'::regclass) + pg_stat_get_dead_tuples('scheduled'::regclass) > 25000
         AND coalesce(datname = current_database(), true) AND usesysid IS NOT NULL
         AND pid <> pg_backend_pid() AND coalesce(backend_xmin, backend_xid) IS NOT NULL
     ORDER BY greatest(age(backend_xmin), age(backend_xid)) DESC, pid
