@@ -107,6 +107,12 @@ impl Rows {
         self.cells.chunks(self.columns.len().max(1))
     }
 
+    /// The last row's value in this column.
+    pub fn last(&self, column: &str) -> Option<&Cell> {
+        let from_end = self.columns.iter().rev().position(|own| own == column)?;
+        self.cells.iter().nth_back(from_end)
+    }
+
     pub fn decode<T>(mut self, mut decode: impl FnMut(&mut Row) -> Result<T>) -> Result<Vec<T>> {
         let rows = self.cells.chunks_mut(self.columns.len().max(1));
         rows.map(|cells| decode(&mut Row { columns: &self.columns, cells, next: 0 })).collect()

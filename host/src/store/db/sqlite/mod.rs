@@ -1,11 +1,11 @@
 //! The SQLite driver: one file in WAL mode, with every commit synced.
 
 mod enqueue;
-
 mod neighbours;
 mod open;
 mod scrubbing;
 mod statements;
+mod tickets;
 
 use std::{
     path::Path,
@@ -19,8 +19,7 @@ use rusqlite::{
 use workrole_plugin::{Enqueued, JobId};
 
 use super::{
-    Access, CLAIM_BYTES, Cell, Driver, NewJob, Param, ParamRows, Rows, Span, Spans, Sql, Statements, Wake,
-    check_format, params, to_json,
+    Access, Cell, Driver, NewJob, Param, ParamRows, Rows, Spans, Sql, Statements, Wake, check_format, params, to_json,
 };
 use crate::{
     Error, ErrorKind, Result,
@@ -169,37 +168,8 @@ impl Sqlite {
         Ok(())
     }
 
-    fn has_turns(&self, queue: &str) -> Result<bool> {
-        let text = "SELECT 1 WHERE EXISTS (SELECT 1 FROM turns WHERE queue = $1 AND due_at IS NULL)
-                        OR EXISTS (SELECT 1 FROM group_changes WHERE queue = $1)";
-        Ok(self.query_one(text, &params![queue])?.len() > 0)
-    }
-
     fn query_one(&self, text: &str, params: &[Param]) -> Result<Rows> {
         self.find(text, [params].into_iter(), usize::MAX)
-    }
-
-    /// Adds up to `most` jobs to `found`, and their sizes to `bytes`.
-    fn take_span(&self, queue: &str, span: &Span, most: usize, found: &mut Rows, bytes: &mut usize) -> Result<()> {
-        let Span { group, highest_priority, lowest_priority, first_job, last_job, .. } = *span;
-        let is_one_priority = highest_priority == lowest_priority;
-        let text = if is_one_priority { statements::READ_SPAN_OF_ONE_PRIORITY } else { statements::READ_SPAN };
-        let mut tickets = Vec::new();
-        let params = params![queue, group, highest_priority, lowest_priority, first_job, last_job];
-        self.prepare(text)?.fetch(&params, found, |found| {
-            let row = &found.cells[found.cells.len() - found.columns.len()..];
-            if let [Cell::Int(id), .., Cell::Int(priority), size] = row {
-                tickets.push((*priority, *id));
-                *bytes += if let Cell::Int(size) = size { *size as usize } else { 0 };
-            }
-            tickets.len() < most && *bytes < CLAIM_BYTES
-        })?;
-        let mut remove = self.prepare(statements::REMOVE_SPAN)?;
-        for equals in tickets.chunk_by(|a, b| a.0 == b.0) {
-            let ((priority, first), (_, last)) = (equals[0], equals[equals.len() - 1]);
-            remove.execute(&params![queue, group, priority, first, last])?;
-        }
-        Ok(())
     }
 }
 
@@ -282,19 +252,8 @@ impl Driver for Sqlite {
         enqueue::add_jobs(self, jobs, last_id, now)
     }
 
-    fn take_ready(&mut self, Spans { queue, spans, most, yields_to_groups }: Spans) -> Result<Rows> {
-        let mut found = Rows::default();
-        if yields_to_groups && self.has_turns(queue)? {
-            return Ok(found);
-        }
-        let mut bytes = 0;
-        for span in spans {
-            let most = span.most.min(most - found.len());
-            if most > 0 && bytes < CLAIM_BYTES {
-                self.take_span(queue, span, most, &mut found, &mut bytes)?;
-            }
-        }
-        Ok(found)
+    fn take_ready(&mut self, spans: Spans) -> Result<Rows> {
+        tickets::take(self, spans)
     }
 
     fn commit_heartbeat(&mut self, beat: &Heartbeat) -> Result<HeartbeatReply> {

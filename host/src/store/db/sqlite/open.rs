@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, functions::FunctionFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags, config::DbConfig, functions::FunctionFlags};
 
 use crate::{Error, Result};
 
@@ -76,6 +76,8 @@ fn connect<T>(
     let mut connection = Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)?;
     connection.busy_handler(Some(wait))?;
     connection.set_prepared_statement_cache_capacity(256);
+    // Or a statement with a `LIMIT` or a partial index is planned anew whenever its parameters are bound.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     let found = match inspect(&connection)? {
         Ok(found) => found,
         Err(error) => return Ok(Err(error)),

@@ -4,32 +4,6 @@
 
 use crate::store::db::{Bulk, JobStatements, RunStatements, Statements};
 
-macro_rules! read_ready {
-    ($priorities:literal) => {
-        concat!(
-            "SELECT job.id, job.grp, job.key, job.keep_key, job.batch,
-                 CASE WHEN job.batch IS NOT NULL THEN (SELECT name FROM batches WHERE id = job.batch) END AS batch_name,
-                 job.caller, job.workflow, job.priority, job.max_attempts, job.meta,
-                 CASE WHEN job.undated IS NULL THEN job.created_at END AS created_at,
-                 coalesce(attempt.run_at, job.run_at) AS run_at, job.expires_at,
-                 attempt.used, attempt.interruptions, attempt.strikes, attempt.own_process, job.payload,
-                 ready.priority AS ticket_priority, ready.size
-             FROM ready
-             CROSS JOIN jobs AS job ON job.id = ready.job
-             LEFT JOIN attempts AS attempt ON attempt.job = ready.job
-             WHERE ready.queue = $1 AND ready.grp = $2 AND ready.job BETWEEN $5 AND $6 AND ",
-            $priorities,
-            " ORDER BY ready.priority DESC, ready.job"
-        )
-    };
-}
-
-/// Both take a queue and a span. Only the second can seek its first job in the index.
-pub(super) const READ_SPAN: &str = read_ready!("ready.priority BETWEEN $4 AND $3");
-pub(super) const READ_SPAN_OF_ONE_PRIORITY: &str = read_ready!("ready.priority = $3");
-pub(super) const REMOVE_SPAN: &str =
-    "DELETE FROM ready WHERE queue = $1 AND grp = $2 AND priority = $3 AND job BETWEEN $4 AND $5";
-
 pub(super) static STATEMENTS: Statements = Statements { jobs: JOBS, runs: RUNS };
 
 const JOBS: JobStatements = JobStatements {
