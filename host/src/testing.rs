@@ -59,7 +59,8 @@ impl TestHost {
     /// # Ok(()) }
     /// ```
     pub async fn with(config: &str, doubles: impl IntoIterator<Item = Definition>) -> Result<Self> {
-        let mut config = Config::parse(config)?.store(":memory:").plugins(None::<&Path>);
+        let mut config = Config::parse(config)?.plugins(None::<&Path>);
+        config.store = Ok(crate::store::Location::Memory);
         [config.keep_done, config.keep_dead, config.keep_workflows] = [limits::LONGEST; 3];
         config.works.values_mut().for_each(|work| work.keep = [None; 3]);
         let builder = doubles.into_iter().fold(Host::builder(config), |builder, double| builder.work(double));

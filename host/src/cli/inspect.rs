@@ -6,7 +6,7 @@ use super::{
     output::{Format, count, fields, line, optional, sections, table},
     run::Folders,
 };
-use crate::{Client, Config, Error, Refused, Result, WorkInfo, plugins, text};
+use crate::{Client, Config, Error, Refused, Result, WorkInfo, plugins, store::OldStore, text};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -83,7 +83,7 @@ pub(super) async fn check(args: Args, config: Config) -> Result<()> {
 
 /// A store that can only be read is of no use to a host, so this takes a turn at writing.
 async fn try_store(config: &Config, found: &mut Found) -> Result<()> {
-    let client = Client::from_config(config).await?;
+    let client = Client::open(config, OldStore::Refuse).await?;
     client.store.write(|_| Ok(())).await?;
     // Only the store knows whether another host serves a queue.
     let compensations = found.works.iter().filter_map(|work| {

@@ -28,8 +28,16 @@ pub(super) struct Args {
     format: Format,
 }
 
-pub(super) async fn run(Args { work, group, concurrency, rate, clear, format }: Args, client: &Client) -> Result<()> {
-    let Some(work) = work.clone().filter(|_| clear || concurrency.is_some() || rate.is_some()) else {
+impl Args {
+    pub fn only_lists(&self) -> bool {
+        !self.clear && self.concurrency.is_none() && self.rate.is_none()
+    }
+}
+
+pub(super) async fn run(args: Args, client: &Client) -> Result<()> {
+    let only_lists = args.only_lists();
+    let Args { work, group, concurrency, rate, clear, format } = args;
+    let Some(work) = work.clone().filter(|_| !only_lists) else {
         let mut limits = client.limits(work.as_deref(), MOST_LISTED).await?;
         limits.retain(|limit| group.is_none() || limit.group == group);
         return format.print(&limits, |limits| sections([list(limits)], "No limits are set."));

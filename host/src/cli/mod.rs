@@ -37,7 +37,10 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{Client, Config, Error, JobId, Result};
+use crate::{
+    Client, Config, Error, JobId, Result,
+    store::{Location, OldStore},
+};
 use output::{Format, say};
 
 const DEFAULT_FILE: &str = "workrole.toml";
@@ -61,6 +64,9 @@ struct Global {
     /// A SQLite file or a postgres:// URL [env: WORKROLE_STORE] [default: workrole.db]
     #[arg(long, global = true, value_name = "PATH|URL")]
     store: Option<PathBuf>,
+    /// The schema of PostgreSQL that holds the store [env: WORKROLE_SCHEMA] [default: workrole]
+    #[arg(long, global = true, value_name = "NAME", value_parser = schema)]
+    schema: Option<String>,
     #[command(flatten)]
     log: log::Args,
 }
@@ -196,33 +202,52 @@ impl Command {
         matches!(self, Self::Run(_))
     }
 
+    /// An upgrade locks the earlier release out, which nobody expects of a command that only reads.
+    fn old_store(&self) -> OldStore {
+        let only_reads = match self {
+            Self::Status(_) | Self::Why { .. } | Self::Groups(_) | Self::Audit(_) => true,
+            Self::Limit(args) => args.only_lists(),
+            Self::Jobs(command) => {
+                matches!(command, jobs::Command::List { .. } | jobs::Command::Show { .. } | jobs::Command::Log { .. })
+            }
+            Self::Batch(command) => matches!(command, batch::Command::List { .. } | batch::Command::Show(_)),
+            Self::Schedule(command) => matches!(command, schedule::Command::List { .. }),
+            Self::Workflow(command) => {
+                matches!(command, workflow::Command::List { .. } | workflow::Command::Show { .. })
+            }
+            _ => false,
+        };
+        if only_reads { OldStore::Refuse } else { OldStore::Upgrade }
+    }
+
     async fn run(self, global: &Global) -> Result<()> {
+        let old = self.old_store();
         match self {
             Self::Run(args) => run::run(args, global).await,
             Self::Reload(args) => reload::run(args, global).await,
             Self::Health(args) => health::run(&args),
-            Self::Groups(args) => limit::groups(args, &global.client().await?).await,
-            Self::Audit(args) => audit::run(args, &global.client().await?).await,
+            Self::Groups(args) => limit::groups(args, &global.client(old).await?).await,
+            Self::Audit(args) => audit::run(args, &global.client(old).await?).await,
             Self::Plugins(args) => inspect::plugins(args, global.config()?).await,
             Self::Check(args) => inspect::check(args, global.config()?).await,
             Self::Enqueue(args) => enqueue::run(args, &global.config()?.lasting()?).await,
             Self::Call(args) => call::run(args, &global.config()?.lasting()?).await,
-            Self::Collect(args) => call::collect(args, &global.client().await?).await,
-            Self::Status(format) => status::show(format, &global.client().await?).await,
-            Self::Jobs(command) => command.run(&global.client().await?).await,
-            Self::Why { id } => say(global.client().await?.why(id).await?),
+            Self::Collect(args) => call::collect(args, &global.client(old).await?).await,
+            Self::Status(format) => status::show(format, &global.client(old).await?).await,
+            Self::Jobs(command) => command.run(&global.client(old).await?).await,
+            Self::Why { id } => say(global.client(old).await?.why(id).await?),
             Self::Pause { work: Some(work), group: Some(group), json } => {
-                limit::pause(&work, &group, json, &global.writer().await?).await
+                limit::pause(&work, &group, json, &global.writer(old).await?).await
             }
             Self::Resume { work: Some(work), group: Some(group), json } => {
-                limit::resume(&work, &group, json, &global.writer().await?).await
+                limit::resume(&work, &group, json, &global.writer(old).await?).await
             }
-            Self::Limit(args) => limit::run(args, &global.writer().await?).await,
-            Self::Batch(command) => command.run(&global.writer().await?).await,
-            Self::Schedule(command) => command.run(&global.writer().await?).await,
-            Self::Pause { work, .. } => status::set_paused(work.as_deref(), true, &global.writer().await?).await,
-            Self::Resume { work, .. } => status::set_paused(work.as_deref(), false, &global.writer().await?).await,
-            Self::Workflow(command) => command.run(&global.writer().await?).await,
+            Self::Limit(args) => limit::run(args, &global.writer(old).await?).await,
+            Self::Batch(command) => command.run(&global.writer(old).await?).await,
+            Self::Schedule(command) => command.run(&global.writer(old).await?).await,
+            Self::Pause { work, .. } => status::set_paused(work.as_deref(), true, &global.writer(old).await?).await,
+            Self::Resume { work, .. } => status::set_paused(work.as_deref(), false, &global.writer(old).await?).await,
+            Self::Workflow(command) => command.run(&global.writer(old).await?).await,
             Self::Store(command) => command.run(global.config()?).await,
             Self::Service(args) => service::run(args, global),
             Self::New(args) => new::run(&args),
@@ -247,20 +272,25 @@ impl Global {
 
     fn config(&self) -> Result<Config> {
         let config = self.file().map_or_else(|| Ok(Config::default()), Config::load)?.with_env()?;
-        Ok(self.store.iter().fold(config, Config::store))
+        let config = self.store.iter().fold(config, Config::store);
+        Ok(self.schema.iter().fold(config, Config::schema))
     }
 
-    async fn client(&self) -> Result<Client> {
-        connect(&self.config()?).await
+    async fn client(&self, old: OldStore) -> Result<Client> {
+        connect(&self.config()?, old).await
     }
 
-    async fn writer(&self) -> Result<Client> {
-        connect(&self.config()?.lasting()?).await
+    async fn writer(&self, old: OldStore) -> Result<Client> {
+        connect(&self.config()?.lasting()?, old).await
     }
 }
 
+fn schema(name: &str) -> Result<String, String> {
+    Location::check_schema(name).map(|()| name.into())
+}
+
 /// Its changes are recorded as those of the system's user.
-async fn connect(config: &Config) -> Result<Client> {
+async fn connect(config: &Config, old: OldStore) -> Result<Client> {
     #[cfg(unix)]
     // SAFETY: it touches no memory, and cannot fail.
     let nameless = || format!("uid {}", unsafe { libc::geteuid() });
@@ -269,7 +299,7 @@ async fn connect(config: &Config) -> Result<Client> {
     let user = whoami::username().unwrap_or_else(|_| nameless());
     let sudo = std::env::var("SUDO_USER").ok().filter(|other| !other.is_empty() && *other != user);
     let who = sudo.map_or(user.clone(), |other| format!("{user} (by sudo from {other})"));
-    Ok(Client::from_config(config).await?.acting(&who, "cli"))
+    Ok(Client::open(config, old).await?.acting(&who, "cli"))
 }
 
 fn warn(warning: Option<String>) {

@@ -6,7 +6,7 @@ use super::{
     Global, connect,
     output::{Format, count, line},
 };
-use crate::{Config, Error, Reload, Result, text};
+use crate::{Config, Error, Reload, Result, store::OldStore, text};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -24,11 +24,11 @@ pub(super) async fn run(Args { pid, timeout, format }: Args, global: &Global) ->
     // The hosts would refuse it for the same reason, and only the file says where they are.
     let config = global.config().and_then(Config::lasting);
     let config = config.map_err(|error| Error::failed(format!("nothing was reloaded: {error}")))?;
-    let answers = connect(&config).await?.reload_only(pid, timeout).await?;
+    let answers = connect(&config, OldStore::Refuse).await?.reload_only(pid, timeout).await?;
     format.print(&answers, |answers| answers.iter().flat_map(describe).collect())?;
     match answers.iter().filter(|answer| !answer.ok).count() {
         _ if answers.is_empty() => Err(Error::failed(format!(
-            "nothing was reloaded: no host{} runs on {}; if `store` has changed, that needs a restart",
+            "nothing was reloaded: no host{} runs on {}; if `store` or `schema` has changed, that needs a restart",
             pid.map_or(String::new(), |pid| format!(" with the pid {pid}")),
             config.store?
         ))),

@@ -78,6 +78,9 @@ fn install(args: &Install, name: &str, global: &Global) -> Result<()> {
     if global.store.is_some() || is_set("WORKROLE_STORE") {
         service.store(&config.store.clone()?)?;
     }
+    if let Some(schema) = config.schema.as_ref().filter(|_| global.schema.is_some() || is_set("WORKROLE_SCHEMA")) {
+        service.flag("--schema", schema)?;
+    }
     args.host.pass_on(&mut service)?;
     warn_of_variables();
     config.check()?;
@@ -91,7 +94,8 @@ fn install(args: &Install, name: &str, global: &Global) -> Result<()> {
 
 /// A service inherits nothing from this shell, which is easily forgotten.
 fn warn_of_variables() {
-    let passed_on = ["WORKROLE_CONFIG", "WORKROLE_STORE", "WORKROLE_LISTEN", "WORKROLE_SERVICE_PASSWORD"];
+    let passed_on =
+        ["WORKROLE_CONFIG", "WORKROLE_STORE", "WORKROLE_SCHEMA", "WORKROLE_LISTEN", "WORKROLE_SERVICE_PASSWORD"];
     for variable in std::env::vars_os().filter_map(|(variable, _)| variable.into_string().ok()) {
         if variable.starts_with("WORKROLE_") && is_set(&variable) && !passed_on.contains(&variable.as_str()) {
             tracing::warn!("{variable} is set here, but the service will not see it");

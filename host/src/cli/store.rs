@@ -15,6 +15,9 @@ pub(super) enum Command {
         /// The new store: a postgres:// URL or a SQLite file
         #[arg(long, value_name = "PATH|URL")]
         to: PathBuf,
+        /// The schema of the new store, on PostgreSQL [default: that of the store]
+        #[arg(long, value_name = "NAME", value_parser = super::schema)]
+        to_schema: Option<String>,
         #[command(flatten)]
         format: Format,
     },
@@ -25,8 +28,12 @@ pub(super) enum Command {
 impl Command {
     pub async fn run(self, config: Config) -> Result<()> {
         match self {
-            Self::Copy { to, format } => {
-                copy_to(config.store?, Config::default().store(to).lasting()?.store?, format).await
+            Self::Copy { to, to_schema, format } => {
+                let mut to = Config::default().store(to).lasting()?.store?;
+                if let Some(schema) = to_schema.or(config.schema.filter(|_| to.is_postgres())) {
+                    to = to.in_schema(&schema)?;
+                }
+                copy_to(config.store?, to, format).await
             }
             Self::Upgrade(format) => upgrade(config.store?, format).await,
         }

@@ -79,7 +79,11 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn from_config(config: &Config) -> Result<Self> {
-        Store::open(config.store.clone()?, OldStore::Upgrade).await.map(Self::new)
+        Self::open(config, OldStore::Upgrade).await
+    }
+
+    pub(crate) async fn open(config: &Config, old: OldStore) -> Result<Self> {
+        Store::open(config.store.clone()?, old).await.map(Self::new)
     }
 
     pub(crate) fn new(store: Store) -> Self {

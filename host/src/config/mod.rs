@@ -52,8 +52,9 @@ const DAY: u64 = 86_400;
 pub struct Config {
     /// Where relative paths in the file start.
     pub(crate) folder: PathBuf,
-    /// An error is kept until the store is needed, so that a later setting can replace it.
+    /// In its `schema`. An error is kept until the store is needed, so that a later setting can replace it.
     pub(crate) store: Result<Location>,
+    pub(crate) schema: Option<String>,
     /// `None` is the default folder, which need not exist.
     pub(crate) plugins: Option<Vec<PathBuf>>,
     pub(crate) name: Option<String>,
@@ -114,8 +115,9 @@ impl Default for Config {
 
 impl Config {
     /// The keys that take one word, in the file or as `WORKROLE_` and the key in capitals.
-    const KEYS: [&str; 15] = [
+    const KEYS: [&str; 16] = [
         "store",
+        "schema",
         "name",
         "isolation",
         "concurrency",
@@ -135,6 +137,7 @@ impl Config {
     fn at(folder: PathBuf) -> Self {
         Self {
             store: Ok(Location::File(absolute(&folder.join("workrole.db")))),
+            schema: None,
             folder: absolute(&folder),
             plugins: None,
             name: None,
@@ -183,8 +186,27 @@ impl Config {
     }
 
     /// The path of a SQLite file, a `postgres://` URL, or `:memory:` for a store that lasts as long as its handles.
-    pub fn store(self, store: impl AsRef<Path>) -> Self {
-        Self { store: location(store.as_ref(), Path::new("")), ..self }
+    pub fn store(mut self, store: impl AsRef<Path>) -> Self {
+        self.set_store(location(store.as_ref(), Path::new("")));
+        self
+    }
+
+    /// The schema of PostgreSQL that holds the store. The default is `workrole`. Stores in different schemas share nothing.
+    pub fn schema(mut self, schema: impl Into<String>) -> Self {
+        self.set_schema(schema.into());
+        self
+    }
+
+    fn set_store(&mut self, store: Result<Location>) {
+        self.store = match &self.schema {
+            Some(schema) => store.and_then(|store| store.in_schema(schema)),
+            None => store,
+        };
+    }
+
+    fn set_schema(&mut self, schema: String) {
+        self.schema = Some(schema);
+        self.set_store(self.store.clone());
     }
 
     /// The folders of drop-in libraries.
@@ -220,7 +242,8 @@ impl Config {
     fn set(&mut self, key: &str, value: &str, base: &Path) -> Result<(), String> {
         let duration = || text::parse_duration(value);
         match key {
-            "store" => self.store = Ok(location(value.as_ref(), base).map_err(|error| error.to_string())?),
+            "store" => self.set_store(Ok(location(value.as_ref(), base).map_err(|error| error.to_string())?)),
+            "schema" => Location::check_schema(value).map(|()| self.set_schema(value.into()))?,
             "name" => self.name = Some(value.into()),
             "isolation" => {
                 self.isolation = one_of(value, &[("process", Isolation::Process), ("none", Isolation::None)])?
@@ -300,7 +323,16 @@ impl Config {
     /// Takes from a running host's configuration what only a restart can change, and names the keys that differed.
     pub(crate) fn keep_fixed(&mut self, running: &Self) -> Result<Vec<String>> {
         let store = std::mem::replace(&mut self.store, running.store.clone())?;
-        let mut keys = Vec::from_iter((Some(&store) != running.store.as_ref().ok()).then(|| "store".to_owned()));
+        self.schema.clone_from(&running.schema);
+        let mut keys = Vec::new();
+        match (&store, &running.store) {
+            (_, Ok(old)) if store == *old => {}
+            (Location::Postgres { url, schema }, Ok(Location::Postgres { url: old_url, schema: old_schema })) => {
+                keys.extend((url != old_url).then(|| "store".to_owned()));
+                keys.extend((schema != old_schema).then(|| "schema".to_owned()));
+            }
+            _ => keys.push("store".into()),
+        }
         macro_rules! keep {
             ($($key:ident),*) => {$(
                 if std::mem::replace(&mut self.$key, running.$key.to_owned()) != running.$key {

@@ -1,5 +1,7 @@
 import asyncio
+import json
 import os
+import subprocess
 import unittest
 from datetime import UTC, datetime
 
@@ -68,6 +70,17 @@ class Transactions(unittest.TestCase):
     def test_psycopg(self):
         with psycopg.connect(DATABASE, row_factory=psycopg.rows.dict_row) as connection:
             self.check("psycopg", connection, connection.commit, connection.rollback)
+
+    def test_schema(self):
+        staging = [os.environ["HOST_PROGRAM"], "--store", DATABASE, "--schema", "user", "jobs", "list", "--json"]
+        self.assertEqual(json.loads(subprocess.check_output(staging)), [])
+        with psycopg.connect(DATABASE) as connection:
+            Transaction(connection, schema="user").enqueue("staged", 1)
+            for schema in ["", "Staging", 'a"b', "pg_temp", "a\n"]:
+                self.assertRaises(ValueError, Transaction, connection, schema=schema)
+                self.assertRaises(ValueError, AsyncTransaction, connection, schema=schema)
+        self.assertEqual([job["queue"] for job in json.loads(subprocess.check_output(staging))], ["staged"])
+        self.assertEqual(payloads("staged"), [])
 
     def test_sqlalchemy(self):
         engine = sqlalchemy.create_engine(ALCHEMY)

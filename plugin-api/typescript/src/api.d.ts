@@ -154,4 +154,7 @@ export interface Client extends Producer {
 export const Client: new (url?: string, token?: string) => Client;
 
 /** Enqueues inside the transaction that is open on a client of node-postgres. It never commits. */
-export function transaction(client: { query(text: string, values: any[]): Promise<{ rows: any[] }> }): Producer;
+export function transaction(
+  client: { query(text: string, values: any[]): Promise<{ rows: any[] }> },
+  options?: { schema?: string },
+): Producer;

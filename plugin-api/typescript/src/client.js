@@ -93,10 +93,14 @@ class Client {
 }
 
 /** @type {typeof Api.transaction} */
-const transaction = (client) => {
+const transaction = (client, { schema = "workrole" } = {}) => {
+  if (typeof schema !== "string" || !/^(?!pg_)[a-z0-9_]{1,63}$/.test(schema)) {
+    const rule = "use 1 to 63 lower-case letters, digits and `_`, and do not start with `pg_`";
+    throw new TypeError(`${JSON.stringify(schema)} is not a schema's name; ${rule}`);
+  }
   if ("totalCount" in client) throw new TypeError("a pool has no transaction; give the client of `pool.connect()`");
   /** @param {string} call @param {(string | null)[]} values */
-  const run = async (call, ...values) => (await client.query(`SELECT * FROM workrole.${call}`, values)).rows[0];
+  const run = async (call, ...values) => (await client.query(`SELECT * FROM "${schema}".${call}`, values)).rows[0];
   return {
     async enqueue(queue, payload, options) {
       const sql = "enqueue_job($1, $2::text, $3::jsonb)";

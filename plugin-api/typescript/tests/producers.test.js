@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { test } from "node:test";
 import pg from "pg";
 import { Client, transaction } from "../src/index.js";
@@ -41,4 +42,18 @@ test("a job commits or rolls back with the application's transaction", async (t)
   assert.deepEqual(await payloads("sql"), []);
   await connection.query("COMMIT");
   assert.deepEqual(await payloads("sql"), [payload]);
+});
+
+test("a transaction enqueues in the schema that it is given", async (t) => {
+  const list = ["--store", process.env.DATABASE_URL, "--schema", "user", "jobs", "list", "--json"];
+  const queues = () => JSON.parse(execFileSync(process.env.HOST_PROGRAM, list)).map((job) => job.queue);
+  assert.deepEqual(queues(), []);
+  const connection = new pg.Client({ connectionString: process.env.DATABASE_URL });
+  await connection.connect();
+  t.after(() => connection.end());
+  await transaction(connection, { schema: "user" }).enqueue("staged", 1);
+  assert.deepEqual([queues(), await payloads("staged")], [["staged"], []]);
+  for (const schema of ["", "Staging", 'a"b', "pg_temp", null]) {
+    assert.throws(() => transaction(connection, { schema }), /not a schema's name/);
+  }
 });

@@ -5,6 +5,7 @@
 mod formats;
 mod hosts;
 mod postgres;
+mod schemas;
 
 use workrole_tests::*;
 

@@ -5,6 +5,7 @@ use std::{fmt, path::PathBuf, sync::Arc};
 #[cfg(feature = "postgres")]
 use super::postgres;
 use super::{Notifier, sqlite};
+use crate::{Error, Result};
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Location {
@@ -23,6 +24,28 @@ impl Location {
 
     pub fn postgres(url: String) -> Self {
         Self::Postgres { url, schema: Self::DEFAULT_SCHEMA.into() }
+    }
+
+    /// The same database, with the store in another schema.
+    pub fn in_schema(self, schema: &str) -> Result<Self> {
+        Self::check_schema(schema).map_err(|rule| Error::config(format!("schema: {rule}")))?;
+        match self {
+            Self::Postgres { url, .. } => Ok(Self::Postgres { url, schema: schema.into() }),
+            _ => Err(Error::config(format!(
+                "`schema` is {schema:?}, but the store {self} is SQLite, which has no schemas; give a postgres:// URL, or \
+                 leave `schema` out"
+            ))),
+        }
+    }
+
+    pub fn check_schema(name: &str) -> Result<(), String> {
+        let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
+        if (1..=63).contains(&name.len()) && name.bytes().all(is_allowed) && !name.starts_with("pg_") {
+            return Ok(());
+        }
+        Err(format!(
+            "{name:?} is not a schema's name; use 1 to 63 lower-case letters, digits and `_`, and do not start with `pg_`"
+        ))
     }
 
     pub fn is_postgres(&self) -> bool {

@@ -42,6 +42,9 @@ pub(super) const EARLIEST_CLOCK: i64 = 1_767_225_600_000;
 /// A smaller step back of the clock delays too little to matter.
 pub(super) const CLOCK_SLACK: i64 = 2000;
 
+/// Gives the first release that can use the store. Every later format must keep this table.
+pub(super) const OLDEST_RELEASE: &str = "SELECT oldest_release FROM revisions ORDER BY revision DESC LIMIT 1";
+
 /// `oldest_release` is the first that can use the store, if the store says so.
 pub(super) fn check_format(found: i64, oldest_release: impl FnOnce() -> Option<String>) -> Result<()> {
     if found <= FORMAT {

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub(super) use sqlite::connect as connect_sqlite;
 
 /// The first release that can use a store as this one leaves it.
-const OLDEST_RELEASE: &str = "0.2.0";
+const FIRST_RELEASE: &str = "0.2.0";
 const PAGE: i64 = 20_000;
 
 /// The tables and views of formats 1 and 2, as a list in SQL.
@@ -60,10 +60,8 @@ trait Scripts {
     }
 }
 
-const NEWEST_REVISION: &str = "SELECT oldest_release FROM revisions ORDER BY revision DESC LIMIT 1";
-
 fn record_revision(db: &mut dyn Scripts) -> Result<()> {
-    db.run(&format!("INSERT INTO revisions (revision, oldest_release) VALUES ({REVISION}, '{OLDEST_RELEASE}')"))
+    db.run(&format!("INSERT INTO revisions (revision, oldest_release) VALUES ({REVISION}, '{FIRST_RELEASE}')"))
 }
 
 fn allow_upgrade(old: OldStore, found: i64) -> Result<()> {

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::{NEWEST_REVISION, OLD_NAMES, OldStore, Scripts};
+use super::{OLD_NAMES, OldStore, Scripts};
 use crate::{
     Error, ErrorKind, Result,
     store::db::{
-        FORMAT, Location, check_format,
+        FORMAT, Location, OLDEST_RELEASE, check_format,
         postgres::{Link, Postgres, SCHEMA, Url},
     },
 };
@@ -185,7 +185,7 @@ fn format(link: &mut Link, schema: &str) -> Result<Option<i64>> {
         Some(stored) => stored.parse().unwrap_or(0),
         None => restore_format(link, schema, has_properties == "t")?,
     };
-    let oldest_release = NEWEST_REVISION.replace("revisions", &format!("\"{schema}\".revisions"));
+    let oldest_release = OLDEST_RELEASE.replace("revisions", &format!("\"{schema}\".revisions"));
     check_format(found, || link.value(&oldest_release).ok())?;
     if found < 1 { Err(foreign()) } else { Ok(Some(found)) }
 }

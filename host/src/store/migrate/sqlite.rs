@@ -4,11 +4,11 @@ use std::path::Path;
 
 use rusqlite::{Connection, types::Value};
 
-use super::{NEWEST_REVISION, OLD_NAMES, OldStore, Scripts};
+use super::{OLD_NAMES, OldStore, Scripts};
 use crate::{
     Error, Result,
     store::db::{
-        FORMAT, check_format,
+        FORMAT, OLDEST_RELEASE, check_format,
         sqlite::{self, OrStore, SCHEMA, Sqlite},
     },
 };
@@ -107,7 +107,7 @@ fn format(mut connection: &Connection) -> rusqlite::Result<Result<i64>> {
         (0, 0, _) if let Some(found) = format_of_dump(connection)? => (found, false),
         _ => return Ok(Err(Error::config("this is another program's database; give workrole a file of its own"))),
     };
-    if let Err(error) = check_format(found, || connection.value(NEWEST_REVISION).ok()) {
+    if let Err(error) = check_format(found, || connection.value(OLDEST_RELEASE).ok()) {
         return Ok(Err(error));
     }
     if !has_header {

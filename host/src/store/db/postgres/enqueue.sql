@@ -16,7 +16,8 @@ BEGIN
         RAISE data_exception USING MESSAGE = 'the table properties has lost its format; restore it';
     ELSIF stored > known THEN
         RAISE SQLSTATE 'WR001' USING MESSAGE = format(
-            'the store has format %s, and this release knows only up to %s; upgrade workrole', stored, known);
+            'the store has format %s, and this release knows only up to %s; upgrade workrole to %s or later', stored, known,
+            (SELECT oldest_release FROM revisions ORDER BY revision DESC LIMIT 1));
     END IF;
     RETURN clock();
 END $$;

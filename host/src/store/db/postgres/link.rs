@@ -175,7 +175,7 @@ impl Link {
         let mut found = Vec::with_capacity(steps.len());
         for (place, answer) in answers.into_iter().enumerate() {
             let (rows, prepared) = answer.map_err(|error| Failure {
-                error: self.wire.sort(&error),
+                error: self.sort(&error, &steps[place]),
                 refused: is_refusal(&error).then_some(place),
             })?;
             if let (Step::Statement(text, _), Some(prepared)) = (&steps[place], prepared) {
@@ -184,6 +184,16 @@ impl Link {
             found.push(rows);
         }
         Ok(found)
+    }
+
+    /// The server refuses a prepared statement whose columns have changed, as when a later revision adds one.
+    fn sort(&mut self, error: &tokio_postgres::Error, step: &Step) -> Error {
+        let was_prepared = matches!(step, Step::Statement(text, _) if self.prepared.contains_key(text));
+        if was_prepared && error.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) {
+            self.prepared.clear();
+            return Error::new(ErrorKind::Busy, "the store's tables have just changed; try again");
+        }
+        self.wire.sort(error)
     }
 }
 

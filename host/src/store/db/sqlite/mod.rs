@@ -184,7 +184,8 @@ impl Driver for Sqlite {
                 self.run("BEGIN IMMEDIATE", &[])?
             }
         };
-        check_format(self.number("PRAGMA user_version")?, || None)?;
+        let oldest_release = || self.connection.query_row(super::OLDEST_RELEASE, [], |row| row.get(0)).ok();
+        check_format(self.number("PRAGMA user_version")?, oldest_release)?;
         let offset = self.number("SELECT value FROM properties WHERE name = 'clock_offset'")?;
         let machine = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
         self.begun_at = self.fixed_time.unwrap_or(machine + offset);

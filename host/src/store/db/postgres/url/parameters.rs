@@ -98,8 +98,25 @@ pub(super) fn passed_as(key: &str) -> Option<&'static str> {
     })
 }
 
+/// Whether the parameter asks for a schema, in the words of any client. Prisma's URLs name `public` unasked.
+fn chooses_schema(key: &str, value: &str) -> bool {
+    match key.to_lowercase().as_str() {
+        "search_path" => true,
+        "options" => value.to_lowercase().replace('-', "_").contains("search_path"),
+        "schema" | "currentschema" => value != "public",
+        _ => false,
+    }
+}
+
 /// Says whether the parameter is known. One that is not may be another client's, unless it looks like a slip.
 pub(super) fn check(key: &str, value: &str) -> Result<bool> {
+    if chooses_schema(key, value) {
+        let named = if key == "options" { "search_path in options (or PGOPTIONS)" } else { key };
+        return Err(Error::config(format!(
+            "the store's {named} does not choose where the store is; remove it, and set the key `schema` in \
+             workrole.toml, or WORKROLE_SCHEMA"
+        )));
+    }
     let Some((_, variable, values)) = PARAMETERS.iter().find(|(known, ..)| *known == key) else {
         let (lower, mut known) = (key.to_lowercase(), PARAMETERS.iter().map(|(known, ..)| *known));
         let hint = crate::text::suggestion(&lower, known.clone());
