@@ -1,47 +1,53 @@
-//! Stores that the first release wrote open whole, and what it left unfinished runs to its end.
+//! Stores that earlier releases wrote open whole, and what those left unfinished runs to its end.
 //!
-//! `data/format-1/make.py` says what they hold. Only the public interface is used, so this outlives any format.
+//! `data/make.py` says what they hold. Only the public interface is used, so this outlives any format.
 
 #![cfg(unix)]
 
-use std::{collections::HashMap, fs, path::PathBuf, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use workrole::Client;
-use workrole_tests::{postgres::*, *};
+use workrole_tests::*;
 
 #[test]
 fn a_sqlite_store_of_format_1_goes_on() {
-    let project = Project::sqlite(&read("workrole.toml"));
-    fs::write(project.store(), fs::read(data("store.sqlite")).unwrap()).unwrap();
-    goes_on(project, &read("sqlite.jsonl"));
+    goes_on(OldStore::sqlite(1));
 }
 
 #[test]
 fn a_postgres_store_of_format_1_goes_on() {
-    let url = Postgres::shared().database();
-    succeed(psql(&url).arg("-f").arg(data("store.sql")));
-    goes_on(Project::on(&url, &read("workrole.toml")), &read("postgres.jsonl"));
+    goes_on(OldStore::postgres(1));
 }
 
-fn data(file: &str) -> PathBuf {
-    workspace().join("tests/data/format-1").join(file)
+#[test]
+fn a_sqlite_store_of_format_2_goes_on() {
+    goes_on(OldStore::sqlite(2));
 }
 
-fn read(file: &str) -> String {
-    fs::read_to_string(data(file)).unwrap()
+#[test]
+fn a_postgres_store_of_format_2_goes_on() {
+    goes_on(OldStore::postgres(2));
 }
 
-fn goes_on(project: Project, record: &str) {
+fn goes_on(OldStore { project, format, record }: OldStore) {
     let project = project.with_plugin("misbehave").with_plugin("ledger").with_plugin("flows");
     let (ids, printed) = record.split_once('\n').unwrap();
     let old = Old { project, ids: serde_json::from_str(ids).unwrap() };
+    old.project.run(&["store", "upgrade"]).ok();
     old.reads_as_it_did(printed);
     old.keeps_keys_and_replies();
     old.project.run(&["resume"]).ok();
     let host = old.project.start();
     old.runs_what_was_due();
     old.runs_what_was_paused();
+    if format >= 2 {
+        old.keeps_groups_in_order_and_held();
+        old.ends_batches_and_families();
+    }
     old.runs_what_falls_due();
+    if format >= 2 {
+        old.frees_what_was_held();
+    }
     assert_eq!(host.stop(), Some(0));
     assert!(old.project.marks("set-up").is_empty(), "a work that runs once per store ran again");
 }
@@ -71,10 +77,13 @@ struct Old {
 
 impl Old {
     fn reads_as_it_did(&self, printed: &str) {
-        for line in printed.lines() {
+        // Format 1 had a schedule's spelling in the key of its job.
+        for line in printed.replace(r#""schedule 200ms""#, r#""schedule""#).lines() {
             let (command, mut old): (Vec<&str>, Value) = serde_json::from_str(line).unwrap();
             // A migration may forget the hosts that are gone.
-            old.as_object_mut().unwrap().remove("hosts");
+            if let Some(fields) = old.as_object_mut() {
+                fields.remove("hosts");
+            }
             assert_kept(&old, &self.project.json(&command), &command.join(" "));
         }
         let exact = self.project.run(&["jobs", "show", &self.ids["exact"].to_string(), "--json"]).ok().stdout;
@@ -166,6 +175,56 @@ impl Old {
         eventually(|| events(&self.instance("vacation", "reminding"), "reminded") == 1);
         project.run(&["workflow", "cancel", "vacation", "--key", "reminding"]).ok();
         assert_eq!(events(&self.ends("vacation", "reminding", "cancelled"), "compensated"), 1);
+    }
+
+    fn keeps_groups_in_order_and_held(&self) {
+        let project = &self.project;
+        for place in 1..=3 {
+            assert_eq!(self.reaches(&format!("in line {place}"), "done")["result"], place);
+        }
+        // Its host was killed, and so it gives way to its successor.
+        self.reaches("holder", "cancelled");
+        assert_eq!(self.reaches("successor", "done")["result"], 1);
+        self.reaches("in a busy group", "done");
+        self.reaches("in no group", "done");
+        for name in ["behind the head", "over its group's rate", "in a paused group"] {
+            assert_eq!(project.job(self.ids[name])["state"], "ready", "{name}");
+        }
+        eventually(|| project.json(&["groups", "tenants"])["total_held"] == 2);
+        project.run(&["resume", "tenants", "--group", "stopped"]).ok();
+        self.reaches("in a paused group", "done");
+        assert_eq!(project.enqueue_with("echo", json!(0), &["--key", "kept"]), self.ids["kept"]);
+        assert_eq!(self.reaches("stale", "cancelled")["started_at"], Value::Null);
+    }
+
+    fn ends_batches_and_families(&self) {
+        let project = &self.project;
+        project.enqueue_with("echo", json!(0), &["--batch", "open"]);
+        project.run(&["enqueue", "echo", "--batch", "ended"]).exits(1);
+        project.run(&["batch", "close", "open", "--then", "summary", r#""open""#]).ok();
+        for (name, counts) in [("ended", [1, 1, 0, 0]), ("closed", [4, 2, 1, 1]), ("open", [2, 2, 0, 0])] {
+            let batch =
+                eventually_some(|| Some(project.json(&["batch", "show", name])).filter(|it| it["state"] == "ended"));
+            assert_eq!(["total", "done", "dead", "cancelled"].map(|count| &batch[count]), counts, "{name}");
+        }
+        assert_eq!(project.jobs("summary").len(), 3);
+
+        project.run(&["workflow", "signal", "errand", "--key", "kin", "go"]).ok();
+        assert_eq!(self.ends("family", "kin", "done")["result"], self.instance("errand", "kin")["result"]);
+        assert!(project.jobs("reports").is_empty());
+    }
+
+    /// The clock has moved on by 40 years.
+    fn frees_what_was_held(&self) {
+        let project = &self.project;
+        for name in ["put off", "head", "behind the head", "over its group's rate"] {
+            self.reaches(name, "done");
+        }
+        assert_eq!(self.reaches("large and delayed", "done")["result"], json!(["ü".repeat(1000)]));
+        assert_ne!(project.enqueue_with("echo", json!(0), &["--key", "kept"]), self.ids["kept"]);
+        let report = eventually_some(|| project.jobs("reports").pop());
+        assert_eq!((&report["payload"], &report["group"]), (&json!(13), &json!("acme")));
+        eventually(|| project.json(&["workflow", "list"]).as_array().unwrap().iter().any(|flow| flow["input"] == 14));
     }
 
     #[track_caller]

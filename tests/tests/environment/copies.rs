@@ -27,12 +27,13 @@ fn a_sqlite_dump_that_is_loaded_again_is_ours() {
     std::fs::write(project.path("old.db"), std::fs::read(old).unwrap()).unwrap();
     for (from, what, is_empty) in [
         ("workrole.db", ".dump", false),
-        ("workrole.db", ".schema", true),
+        ("workrole.db", "'.schema --nosys'", true),
         ("old.db", ".dump", false),
         ("old.db", ".schema", true),
     ] {
         let script = format!("rm -f new.db*; sqlite3 {from} {what} | sqlite3 new.db && \"$@\"");
-        let listed = crate::in_shell(&project, &script, &["jobs", "list", "--store", "new.db", "--json"]).ok().json();
+        crate::in_shell(&project, &script, &["store", "upgrade", "--store", "new.db"]).ok();
+        let listed = project.json(&["jobs", "list", "--store", "new.db"]);
         assert_eq!(listed == json!([]), is_empty, "{from} {what}");
         project.run(&["enqueue", "q", "--store", "new.db"]).ok();
     }
@@ -66,6 +67,6 @@ fn every_table_can_be_published() {
     project.enqueue_with("echo", json!(1), &["--group", "g", "--batch", "b", "--key", "k"]);
     assert!(!project.drain().stderr.contains("replica identity") && project.count("echo", "done") == 0);
     let keyless = "SELECT relname FROM pg_class WHERE relnamespace = 'workrole'::regnamespace AND relkind = 'r'
-                   AND oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary)";
+                   AND oid NOT IN (SELECT indrelid FROM pg_index WHERE indisprimary OR indisreplident)";
     assert_eq!(sql(project.store(), keyless), "");
 }

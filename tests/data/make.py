@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
-"""Made the files beside it, with the programs of commit 20a2f0d. They are that release's record: do not make them anew.
+"""Made `format-1` with the programs of commit 20a2f0d, and `format-2` with those of commit 86994a3.
 
-    make.py TARGET_FOLDER POSTGRES_URL
+The files are those releases' record: do not make them anew.
+
+    make.py FORMAT TARGET_FOLDER POSTGRES_URL
 
 The folder is what `cargo build --workspace` filled in that commit, and the URL that of an empty database. Linux only.
 Each store comes with what the release printed of it, and the ids of the jobs that `tests/upgrade.rs` names.
@@ -18,8 +20,8 @@ import time
 import urllib.request
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-BUILT, URL = Path(sys.argv[1]).resolve(), sys.argv[2]
+FORMAT, BUILT, URL = int(sys.argv[1]), Path(sys.argv[2]).resolve(), sys.argv[3]
+HERE = Path(__file__).resolve().parent / f"format-{FORMAT}"
 FAR = "30 years"
 
 
@@ -111,8 +113,48 @@ def first_host(site):
     site.flow("signal", "errand", "calling", "go")
     until(lambda: site.show("jobs", "list", "--queue", "receipt"))
     site.flow("start", "order", "parked", state="waiting")
+    if FORMAT >= 2:
+        more_jobs(site)
+        groups(site)
+        batches_and_schedules(site)
     host.terminate()
     assert host.wait() == 0
+
+
+def more_jobs(site):
+    site.job("large", "done", "echo", ["é" * 1000], "--meta", "tenant=acme")
+    site.job("large and delayed", "scheduled", "echo", ["ü" * 1000], "--delay", FAR, "--expires", "90 years")
+    site.job("logged", "done", "do", [{"log": "a line"}, {"up_to_attempt": [1, {"fail": "once"}]}, {"log": "another"}])
+    site.job("kept", "done", "echo", 11, "--key", "kept", "--keep-key", FAR)
+    site.job("put off", "scheduled", "do", {"if_exists": ["old", {"later": 900_000_000_000}]})
+    site.job("given up", "scheduled", "patient", {"fail": "never"})
+    site.run("jobs", "cancel", str(site.ids["given up"]))
+    site.job("retried", "dead", "do", {"if_exists": ["broken", {"fail": "broken"}]})
+    (site.folder / "broken").unlink()
+    site.run("jobs", "retry", str(site.ids["retried"]))
+    until(lambda: site.shown("retried")["state"] == "done")
+    site.flow("start", "family", "kin", "8", state="waiting")
+
+
+def groups(site):
+    site.job("head", "scheduled", "in-order", {"up_to_attempt": [1, {"fail": "not yet"}]}, "--group", "stuck")
+    site.job("behind the head", "ready", "in-order", None, "--group", "stuck")
+    site.run("limit", "tenants", "--concurrency", "2")
+    site.run("limit", "tenants", "--group", "small", "--rate", f"1/{FAR}")
+    site.job("within its group's rate", "done", "tenants", None, "--group", "small")
+    site.job("over its group's rate", "ready", "tenants", None, "--group", "small")
+    site.run("pause", "tenants", "--group", "stopped")
+    site.job("in a paused group", "ready", "tenants", None, "--group", "stopped")
+
+
+def batches_and_schedules(site):
+    for batch in ["open", "closed", "ended"]:
+        site.job(f"done in {batch}", "done", "echo", 12, "--batch", batch)
+    site.job("dead in closed", "dead", "do", {"permanent": "no"}, "--batch", "closed")
+    site.run("batch", "close", "ended", "--then", "summary", '"ended"')
+    until(lambda: site.show("batch", "show", "ended")["state"] == "ended")
+    site.run("schedule", "set", "report", "13", "--when", FAR, "--queue", "reports", "--group", "acme")
+    site.run("schedule", "set", "chore", "14", "--when", FAR, "--workflow", "errand")
 
 
 def second_host(site):
@@ -127,6 +169,12 @@ def second_host(site):
     until((site.folder / "frozen-running").exists)
     site.job("running", "running", "do", [{"if_exists": ["old", "hang"]}, {"echo": 5}], "--key", "running")
     site.job("cancelling", "running", "do", [{"mark": "cancelling"}, "hang"])
+    if FORMAT >= 2:
+        holder = [{"progress": [0.25, "begun"]}, {"if_exists": ["old", "hang"]}, {"increment": "relay"}]
+        site.job("holder", "running", "tenants", holder, "--key", "relay", "--group", "busy", "--batch", "closed")
+        until(lambda: site.shown("holder")["progress"])
+        replace = ["--key", "relay", "--on-duplicate", "replace"]
+        site.job("successor", "scheduled", "tenants", {"increment": "relay"}, *replace)
     site.job("claimed", "ready", "remote", 6)
     address = re.search(r"http://[\d.:]+", (site.folder / "log").read_text())[0]
     site.vacation("overdue", wait="4s")
@@ -143,6 +191,15 @@ def no_host(site):
     site.job("ready", "ready", "echo", 10)
     site.flow("start", "order", "unstarted")
     site.flow("signal", "order", "unstarted", "paid")
+    if FORMAT >= 2:
+        for place in "123":
+            flags = ["--group", "line", "--priority", place]
+            site.job(f"in line {place}", "ready", "in-order", {"increment": "line"}, *flags)
+        site.job("in a busy group", "ready", "tenants", None, "--group", "busy")
+        site.job("in no group", "ready", "tenants", None)
+        site.job("stale", "ready", "echo", 15, "--expires", "2s")
+        site.job("ready in closed", "ready", "echo", 16, "--batch", "closed")
+        site.run("batch", "close", "closed", "--then", "summary", '"closed"')
     site.run("pause")
     # It waits five seconds for the job to stop, and so the short times above pass.
     site.run("jobs", "cancel", str(site.ids["cancelling"]))
@@ -152,6 +209,10 @@ def no_host(site):
 def record(site, file):
     commands = [["jobs", "show", str(job["id"])] for job in site.show("jobs", "list", "--limit", "1000")]
     commands += [["workflow", "show", flow["name"], "--key", flow["key"]] for flow in site.show("workflow", "list")]
+    if FORMAT >= 2:
+        commands += [["jobs", "log", str(site.ids["logged"])], ["groups", "in-order"]]
+        commands += [["batch", "list"], ["schedule", "list"], ["workflow", "list"], ["limit"], ["audit"]]
+        commands += [["jobs", "list", "--batch", "closed"], ["jobs", "list", "--state", "running"]]
     lines = [site.ids] + [[command, site.show(*command)] for command in [["status"], *commands]]
     file.write_text("".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))
 
@@ -160,6 +221,7 @@ for kind, store in [("sqlite", "workrole.db"), ("postgres", URL)]:
     with tempfile.TemporaryDirectory() as name:
         site = Site(Path(name), store)
         (site.folder / "old").touch()
+        (site.folder / "broken").touch()
         first_host(site)
         second_host(site)
         no_host(site)
