@@ -99,9 +99,11 @@ fn a_copy_has_every_row_and_reuses_no_id(store: &Fixture) {
 
     let target = other_kind(store);
     copy(store.store.location(), target.store.location()).unwrap();
-    for (table, key) in TABLES.iter().map(|table| (table.name, table.key.join(", "))).chain([("ready", "job".into())]) {
-        let [rows, copied] = [store, &target].map(|store| store.rows(&format!("SELECT * FROM {table} ORDER BY {key}")));
-        assert!(!rows.is_empty() && rows == copied, "{table}");
+    let tables = TABLES.iter().map(|table| format!("SELECT * FROM {} ORDER BY {}", table.name, table.key.join(", ")));
+    let tickets = "SELECT job, queue, grp, priority, size, expires_at, batch, caller FROM ready ORDER BY job";
+    for query in tables.chain([tickets.into()]) {
+        let [rows, copied] = [store, &target].map(|store| store.rows(&query));
+        assert!(!rows.is_empty() && rows == copied, "{query}");
     }
     let tables = Fixture::sqlite().rows("SELECT name FROM sqlite_schema WHERE type = 'table'");
     assert_eq!(

@@ -173,7 +173,8 @@ from_cell! {
     i32, u32, u64, usize => |Cell::Int(value)| value.try_into().ok();
     bool => |Cell::Int(value @ (0 | 1))| Some(value == 1);
     Time => |Cell::Int(value)| Some(Time(value));
-    String, Arc<str> => |Cell::Text(text)| Some(text.into());
+    String => |Cell::Text(text)| Some(text);
+    Arc<str> => |Cell::Text(text)| Some(text.into());
     BatchState, HostState, InstanceState, JobState => |Cell::Text(text)| text.parse().ok();
     Json => |Cell::Text(text)| Some(Json::stored(text));
     Vec<u8> => |Cell::Bytes(bytes)| Some(bytes);

@@ -100,7 +100,7 @@ impl<'a> Prepared<'a> {
         let mut rows = self.statement.raw_query();
         while let Some(row) = rows.next().or_store()? {
             if found.columns.is_empty() {
-                found.columns = row.as_ref().column_names().into_iter().map(String::from).collect();
+                found.columns = row.as_ref().column_names().map(String::from).collect();
             }
             for place in 0..found.columns.len() {
                 found.cells.push(match row.get_ref(place).or_store()? {
