@@ -23,6 +23,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub(crate) class: Class,
     pub(crate) message: String,
+    /// The workflow's step whose failure this is.
+    pub(crate) step: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +66,17 @@ impl Error {
         Self::of(Class::Fatal, message)
     }
 
+    /// Puts words in front, and keeps all else: what the host does about it, and which step `workflow retry` runs again.
+    ///
+    /// ```
+    /// # use workrole_plugin::prelude::*;
+    /// assert_eq!(Error::permanent("no funds").context("cannot order").to_string(), "cannot order: no funds");
+    /// ```
+    #[must_use]
+    pub fn context(self, words: impl fmt::Display) -> Self {
+        Self { message: format!("{words}: {}", self.message), ..self }
+    }
+
     /// Whether a [`StateWrite`](crate::StateWrite) was refused because the key is not at the expected version.
     ///
     /// ```
@@ -81,7 +94,7 @@ impl Error {
     }
 
     pub(crate) fn of(class: Class, message: impl fmt::Display) -> Self {
-        Self { class, message: message.to_string() }
+        Self { class, message: message.to_string(), step: None }
     }
 }
 
@@ -95,7 +108,7 @@ impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Error {
                 message = format!("{message}: {cause}");
             }
         }
-        Self { class: Class::Retry, message }
+        Self { class: Class::Retry, message, step: None }
     }
 }
 

@@ -33,12 +33,15 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
         return Err(format!("the M in {:?} may mean two things; write `m` for minutes, or `months`", shown()));
     }
-    match humantime::parse_duration(&text.trim().to_lowercase()) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
-        Ok(_) => Err(format!("{:?} is longer than the limit of 100 years", shown())),
-        Err(_) => {
-            Err(format!(r#"{:?} is not a duration; write it like "500ms", "90s", "2h 30m" or "3 days""#, shown()))
-        }
+    // The parser would read "1 30m" as 130 minutes.
+    let words = Vec::from_iter(text.split_whitespace());
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    let splits_a_number = words.windows(2).any(|pair| pair[0].ends_with(is_numeric) && pair[1].starts_with(is_numeric));
+    let text = text.trim().to_lowercase().replace("milliseconds", "ms").replace("millisecond", "ms");
+    match humantime::parse_duration(&text).ok().filter(|_| !splits_a_number) {
+        Some(duration) if duration <= LONGEST => Ok(duration),
+        Some(_) => Err(format!("{:?} is longer than the limit of 100 years", shown())),
+        None => Err(format!(r#"{:?} is not a duration; write it like "500ms", "90s", "2h 30m" or "3 days""#, shown())),
     }
 }
 

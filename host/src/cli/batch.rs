@@ -3,9 +3,9 @@
 use super::{
     input::argument,
     output::{Format, count, fields, line, sections, table},
-    warn_if_unfit,
+    warn,
 };
-use crate::{Batch, BatchState, Client, NewJob, Result};
+use crate::{Batch, BatchState, Client, Result, commands::CloseBatch};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -53,15 +53,11 @@ impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Close { name, then, format } => {
-                let data = argument(then.get(1).map(String::as_str))?;
-                let batch = client.close_batch(&name, then.first().map(|queue| NewJob::new(queue, &data))).await?;
-                if batch.total == 0 {
-                    tracing::warn!("the batch {name:?} has had no jobs");
-                }
-                if let Some(queue) = then.first() {
-                    warn_if_unfit(client, queue).await;
-                }
-                format.print(&batch, standing)
+                let data = then.get(1).map(|json| argument(Some(json))).transpose()?;
+                let close = CloseBatch { then: then.into_iter().next(), data, meta: None };
+                let answer = client.run_close_batch(&name, close).await?;
+                warn(answer.warning);
+                format.print(&answer.value, standing)
             }
             Self::Cancel(Which { name, format }) => format.print(&client.cancel_batch(&name).await?, standing),
             Self::Show(Which { name, format }) => {

@@ -30,10 +30,10 @@ pub(super) struct Payloads {
     file: Option<PathBuf>,
     /// Whose job it is, such as a tenant; groups take turns
     #[arg(long, value_name = "NAME", allow_negative_numbers = true)]
-    group: Option<String>,
+    pub group: Option<String>,
     /// A string beside the payload, which follow-ups inherit; repeat it for more
     #[arg(long, value_name = "NAME=VALUE", value_parser = entry)]
-    meta: Vec<(String, String)>,
+    pub meta: Vec<(String, String)>,
 }
 
 pub(super) fn entry(text: &str) -> Result<(String, String), &'static str> {

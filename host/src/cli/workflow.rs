@@ -8,9 +8,13 @@ use workrole_plugin::__private::limits::excerpt;
 use super::{
     input::{argument, entry},
     output::{Format, count, fields, optional, readable, relative, say, sections, table},
-    warn, warn_if_unknown,
+    warn,
 };
-use crate::{Client, Instance, InstanceFilter, InstanceLink, InstanceState, NewJob, OpenStep, Result, Time, text};
+use crate::{
+    Client, Instance, InstanceFilter, InstanceLink, InstanceState, OpenStep, Result, Time,
+    commands::{Answer, StartWorkflow},
+    text,
+};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -86,13 +90,13 @@ impl Command {
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Start { instance: Which { name, key }, input, meta } => {
-                let job = NewJob::new(&name, &argument(input.as_deref())?);
-                let job = meta.iter().fold(job, |job, (name, value)| job.meta(name, value));
-                let instance = client.submit_workflow_job(&key, job).await?;
+                let (input, meta) = (argument(input.as_deref())?, Some(meta.into_iter().collect()));
+                let start = StartWorkflow { name: name.clone(), key: key.clone(), input, meta };
+                let Answer { value: instance, warning } = client.run_start_workflow(start).await?;
                 if !instance.created {
                     tracing::warn!("{name:?} has an instance with the key {key:?} already, so nothing was started");
                 }
-                warn_if_unknown(client, &name).await;
+                warn(warning);
                 say(instance.id)
             }
             Self::Signal { instance: Which { name, key }, signal, data } => {

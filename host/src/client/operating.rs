@@ -57,7 +57,7 @@ impl Client {
         }
         let describe = |(id, (host, HostReport { pid, .. }))| {
             let silence = |why| ReloadAnswer { error: Some(why), ..ReloadAnswer::default() };
-            let ReloadAnswer { error, needs_restart, warnings, .. } = match answers.remove(&id) {
+            let ReloadAnswer { error, is_work_error, needs_restart, warnings, .. } = match answers.remove(&id) {
                 Some(Some(answer)) => answer,
                 Some(None) => silence("it has stopped, or is lost, and has not answered".into()),
                 None => silence(format!(
@@ -65,7 +65,7 @@ impl Client {
                     text::duration(limits::millis(wait))
                 )),
             };
-            Reload { host, pid, ok: error.is_none(), error, needs_restart, warnings }
+            Reload { host, pid, ok: error.is_none(), error, is_work_error, needs_restart, warnings }
         };
         let mut all: Vec<_> = hosts.into_iter().map(describe).collect();
         all.sort_by(|a, b| (&a.host, a.pid).cmp(&(&b.host, b.pid)));

@@ -159,7 +159,7 @@ pub(super) enum Event {
     Retire(ProcessId, Arc<str>),
     Kill(ProcessId),
     /// All the libraries of a reload have taken over, or none has.
-    Reloaded(Result<(), String>),
+    Reloaded(Result<(), crate::model::ReloadFailure>),
 
     Fail(String),
     /// The store is of no further use, so there is nothing to wait for.

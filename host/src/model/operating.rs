@@ -36,10 +36,20 @@ pub struct Reload {
     pub ok: bool,
     /// Why it has refused that, or that it gave no answer.
     pub error: Option<String>,
+    #[serde(skip)]
+    pub(crate) is_work_error: bool,
     /// The keys that have changed, and keep their old values until the host is started again.
     pub needs_restart: Vec<String>,
     /// Works that no plugin offers, and files that are still refused.
     pub warnings: Vec<String>,
+}
+
+/// Why a host keeps its old configuration.
+#[derive(Debug)]
+pub(crate) enum ReloadFailure {
+    Refused(String),
+    /// A work's own error, which may quote users' data.
+    OneTimeWork(String),
 }
 
 /// As a host's report has it.
@@ -48,6 +58,7 @@ pub struct Reload {
 pub(crate) struct ReloadAnswer {
     pub request: i64,
     pub error: Option<String>,
+    pub is_work_error: bool,
     pub needs_restart: Vec<String>,
     pub warnings: Vec<String>,
 }

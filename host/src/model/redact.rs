@@ -36,9 +36,9 @@ impl Redact for Instance {
 
 impl Redact for Reload {
     fn redact(&mut self) {
-        // The rest of an error is about the configuration, which is the business of whoever may reload.
-        for text in self.error.iter_mut().filter(|text| text.starts_with("the one-time work")) {
-            *text = "a one-time work has failed; its error is hidden".into();
+        // Any other error is about the configuration, which is the business of whoever may reload.
+        if self.is_work_error {
+            self.error = Some("a one-time work has failed; its error is hidden".into());
         }
     }
 }

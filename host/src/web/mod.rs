@@ -18,6 +18,8 @@ mod rights;
 mod server;
 mod sessions;
 
+pub(crate) use api::input::{Key, Label, Name, Span};
+
 use std::{
     fmt, io,
     net::{SocketAddr, TcpListener, ToSocketAddrs},

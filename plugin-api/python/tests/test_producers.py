@@ -34,6 +34,11 @@ class Http(unittest.TestCase):
         client.signal("vacation", "a/b ?", "decision", {"approved": True})
         self.assertEqual(client.close_batch("empty", "summary", 1)["state"], "ended")
 
+    def test_a_warning_is_logged(self):
+        with self.assertLogs("workrole", "WARNING") as logged:
+            client.enqueue("ehco")
+        self.assertIn('did you mean "echo"', logged.output[0])
+
     def test_an_answer_with_no_content_is_no_error(self):
         self.assertIsNone(client.request("POST", "queues/nothing/claim", {"wait": "0s"}))
 

@@ -9,9 +9,9 @@ from functools import wraps
 from typing import Literal, NotRequired, TypedDict
 
 import pydantic
-from workrole import AsyncContext, Conflict, Context, Later, work
+from workrole import AsyncContext, Conflict, Context, work
 from workrole._annotations import reader
-from workrole._job import as_message, as_text, millis
+from workrole._job import duration_text
 from workrole._values import Misfit, dumps
 from workrole._work import DEFINED
 from workrole.testing import run
@@ -129,13 +129,9 @@ class Works(unittest.TestCase):
         self.assertRaisesRegex(TypeError, "as a keyword", work, "name")
         self.assertRaisesRegex(TypeError, "cannot be read from JSON", reader, Odd)
         self.assertEqual(dumps("é\ud800"), '"é\\ud800"')
-        self.assertRaisesRegex(ValueError, "time zone", as_text, {"at": datetime(2030, 1, 1)})
         self.assertRaises(ValueError, dumps, float("nan"))
-        for duration in ["10", "1M", "-1s", "soon", -1, float("nan"), True]:
-            self.assertRaises(ValueError, Later, duration)
 
-    def test_options_take_each_road(self):
-        self.assertEqual([millis(it) for it in ["2h 30m", "1.5S", 0.25, timedelta(days=1)]], [9e6, 1500, 250, 864e5])
-        options = {"key": "k", "on_duplicate": "replace", "expires": 2}
-        self.assertEqual(as_message("q", 1, options)["options"], {"expires": 2000, "replace": True})
-        self.assertEqual(as_text(options)["expires"], "2000ms")
+    def test_a_duration_becomes_text(self):
+        given = ["2h 30m", 0.25, 2, timedelta(days=1), -1, True]
+        texts = ["2h 30m", "250ms", "2000ms", "86400000ms", "-1000ms", "True"]
+        self.assertEqual(list(map(duration_text, given)), texts)

@@ -1,19 +1,28 @@
 """A host's HTTP API."""
 
 import json
+import logging
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, Unpack
 from urllib.parse import quote, urlsplit
 
 from ._errors import Conflict, Error
-from ._job import Duration, Enqueued, JobOptions, as_text, millis
+from ._job import Duration, Enqueued, JobOptions, as_text, duration_text
 from ._payloads import sendable
 from ._values import dumps
 
 
 def _path(*parts: object) -> str:
     return "/".join(quote(str(part), safe="") for part in parts)
+
+
+def _longest_wait(timeout: str) -> float:
+    """Seconds for the socket, which are never fewer than the host reads. It holds a request for an hour at most."""
+    units = {"ms": 0.001, "s": 1, "m": 60}
+    parts = re.findall(r"([0-9]+(?:\.[0-9]+)?)\s*(ms|s|m|)", timeout.lower())
+    return float(min(3600, sum(float(number) * units.get(unit, 3600) for number, unit in parts)))
 
 
 class Client:
@@ -33,7 +42,7 @@ class Client:
         self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
 
     def enqueue(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
-        answer = self.request("POST", "jobs", {"queue": queue, "payload": sendable(payload)} | as_text(options))
+        answer = self._command("jobs", {"queue": queue, "payload": sendable(payload)} | as_text(options))
         return Enqueued(answer["id"], answer["created"])
 
     def call(
@@ -48,21 +57,28 @@ class Client:
         meta: Mapping[str, str] | None = None,
     ) -> Any:
         """Gives the job's result, or raises its error."""
-        body = {"queue": queue, "payload": sendable(payload), "timeout": f"{millis(timeout)}ms", "priority": priority}
+        timeout = duration_text(timeout)
+        body = {"queue": queue, "payload": sendable(payload), "timeout": timeout, "priority": priority}
         body |= {"attempts": attempts, "group": group, "meta": meta and dict(meta)}
-        return self.request("POST", "calls", body, millis(timeout) / 1000)["result"]
+        return self.request("POST", "calls", body, _longest_wait(timeout))["result"]
 
     def job(self, id: int) -> dict[str, Any]:
         return dict(self.request("GET", _path("jobs", id)))
 
     def close_batch(self, batch: str, then: str | None = None, data: object = None) -> dict[str, Any]:
-        return dict(self.request("POST", _path("batches", batch, "close"), {"then": then, "data": data}))
+        return dict(self._command(_path("batches", batch, "close"), {"then": then, "data": data}))
 
     def start_workflow(self, name: str, key: str, input: object = None) -> int:
-        return int(self.request("POST", "workflows", {"name": name, "key": key, "input": input})["id"])
+        return int(self._command("workflows", {"name": name, "key": key, "input": input})["id"])
 
     def signal(self, name: str, key: str, signal: str, data: object = None) -> None:
-        self.request("POST", _path("workflows", name, key, "signal"), {"signal": signal, "data": data})
+        self._command(_path("workflows", name, key, "signal"), {"signal": signal, "data": data})
+
+    def _command(self, route: str, body: Mapping[str, Any]) -> Any:
+        answer = self.request("POST", route, body)
+        if "warning" in answer:
+            logging.getLogger("workrole").warning("%s", answer["warning"])
+        return answer
 
     def request(self, method: str, route: str, body: Mapping[str, Any] | None = None, wait: float = 0) -> Any:
         """Any route under `/api/v1`, such as `schedules` or `limits`.

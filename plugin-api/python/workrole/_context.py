@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, Unpack
 
 from ._errors import Cancelled
-from ._job import Duration, Enqueued, JobOptions, as_message, millis
+from ._job import Duration, Enqueued, JobOptions, as_message, duration_text
 from ._values import dumps
 
 Message = dict[str, Any]
@@ -48,7 +48,7 @@ def _signal(name: str, key: str, signal: str, data: object) -> Message:
 
 
 def _call(queue: str, payload: object, timeout: Duration, options: JobOptions) -> Message:
-    return {"call": {"job": as_message(queue, payload, options), "timeout": millis(timeout)}}
+    return {"call": {"job": as_message(queue, payload, options), "timeout": duration_text(timeout)}}
 
 
 class BaseContext:

@@ -1,6 +1,6 @@
 """What a work raises to decide its job's fate, and what it may be told."""
 
-from ._job import Duration, millis
+from ._job import Duration, duration_text
 
 
 class Permanent(Exception):
@@ -20,7 +20,7 @@ class Later(Exception):
 
     def __init__(self, delay: Duration) -> None:
         super().__init__(delay)
-        self.millis = millis(delay)
+        self.delay = duration_text(delay)
 
 
 class Cancelled(BaseException):

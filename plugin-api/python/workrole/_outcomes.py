@@ -34,9 +34,9 @@ def require_success(context: BaseContext, result: object) -> None:
 def failure(error: BaseException) -> Message:
     """Of the errors in a group, as a `TaskGroup` raises it, the gravest decides."""
     errors = list(_leaves(error))
-    delays = [it.millis for it in errors if isinstance(it, Later)]
+    delays = [it.delay for it in errors if isinstance(it, Later)]
     if len(delays) == len(errors):
-        return {"how": "later", "delay": max(delays)}
+        return {"how": "later", "delay": delays}
     for how, kind in ("fatal", Fatal), ("permanent", Permanent), ("unavailable", Unavailable):
         if found := [it for it in errors if isinstance(it, kind)]:
             return {"how": how, "error": storable(_describe(found[0], error))}

@@ -25,7 +25,7 @@ from ._threads import LoopThreads, Threads
 from ._values import Misfit, dumps
 from ._work import AROUND, Definition, Function, surrounded
 
-_LEVEL = 2
+_LEVEL = 3
 
 
 class Work(NamedTuple):

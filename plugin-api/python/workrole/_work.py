@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from ._annotations import Reader, reader
-from ._job import Duration, checked
+from ._job import Duration, keywords
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -71,7 +71,12 @@ def _reader(what: str, function: Function, hint: object) -> Reader:
 class Definition:
     def __init__(self, kind: str, run: Function, has_work: Function | None, options: Mapping[str, Any]) -> None:
         self.kind, self.run, self.has_work = kind, run, has_work
-        self.options = checked(options, WorkOptions.__annotations__)
+        self.options = keywords(options, WorkOptions.__annotations__)
+        # Of a manifest that it cannot read, the host says only where, so the types are told here.
+        for option, value in self.options.items():
+            wanted = WorkOptions.__annotations__[option]
+            if wanted in (int, str, bool) and not isinstance(value, wanted):
+                raise TypeError(f"the option {option} must be {wanted.__name__}, not {type(value).__name__}")
         self.name: str = self.options.pop("name", None) or run.__name__
         self.setup: Function | None = self.options.pop("setup", None)
         self.template: bool = self.options.pop("template", False)

@@ -39,12 +39,17 @@ impl Effects {
         self.writes.iter().try_for_each(Write::check)
     }
 
-    /// Passes a running job's meta on to every job that comes of it.
-    pub fn inherit(&mut self, meta: &JobMeta) {
+    /// Every job that these add, now or later.
+    pub fn jobs_mut(&mut self) -> impl Iterator<Item = &mut Job> {
         let steps = self.workflow.iter_mut().flat_map(|save| &mut save.entries).flat_map(workflow::Entry::jobs_mut);
         let lasts = self.closes.iter_mut().flat_map(|close| &mut close.then);
         let starts = self.starts.iter_mut().map(|start| &mut start.job);
-        self.jobs.iter_mut().chain(steps).chain(lasts).chain(starts).for_each(|job| job.inherit(meta));
+        self.jobs.iter_mut().chain(steps).chain(lasts).chain(starts)
+    }
+
+    /// Passes a running job's meta on to every job that comes of it.
+    pub fn inherit(&mut self, meta: &JobMeta) {
+        self.jobs_mut().for_each(|job| job.inherit(meta));
     }
 }
 
@@ -52,7 +57,9 @@ impl Effects {
 pub struct Job {
     pub queue: String,
     pub payload: Json,
+    #[serde(default)]
     pub priority: i32,
+    #[serde(default)]
     pub delay: i64,
     pub at: Option<i64>,
     pub key: Option<String>,
@@ -61,7 +68,7 @@ pub struct Job {
     pub options: Option<Box<JobOptions>>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobOptions {
     pub group: Option<String>,
@@ -70,6 +77,9 @@ pub struct JobOptions {
     pub replace: bool,
     pub keep_key: Option<i64>,
     pub meta: JobMeta,
+    /// In place of all but the queue and the payload: the options as the HTTP API takes them, for the host to read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub written: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 impl Job {
@@ -88,6 +98,7 @@ impl Job {
             replace: false,
             keep_key: None,
             meta: JobMeta::new(),
+            written: None,
         };
         self.options.as_deref().unwrap_or(&NONE)
     }

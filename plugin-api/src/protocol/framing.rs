@@ -83,7 +83,8 @@ fn diagnose<T: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Optio
     // Any other complaint about the data would quote it.
     let why = match error.to_string() {
         why if error.classify() != Category::Data || why.starts_with("missing field") => why,
-        _ => format!("a value that does not fit at line {} column {}", error.line(), error.column()),
+        _ => super::bad_duration(text)
+            .unwrap_or_else(|| format!("a value that does not fit at line {} column {}", error.line(), error.column())),
     };
     let what = format!("a message of the kind `{kind}` that cannot be read ({why})");
     Some(Err(Unreadable { id: number("id"), ask: number("ask"), kind: Some(kind), what }))

@@ -7,6 +7,7 @@
 
 #![allow(missing_docs)] // Not part of the API.
 
+mod durations;
 mod effects;
 mod framing;
 pub mod workflow;
@@ -15,13 +16,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{JobId, limits};
+pub use durations::bad_duration;
 pub use effects::{Bytes, Close, Effects, Job, JobMeta, JobOptions, Stored, Write};
 pub use framing::{Unreadable, read, whole, write};
 
 /// Raised when a plugin comes to rely on something that an older host would pass over.
 ///
-/// Level 2 has a job's options, batches, children and restarts. Any run may use them, so every plugin asks for it.
-pub const LEVEL: u32 = 2;
+/// Level 2 has a job's options, batches, children and restarts. Level 3 takes durations and a job's options as
+/// they were written, which a plugin in Rust has no need of.
+pub const LEVEL: u32 = 3;
 /// A host refuses a plugin of a lower level than this.
 pub const OLDEST_LEVEL: u32 = 2;
 
@@ -137,7 +140,7 @@ pub struct End {
     pub result: Option<Json>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "durations::optional")]
     pub delay: Option<i64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effects: Option<Box<Effects>>,
@@ -178,7 +181,11 @@ pub enum Request {
     /// Answered by `Stored`.
     Read { key: String },
     /// Answered by the job's result.
-    Call { job: Job, timeout: i64 },
+    Call {
+        job: Job,
+        #[serde(deserialize_with = "durations::required")]
+        timeout: i64,
+    },
     /// Answered by the `Journal` of the workflow instance that this job runs.
     Journal,
 }
@@ -253,9 +260,12 @@ pub struct Options {
     pub group_concurrency: Option<u32>,
     pub group_rate: Option<String>,
     pub ordered: Option<bool>,
+    #[serde(deserialize_with = "durations::optional")]
     pub timeout: Option<i64>,
     pub attempts: Option<u32>,
+    #[serde(deserialize_with = "durations::optional")]
     pub backoff: Option<i64>,
+    #[serde(deserialize_with = "durations::optional")]
     pub poll: Option<i64>,
     pub compensate: Option<String>,
     pub schedule: Option<String>,

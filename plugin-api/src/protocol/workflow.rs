@@ -210,6 +210,9 @@ pub enum Halt {
     Done,
     Failed {
         error: String,
+        /// The step whose failure the workflow has returned.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        step: Option<String>,
     },
     TimedOut {
         error: String,

@@ -85,7 +85,7 @@ impl Runner {
                     log::set_level(&log);
                     let works = self.definitions.iter().map(|definition| definition.meta.clone()).collect();
                     let clash = self.definitions.iter().find_map(|it| around::of(it.meta.package.as_deref()).err());
-                    let manifest = ToHost::Manifest { needs: protocol::LEVEL, works };
+                    let manifest = ToHost::Manifest { needs: protocol::OLDEST_LEVEL, works };
                     self.outbox.send_now(&clash.map_or(manifest, |reason| ToHost::Refused { reason }));
                 }
                 ToPlugin::Check { id, uses, settings } => {

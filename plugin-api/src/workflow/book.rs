@@ -112,11 +112,11 @@ impl Book {
     /// Names the step that the code has reached, or halts the run and returns `None`.
     pub fn reach(&mut self, name: &str, kind: &str) -> Option<String> {
         if let Err(rule) = limits::name(name) {
-            return self.halt(Halt::Failed { error: format!("the step {rule}") });
+            return self.halt(Halt::Failed { error: format!("the step {rule}"), step: None });
         }
         if let Some(outer) = &self.inside {
             let error = format!("{name:?} is inside the step {outer:?}, where replay would not find it; move it out");
-            return self.halt(Halt::Failed { error });
+            return self.halt(Halt::Failed { error, step: None });
         }
         let mut step = format!("{}{name}", self.scope);
         let count = self.reached.entry(step.clone()).or_default();

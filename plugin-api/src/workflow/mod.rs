@@ -236,8 +236,10 @@ impl Workflow {
         let input = encode("input", input)?;
         {
             let mut book = self.book();
-            let refusal =
-                |outer| Halt::Failed { error: format!("the restart is inside the step {outer:?}; move it out") };
+            let refusal = |outer| Halt::Failed {
+                error: format!("the restart is inside the step {outer:?}; move it out"),
+                step: None,
+            };
             let halt = book.inside.as_ref().map_or(Halt::Restart { input }, refusal);
             book.halt::<()>(halt);
         }
@@ -319,7 +321,7 @@ impl Workflow {
     /// What a finished step gives. A value that no longer fits its type parks the instance.
     async fn replayed<T: DeserializeOwned>(&self, step: &str, end: Entry) -> Result<T> {
         if let Some(error) = end.error {
-            return Err(Error::permanent(format!("{step:?} failed: {error}")));
+            return Err(Error { step: Some(step.into()), ..Error::permanent(format!("{step:?} failed: {error}")) });
         }
         match decode("saved result", serde_json::from_str(end.data.as_deref().unwrap_or("null"))?) {
             Ok(value) => return Ok(value),

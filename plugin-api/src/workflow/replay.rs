@@ -46,7 +46,7 @@ impl<I: DeserializeOwned + Send + 'static, O: Serialize + Send + 'static> Instan
                 Ok(input) => drive(&flow, Box::pin(async { encode("result", &self.0(&flow, input).await?) })).await?,
                 Err(error) if begun => flow.book().park(error.message),
                 Err(error) if !ctx.is_last_attempt() => return Err(error),
-                Err(error) => flow.book().halt(Halt::Failed { error: limits::storable(&error.message) }),
+                Err(error) => flow.book().halt(failed(error)),
             };
             ctx.attach(flow.book().take());
             Ok(result)
@@ -104,6 +104,10 @@ fn decide(book: &mut Book) -> Poll<Next> {
     }
 }
 
+fn failed(error: Error) -> Halt {
+    Halt::Failed { error: limits::storable(&error.message), step: error.step.map(Into::into) }
+}
+
 fn finish(book: &mut Book, result: Result<Json>) -> Result<Option<Json>> {
     let left = book.left_behind().min().cloned();
     Ok(match (result, left) {
@@ -111,6 +115,6 @@ fn finish(book: &mut Book, result: Result<Json>) -> Result<Option<Json>> {
         (Err(error), Some(left)) => book.park(format!("it stands at {left:?}, but the code now fails before: {error}")),
         (Ok(_), Some(left)) => book.park(format!("it stands at {left:?}, which the code no longer reaches")),
         (Ok(result), None) => book.halt(Halt::Done).or(Some(result)),
-        (Err(error), None) => book.halt(Halt::Failed { error: limits::storable(&error.message) }),
+        (Err(error), None) => book.halt(failed(error)),
     })
 }

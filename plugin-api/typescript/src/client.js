@@ -8,11 +8,19 @@ const http = require("node:http");
 const https = require("node:https");
 const { text } = require("node:stream/consumers");
 const { WorkroleError } = require("./errors.js");
-const { asText, millis } = require("./job.js");
+const { asText, durationText } = require("./job.js");
 const { parse, sendable, stringify } = require("./json.js");
 
 /** @param {(string | number)[]} parts */
 const path = (...parts) => parts.map(encodeURIComponent).join("/");
+
+/** For the socket, and never less than the host reads. It holds a request for an hour at most. @param {string} timeout */
+function longestWait(timeout) {
+  const units = new Map([["ms", 1], ["s", 1000], ["m", 60_000]]);
+  const parts = [...timeout.toLowerCase().matchAll(/(\d+(?:\.\d+)?)\s*(ms|s|m|)/g)];
+  const total = parts.reduce((sum, [, number, unit]) => sum + Number(number) * (units.get(unit) ?? 3_600_000), 0);
+  return Math.ceil(Math.min(total, 3_600_000));
+}
 
 /** @implements {Api.Client} */
 class Client {
@@ -26,15 +34,14 @@ class Client {
 
   /** @type {Api.Client["enqueue"]} */
   async enqueue(queue, payload, options) {
-    const { id, created } = await this.request("POST", "jobs", { queue, payload: sendable(payload), ...asText(options) });
+    const { id, created } = await this.#command("jobs", { queue, payload: sendable(payload), ...asText(options) });
     return { id, created };
   }
 
   /** @type {Api.Client["call"]} */
   async call(queue, payload, { timeout = 60_000, ...options } = {}) {
-    const wait = millis(timeout);
-    const body = { queue, payload: sendable(payload), timeout: `${wait}ms`, ...options };
-    return (await this.request("POST", "calls", body, wait)).result;
+    const body = { queue, payload: sendable(payload), timeout: durationText(timeout), ...options };
+    return (await this.request("POST", "calls", body, longestWait(body.timeout))).result;
   }
 
   /** @type {Api.Client["job"]} */
@@ -45,17 +52,24 @@ class Client {
   /** @type {Api.Client["closeBatch"]} */
   async closeBatch(batch, then, data) {
     // oxlint-disable-next-line no-thenable -- The API's name, and never a function.
-    await this.request("POST", path("batches", batch, "close"), { then, data });
+    await this.#command(path("batches", batch, "close"), { then, data });
   }
 
   /** @type {Api.Client["startWorkflow"]} */
   async startWorkflow(name, key, input) {
-    return (await this.request("POST", "workflows", { name, key, input })).id;
+    return (await this.#command("workflows", { name, key, input })).id;
   }
 
   /** @type {Api.Client["signalWorkflow"]} */
   async signalWorkflow(name, key, signal, data) {
-    await this.request("POST", path("workflows", name, key, "signal"), { signal, data });
+    await this.#command(path("workflows", name, key, "signal"), { signal, data });
+  }
+
+  /** @param {string} route @param {object} body */
+  async #command(route, body) {
+    const answer = await this.request("POST", route, body);
+    if (answer.warning) process.emitWarning(answer.warning, "WorkroleWarning");
+    return answer;
   }
 
   /**

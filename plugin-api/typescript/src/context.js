@@ -5,7 +5,7 @@
 /** @import * as Api from "./api.js" */
 
 const { format } = require("node:util");
-const { asMessage, millis } = require("./job.js");
+const { asMessage, durationText } = require("./job.js");
 const { parse, stringify } = require("./json.js");
 
 /**
@@ -98,7 +98,7 @@ class Context {
 
   /** @type {Api.Context["call"]} */
   async call(queue, payload, { timeout = 60_000, ...options } = {}) {
-    return this.#ask({ call: { job: asMessage(queue, payload, options), timeout: millis(timeout) } });
+    return this.#ask({ call: { job: asMessage(queue, payload, options), timeout: durationText(timeout) } });
   }
 
   /** @type {Api.Context["state"]} */

@@ -1,6 +1,6 @@
 "use strict";
 
-const { millis } = require("./job.js");
+const { durationText } = require("./job.js");
 
 class Permanent extends Error {}
 
@@ -15,7 +15,7 @@ class Later extends Error {
   /** @param {import("./api.js").Duration} delay */
   constructor(delay) {
     super(`put off by ${delay}`);
-    this.millis = millis(delay);
+    this.delay = durationText(delay);
   }
 }
 

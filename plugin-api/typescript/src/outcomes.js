@@ -23,7 +23,7 @@ function failure(error) {
   const errors = leaves(error, CAUSE_DEPTH);
   const hopeful = errors.filter((it) => !(it instanceof Permanent));
   if (hopeful.length && hopeful.every((it) => it instanceof Later)) {
-    return { how: "later", delay: hopeful.reduce((longest, it) => Math.max(longest, it.millis), 0) };
+    return { how: "later", delay: hopeful.map((it) => it.delay) };
   }
   const words = storable(describe(error, CAUSE_DEPTH));
   if (errors.some((it) => it instanceof Fatal)) return { how: "fatal", error: words };

@@ -17,7 +17,7 @@ const { Definition } = require("./work.js");
 /** @typedef {InstanceType<typeof Definition>} Definition */
 /** @typedef {InstanceType<typeof Run>} Run */
 
-const LEVEL = 2;
+const LEVEL = 3;
 
 class Runner {
   /** @type {Map<number, { name: string, definition: Definition, state: unknown }>} */

@@ -4,7 +4,7 @@
 
 /** @import * as Api from "./api.js" */
 
-const { checked } = require("./job.js");
+const { renamed } = require("./job.js");
 const { validated } = require("./validate.js");
 
 const OPTIONS = {
@@ -30,10 +30,22 @@ const OPTIONS = {
 
 /** @typedef {(ctx: Api.Context, payload: any, state: any) => unknown} Body */
 
+/** Of a manifest that it cannot read, the host says only where, so the types are told here. @param {Record<string, any>} given */
+function checkTypes(given) {
+  for (const [name, type] of Object.entries(OPTIONS)) {
+    const value = given[name];
+    if (value === undefined || value === null || type === "duration") continue;
+    if (type === "integer" ? !Number.isInteger(value) : type !== typeof value) {
+      throw new TypeError(`the option ${name} must be of the type ${type}`);
+    }
+  }
+}
+
 class Definition {
   /** @param {string} kind @param {object} given @param {Body} run @param {Body} [hasWork] */
   constructor(kind, given, run, hasWork) {
-    const { name, setup, template = false, ...options } = checked(given, OPTIONS);
+    const { name, setup, template = false, ...options } = renamed(given, Object.keys(OPTIONS));
+    checkTypes(given);
     if (!name) throw new TypeError('a work needs a name, as in work({ name: "sqrt" }, run)');
     /** @type {string} */
     this.name = name;

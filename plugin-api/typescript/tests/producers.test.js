@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
 import { test } from "node:test";
 import pg from "pg";
 import { Client, transaction } from "../src/index.js";
@@ -20,6 +21,11 @@ test("enqueues, calls and signals over HTTP", async () => {
   await assert.rejects(client.call("do", { fail: "no" }), { code: "failed" });
   await assert.rejects(client.call("nobody", 1, { timeout: 10 }), { code: "timeout" });
   await assert.rejects(new Client(process.env.HOST_URL, "wrong").job(1), { code: "unauthorized" });
+});
+
+test("a warning is emitted", async () => {
+  const [[warning]] = await Promise.all([once(process, "warning"), client.enqueue("ehco")]);
+  assert.match(warning.message, /did you mean "echo"/);
 });
 
 test("a filter that is undefined is refused", async () => {

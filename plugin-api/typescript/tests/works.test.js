@@ -2,8 +2,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { z } from "zod";
 import { Misfit } from "../src/errors.js";
-import { Later, work } from "../src/index.js";
-import { millis } from "../src/job.js";
+import { work } from "../src/index.js";
+import { durationText } from "../src/job.js";
 import { parse, stringify } from "../src/json.js";
 import { run } from "../src/testing.js";
 
@@ -51,8 +51,7 @@ test("no integer is rounded, and nothing is dropped", () => {
 });
 
 test("mistakes are refused where they are made", () => {
-  assert.deepEqual(["2h 30m", "1.5S", 250].map(millis), [9e6, 1500, 250]);
-  for (const duration of ["10", "1M", "-1s", "soon", -1, NaN]) assert.throws(() => new Later(duration), RangeError);
+  assert.deepEqual(["2h 30m", 250.4, -1, NaN].map(durationText), ["2h 30m", "250ms", "-1ms", "NaNms"]);
   assert.throws(() => work({ name: "a", timeot: "1s" }, String), /unknown option timeot/);
   assert.throws(() => work({ name: "a", priority: 1.5 }, String), /type integer/);
   assert.throws(() => work({}, String), /needs a name/);

@@ -7,6 +7,7 @@ mod neighbours;
 mod packages;
 mod programs;
 mod releases;
+mod roads;
 
 use std::{fs, os::unix::fs::symlink};
 

@@ -21,9 +21,14 @@ fn test(package: &str) {
 #[test]
 fn python() {
     test("python");
+    let package = workspace().join("plugin-api/python");
+    let python = workspace().join("target/python-tests/bin/python");
+    let path = format!("{0}:{0}/tests", package.display());
+    roads::package(&format!("command = [{python:?}, '-B', '-m', 'workrole', 'roads']\nenv.PYTHONPATH = {path:?}"));
 }
 
 #[test]
 fn typescript() {
     test("typescript");
+    roads::package(&format!("command = ['node', {:?}]", workspace().join("plugin-api/typescript/tests/roads.js")));
 }

@@ -31,7 +31,8 @@ fn an_unknown_kind_is_passed_over_and_an_unreadable_one_ends_its_run_at_once() {
         assert_eq!(result(json!([r#"{"novelty": {"id": ID}}"#, r#""ping""#, DONE])), 7);
         for (text, why) in [
             (r#"{"end": {"id": ID, "result": "secret"}}"#, "`end` that cannot be read (missing field `how`"),
-            (r#"{"end": {"id": ID, "how": "later", "delay": "secret"}}"#, "a value that does not fit at line 1"),
+            (r#"{"end": {"id": ID, "how": "later", "lingers": "secret"}}"#, "a value that does not fit at line 1"),
+            (r#"{"end": {"id": ID, "how": "later", "delay": ["1s", "soon"]}}"#, "is not a duration"),
             (r#"{"progress": {"id": ID, "progress": "secret"}}"#, "`progress` that cannot be read"),
             (r#"{"ask": {"id": ID, "request": "secret"}}"#, "missing field `ask`"),
         ] {

@@ -5,6 +5,7 @@ mod endings;
 mod families;
 mod hosts;
 mod plugins;
+mod retries;
 mod steps;
 mod waits;
 

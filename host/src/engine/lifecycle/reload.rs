@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     Config,
     engine::types::{Cx, Event, Output},
-    model::ReloadAnswer,
+    model::{ReloadAnswer, ReloadFailure},
     store::types::OwnerId,
 };
 
@@ -46,7 +46,7 @@ impl Reload {
         }
         (self.begun, self.is_under_way) = (self.asked, true);
         match is_stopping {
-            true => cx.emit(Event::Reloaded(Err("the host is stopping".into()))),
+            true => cx.emit(Event::Reloaded(Err(ReloadFailure::Refused("the host is stopping".into())))),
             false => cx.output(Output::Reread),
         }
         !is_stopping
@@ -62,14 +62,16 @@ impl Reload {
     }
 
     /// Gives what is to be applied.
-    pub fn ended(&mut self, result: Result<(), String>) -> Option<Staged> {
+    pub fn ended(&mut self, result: Result<(), ReloadFailure>) -> Option<Staged> {
         if result.is_err() && self.is_outdated() {
             // Whoever has asked gets the answer to the later request.
             (self.is_under_way, self.staged) = (false, None);
             return None;
         }
         let staged = self.staged.take().filter(|_| result.is_ok());
-        let mut answer = ReloadAnswer { request: self.begun, error: result.err(), ..ReloadAnswer::default() };
+        let is_work_error = matches!(result, Err(ReloadFailure::OneTimeWork(_)));
+        let error = result.err().map(|(ReloadFailure::Refused(error) | ReloadFailure::OneTimeWork(error))| error);
+        let mut answer = ReloadAnswer { request: self.begun, error, is_work_error, ..ReloadAnswer::default() };
         match &staged {
             Some(Staged { needs_restart, warnings, .. }) => {
                 tracing::info!("the configuration is reloaded");

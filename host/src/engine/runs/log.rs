@@ -23,7 +23,7 @@ pub(super) fn ended(cx: &mut Cx, start: &Start, took: Duration, verdict: &Verdic
     match verdict {
         // A workflow's run is done whatever has become of its instance.
         Verdict::Done { effects, .. } => match effects.as_ref().and_then(|it| it.workflow.as_ref()?.halt.as_ref()) {
-            Some(Halt::Failed { error } | Halt::TimedOut { error }) => {
+            Some(Halt::Failed { error, .. } | Halt::TimedOut { error }) => {
                 tracing::error!(work, job, duration_ms, error = &*redact(error), "failed for good");
             }
             Some(Halt::Parked { error }) => {

@@ -24,6 +24,7 @@ use super::types::{
 };
 use crate::{
     Error, ErrorKind, Result,
+    commands::Enqueue,
     config::redact,
     store::types::{Fence, Request, Write},
     traces::Traces,
@@ -293,11 +294,16 @@ impl Runs {
     fn serve(&mut self, cx: &mut Cx, asker: Asker, request: &Json) -> Result<()> {
         let run = self.all.get_mut(&asker.run).ok_or_else(|| Error::invalid("this context's run has ended"))?;
         // The parser's own words could quote a payload.
-        let unknown =
-            |_| Error::invalid("this host cannot read the request; if the plugin is the newer, upgrade workrole");
+        let unknown = |_| match protocol::bad_duration(request.get()) {
+            Some(rule) => Error::invalid(rule),
+            None => Error::invalid("this host cannot read the request; if the plugin is the newer, upgrade workrole"),
+        };
         let request = serde_json::from_str(request.get()).map_err(unknown)?;
         let event = match request {
-            protocol::Request::Call { job, timeout } => return self.call(cx, asker, job, timeout),
+            protocol::Request::Call { mut job, timeout } => {
+                Enqueue::read_written(&mut job).map_err(Error::invalid)?;
+                return self.call(cx, asker, job, timeout);
+            }
             protocol::Request::Commit(mut effects) => {
                 run.adopt(&mut effects).map_err(Error::invalid)?;
                 run.saves_progress |= effects.workflow.as_ref().is_some_and(|save| save.is_progress());

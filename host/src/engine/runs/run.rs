@@ -12,6 +12,7 @@ use workrole_plugin::__private::{
 
 use crate::{
     Json, Result,
+    commands::Enqueue,
     engine::types::{Place, Start, Task, Verdict},
     store::types::{Claimed, Fence},
     text,
@@ -126,6 +127,7 @@ impl Run {
 
     /// Makes what it asks of the store its job's, and checks it.
     pub fn adopt(&self, effects: &mut Effects) -> limits::Check {
+        effects.jobs_mut().try_for_each(Enqueue::read_written)?;
         self.start.task.job().filter(|job| !job.meta.is_empty()).into_iter().for_each(|job| effects.inherit(&job.meta));
         effects.check()
     }

@@ -18,6 +18,7 @@ use std::{
 use super::types::{Code, Cohort, Cx, Event, LibraryId, Metric, Output, Place, ProcessId};
 use crate::{
     Kind, Refused,
+    model::ReloadFailure,
     plugins::{self, Change, Refusal, Spec},
 };
 use processes::Processes;
@@ -159,7 +160,7 @@ impl Supervisor {
     /// At start, a one-time work's failure fails the host. Later it refuses only its library.
     pub fn set_up_failed(&mut self, cx: &mut Cx, id: LibraryId, reason: String) {
         match self.libraries.get(&id).map(|library| library.file.clone().filter(|_| library.staged)) {
-            Some(_) if self.reloading.is_some() => self.abandon_reload(cx, reason),
+            Some(_) if self.reloading.is_some() => self.fail_reload(cx, ReloadFailure::OneTimeWork(reason)),
             Some(Some(file)) => {
                 self.remove_where(cx, |other, _| other == id);
                 self.refuse(cx, file, Refusal::File(reason));

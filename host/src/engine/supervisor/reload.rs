@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 use super::Supervisor;
 use crate::{
     engine::types::{Code, Cx, Event, LibraryId, Output},
+    model::ReloadFailure,
     plugins::{Change, Refusal},
 };
 
@@ -54,10 +55,14 @@ impl Supervisor {
     }
 
     pub fn abandon_reload(&mut self, cx: &mut Cx, reason: String) {
+        self.fail_reload(cx, ReloadFailure::Refused(reason));
+    }
+
+    pub(super) fn fail_reload(&mut self, cx: &mut Cx, failure: ReloadFailure) {
         let Some(reloading) = self.reloading.take() else { return };
         cx.output(Output::Reconfigure(false));
         self.remove_where(cx, |_, library| library.staged);
         reloading.changes.into_iter().for_each(|change| self.file_changed(cx, change));
-        cx.emit(Event::Reloaded(Err(reason)));
+        cx.emit(Event::Reloaded(Err(failure)));
     }
 }

@@ -227,15 +227,16 @@ fn a_retry_forgets_only_the_failure_that_was_returned(store: &Fixture) {
         ..Entry::default()
     };
     let work = std::sync::Arc::new(store.declare(json!({"kind": "workflow"})));
-    for (last, error, kept) in [
-        (None, r#""pay" failed: no funds"#, "tidy"),
-        (None, r#"cannot order: "pay" failed: no funds"#, "tidy"),
-        (None, r#"the customer has not chosen "pay""#, "pay tidy"),
-        (Some(r#"cannot say "pay" failed: no funds"#), r#""tidy" failed: cannot say "pay" failed: no funds"#, "pay"),
+    for (last, error, returned, kept) in [
+        (None, "in other words", Some("pay"), "tidy"),
+        (None, r#""pay" failed: no funds"#, None, "pay tidy"),
+        (Some("no broom"), "the last has failed", Some("tidy"), "pay"),
+        (Some("no broom"), "both have failed", Some("pay"), ""),
     ] {
         store.ok(move |tx| start(tx, error, &job(0)));
         let entries = vec![step("pay", Some("no funds")), step("tidy", last)];
-        store.write(vec![saving(store.take(1, 1).remove(0), entries, Halt::Failed { error: error.into() })]);
+        let halt = Halt::Failed { error: error.into(), step: returned.map(Into::into) };
+        store.write(vec![saving(store.take(1, 1).remove(0), entries, halt)]);
         store.ok(move |tx| workflows::retry(tx, "q", error));
         let journal = reply!(store, Journal, store.take(1, 1)[0].id, work.clone());
         assert_eq!(Vec::from_iter(journal.history.into_iter().flat_map(|entry| entry.step)).join(" "), kept, "{error}");

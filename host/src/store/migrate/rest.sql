@@ -54,6 +54,14 @@ FROM (SELECT *, strpos('; ' || error, '; the compensation of') AS note FROM old_
 INSERT INTO history (workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error)
 SELECT workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error FROM old_history;
 
+-- Only its error said which step's failure an instance had returned. One error may quote another, so the longest counts.
+UPDATE workflows SET failed_step = (
+    SELECT step FROM history
+    WHERE workflow = workflows.id AND live = 1 AND event = 'failed'
+        AND strpos(workflows.error, '"' || step || '" failed: ' || substr(history.error, 1, 1000)) > 0
+    ORDER BY length(step || history.error) DESC LIMIT 1)
+WHERE ending = 'failed';
+
 INSERT INTO inbox (workflow, number, at, name, is_answer, data, error)
 SELECT workflow, number, at, name, is_answer, data, error FROM old_inbox;
 

@@ -251,7 +251,9 @@ impl<'a> Plan<'a> {
 
     fn check_effects(&self, now: i64, effects: &Effects, batch: Option<i64>) -> Result<()> {
         self.batches.check_jobs(&effects.jobs, batch)?;
-        effects.jobs.iter().try_for_each(|job| check_expiry(now, job))?;
+        let steps = effects.workflow.iter().flat_map(|save| &save.entries);
+        let of_steps = steps.flat_map(|entry| entry.call.iter().chain(entry.members.iter().flatten()));
+        effects.jobs.iter().chain(of_steps).try_for_each(|job| check_expiry(now, job))?;
         effects.closes.iter().try_for_each(|close| self.batches.check_close(close))?;
         effects.starts.iter().try_for_each(|start| self.starts.check(start))?;
         self.signals.check(&effects.signals, &effects.starts)

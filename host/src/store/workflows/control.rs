@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use workrole_plugin::{
-    __private::{limits, protocol::workflow::event},
-    JobId,
-};
+use workrole_plugin::{__private::protocol::workflow::event, JobId};
 
 use super::{ending, instance::Flow};
 use crate::{
@@ -107,31 +104,20 @@ impl FromRow for Event {
     }
 }
 
-impl Event {
-    /// The error that the workflow's code was given for this failure.
-    fn raised(&self) -> Option<String> {
-        let error = self.error.as_ref()?;
-        Some(if self.event == event::FAILED {
-            limits::storable(&format!("{:?} failed: {error}", self.step))
-        } else {
-            error.clone()
-        })
-    }
-}
-
-/// The steps whose failure ended the instance: those after which nothing was begun, and the one whose error the
-/// workflow returned. With none of the first kind, that error may have been given some context in front.
-fn causes<'a>(history: &'a [Event], returned: &str) -> BTreeSet<&'a str> {
+/// The steps whose failure ended the instance: those after which nothing was begun, the one whose failure the workflow
+/// returned, and a wait whose timeout terminated it. Only such a timeout has an error.
+fn causes<'a>(history: &'a [Event], returned: Option<&str>) -> BTreeSet<&'a str> {
     // Telling someone of a failure is not going on from it.
     let last_begun = history.iter().rposition(|entry| entry.kind.as_ref().is_some_and(|kind| kind != "enqueue"));
-    let (before, after) = history.split_at(last_begun.unwrap_or(0));
-    let is_failure = |entry: &&Event| [event::FAILED, event::TIMED_OUT].contains(&entry.event.as_str());
-    let is_explained = after.iter().any(|entry| is_failure(&entry));
-    let was_returned = |entry: &&Event| {
-        entry.raised().is_some_and(|raised| if is_explained { returned == raised } else { returned.ends_with(&raised) })
+    let is_cause = |(index, entry): &(usize, &Event)| {
+        let is_last = *index >= last_begun.unwrap_or(0);
+        match entry.event.as_str() {
+            event::FAILED => is_last || returned == Some(&entry.step),
+            event::TIMED_OUT => is_last || entry.error.is_some(),
+            _ => false,
+        }
     };
-    let causes = before.iter().filter(is_failure).filter(was_returned).chain(after.iter().filter(is_failure));
-    causes.map(|entry| &*entry.step).collect()
+    history.iter().enumerate().filter(is_cause).map(|(_, entry)| &*entry.step).collect()
 }
 
 /// Makes replay forget the steps that never ended, and those whose failure ended the instance. A failure that the
@@ -142,7 +128,7 @@ fn forget_failures(tx: &mut Tx, flow: &Flow) -> Result<()> {
                ORDER BY number"
     );
     let history: Vec<Event> = tx.all(sql, &params![flow.id])?;
-    let failed = causes(&history, flow.error.as_deref().unwrap_or_default());
+    let failed = causes(&history, flow.failed_step.as_deref());
     let latest: BTreeMap<_, _> = history.iter().map(|entry| (&*entry.step, &*entry.event)).collect();
     // A race that a failure won is run afresh, or its winner would go again with no rival to limit it.
     let undecided: BTreeSet<_> = failed.iter().flat_map(|step| enclosing(step)).collect();

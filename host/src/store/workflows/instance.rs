@@ -44,6 +44,8 @@ pub(super) struct Flow {
     moved_at: i64,
     watchers: Vec<Watcher>,
     pub error: Option<String>,
+    /// The step whose failure its code has returned.
+    pub failed_step: Option<String>,
     /// Which of its compensations have failed, in words.
     pub undo_errors: Option<String>,
     pub parent: Option<i64>,
@@ -56,7 +58,7 @@ pub(super) struct Flow {
 macro_rules! select_flow {
     () => {
         "SELECT id, name, key, state, ending, job, undoing, entries, received, moved_at, watchers, error, undo_errors,
-             parent, parent_step, depth, priority, meta
+             failed_step, parent, parent_step, depth, priority, meta
          FROM workflows "
     };
 }
@@ -76,6 +78,7 @@ impl FromRow for Flow {
             moved_at: row.get("moved_at")?,
             watchers: row.json("watchers")?.unwrap_or_default(),
             error: row.get("error")?,
+            failed_step: row.get("failed_step")?,
             undo_errors: row.get("undo_errors")?,
             parent: row.get("parent")?,
             parent_step: row.get("parent_step")?,
@@ -105,7 +108,7 @@ impl Flow {
         let sql = sql!(
             "UPDATE workflows
              SET state = $2, ending = $3, job = $4, undoing = $5, entries = $6, received = $7, moved_at = $8, watchers = $9,
-                 error = $10, undo_errors = $11, finished_at = $12
+                 error = $10, undo_errors = $11, finished_at = $12, failed_step = $13
              WHERE id = $1"
         );
         let watchers = to_json(&self.watchers);
@@ -121,7 +124,8 @@ impl Flow {
             &watchers,
             &self.error,
             &self.undo_errors,
-            self.state.is_finished().then_some(tx.now)
+            self.state.is_finished().then_some(tx.now),
+            &self.failed_step
         ];
         tx.execute(sql, &params)
     }
@@ -139,6 +143,7 @@ impl Flow {
         self.state = InstanceState::Running;
         self.ending = None;
         self.error = None;
+        self.failed_step = None;
         self.undo_errors = None;
     }
 

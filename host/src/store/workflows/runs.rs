@@ -135,7 +135,9 @@ pub(in crate::store) fn halt(tx: &mut Tx, job: LockedJob, save: &Save, result: &
     };
     let until = match halt {
         Halt::Done => return transitions::apply(tx, [(job, Change::Done(result))]),
-        Halt::Failed { error } => {
+        Halt::Failed { error, step } => {
+            flow.failed_step.clone_from(step);
+            flow.store(tx)?;
             let failure = Failure { error: error.clone(), retry_in: None, own_process: false, compensate: None };
             return transitions::apply(tx, [(job, Change::Failed(&failure))]);
         }

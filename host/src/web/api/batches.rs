@@ -1,13 +1,15 @@
 use axum::extract::{Path, Query};
 use serde::Deserialize;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::IntoParams;
 
 use super::{
-    Caller, Refusal, Reply, WithWarning,
-    input::{self, Body, Label, Name, NoBody, Segment, Trace},
-    warning,
+    Caller, Reply, WithWarning,
+    input::{self, Body, Label, NoBody, Segment, Trace},
 };
-use crate::{Batch, BatchState, Json, NewJob};
+use crate::{
+    Batch, BatchState,
+    commands::{Answer, CloseBatch},
+};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -34,36 +36,18 @@ pub(super) async fn show_batch(app: Caller, Path(Segment(name)): Path<Segment>) 
     Ok(app.client.batch(&name).await?.into())
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Close {
-    /// The queue that gets one job, with the counts, once all have ended.
-    #[schema(value_type = Option<Name>)]
-    then: Option<String>,
-    /// The `data` of that job.
-    #[schema(value_type = Option<Json>)]
-    data: Option<Json>,
-}
-
 /// Lets no more jobs in from outside. A batch that has no jobs ends at once.
-#[utoipa::path(post, path = "/batches/{name}/close", params(("name" = Label, Path)), request_body = Close, responses(
+#[utoipa::path(post, path = "/batches/{name}/close", params(("name" = Label, Path)), request_body = CloseBatch, responses(
     (status = 200, description = "Closed, or ended.", body = WithWarning<Batch>),
 ))]
 pub(super) async fn close_batch(
     app: Caller,
     Path(Segment(name)): Path<Segment>,
     trace: Trace,
-    Body(close): Body<Close>,
+    Body(close): Body<CloseBatch>,
 ) -> Reply<WithWarning<Batch>> {
-    if close.then.is_none() && close.data.is_some() {
-        return Err(Refusal::invalid("`data` is for the batch's last job; name its queue with `then`"));
-    }
-    let last = close.then.as_ref().map(|queue| trace.with_meta(NewJob::new(queue, &close.data), &None));
-    let stored = app.client.close_batch(&name, last).await?;
-    let warning = match &close.then {
-        Some(queue) => warning(&app, queue).await,
-        None => None,
-    };
+    let close = CloseBatch { meta: trace.added_to(None), ..close };
+    let Answer { value: stored, warning } = app.client.run_close_batch(&name, close).await?;
     Ok(WithWarning { stored, warning }.into())
 }
 

@@ -13,7 +13,7 @@ use super::{
     input::{self, Body, Label, Name, Span, Trace},
     warning,
 };
-use crate::{Call, ErrorKind, Json, NewJob};
+use crate::{Call, ErrorKind, Json, NewJob, commands::with_meta};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -62,7 +62,7 @@ fn pending(id: i64, warning: Option<String>) -> Response {
 ))]
 pub(super) async fn call(app: Caller, trace: Trace, Body(new): Body<NewCall>) -> Result<Response, Refusal> {
     let job = NewJob::new(&new.queue, &new.payload).priority(new.priority.unwrap_or(0));
-    let job = trace.with_meta(new.group.iter().fold(job, NewJob::group), &new.meta);
+    let job = with_meta(new.group.iter().fold(job, NewJob::group), trace.added_to(new.meta));
     let call = Call::new(job).attempts(new.attempts.map_or(1, NonZeroU32::get));
     if new.detach != Some(true) {
         let call = call.timeout(input::wait(new.timeout, TIMEOUT)?);

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use workrole_plugin::__private::limits;
 
 use super::Refusal;
-use crate::{NewJob, text, trace_context, web::limits::BODY_BYTES};
+use crate::{commands::Meta, text, trace_context, web::limits::BODY_BYTES};
 
 const PAGE: usize = 50;
 const LONGEST_PAGE: usize = 1000;
@@ -65,17 +65,17 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 /// The name of a work, a queue or a signal: up to 128 bytes of letters, digits, `-`, `_`, `.` and `:`.
 #[derive(ToSchema)]
 #[schema(value_type = String, pattern = r"^[^\x00-\x2c\x2f\x3b-\x40\x5b-\x5e\x60\x7b-\x9f]{1,128}$")]
-pub(super) struct Name(PhantomData<String>);
+pub(crate) struct Name(PhantomData<String>);
 
 /// Up to 512 bytes of text, without control characters.
 #[derive(ToSchema)]
 #[schema(value_type = String, pattern = r"^[^\x00-\x1f\x7f-\x9f]{1,512}$")]
-pub(super) struct Key(PhantomData<String>);
+pub(crate) struct Key(PhantomData<String>);
 
 /// The name of a group, a batch or a schedule: up to 128 bytes of text, without control characters.
 #[derive(ToSchema)]
 #[schema(value_type = String, pattern = r"^[^\x00-\x1f\x7f-\x9f]{1,128}$")]
-pub(super) struct Label(PhantomData<String>);
+pub(crate) struct Label(PhantomData<String>);
 
 /// A name in a path. Clients resolve `.` and `..` as folders, so a leading DEL, which no name has, is dropped.
 #[derive(Deserialize)]
@@ -109,15 +109,12 @@ impl<S: Sync> FromRequestParts<S> for Trace {
 }
 
 impl Trace {
-    /// Gives a job its meta, and the trace unless that has a valid one or no room.
-    pub fn with_meta(&self, job: NewJob, meta: &Option<BTreeMap<String, String>>) -> NewJob {
-        let own = meta.clone().unwrap_or_default();
+    /// A job's meta with the trace, unless that has one or no room.
+    pub fn added_to(&self, meta: Meta) -> Meta {
+        let own = meta.unwrap_or_default();
         let mut traced = own.clone();
-        trace_context::clean(&mut traced);
-        let takes_trace = !self.0.is_empty() && !traced.contains_key(trace_context::PARENT);
-        traced.extend(self.0.clone());
-        let meta = if takes_trace && limits::meta(&traced).is_ok() { traced } else { own };
-        meta.iter().fold(job, |job, (name, value)| job.meta(name, value))
+        traced.extend(self.0.iter().map(|(name, text)| (name.to_string(), text.clone())));
+        Some(if own.contains_key("traceparent") || limits::meta(&traced).is_err() { own } else { traced })
     }
 }
 
@@ -125,7 +122,7 @@ impl Trace {
 #[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
 #[schema(as = Duration, value_type = String, examples("500ms", "90s", "2m 30s"))]
-pub(super) struct Span(pub Duration);
+pub(crate) struct Span(pub Duration);
 
 impl TryFrom<String> for Span {
     type Error = String;

@@ -1,91 +1,34 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::SystemTime,
-};
-
 use axum::{
     extract::{Path, Query},
     http::StatusCode,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use workrole_plugin::__private::limits;
 
 use super::{
     Caller, Created, Done, Refusal, Reply, Stored, Warned, Why, done,
-    input::{self, Body, Key, Label, Name, Span, Trace},
-    warned, warning,
+    input::{self, Body, Label, Name, Trace},
+    warned,
 };
-use crate::{Enqueued, Job, JobFilter, JobLog, JobState, Json, NewJob, client::Changed, config::Right};
+use crate::{
+    Enqueued, Job, JobFilter, JobLog, JobState,
+    client::Changed,
+    commands::{Answer, Enqueue},
+    config::Right,
+};
 
 /// Bounds how long one request can hold the commit that it shares with the engine.
 const LARGEST_BATCH: usize = 1000;
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Enqueue {
-    #[schema(value_type = Name)]
-    queue: String,
-    #[serde(default)]
-    payload: Json,
-    /// Orders the job within its queue: higher runs first.
-    priority: Option<i32>,
-    /// Runs it no sooner than this long from now.
-    delay: Option<Span>,
-    /// Runs it no sooner than this. Not with `delay`.
-    #[schema(format = DateTime)]
-    at: Option<String>,
-    /// While a job with this key is unfinished in the queue, that one's id is given and nothing is added.
-    #[schema(value_type = Option<Key>)]
-    key: Option<String>,
-    /// With `replace`, the holder of the key takes this payload and time, or is followed by this job if it runs.
-    #[schema(pattern = "^(keep|replace)$")]
-    on_duplicate: Option<String>,
-    /// Keeps the key taken for this long after the job is done.
-    keep_key: Option<Span>,
-    /// Whose job it is. Groups take turns.
-    #[schema(value_type = Option<Label>)]
-    group: Option<String>,
-    /// The batch that counts it. The first job opens that.
-    #[schema(value_type = Option<Label>)]
-    batch: Option<String>,
-    /// No attempt starts later than this long from now.
-    expires: Option<Span>,
-    /// Up to 16 strings beside the payload, of 4 KiB together. Follow-ups, calls and compensations inherit them.
-    meta: Option<BTreeMap<String, String>>,
-}
-
-impl Enqueue {
-    fn job(&self, trace: &Trace) -> Result<NewJob, String> {
-        let job = NewJob::new(&self.queue, &self.payload).priority(self.priority.unwrap_or(0));
-        let job = self.key.iter().fold(job, NewJob::key);
-        let job =
-            self.on_duplicate.iter().try_fold(job, |job, word| word.parse().map(|rule| job.on_duplicate(rule)))?;
-        let job = self.keep_key.iter().fold(job, |job, span| job.keep_key(span.0));
-        let job = self.expires.iter().fold(job, |job, span| job.expires(span.0));
-        let job = self.batch.iter().fold(self.group.iter().fold(job, NewJob::group), NewJob::batch);
-        let job = trace.with_meta(job, &self.meta);
-        match (self.delay, &self.at) {
-            (None, None) => Ok(job),
-            (Some(delay), None) => Ok(job.delay(delay.0)),
-            (None, Some(at)) => match at.parse::<jiff::Timestamp>().and_then(SystemTime::try_from) {
-                Ok(at) => Ok(job.at(at)),
-                Err(_) => {
-                    Err(format!("{:?} is not a time; write it like \"2030-01-31T09:00:00Z\"", limits::excerpt(at)))
-                }
-            },
-            (Some(_), Some(_)) => Err("both `delay` and `at` say when the job is due; give one".into()),
-        }
-    }
-}
 
 /// Adds a job. It is on disk when this answers.
 #[utoipa::path(post, path = "/jobs", request_body = Enqueue, responses(
     (status = 201, description = "Stored.", body = Stored),
 ))]
-pub(super) async fn enqueue(app: Caller, trace: Trace, Body(new): Body<Enqueue>) -> Created<Stored> {
-    let Enqueued { id, created, .. } = app.client.submit(new.job(&trace).map_err(Refusal::invalid)?).await?;
-    Ok((StatusCode::CREATED, Stored { id, created, warning: warning(&app, &new.queue).await }.into()))
+pub(super) async fn enqueue(app: Caller, trace: Trace, Body(mut new): Body<Enqueue>) -> Created<Stored> {
+    new.meta = trace.added_to(new.meta);
+    let Answer { value, warning } = app.client.run_enqueue(vec![new.job().map_err(Refusal::invalid)?]).await?;
+    let Enqueued { id, created, .. } = value[0];
+    Ok((StatusCode::CREATED, Stored { id, created, warning }.into()))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -115,21 +58,14 @@ pub(super) async fn enqueue_batch(app: Caller, trace: Trace, Body(Jobs { jobs })
         let rule = format!("{} jobs are over the limit of {LARGEST_BATCH} for one batch; split it", jobs.len());
         return Err(Refusal::invalid(rule));
     }
-    // Checked here too, to say which job is at fault.
-    let checked = |job: NewJob| job.clone().checked().map(|_| job).map_err(|rule| rule.to_string());
-    let numbered = |(index, new): (usize, &Enqueue)| {
-        new.job(&trace).and_then(checked).map_err(|rule| Refusal::invalid(format!("jobs[{index}]: {rule}")))
-    };
-    let new: Vec<_> = jobs.iter().enumerate().map(numbered).collect::<Result<_, _>>()?;
-    let (ids, created) = app.client.submit_all(new).await?.iter().map(|job| (job.id, job.created)).unzip();
-    let mut stored = StoredBatch { ids, created, warning: None };
-    for queue in BTreeSet::from_iter(jobs.into_iter().map(|new| new.queue)) {
-        stored.warning = warning(&app, &queue).await;
-        if stored.warning.is_some() {
-            break;
-        }
+    let mut checked = Vec::new();
+    for (index, mut new) in jobs.into_iter().enumerate() {
+        new.meta = trace.added_to(new.meta);
+        checked.push(new.job().map_err(|rule| Refusal::invalid(format!("jobs[{index}]: {rule}")))?);
     }
-    Ok((StatusCode::CREATED, stored.into()))
+    let Answer { value, warning } = app.client.run_enqueue(checked).await?;
+    let (ids, created) = value.iter().map(|job| (job.id, job.created)).unzip();
+    Ok((StatusCode::CREATED, StoredBatch { ids, created, warning }.into()))
 }
 
 /// Which jobs. With no field, all.

@@ -3,7 +3,7 @@
 mod batches;
 mod calls;
 mod claims;
-mod input;
+pub(super) mod input;
 mod jobs;
 mod operating;
 mod schedules;

@@ -1,5 +1,3 @@
-use std::collections::BTreeMap;
-
 use axum::{
     extract::{Path, Query},
     http::StatusCode,
@@ -10,10 +8,13 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     Caller, Created, Reply, Stored, Warned, Why,
     input::{self, Body, Key, Name, Segment, Span, Trace},
-    unknown, warned,
+    warned,
 };
 use crate::{
-    Client, Enqueued, Instance, InstanceFilter, InstanceState, Json, NewJob, client::Changed, store::workflows::Meant,
+    Client, Enqueued, Instance, InstanceFilter, InstanceState, Json,
+    client::Changed,
+    commands::{Answer, StartWorkflow},
+    store::workflows::Meant,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -53,29 +54,14 @@ pub(super) async fn list_workflows(app: Caller, Query(listing): Query<Listing>) 
     Ok(app.client.workflows(&filter, input::page(limit)?).await?.into())
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Start {
-    /// The workflow.
-    #[schema(value_type = Name)]
-    name: String,
-    /// The instance's business key.
-    #[schema(value_type = Key)]
-    key: String,
-    #[serde(default)]
-    input: Json,
-    /// Strings beside the input, which its jobs inherit.
-    meta: Option<BTreeMap<String, String>>,
-}
-
 /// Starts an instance. If there is one with this key, even a finished one, it gives that one's id.
-#[utoipa::path(post, path = "/workflows", request_body = Start, responses(
+#[utoipa::path(post, path = "/workflows", request_body = StartWorkflow, responses(
     (status = 201, description = "Stored.", body = Stored),
 ))]
-pub(super) async fn start_workflow(app: Caller, trace: Trace, Body(start): Body<Start>) -> Created<Stored> {
-    let job = trace.with_meta(NewJob::new(&start.name, &start.input), &start.meta);
-    let Enqueued { id, created, .. } = app.client.submit_workflow_job(&start.key, job).await?;
-    Ok((StatusCode::CREATED, Stored { id, created, warning: unknown(&app, &start.name).await }.into()))
+pub(super) async fn start_workflow(app: Caller, trace: Trace, Body(mut start): Body<StartWorkflow>) -> Created<Stored> {
+    start.meta = trace.added_to(start.meta);
+    let Answer { value: Enqueued { id, created, .. }, warning } = app.client.run_start_workflow(start).await?;
+    Ok((StatusCode::CREATED, Stored { id, created, warning }.into()))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -93,19 +93,21 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 DECLARE
     known text[] := '{priority,delay,at,key,group,batch,expires,on_duplicate,keep_key,meta}';
 BEGIN
-    options := jsonb_strip_nulls(coalesce(options, '{}'));
-    IF jsonb_typeof(options) <> 'object' OR jsonb_typeof(options->'meta') <> 'object' THEN
+    options := coalesce(options, '{}');
+    IF jsonb_typeof(options) <> 'object' OR jsonb_typeof(options->'meta') NOT IN ('object', 'null') THEN
         PERFORM refuse('the options, and their meta, are JSON objects; write them like {"group": "acme"}');
     END IF;
     PERFORM refuse(format('unknown option %s; use %s', to_json(left(name, 60)), array_to_string(known, ', ')))
     FROM jsonb_object_keys(options - known) name;
-    PERFORM refuse(format('the option %s is a JSON %s; give one value', name, jsonb_typeof(value)))
-    FROM jsonb_each(options - 'meta') given (name, value) WHERE jsonb_typeof(value) NOT IN ('string', 'number');
+    -- A null counts as left out, but not inside the meta.
+    options := options - ARRAY(SELECT name FROM jsonb_each(options) given (name, value) WHERE value = 'null');
+    PERFORM refuse(format('the option %s is a JSON %s; give a string', name, jsonb_typeof(value)))
+    FROM jsonb_each(options - 'meta' - 'priority') given (name, value) WHERE jsonb_typeof(value) <> 'string';
+    IF (options->'priority')::text !~ '^-?[0-9]+$' THEN
+        PERFORM refuse(format('priority: %s is not a whole number', left((options->'priority')::text, 60)));
+    END IF;
     IF options ? 'delay' AND options ? 'at' THEN
         PERFORM refuse('both `delay` and `at` say when the job is due; give one');
-    ELSIF options->>'at' !~* '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:[\d.]+)?(Z|[+-]\d\d(:?\d\d)?)$' THEN
-        PERFORM refuse(format('at: %s is not a time with its offset; write it like "2030-01-31T09:00:00+02:00"',
-            to_json(left(options->>'at', 60))));
     ELSIF lower(options->>'on_duplicate') NOT IN ('keep', 'replace') THEN
         PERFORM refuse(format('%s is not a rule for duplicates; use keep or replace', options->'on_duplicate'));
     ELSIF options ? 'group' THEN
@@ -120,7 +122,7 @@ BEGIN
         FROM jsonb_each_text(options->'meta') HAVING count(*) > 16 OR sum(octet_length(key || value)) > 4096;
     END IF;
     SELECT * INTO id, created FROM submit(queue, payload, coalesce((options->>'priority')::integer, 0),
-        (options->>'at')::timestamptz, options->>'key', options);
+        parsed_time(options->>'at'), options->>'key', options);
 END $$;
 
 CREATE OR REPLACE FUNCTION close_batch(batch text, then_queue text DEFAULT NULL, data text DEFAULT 'null') RETURNS void
@@ -136,6 +138,8 @@ BEGIN
         PERFORM check_name(then_queue);
         job := format('{"queue":%s,"payload":%s,"priority":0,"delay":0,"at":null,"key":null}', to_json(then_queue),
             checked_payload(data));
+    ELSIF btrim(data) <> 'null' THEN
+        PERFORM refuse('`data` is for the batch''s last job; name its queue with `then_queue`');
     END IF;
     SELECT * INTO old FROM batches WHERE name = batch COLLATE "C" FOR NO KEY UPDATE;
     IF old.state = 'open' THEN

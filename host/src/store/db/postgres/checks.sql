@@ -57,23 +57,61 @@ BEGIN
     RETURN CAST(ceil(extract(epoch FROM greatest(at, 'epoch')) * 1000) AS BIGINT);
 END $$;
 
--- A number alone is refused, as it is by every other road.
+-- ISO 8601 with an offset. A cast to timestamptz would also take "tomorrow", and guess a zone.
+CREATE FUNCTION parsed_time(given text) RETURNS timestamptz LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    part text[] := regexp_match(given COLLATE "C",
+        '^\s*(\d{4})-?(\d\d)-?(\d\d)[T ]([01]\d|2[0-3])(?::?([0-5]\d)(?::?([0-5]\d|60)(?:[.,](\d{1,9}))?)?)?'
+        '(?:Z|([+-])([01]\d|2[0-5])(?::?([0-5]\d)(?::?([0-5]\d))?)?)(?:\[[^]]+\])*\s*$', 'i');
+    offset_seconds integer := coalesce(part[9]::integer * 3600 + coalesce(part[10], '0')::integer * 60
+        + coalesce(part[11], '0')::integer, 0) * CASE part[8] WHEN '-' THEN -1 ELSE 1 END;
+BEGIN
+    IF part IS NULL THEN
+        PERFORM refuse(format('at: %s is not a time with its offset from UTC; write it like "2030-01-31T09:00:00+02:00"',
+            to_json(left(given, 60))));
+    END IF;
+    -- A leap second counts as the one before it.
+    RETURN make_timestamp(greatest(part[1]::integer, 1), part[2]::integer, part[3]::integer, part[4]::integer,
+            coalesce(part[5], '0')::integer, least(coalesce(part[6], '0')::integer, 59)) AT TIME ZONE 'UTC'
+        + ceil(('0.' || coalesce(part[7], '0'))::numeric * 1000)::integer * interval '1 millisecond'
+        - offset_seconds * interval '1 second';
+END $$;
+
+-- In milliseconds. A cast to interval has other units, and another length for a month.
 CREATE FUNCTION checked_duration(what text, given text) RETURNS bigint LANGUAGE plpgsql STRICT AS $$
 DECLARE
-    seconds numeric;
+    part text[];
+    unit numeric;
+    nanos numeric := 0;
 BEGIN
-    IF given !~ '[a-zA-Z:]' OR given ~ '[0-9 ]M(\s|$)' THEN
-        seconds := NULL;
-    ELSIF given ~ '\d{10}' AND given ~ '^(\s*\d+(\.\d+)?\s*[a-zA-Z]+)+\s*$' THEN
-        -- Before PostgreSQL 15, each number in an interval must fit in 32 bits.
-        SELECT sum(part[1]::numeric * extract(epoch FROM ('1 ' || part[2])::interval)::numeric) INTO seconds
-        FROM regexp_matches(given, '([\d.]+)\s*([a-zA-Z]+)', 'g') part;
-    ELSE
-        seconds := extract(epoch FROM given::interval);
+    IF given ~ '^\s*0\s*$' THEN
+        RETURN 0;
+    ELSIF given COLLATE "C" !~ '^\s*([0-9]+(\.[0-9]+)?\s*[a-zA-Z\u00b5]+\s*)+$' THEN
+        nanos := NULL;
     END IF;
-    IF seconds IS NULL OR seconds NOT BETWEEN 0 AND extract(epoch FROM interval '100 years') THEN
+    FOR part IN SELECT regexp_matches(given, '([0-9]+(?:\.[0-9]+)?)\s*([^0-9\s]+)', 'g') LOOP
+        unit := CASE
+            WHEN part[2] = 'M' THEN NULL -- minutes to some, and months to others
+            WHEN part[2] ~* '^(ns|nsec|nanos)$' THEN 1
+            WHEN part[2] ~* '^(us|usec|\u00b5s)$' THEN 1e3
+            WHEN part[2] ~* '^(ms|msec|millis|milliseconds?)$' THEN 1e6
+            WHEN part[2] ~* '^(s|secs?|seconds?)$' THEN 1e9
+            WHEN part[2] ~* '^(m|mins?|minutes?)$' THEN 60e9
+            WHEN part[2] ~* '^(h|hrs?|hours?)$' THEN 3600e9
+            WHEN part[2] ~* '^(d|days?)$' THEN 86400e9
+            WHEN part[2] ~* '^(w|wks?|weeks?)$' THEN 7 * 86400e9
+            WHEN part[2] ~* '^months?$' THEN 30.44 * 86400e9
+            WHEN part[2] ~* '^(y|yrs?|years?)$' THEN 365.25 * 86400e9
+        END;
+        -- A fraction must come to whole nanoseconds, and one of an hour or more to whole seconds.
+        IF (part[1]::numeric * unit) % (CASE WHEN unit >= 3600e9 THEN 1e9 ELSE 1 END) <> 0 THEN
+            unit := NULL;
+        END IF;
+        nanos := nanos + part[1]::numeric * unit;
+    END LOOP;
+    IF nanos IS NULL OR nanos > 100 * 366 * 86400e9 THEN
         PERFORM refuse(format('%s: %s is not a duration of up to 100 years; write it like "500ms", "90s" or "3 days"',
             what, to_json(left(given, 60))));
     END IF;
-    RETURN CAST(ceil(seconds * 1000) AS BIGINT);
+    RETURN CAST(ceil(nanos * 0.000001) AS BIGINT);
 END $$;

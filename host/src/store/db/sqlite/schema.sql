@@ -369,6 +369,7 @@ CREATE TABLE workflows (
     watchers    TEXT,
     open        TEXT,
     error       TEXT,
+    failed_step TEXT,                       -- the step whose failure its code has returned
     undo_errors TEXT,                       -- which of its compensations have failed, in words
     input       TEXT NOT NULL,
     result      TEXT,
