@@ -56,7 +56,7 @@ fn without_payloads_nothing_leaks_by_another_way() {
     for (script, state) in [
         (json!([{"log": PRIVATE}, {"echo": PRIVATE}]), "done"),
         (json!({"permanent": PRIVATE}), "dead"),
-        (json!({"unreadable": PRIVATE}), "dead"),
+        (json!({"unreadable": PRIVATE}), "scheduled"),
         (json!([{"progress": [0.5, PRIVATE]}, {"later": 3_600_000}]), "scheduled"),
         (json!([{"progress": [0.5, PRIVATE]}, "hang"]), "running"),
     ] {

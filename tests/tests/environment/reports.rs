@@ -41,7 +41,8 @@ fn why_tells_of_a_wait_that_the_work_has_asked_for() {
 fn a_death_a_retry_and_a_failed_workflow_each_have_their_line() {
     let project = Project::misbehaving("").with_plugin("flows");
     project.enqueue_all("do", [json!({"fail": "again"}), json!({"permanent": "never"})]);
-    project.run(&["workflow", "start", "vacation", "--key", "k", "7"]).ok();
+    let request = r#"{"employee": "ada", "wait": "soon", "on_timeout": "remind"}"#;
+    project.run(&["workflow", "start", "vacation", "--key", "k", request]).ok();
     let log = project.drain().stderr;
     for line in
         ["WARN failed work=\"do\"", "ERROR failed for good work=\"do\"", "ERROR failed for good work=\"vacation\""]
