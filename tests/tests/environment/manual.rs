@@ -34,7 +34,10 @@ fn every_toml_block_is_valid() {
         project.write("secrets/shop", "1".repeat(32));
         ["target/debug/empty", "tasks.py", "dist/main.js"].iter().for_each(|file| project.write(file, ""));
         // The flag keeps it from a server that the block names.
-        let mut check = project.command(&["check", "--store", "workrole.db"]);
+        let has_schema = block.lines().any(|line| line.starts_with("schema"));
+        let store =
+            if has_schema { workrole_tests::postgres::Postgres::shared().database() } else { "workrole.db".into() };
+        let mut check = project.command(&["check", "--store", &store]);
         check.envs([("SUPPORT_TOKEN", &*"2".repeat(32)), ("DATABASE_URL", "db"), ("HOOK_URL", "https://example.com")]);
         let output = project.finish(&mut check, "");
         // 1 is for a plugin that the reader has, and this folder has not.
