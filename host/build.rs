@@ -10,9 +10,6 @@ const WORKSPACE_FILES: [&str; 4] = ["Cargo.toml", "Cargo.lock", "LICENSE-APACHE"
 /// Named one by one, so that no store or configuration that lies in a checkout ends up in the program.
 const CRATE_PARTS: [&str; 5] = ["Cargo.toml", "askama.toml", "build.rs", "src", "templates"];
 
-const PACKAGE_PARTS: [&str; 4] =
-    ["python/pyproject.toml", "python/workrole", "typescript/package.json", "typescript/src"];
-
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
     let folder = |variable| PathBuf::from(env::var_os(variable).expect("cargo sets it"));
@@ -25,7 +22,6 @@ fn main() -> io::Result<()> {
         // Cargo reads the manifests of the builtins even when their features are off.
         crates.extend(entries(&root.join("plugins"))?);
         let parts = crates.iter().flat_map(|folder| CRATE_PARTS.map(|part| folder.join(part)));
-        let parts = parts.chain(PACKAGE_PARTS.map(|part| root.join("plugin-api").join(part)));
         for path in parts.chain(WORKSPACE_FILES.map(|file| root.join(file))).filter(|path| path.exists()) {
             println!("cargo::rerun-if-changed={}", path.display());
             collect(path, &mut files)?;
@@ -46,10 +42,10 @@ fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
     Ok(())
 }
 
-/// Sorted, for a build that repeats, and without what editors and Python leave.
+/// Sorted, for a build that repeats, and without what editors leave.
 fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
-    entries.retain(|entry| !entry.file_name().to_string_lossy().starts_with('.') && entry.file_name() != "__pycache__");
+    entries.retain(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
     entries.sort_by_key(fs::DirEntry::file_name);
     Ok(entries.iter().map(fs::DirEntry::path).collect())
 }

@@ -59,12 +59,26 @@ impl TestHost {
     /// # Ok(()) }
     /// ```
     pub async fn with(config: &str, doubles: impl IntoIterator<Item = Definition>) -> Result<Self> {
-        let mut config = Config::parse(config)?.plugins(None::<&Path>);
+        let builder = Host::builder(Self::config(config)?);
+        doubles.into_iter().fold(builder, |builder, double| builder.work(double)).build().await.map(Self)
+    }
+
+    /// A host for a test in another language, whose process has the works and has made this connection.
+    #[cfg(feature = "web")]
+    pub(crate) async fn attached(config: &str, connection: std::net::TcpStream) -> Result<Self> {
+        let mut config = Self::config(config)?;
+        config.programs.clear();
+        config.bare_plugins.clear();
+        config.attached = Some(connection.into());
+        Host::new(config).await.map(Self)
+    }
+
+    fn config(text: &str) -> Result<Config> {
+        let mut config = Config::parse(text)?.plugins(None::<&Path>);
         config.store = Ok(crate::store::Location::Memory);
         [config.keep_done, config.keep_dead, config.keep_workflows] = [limits::LONGEST; 3];
         config.works.values_mut().for_each(|work| work.keep = [None; 3]);
-        let builder = doubles.into_iter().fold(Host::builder(config), |builder, double| builder.work(double));
-        builder.build().await.map(Self)
+        Ok(config)
     }
 
     /// For all the rest: jobs with options, batches, schedules, limits, state, pausing, cancelling and retrying.

@@ -46,9 +46,17 @@ impl Found {
     }
 
     fn faults(&self) -> String {
-        let refused = self.refused.iter().map(|refused| format!("Refused {}: {}", refused.file, refused.reason));
-        refused.chain(self.warnings.iter().map(|warning| format!("Warning: {warning}"))).map(line).collect()
+        let warnings = self.warnings.iter().map(|warning| line(format!("Warning: {warning}")));
+        self.refused.iter().map(refusal).chain(warnings).collect()
     }
+}
+
+/// The further lines of a traceback are indented, so that none can pass for one of ours.
+fn refusal(Refused { file, reason, .. }: &Refused) -> String {
+    let reason = text::colourless(reason).replace('\t', "    ");
+    let mut lines = reason.lines();
+    let first = line(format!("Refused {file}: {}", lines.next().unwrap_or_default()));
+    first + &lines.map(|it| line(format!("  {it}"))).collect::<String>()
 }
 
 pub(super) async fn plugins(args: Args, config: Config) -> Result<()> {
@@ -58,7 +66,7 @@ pub(super) async fn plugins(args: Args, config: Config) -> Result<()> {
             let origin = format!("{}{}", work.origin, optional(template));
             [work.name.clone(), work.kind.to_string(), work.priority.to_string(), origin]
         });
-        let nothing = "No works. Put a plugin's library in the plugins folder; `workrole new NAME` makes one.";
+        let nothing = "No works. Name a file such as tasks.py, or put a plugin's library in the plugins folder; `workrole new NAME` makes one.";
         let works = sections([table(["WORK", "KIND", "PRIORITY", "ORIGIN"], rows)], nothing);
         sections([works, fields([("Templates:", found.templates.join(", "))]), found.faults()], "")
     })
@@ -76,7 +84,11 @@ pub(super) async fn check(args: Args, config: Config) -> Result<()> {
             None => format!("The store {} is usable.", checked.store),
         };
         let works = count(checked.found.works.len(), "work");
-        line(format!("The configuration is valid, with {works}.")) + &line(store) + &checked.found.faults()
+        let verdict = match checked.found.problems {
+            0 => format!("The configuration is valid, with {works}."),
+            problems => format!("The configuration has {}; {works} would run.", count(problems, "problem")),
+        };
+        line(verdict) + &line(store) + &checked.found.faults()
     })?;
     if faults == 0 { Ok(()) } else { Err(Error::failed(format!("the check found {}", count(faults, "problem")))) }
 }

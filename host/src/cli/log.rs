@@ -17,13 +17,20 @@ use crate::{job_log_layer, text::one_line};
 #[derive(Clone, clap::Args)]
 #[group(skip)]
 pub(super) struct Args {
-    /// The least severe events to log
-    #[arg(long, global = true, env = "WORKROLE_LOG", value_name = "LEVEL", default_value = "info", ignore_case = true)]
-    log_level: Level,
+    /// The least severe events to log [default: info]
+    #[arg(long, global = true, env = "WORKROLE_LOG", value_name = "LEVEL", ignore_case = true)]
+    log_level: Option<Level>,
     /// How to write the log
     #[arg(long, global = true, env = "WORKROLE_LOG_FORMAT", value_name = "FORMAT")]
     #[arg(default_value = "text", ignore_case = true)]
     log_format: Format,
+}
+
+impl Args {
+    /// Unless a level is asked for.
+    pub fn quieten(&mut self) {
+        self.log_level.get_or_insert(Level::Warn);
+    }
 }
 
 // The empty aliases make a variable that is set to nothing count as unset, as the others do.
@@ -52,7 +59,7 @@ pub(super) fn start(args: &Args, with_times: bool) {
 }
 
 pub(super) fn start_on(writer: BoxMakeWriter, args: &Args, with_times: bool, colour: bool) {
-    let level = match args.log_level {
+    let level = match args.log_level.unwrap_or(Level::Info) {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,
         Level::Info => LevelFilter::INFO,

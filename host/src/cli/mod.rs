@@ -22,6 +22,8 @@ mod limit;
 mod log;
 mod new;
 mod output;
+#[cfg(feature = "web")]
+mod pipe;
 mod reload;
 mod run;
 mod schedule;
@@ -143,6 +145,10 @@ enum Command {
     Service(service::Args),
     /// Create a plugin's project, with a work and a test, in a new folder
     New(new::Args),
+    /// Serve a client in another language over stdin and stdout; its package starts this
+    #[cfg(feature = "web")]
+    #[command(hide = true)]
+    Pipe(pipe::Args),
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -157,7 +163,7 @@ enum Command {
 /// Call it from `main`, outside any async runtime, and return its code: it takes over logging, panic messages and
 /// signals, and may change the current directory.
 pub fn main() -> ExitCode {
-    let Cli { command, global } = match Cli::try_parse_from(input::words()) {
+    let Cli { command, mut global } = match Cli::try_parse_from(input::words()) {
         Ok(cli) => cli,
         Err(usage) => {
             _ = usage.print();
@@ -167,6 +173,9 @@ pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     if command.is_host() && std::process::id() == 1 {
         return init::run();
+    }
+    if command.is_helper() {
+        global.log.quieten();
     }
     // A Windows service has no stderr, and sets up a log of its own.
     if !matches!(&command, Command::Service(args) if args.is_service()) {
@@ -200,6 +209,15 @@ impl Command {
     /// Whether it runs for long, and so has threads to spare and times in its log.
     fn is_host(&self) -> bool {
         matches!(self, Self::Run(_))
+    }
+
+    /// Whether its stderr is that of an application.
+    fn is_helper(&self) -> bool {
+        match self {
+            #[cfg(feature = "web")]
+            Self::Pipe(_) => true,
+            _ => false,
+        }
     }
 
     /// An upgrade locks the earlier release out, which nobody expects of a command that only reads.
@@ -251,6 +269,8 @@ impl Command {
             Self::Store(command) => command.run(global.config()?).await,
             Self::Service(args) => service::run(args, global),
             Self::New(args) => new::run(&args),
+            #[cfg(feature = "web")]
+            Self::Pipe(args) => pipe::run(args, global).await,
             Self::Completions { shell } => {
                 // The generator panics on a closed pipe, so it gets a buffer.
                 let mut script = Vec::new();
@@ -291,6 +311,10 @@ fn schema(name: &str) -> Result<String, String> {
 
 /// Its changes are recorded as those of the system's user.
 async fn connect(config: &Config, old: OldStore) -> Result<Client> {
+    Ok(Client::open(config, old).await?.acting(&system_user(), "cli"))
+}
+
+fn system_user() -> String {
     #[cfg(unix)]
     // SAFETY: it touches no memory, and cannot fail.
     let nameless = || format!("uid {}", unsafe { libc::geteuid() });
@@ -298,8 +322,7 @@ async fn connect(config: &Config, old: OldStore) -> Result<Client> {
     let nameless = || "unknown".into();
     let user = whoami::username().unwrap_or_else(|_| nameless());
     let sudo = std::env::var("SUDO_USER").ok().filter(|other| !other.is_empty() && *other != user);
-    let who = sudo.map_or(user.clone(), |other| format!("{user} (by sudo from {other})"));
-    Ok(Client::open(config, old).await?.acting(&who, "cli"))
+    sudo.map_or(user.clone(), |other| format!("{user} (by sudo from {other})"))
 }
 
 fn warn(warning: Option<String>) {

@@ -1,11 +1,11 @@
 //! `workrole run`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::{Global, signals::Signals, surroundings};
 use crate::{
     Config, Error, Host, Result,
-    config::{Follower, absolute},
+    config::{Code, Follower, absolute},
     service::{Lifecycle, Service},
 };
 
@@ -27,6 +27,9 @@ pub(super) struct Options {
     /// How many runs there may be at once [env: WORKROLE_CONCURRENCY] [default: 8]
     #[arg(long, value_name = "N")]
     concurrency: Option<usize>,
+    /// Swap the code of Python and JavaScript when a source file in this folder changes
+    #[arg(long)]
+    watch: bool,
     /// Serve the dashboard, the HTTP API, health and metrics, as in 127.0.0.1:8080
     #[cfg(feature = "web")]
     #[arg(long, value_name = "ADDR", env = "WORKROLE_LISTEN")]
@@ -35,25 +38,39 @@ pub(super) struct Options {
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Folders {
+    /// Files or modules with works, as in tasks.py, shop.tasks or dist/tasks.js
+    #[arg(value_name = "CODE")]
+    code: Vec<String>,
+    /// How many processes run that code [default: 1]
+    #[arg(long, value_name = "N", requires = "code")]
+    processes: Option<String>,
     /// A folder of drop-in libraries; repeat it for more [env: WORKROLE_PLUGINS] [default: plugins]
     #[arg(long, value_name = "DIR")]
     plugins: Vec<PathBuf>,
 }
 
 impl Folders {
-    /// Applies the flag, and then moves to the file's folder, where works run.
+    /// Applies the arguments, and then moves to the file's folder, where works run.
     pub fn enter(&self, config: Config) -> Result<Config> {
-        enter(self.apply(config))
+        enter(self.apply(config)?)
     }
 
-    fn apply(&self, config: Config) -> Config {
-        if self.plugins.is_empty() { config } else { config.plugins(&self.plugins) }
+    fn apply(&self, config: Config) -> Result<Config> {
+        let config = if self.plugins.is_empty() { config } else { config.plugins(&self.plugins) };
+        config.with_code(&self.code, &self.keys())
+    }
+
+    /// Those of `[plugin.NAME]` that are given as flags.
+    fn keys(&self) -> Vec<(&'static str, String)> {
+        let keys = [("processes", &self.processes)];
+        keys.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))).collect()
     }
 }
 
 impl Options {
-    pub fn apply(&self, config: Config) -> Config {
-        self.folders.apply(self.concurrency.into_iter().fold(config, Config::concurrency))
+    pub fn apply(&self, config: Config) -> Result<Config> {
+        let config = self.folders.apply(self.concurrency.into_iter().fold(config, Config::concurrency))?;
+        Ok(if self.watch { config.watching_sources() } else { config })
     }
 
     pub fn pass_on(&self, service: &mut Service) -> Result<()> {
@@ -63,6 +80,15 @@ impl Options {
         if let Some(address) = self.listen() {
             crate::Server::resolve(address)?;
             service.flag("--listen", address)?;
+        }
+        for (key, value) in self.folders.keys() {
+            service.flag(&format!("--{}", key.replace('_', "-")), &value)?;
+        }
+        for code in Code::sort(&self.folders.code, Path::new("")).map_err(Error::invalid)? {
+            code.words.iter().try_for_each(|word| service.argument(word))?;
+        }
+        if self.watch {
+            service.argument("--watch")?;
         }
         Ok(())
     }
@@ -104,7 +130,8 @@ pub(super) async fn serve(args: &Args, global: &Global, lifecycle: &Lifecycle) -
     // The same file, also if it is gone by the time of a reload, which is then refused.
     let (global, options) =
         (Global { config: global.file().map(|file| absolute(&file)), ..global.clone() }, args.options.clone());
-    let read = move || global.config().map(|config| options.apply(config)).inspect(surroundings::allow_descriptors);
+    let read =
+        move || global.config().and_then(|config| options.apply(config)).inspect(surroundings::allow_descriptors);
     let config = enter(read()?)?;
     crate::memory::give_back();
     let follower = Follower::new(config.folder.clone());

@@ -70,7 +70,7 @@ pub(super) fn run(Args { command, name }: Args, global: &Global) -> Result<()> {
 }
 
 fn install(args: &Install, name: &str, global: &Global) -> Result<()> {
-    let config = args.host.apply(global.config()?);
+    let config = args.host.apply(global.config()?)?;
     let mut service = Service::new(name, args.user.as_deref(), &config)?;
     if let Some(file) = global.file() {
         service.path_flag("--config", &file)?;

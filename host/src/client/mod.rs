@@ -12,7 +12,11 @@ mod signals;
 mod why;
 mod workflows;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use once_cell::sync::OnceCell;
 use serde::{Serialize, de::DeserializeOwned};
@@ -38,6 +42,8 @@ pub use remote::RemoteClaim;
 use router::ReplyRouter;
 
 const MOST_LISTED: usize = 1_000_000;
+/// How long it is taken as known that a queue has a work. Asking would double the round trips of each enqueue.
+const FIT_FOR: Duration = Duration::from_secs(1);
 
 /// A handle to a store, which needs no host in the same process. Clones are cheap and share their connections.
 ///
@@ -54,6 +60,8 @@ pub struct Client {
     router: Arc<OnceCell<ReplyRouter>>,
     in_flight: Arc<Semaphore>,
     actor: Option<Arc<Actor>>,
+    /// When each of these was last found to have a queue work.
+    fit_queues: Arc<Mutex<HashMap<String, Instant>>>,
     /// It acts for a token without the right `payloads`.
     pub(crate) is_blind: bool,
 }
@@ -92,6 +100,7 @@ impl Client {
             router: Arc::default(),
             in_flight: Arc::new(Semaphore::new(calls::IN_FLIGHT)),
             actor: None,
+            fit_queues: Arc::default(),
             is_blind: false,
         }
     }
@@ -260,10 +269,16 @@ impl Client {
 
     /// The same for a job that has been stored, and a warning too if its work takes none.
     pub(crate) async fn unfit_queue(&self, name: &str) -> Result<Option<String>> {
+        if crate::lock(&self.fit_queues).get(name).is_some_and(|found| found.elapsed() < FIT_FOR) {
+            return Ok(None);
+        }
         let queue = name.to_owned();
         Ok(match self.store.look_up(move |tx| works::one(tx, &queue)).await?.map(|work| work.kind) {
             None => self.unknown_work(name).await?,
-            Some(Kind::Queue) => None,
+            Some(Kind::Queue) => {
+                crate::lock(&self.fit_queues).insert(name.into(), Instant::now());
+                None
+            }
             Some(Kind::Workflow) => {
                 Some(format!("{name:?} is a workflow, so a job for it fails; start an instance instead"))
             }

@@ -96,13 +96,11 @@ pub(super) fn parse(mut config: Config, name: &str, text: &str) -> Result<Config
             }
             let mut program = ProgramConfig::new(place(line));
             set_each(keys, &program::KEYS, at, |key, value| program.set(key, value, &config.folder))?;
-            if program.command.is_empty() {
-                return Err(at(
-                    line,
-                    r#"the plugin has no command; give one, as in command = ["node", "tasks.js"]"#.into(),
-                ));
+            if program.has_program() {
+                config.programs.insert(format!("plugin.{name}").into(), program);
+            } else {
+                config.bare_plugins.insert(name.into(), program);
             }
-            config.programs.insert(format!("plugin.{name}").into(), program);
         }
     }
     Ok(config)

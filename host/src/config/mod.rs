@@ -1,5 +1,6 @@
 //! What a host is told, by a file, the environment or an application.
 
+mod code;
 mod file;
 mod paths;
 mod program;
@@ -22,6 +23,7 @@ use crate::{
     store::{Location, types::Retention},
     text,
 };
+pub(crate) use code::{Code, Language, node_package};
 use paths::anchored;
 #[cfg(any(feature = "postgres", feature = "otel"))]
 pub(crate) use paths::from_start;
@@ -75,6 +77,10 @@ pub struct Config {
     pub(crate) works: BTreeMap<String, WorkConfig>,
     /// By `plugin.NAME`, which stands wherever a library has its file.
     pub(crate) programs: BTreeMap<PathBuf, ProgramConfig>,
+    /// The `[plugin.NAME]` tables that name no program, by NAME. They are for what a command's arguments name.
+    pub(crate) bare_plugins: BTreeMap<String, ProgramConfig>,
+    /// The connection to a test in another language, which has the works.
+    pub(crate) attached: Option<std::sync::Arc<std::net::TcpStream>>,
 }
 
 /// One `[work.NAME]` table.
@@ -157,6 +163,8 @@ impl Config {
             tokens: BTreeMap::new(),
             works: BTreeMap::new(),
             programs: BTreeMap::new(),
+            bare_plugins: BTreeMap::new(),
+            attached: None,
         }
     }
 
@@ -283,14 +291,7 @@ impl Config {
 
     pub(crate) fn check(&self) -> Result<()> {
         self.rules().map_err(Error::config)?;
-        for ProgramConfig { place, watch, .. } in self.programs.values() {
-            if let Some(path) = watch.iter().find(|path| !path.exists()) {
-                return Err(Error::config(format!(
-                    "{place}: watch: {} does not exist; correct the path",
-                    path.display()
-                )));
-            }
-        }
+        self.check_programs().map_err(Error::config)?;
         match self.plugins.iter().flatten().find(|folder| !folder.is_dir()) {
             Some(folder) => Err(Error::config(format!(
                 "{} is not a folder; `plugins` lists folders of libraries, so create it or correct the path",
@@ -348,8 +349,10 @@ impl Config {
 fn location(store: &Path, base: &Path) -> Result<Location> {
     let text = store.to_string_lossy();
     match text.trim().split_once("://") {
-        Some((scheme, _)) if ["postgres", "postgresql"].contains(&scheme.to_lowercase().as_str()) => {
-            Ok(Location::postgres(anchored(text.trim(), base)))
+        Some((scheme, rest))
+            if ["postgres", "postgresql"].contains(&without_driver(scheme).to_lowercase().as_str()) =>
+        {
+            Ok(Location::postgres(anchored(&format!("{}://{rest}", without_driver(scheme)), base)))
         }
         // Only the scheme is shown, since the rest may hold a password.
         Some((scheme, _)) => {
@@ -368,6 +371,11 @@ fn location(store: &Path, base: &Path) -> Result<Location> {
         None if text.is_empty() => Err(Error::config("the store is empty; give a file's path or a postgres:// URL")),
         None => Ok(Location::File(absolute(&base.join(store)))),
     }
+}
+
+/// SQLAlchemy names its driver in the scheme, as in `postgresql+psycopg`.
+fn without_driver(scheme: &str) -> &str {
+    scheme.split_once('+').map_or(scheme, |(plain, _)| plain)
 }
 
 /// Taken for a file's name, a connection string would make a store, and show its password.

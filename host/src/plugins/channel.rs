@@ -9,7 +9,7 @@ use workrole_plugin::__private::{
     protocol::{self, End, How, Log, ToHost, ToPlugin, Unreadable},
 };
 
-use super::{Source, library::Library, process::Process};
+use super::{Source, attached::Attached, library::Library, process::Process};
 
 pub(crate) enum PluginEvent {
     Messages(Vec<ToHost>),
@@ -29,6 +29,7 @@ enum Peer {
     Builtin(Arc<Runner>),
     InHost(Library),
     Child(Process),
+    Attached(Attached),
 }
 
 impl Channel {
@@ -39,6 +40,10 @@ impl Channel {
                 Peer::Builtin(Runner::new(works.clone(), move |bytes| receive_in_host(&sender, bytes)))
             }
             Source::InHost(copy) => Peer::InHost(Library::in_host(copy, move |bytes| receive_in_host(&sender, bytes))?),
+            Source::Attached(connection) => Peer::Attached(
+                Attached::new(connection, move |bytes| receive_in_host(&sender, bytes))
+                    .map_err(|error| format!("cannot use its connection: {error}"))?,
+            ),
             Source::Child(_) | Source::Program(_) => Peer::Child(
                 Process::spawn(source, sender).map_err(|error| format!("cannot start its process: {error}"))?,
             ),
@@ -66,6 +71,7 @@ impl Channel {
             Peer::Builtin(runner) => runner.receive(&messages),
             Peer::InHost(library) => library.call(&messages),
             Peer::Child(process) => process.write(messages),
+            Peer::Attached(connection) => connection.write(messages),
         }
     }
 
@@ -90,7 +96,7 @@ impl Drop for Channel {
                 _ = std::thread::Builder::new().spawn(move || runner.shutdown());
             }
             Peer::InHost(library) => _ = std::thread::Builder::new().spawn(move || library.shutdown()),
-            Peer::Child(_) => {}
+            Peer::Child(_) | Peer::Attached(_) => {}
         }
     }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use notify::{RecursiveMode, Watcher};
 
-use crate::Config;
+use crate::{Config, config::Language};
 
 const MOST_WATCHED: usize = 10_000;
 const POLL: Duration = Duration::from_secs(1);
@@ -58,9 +58,8 @@ pub(super) fn scan(config: &Config) -> Result<Stamps, String> {
                 (&path, stamp(&metadata)).hash(&mut hasher);
             }
             let entries = path.read_dir().into_iter().flatten().flatten();
-            left.extend(
-                entries.filter(|entry| is_source(&entry.file_name().to_string_lossy())).map(|entry| entry.path()),
-            );
+            let paths = entries.filter(|entry| is_source(&entry.file_name().to_string_lossy())).map(|it| it.path());
+            left.extend(paths.filter(|path| !program.watches_sources || may_hold_code(path)));
             seen += 1;
             if seen > MOST_WATCHED {
                 return Err(format!(
@@ -84,6 +83,12 @@ fn through_links(path: &Path) -> Option<PathBuf> {
 fn is_source(name: &str) -> bool {
     let is_kept_apart = name.starts_with('.') || ["__pycache__", "node_modules", "venv"].contains(&name);
     !is_kept_apart && !name.contains(".db-") && ![".db", ".log", "~"].iter().any(|end| name.ends_with(end))
+}
+
+/// Jobs write files of other kinds, and neither a virtual environment nor a build's cache is the project's own.
+fn may_hold_code(path: &Path) -> bool {
+    let is_foreign = || ["pyvenv.cfg", "CACHEDIR.TAG"].iter().any(|sign| path.join(sign).exists());
+    Language::of_file(path).is_some() || (path.is_dir() && !is_foreign())
 }
 
 fn libraries(folders: &[PathBuf]) -> io::Result<Stamps> {

@@ -1,6 +1,7 @@
 //! Finding libraries, loading them, and talking to them, wherever they run.
 
 mod advice;
+mod attached;
 mod catalog;
 mod channel;
 mod child;
@@ -28,6 +29,8 @@ pub(crate) use catalog::{Catalog, Spec};
 pub(crate) use channel::{Channel, PluginEvent, PluginEvents};
 use copy::PrivateCopy;
 pub(crate) use folders::{Change, Stamps, watch};
+#[cfg(feature = "web")]
+pub(crate) use program::{accept, make_key};
 
 const LOAD_TIME: Duration = Duration::from_secs(10);
 
@@ -38,6 +41,7 @@ pub(crate) enum Source {
     Child(Arc<PrivateCopy>),
     InHost(Arc<PrivateCopy>),
     Program(Arc<program::Program>),
+    Attached(Arc<std::net::TcpStream>),
 }
 
 /// A library that has answered, with the channel by which it did.
@@ -62,8 +66,12 @@ pub(crate) enum Refusal {
 
 impl Refusal {
     pub fn reason(&self) -> String {
+        text::one_line(self.lines()).into()
+    }
+
+    fn lines(&self) -> &str {
         let (Self::File(reason) | Self::ForNow(reason) | Self::Config(reason)) = self;
-        text::one_line(reason).into()
+        reason
     }
 }
 
@@ -99,14 +107,19 @@ pub(crate) fn refused(file: &std::path::Path, refusal: &Refusal) -> Refused {
 
 /// Reads every library's metadata, in child processes, and constructs no work.
 pub(crate) async fn inspect(config: &Config) -> Result<Inventory> {
-    let found = load_all(&Arc::new(config.clone().isolation(Isolation::Process)), Vec::new()).await?;
+    let mut config = config.clone().isolation(Isolation::Process);
+    for program in config.programs.values_mut() {
+        program.is_quiet = true;
+    }
+    let found = load_all(&Arc::new(config), Vec::new()).await?;
+    let in_lines = |(file, why): &(PathBuf, Refusal)| Refused { reason: why.lines().into(), ..refused(file, why) };
     let catalogs = || found.libraries.iter().map(|library| &library.catalog);
     let mut works: Vec<_> = catalogs().flat_map(|catalog| &catalog.works).map(|spec| spec.info.clone()).collect();
     works.sort_by(WorkInfo::running_order);
     Ok(Inventory {
         works,
         templates: catalogs().flat_map(Catalog::templates).map(String::from).collect(),
-        refused: found.refused.iter().map(|(file, refusal)| refused(file, refusal)).collect(),
+        refused: found.refused.iter().map(in_lines).collect(),
         warnings: found.warnings.iter().map(|(_, warning)| warning.clone()).collect(),
         advice: found.advice().collect(),
     })
@@ -115,6 +128,10 @@ pub(crate) async fn inspect(config: &Config) -> Result<Inventory> {
 /// Loads the builtins and every drop-in. A work in `registered` replaces a linked one of its name.
 pub(crate) async fn find(config: &Arc<Config>, registered: Vec<Definition>) -> Result<Found> {
     let found = load_all(config, registered).await?;
+    let is_required = |file: &PathBuf| config.programs.get(file).is_some_and(|program| program.is_required);
+    if let Some((file, refusal)) = found.refused.iter().find(|(file, _)| is_required(file)) {
+        return Err(Error::failed(format!("{} is refused: {}", file.display(), text::summary(refusal.lines()))));
+    }
     found.advice().for_each(|advice| tracing::warn!("{advice}"));
     Ok(found)
 }
@@ -125,12 +142,19 @@ async fn load_all(config: &Arc<Config>, registered: Vec<Definition>) -> Result<F
     let mut builtins = linked();
     builtins.retain(|linked| registered.iter().all(|own| own.meta().name != linked.meta().name));
     builtins.extend(registered);
-    let builtins =
-        open(config, None, Source::Builtin(builtins)).await.map_err(|refusal| Error::config(refusal.reason()))?;
+    let unusable = |refusal: Refusal| Error::config(refusal.reason());
+    let mut attached = None;
+    if let Some(connection) = config.attached.clone() {
+        let test = open(config, Some("the test".into()), Source::Attached(connection)).await.map_err(unusable)?;
+        builtins.retain(|builtin| test.catalog.templates().all(|double| double != builtin.meta().name));
+        attached = Some(test);
+    }
+    let mut libraries = vec![open(config, None, Source::Builtin(builtins)).await.map_err(unusable)?];
+    libraries.extend(attached);
     let stamps = folders::scan(config).map_err(Error::config)?;
     let loads: Vec<_> =
         stamps.keys().map(|file| (file.clone(), tokio::spawn(load(config.clone(), file.clone())))).collect();
-    let mut found = Found { libraries: vec![builtins], refused: Vec::new(), stamps, warnings: Vec::new() };
+    let mut found = Found { libraries, refused: Vec::new(), stamps, warnings: Vec::new() };
     for (file, loading) in loads {
         match loading.await.map_err(Error::failed)? {
             Ok(loaded) => {
@@ -151,7 +175,8 @@ async fn load_all(config: &Arc<Config>, registered: Vec<Definition>) -> Result<F
 pub(crate) async fn load(config: Arc<Config>, file: PathBuf) -> Result<Loaded, Refusal> {
     if let Some(own) = config.programs.get(&file) {
         let env = own.variables().map_err(|rule| Refusal::Config(format!("{}: {rule}", own.place)))?;
-        let program = program::Program { command: own.command.clone(), env, folder: config.folder.clone() };
+        let command = own.command().map_err(Refusal::ForNow)?;
+        let program = program::Program { command, env, is_quiet: own.is_quiet, folder: config.folder.clone() };
         // What a program lacks, such as a package or a database, may come while its own files stay the same.
         return open(&config, Some(file), Source::Program(program.into())).await.map_err(|refusal| match refusal {
             Refusal::File(reason) => Refusal::ForNow(crate::config::redact(&reason)),

@@ -70,7 +70,7 @@ fn command(source: &Source) -> io::Result<Command> {
     match source {
         Source::Child(copy) => command.env(child::LIBRARY, copy.path()).env(child::ORIGINAL, &copy.original),
         Source::Program(it) => command.env(child::PROGRAM, serde_json::to_string(&**it)?).current_dir(&it.folder),
-        Source::Builtin(_) | Source::InHost(_) => return Err(io::ErrorKind::Unsupported.into()),
+        Source::Builtin(_) | Source::InHost(_) | Source::Attached(_) => return Err(io::ErrorKind::Unsupported.into()),
     };
     command.envs(crate::config::entered().map(|folder| (child::FOLDER, folder)));
     for private in workrole_plugin::__private::withheld() {

@@ -23,8 +23,9 @@ use serde::{Deserialize, Serialize};
 use super::{child::refuse, process::describe};
 use crate::{linger, lock};
 
-/// How much of what a program has printed last is its reason for not starting.
+/// How much of what a program has printed last is its reason for not starting, and how much if it is not shown otherwise.
 const TAIL: usize = 1000;
+const QUIET_TAIL: usize = 8 << 10;
 /// How long its last words may take, since something that it has started may keep their way open.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
@@ -32,15 +33,16 @@ const LAST_WORDS: Duration = Duration::from_millis(100);
 pub(crate) struct Program {
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
+    pub is_quiet: bool,
     #[serde(skip)]
     pub folder: PathBuf,
 }
 
 /// Relays between the host's pipes and the program, and ends as that does. It returns once the host has hung up.
 pub(super) fn keep(program: &str, input: File, output: File) -> io::Result<()> {
-    let Program { command, env, .. } = serde_json::from_str(program)?;
+    let Program { command, env, is_quiet, .. } = serde_json::from_str(program)?;
     let (listener, (mut printed, print)) = (TcpListener::bind("127.0.0.1:0")?, io::pipe()?);
-    let key = format!("{:016x}{:016x}", crate::store::random_id(), crate::store::random_id());
+    let key = make_key();
     // Only once the host speaks is this process in its job object on Windows, so that the program is too.
     let mut input = io::BufReader::new(input);
     input.fill_buf()?;
@@ -66,9 +68,11 @@ pub(super) fn keep(program: &str, input: File, output: File) -> io::Result<()> {
         while let Ok(read @ 1..) = printed.read(&mut chunk) {
             let mut tail = lock(&kept);
             tail.extend(&chunk[..read]);
-            *tail = tail[tail.len().saturating_sub(TAIL)..].to_vec();
+            *tail = tail[tail.len().saturating_sub(if is_quiet { QUIET_TAIL } else { TAIL })..].to_vec();
             drop(tail);
-            _ = io::stderr().write_all(&chunk[..read]);
+            if !is_quiet {
+                _ = io::stderr().write_all(&chunk[..read]);
+            }
         }
     })?;
     // The relay takes the pipe for itself, so that the host learns when the program closes its connection.
@@ -96,8 +100,12 @@ pub(super) fn keep(program: &str, input: File, output: File) -> io::Result<()> {
     if has_hung_up.load(SeqCst) { Ok(()) } else { end_as(status) }
 }
 
+pub(crate) fn make_key() -> String {
+    format!("{:016x}{:016x}", crate::store::random_id(), crate::store::random_id())
+}
+
 /// Anyone on the machine can connect, and only the program has the key.
-fn accept(listener: TcpListener, key: &str) -> io::Result<TcpStream> {
+pub(crate) fn accept(listener: TcpListener, key: &str) -> io::Result<TcpStream> {
     loop {
         let ((mut stream, _), mut given) = (listener.accept()?, vec![0; key.len()]);
         stream.set_read_timeout(Some(Duration::from_secs(2)))?;

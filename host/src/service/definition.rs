@@ -39,6 +39,12 @@ impl Service {
         Ok(())
     }
 
+    /// These come after all the flags that have values.
+    pub fn argument(&mut self, word: &str) -> Result<()> {
+        self.flags.push(plain(word)?);
+        Ok(())
+    }
+
     pub fn path_flag(&mut self, flag: &str, path: &Path) -> Result<()> {
         self.flag(flag, &path_text(path)?)
     }

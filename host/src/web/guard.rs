@@ -1,6 +1,6 @@
 //! Who may ask, and what a browser may do with the answer.
 
-use std::{future::poll_fn, net::IpAddr, ops::Deref, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{future::poll_fn, net::IpAddr, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use axum::{
     Extension,
@@ -12,14 +12,15 @@ use axum::{
 use workrole_plugin::__private::limits;
 
 use super::{
-    App, Shared,
+    App,
     error::Refusal,
+    limits::Limits,
     peer::Peer,
     rights::{self, Needs},
     sessions::{self, Session},
 };
 use crate::{
-    Client,
+    Client, Host,
     config::{Digest, Right, Token},
     store::admin::sign_outs,
 };
@@ -36,7 +37,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// Who asks. Its client records changes under that name, and shows only what the token may see.
 #[derive(Clone)]
 pub(super) struct Caller {
-    app: App,
+    /// `None` on a pipe.
+    server: Option<App>,
+    pub limits: Arc<Limits>,
     pub client: Client,
     pub who: String,
     pub can: Vec<Right>,
@@ -45,27 +48,35 @@ pub(super) struct Caller {
     pub sessions: Vec<Session>,
 }
 
-impl Deref for Caller {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.app
-    }
-}
-
-impl FromRequestParts<App> for Caller {
+impl<S: Sync> FromRequestParts<S> for Caller {
     type Rejection = Refusal;
 
-    async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
         parts.extensions.remove().ok_or_else(unknown)
     }
 }
 
 impl Caller {
+    /// The parent of a pipe, who can open the store anyway.
+    pub fn of_pipe(client: Client, who: String, limits: Arc<Limits>) -> Self {
+        Self { server: None, limits, client, who, can: Right::all(), digest: None, sessions: Vec::new() }
+    }
+
+    pub fn host(&self) -> Option<&Host> {
+        self.server.as_ref().map(|server| &server.host)
+    }
+
+    /// Why the host that is asked cannot reach the store.
+    pub fn degraded(&self) -> Option<String> {
+        self.host()?.health().degraded
+    }
+
     /// Waits for a claim. A reload may take the token or its right away meanwhile, and then no job is taken.
     pub async fn claiming<T>(&self, claim: impl Future<Output = T>) -> Result<T, Refusal> {
         let may_claim = |token: &Token| Some(token.digest) == self.digest && token.can.contains(&Right::Claim);
-        let holds = || self.access().is_ok_and(|now| now.tokens.is_empty() || now.tokens.iter().any(may_claim));
+        let admits =
+            |app: &App| app.access().is_ok_and(|now| now.tokens.is_empty() || now.tokens.iter().any(may_claim));
+        let holds = || self.server.as_ref().is_none_or(admits);
         let mut claim = pin!(self.limits.claims.wait(claim));
         poll_fn(|cx| if holds() { claim.as_mut().poll(cx) } else { Poll::Ready(Err(unknown())) }).await
     }
@@ -131,7 +142,7 @@ async fn identify(app: &App, peer: &Peer, head: &Parts) -> Result<Option<Caller>
         let is_page = !sessions.is_empty() || text(&head.headers, "sec-fetch-site") == Some("same-origin");
         let mut client = app.host.client().acting(&who, if is_page { "dashboard" } else { "http" });
         client.is_blind = !can.contains(&Right::Payloads);
-        Some(Caller { app: app.clone(), client, who, can, digest, sessions })
+        Some(Caller { server: Some(app.clone()), limits: app.limits.clone(), client, who, can, digest, sessions })
     };
     let access = &*app.access()?;
     if access.tokens.is_empty() {

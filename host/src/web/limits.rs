@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{App, error::Refusal};
+use super::error::Refusal;
 
 /// The largest payload, and room for what goes with it.
 pub(super) const BODY_BYTES: usize = 5 << 20;
@@ -28,6 +28,7 @@ const BYTES_A_SECOND: usize = 256 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// A wait that is abandoned leaves the store an operation to finish, so its place stays taken for this long.
 const AFTERMATH: Duration = Duration::from_millis(250);
+const PIPE_WAITS: usize = 100_000;
 
 pub(super) struct Limits {
     /// The store reads on one connection, so more would only queue there.
@@ -51,6 +52,13 @@ impl Limits {
             claims: places(128, "waiting claims"),
             body_bytes: places(ALL_BODY_BYTES, "bytes of request bodies"),
         }
+    }
+
+    /// One application is the only caller, and a wait takes no connection.
+    pub fn of_pipe(stopping: watch::Receiver<()>) -> Self {
+        let limits = Self::new(stopping);
+        limits.calls.free.add_permits(PIPE_WAITS - limits.calls.count);
+        Self { calls: Places { count: PIPE_WAITS, ..limits.calls }, ..limits }
     }
 }
 
@@ -105,13 +113,21 @@ impl Drop for Waiting {
 }
 
 /// For the routes that ask the store and answer at once.
-pub(super) async fn in_turn(State(app): State<App>, request: Request, next: Next) -> Result<Response, Refusal> {
-    let places = if request.method() == Method::POST { &app.limits.writes } else { &app.limits.reads };
+pub(super) async fn in_turn(
+    State(limits): State<Arc<Limits>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let places = if request.method() == Method::POST { &limits.writes } else { &limits.reads };
     places.run(next.run(request)).await
 }
 
 /// Reads the whole body first, so that a slow sender holds no turn at the store.
-pub(super) async fn read_body(State(app): State<App>, request: Request, next: Next) -> Result<Response, Refusal> {
+pub(super) async fn read_body(
+    State(limits): State<Arc<Limits>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
     let too_large = || {
         let rule = "the request's body is over the limit of 5 MiB; send less, or keep the data elsewhere";
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, rule)
@@ -119,7 +135,7 @@ pub(super) async fn read_body(State(app): State<App>, request: Request, next: Ne
     let (head, body) = request.into_parts();
     let most = body.size_hint().exact().unwrap_or(BODY_BYTES as u64);
     let most = usize::try_from(most).ok().filter(|most| *most <= BODY_BYTES).ok_or_else(too_large)?;
-    let mut room = app.limits.body_bytes.take(if most > SMALL_BODY_BYTES { most } else { 0 }).await?;
+    let mut room = limits.body_bytes.take(if most > SMALL_BODY_BYTES { most } else { 0 }).await?;
     let time = BODY_TIME + Duration::from_secs((most / BYTES_A_SECOND) as u64);
     let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the request's body did not arrive in {time:?}"));
     let bytes = timeout(time, axum::body::to_bytes(body, most)).await.map_err(late)?.map_err(|error| {

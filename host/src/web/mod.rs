@@ -1,10 +1,11 @@
 //! The HTTP API, the dashboard, health and metrics.
 //!
 //! A request passes `server` (connections), `guard` and `peer` (who asks), `rights` (what they may), `limits` (how much at once) and then its route.
-//! `responses` bounds what waits to be read.
+//! `responses` bounds what waits to be read. `direct` serves the same routes with no server, for `workrole pipe`.
 
 mod api;
 mod dashboard;
+mod direct;
 mod error;
 mod guard;
 mod guesses;
@@ -19,6 +20,7 @@ mod server;
 mod sessions;
 
 pub(crate) use api::input::{Key, Label, Name, Span};
+pub(crate) use direct::DirectApi;
 
 use std::{
     fmt, io,
@@ -48,7 +50,7 @@ use limits::Limits;
 /// What every route may use.
 struct Shared {
     host: Host,
-    limits: Limits,
+    limits: Arc<Limits>,
     guesses: Guesses,
     /// Stands in while no token is configured, where the system cannot tell whose connection it is.
     made_token: Option<Token>,
@@ -168,7 +170,7 @@ impl Server {
         let made_token = self.made_secret.as_ref().map(|secret| Token::new("link", secret, Right::all()));
         let app = Shared {
             host: host.clone(),
-            limits: Limits::new(stop.subscribe()),
+            limits: Limits::new(stop.subscribe()).into(),
             guesses: Guesses::default(),
             made_token: made_token.transpose().map_err(Error::failed)?,
         };
@@ -211,7 +213,8 @@ async fn route(State(mut routes): State<watch::Receiver<Option<Router>>>, reques
 }
 
 fn router(app: App) -> Router {
-    let described = api::routes(&app)
+    let described = api::routes(&app.limits)
+        .with_state::<App>(())
         .routes(routes!(health::alive))
         .routes(routes!(health::ready))
         .routes(routes!(metrics::metrics));
@@ -219,7 +222,7 @@ fn router(app: App) -> Router {
         .merge(sessions::routes())
         .with_state(app.clone())
         .merge(dashboard::routes())
-        .layer(middleware::from_fn_with_state(app.clone(), limits::read_body))
+        .layer(middleware::from_fn_with_state(app.limits.clone(), limits::read_body))
         .layer(middleware::from_fn(responses::bound))
         .layer(middleware::from_fn_with_state(app, guard::admit))
         .layer(middleware::from_fn(error::one_shape))

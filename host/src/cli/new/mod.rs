@@ -24,18 +24,17 @@ const PYTHON: &[(&str, &str)] = &[
     ("tasks.py", include_str!("python/tasks.py.in")),
     ("test_tasks.py", include_str!("python/test_tasks.py.in")),
     ("workrole.toml", include_str!("python/workrole.toml.in")),
+    ("requirements.txt", concat!("workrole==", env!("CARGO_PKG_VERSION"), "\n")),
     (".gitignore", "__pycache__\n/.venv\n/workrole.db*\n"),
 ];
 const TYPESCRIPT: &[(&str, &str)] = &[
     ("package.json", include_str!("typescript/package.json.in")),
     ("tsconfig.json", include_str!("typescript/tsconfig.json.in")),
-    ("src/main.ts", include_str!("typescript/main.ts.in")),
     ("src/tasks.ts", include_str!("typescript/tasks.ts.in")),
     ("src/tasks.test.ts", include_str!("typescript/tasks.test.ts.in")),
     ("workrole.toml", include_str!("typescript/workrole.toml.in")),
     (".gitignore", "/dist\n/node_modules\n/workrole.db*\n"),
 ];
-const PACKAGES: [&str; 2] = ["plugin-api/python/", "plugin-api/typescript/"];
 /// The names of the builtins. Our crates bear these and the others after `workrole-`.
 const BUILTINS: [&str; 6] = ["exec", "exec-once", "exec-poll", "watch-folder", "email", "webhook"];
 const CRATES: [&str; 4] = ["abi", "macros", "plugin", "tls"];
@@ -56,29 +55,25 @@ pub(super) fn run(Args { name, python, typescript }: &Args) -> Result<()> {
     check(name)?;
     let builds_elsewhere = ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"].map(std::env::var_os) != [None, None];
     let cargo = if builds_elsewhere { "cargo build --target-dir target\n    " } else { "cargo build\n    " };
-    let (templates, package, work, build, test) = match (python, typescript) {
-        (true, _) if SOURCES.is_empty() => {
-            (PYTHON, Some(PACKAGES[0]), "tasks.py", "pip install workrole\n    ", "python3 -m unittest")
-        }
-        (true, _) => (PYTHON, Some(PACKAGES[0]), "tasks.py", "", "PYTHONPATH=vendor/workrole python3 -m unittest"),
-        (_, true) => {
-            (TYPESCRIPT, Some(PACKAGES[1]), "src/tasks.ts", "npm install\n    npm run build\n    ", "npm test")
-        }
-        _ => (RUST, None, "src/lib.rs", cargo, "cargo test"),
+    let (templates, sources, work, build, test) = match (python, typescript) {
+        (true, _) => (PYTHON, &[][..], "tasks.py", "", "python3 -m unittest"),
+        (_, true) => (TYPESCRIPT, &[][..], "src/tasks.ts", "npm install\n    npm run build\n    ", "npm test"),
+        _ => (RUST, SOURCES, "src/lib.rs", cargo, "cargo test"),
     };
+    let program = if *typescript { "npx workrole" } else { "workrole" };
     let folder = Path::new(name);
     fs::create_dir(folder).map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => Error::conflict(format!("{name} exists already; choose another name")),
         _ => Error::failed(format!("cannot create {name}: {error}")),
     })?;
-    if let Err(error) = fill(folder, name, templates, package) {
+    if let Err(error) = fill(folder, name, templates, sources) {
         _ = fs::remove_dir_all(folder);
         return Err(Error::failed(format!("cannot write into {name}: {error}")));
     }
     output::print(&format!(
         "Created the plugin {name}; its work is in {name}/{work}. To run it:\n\n    \
-         cd {name}\n    {build}workrole run\n\n\
-         In that folder, `workrole call {name}` then sends it a request, and `{test}` tests it.\n"
+         cd {name}\n    {build}{program} run\n\n\
+         In that folder, `{program} call {name}` then sends it a request, and `{test}` tests it.\n"
     ))
 }
 
@@ -104,8 +99,15 @@ fn check(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// `package` is the folder of ours that the project needs, where that is not the crates.
-fn fill(folder: &Path, name: &str, templates: &[(&str, &str)], package: Option<&str>) -> io::Result<()> {
+/// The package that is installed in or above the current folder, which no registry need have.
+fn installed_node_package() -> Option<String> {
+    let here = std::env::current_dir().ok()?;
+    let package = crate::config::node_package(&here)?;
+    let steps = here.strip_prefix(package.parent()?.parent()?).ok()?.components().count() + 1;
+    Some(format!("file:{}node_modules/workrole", "../".repeat(steps)))
+}
+
+fn fill(folder: &Path, name: &str, templates: &[(&str, &str)], sources: &[(&str, &[u8])]) -> io::Result<()> {
     let version = env!("CARGO_PKG_VERSION");
     let source = |path: &str| match SOURCES {
         [] => format!("version = {version:?}"),
@@ -116,21 +118,16 @@ fn fill(folder: &Path, name: &str, templates: &[(&str, &str)], package: Option<&
         ("@LIBRARY@", name.to_lowercase().replace('-', "_")),
         ("@PLUGIN_API@", source("plugin-api")),
         ("@HOST@", source("host")),
-        ("@PACKAGE@", if SOURCES.is_empty() { version.into() } else { format!("file:{VENDOR}") }),
-        ("@PYTHON@", if cfg!(windows) { "python" } else { "python3" }.into()),
+        ("@PACKAGE@", installed_node_package().unwrap_or(version.into())),
     ];
     for (path, template) in templates {
         let text = words.iter().fold(template.to_string(), |text, (mark, word)| text.replace(mark, word));
         write(folder.join(path), text.as_bytes())?;
     }
-    for (path, content) in SOURCES {
-        let own = match package {
-            Some(package) => path.strip_prefix(package).or(path.starts_with("LICENSE").then_some(path)),
-            None => PACKAGES.iter().all(|package| !path.starts_with(package)).then_some(*path),
-        };
+    for (path, content) in sources {
         // Cargo keeps to the versions in a lock file that it finds, and these are the ones that were tested.
         let base = if *path == "Cargo.lock" { folder.into() } else { folder.join(VENDOR) };
-        own.map_or(Ok(()), |path| write(base.join(path), content))?;
+        write(base.join(path), content)?;
     }
     Ok(())
 }

@@ -117,8 +117,10 @@ pub(super) async fn progress(app: Caller, Path(id): Path<i64>, Body(body): Body<
 
 /// The run counts in the metrics of the host that hears of its end.
 async fn end(app: &Caller, id: i64, token: i64, ending: Ending) -> Reply<Done> {
-    if let Some((run, succeeded)) = app.client.end_claim(id, token, ending).await? {
-        app.host.count_run(run.work, succeeded, run.took_ms as f64 / 1000.0);
+    if let Some((run, succeeded)) = app.client.end_claim(id, token, ending).await?
+        && let Some(host) = app.host()
+    {
+        host.count_run(run.work, succeeded, run.took_ms as f64 / 1000.0);
     }
     done(())
 }

@@ -146,7 +146,7 @@ pub(super) async fn show_job(app: Caller, Path(id): Path<i64>) -> Reply<Job> {
     (status = 200, description = "The reason.", body = Why),
 ))]
 pub(super) async fn why(app: Caller, Path(id): Path<i64>) -> Reply<Why> {
-    Ok(Why { why: app.client.why_given(id, app.host.health().degraded).await? }.into())
+    Ok(Why { why: app.client.why_given(id, app.degraded()).await? }.into())
 }
 
 /// The end of what each run of the job has logged, oldest first.

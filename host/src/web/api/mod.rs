@@ -8,12 +8,19 @@ mod jobs;
 mod operating;
 mod schedules;
 mod status;
+pub(super) mod testing;
 mod workflows;
+
+use std::sync::Arc;
 
 use axum::middleware;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{App, error::Refusal, guard::Caller, limits};
+use super::{
+    error::Refusal,
+    guard::Caller,
+    limits::{self, Limits},
+};
 
 type Reply<T> = Result<axum::Json<T>, Refusal>;
 type Created<T> = Result<(axum::http::StatusCode, axum::Json<T>), Refusal>;
@@ -64,7 +71,7 @@ async fn unknown(app: &Caller, work: &str) -> Option<String> {
     app.client.unknown_work(work).await.ok().flatten()
 }
 
-pub(super) fn routes(app: &App) -> OpenApiRouter<App> {
+pub(super) fn routes(places: &Arc<Limits>) -> OpenApiRouter {
     let routes = OpenApiRouter::new()
         .routes(routes!(status::status))
         .routes(routes!(status::samples))
@@ -104,7 +111,7 @@ pub(super) fn routes(app: &App) -> OpenApiRouter<App> {
         .routes(routes!(workflows::delete_workflow))
         .routes(routes!(workflows::cancel_workflow))
         .routes(routes!(workflows::retry_workflow))
-        .route_layer(middleware::from_fn_with_state(app.clone(), limits::in_turn))
+        .route_layer(middleware::from_fn_with_state(places.clone(), limits::in_turn))
         // These wait, so they take places of their own.
         .routes(routes!(calls::call))
         .routes(routes!(calls::collect))

@@ -15,7 +15,7 @@ use crate::{
 /// Queues, works and hosts.
 #[utoipa::path(get, path = "/status", responses((status = 200, description = "The store now.", body = Status)))]
 pub(super) async fn status(app: Caller) -> Reply<Status> {
-    Ok(Status { degraded: app.host.health().degraded, ..app.client.status().await? }.into())
+    Ok(Status { degraded: app.degraded(), ..app.client.status().await? }.into())
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -110,7 +110,7 @@ pub(super) async fn signal(app: Caller, Path(which): Path<Which>, Body(body): Bo
     (status = 200, description = "The reason.", body = Why),
 ))]
 pub(super) async fn why_workflow(app: Caller, Path(which): Path<Which>) -> Reply<Why> {
-    Ok(Why { why: app.client.why_workflow_given(&which.name, &which.key.0, app.host.health().degraded).await? }.into())
+    Ok(Why { why: app.client.why_workflow_given(&which.name, &which.key.0, app.degraded()).await? }.into())
 }
 
 /// Cancels an instance. Its compensations run first.

@@ -1,0 +1,105 @@
+//! Works in Python or JavaScript that are given as files or modules, and the command that runs them.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use super::absolute;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Language {
+    Python,
+    Node,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Code {
+    pub language: Language,
+    /// Absolute paths, and Python's modules.
+    pub words: Vec<String>,
+}
+
+impl Language {
+    pub const ALL: [Self; 2] = [Self::Python, Self::Node];
+
+    pub fn of_file(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()? {
+            "py" => Some(Self::Python),
+            "js" | "mjs" | "cjs" | "ts" | "mts" | "cts" => Some(Self::Node),
+            _ => None,
+        }
+    }
+}
+
+impl Code {
+    /// One for each language that `given` has. Relative paths start at `base`.
+    pub fn sort(given: &[String], base: &Path) -> Result<Vec<Self>, String> {
+        let mut sorted = Language::ALL.map(|language| Self { language, words: Vec::new() });
+        for word in given {
+            let (language, word) = match Language::of_file(word.as_ref()) {
+                Some(language) => (language, absolute(&base.join(word)).display().to_string()),
+                None if is_module(word) => (Language::Python, word.clone()),
+                None => {
+                    return Err(format!(
+                        "{word:?} is neither a file of Python or JavaScript nor a module; write it like tasks.py, \
+                         shop.tasks or dist/tasks.js"
+                    ));
+                }
+            };
+            sorted[language as usize].words.push(word);
+        }
+        Ok(sorted.into_iter().filter(|code| !code.words.is_empty()).collect())
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.words.iter().map(Path::new).filter(|path| path.is_absolute())
+    }
+
+    /// That of its first file, without the extension, or of its first module.
+    pub fn name(&self) -> String {
+        match Path::new(&self.words[0]) {
+            file if file.is_absolute() => file.file_stem().unwrap_or_default().display().to_string(),
+            _ => self.words[0].clone(),
+        }
+    }
+
+    pub fn command(&self) -> Result<Vec<String>, String> {
+        let start = match self.language {
+            Language::Python => vec![python(), "-m".into(), "workrole".into()],
+            Language::Node => {
+                let file = Path::new(&self.words[0]);
+                let missing =
+                    || format!("no node_modules above {} has the package; `npm install workrole`", file.display());
+                let package = node_package(file).ok_or_else(missing)?;
+                vec![chosen("WORKROLE_NODE").unwrap_or("node".into()), package.join("src/load.js")]
+            }
+        };
+        Ok(start.iter().map(|word| word.display().to_string()).chain(self.words.clone()).collect())
+    }
+}
+
+fn is_module(word: &str) -> bool {
+    word.split('.').all(|name| {
+        name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+    })
+}
+
+/// A bare name is left for the `PATH`.
+fn chosen(variable: &str) -> Option<PathBuf> {
+    let program = PathBuf::from(env::var_os(variable).filter(|value| !value.is_empty())?);
+    Some(if program.components().count() > 1 { absolute(&program) } else { program })
+}
+
+/// pip puts this program beside the Python of its environment, which need not be the active one.
+fn python() -> PathBuf {
+    let name = if cfg!(windows) { "python.exe" } else { "python3" };
+    let beside = || env::current_exe().ok().map(|own| own.with_file_name(name)).filter(|path| path.is_file());
+    chosen("WORKROLE_PYTHON").or_else(beside).unwrap_or(name.into())
+}
+
+/// The copy of our package that Node would give to an import in this file or folder.
+pub(crate) fn node_package(from: &Path) -> Option<PathBuf> {
+    from.ancestors().map(|folder| folder.join("node_modules/workrole")).find(|package| package.is_dir())
+}

@@ -1,0 +1,92 @@
+//! The routes that only a pipe has, for the test kits of other languages.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::{Path, State},
+    routing::{get, post},
+};
+use serde::{Deserialize, Serialize};
+use workrole_plugin::__private::{
+    limits,
+    protocol::{Effects, Meta, Stored, Write},
+};
+
+use super::{
+    Done, Refusal, Reply, done,
+    input::{Body, NoBody, Span},
+};
+use crate::{Config, Json, commands::Enqueue, plugins::Catalog, store::runs::state, testing::TestHost};
+
+type Host = State<Arc<TestHost>>;
+
+pub(in crate::web) fn routes(host: Option<TestHost>) -> Router {
+    let always = Router::new().route("/api/v1/check", post(check));
+    let Some(host) = host else { return always };
+    let of_host = Router::new()
+        .route("/run-until-idle", post(run_until_idle))
+        .route("/advance", post(advance))
+        .route("/jobs/{id}/result", get(result))
+        .route("/queues/{queue}/enqueued", get(enqueued))
+        .route("/read-state", post(read_state))
+        .route("/write-state", post(write_state));
+    always.nest("/api/v1/test", of_host.with_state(Arc::new(host)))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Check {
+    effects: Effects,
+    works: Vec<Meta>,
+}
+
+async fn check(Body(Check { mut effects, works }): Body<Check>) -> Reply<Done> {
+    Catalog::new(&Config::default(), Some("the test".as_ref()), works).map_err(Refusal::invalid)?;
+    effects.jobs_mut().try_for_each(Enqueue::read_written).map_err(Refusal::invalid)?;
+    done(effects.check().map_err(Refusal::invalid)?)
+}
+
+async fn run_until_idle(host: Host, _: NoBody) -> Reply<Done> {
+    done(host.run_until_idle().await?)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Advance {
+    by: Span,
+}
+
+async fn advance(host: Host, Body(Advance { by }): Body<Advance>) -> Reply<Done> {
+    done(host.advance(by.0).await?)
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    result: Json,
+}
+
+async fn result(host: Host, Path(id): Path<i64>) -> Reply<Outcome> {
+    Ok(Outcome { result: host.result(id).await? }.into())
+}
+
+async fn enqueued(host: Host, Path(queue): Path<String>) -> Reply<Vec<Json>> {
+    Ok(host.enqueued(&queue).await?.into())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Read {
+    key: String,
+}
+
+async fn read_state(host: Host, Body(Read { key }): Body<Read>) -> Reply<Stored> {
+    limits::key(&key).map_err(Refusal::invalid)?;
+    Ok(host.client().store.look_up(move |tx| state::read(tx, &key)).await?.into())
+}
+
+async fn write_state(host: Host, Body(write): Body<Write>) -> Reply<Done> {
+    write.check().map_err(Refusal::invalid)?;
+    let writes = [write];
+    done(host.client().store.write(move |tx| state::write(tx, &writes)).await?)
+}

@@ -1,0 +1,58 @@
+//! The API's routes with no server in front of them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{
+    Router,
+    body::Body,
+    http::Request,
+    middleware,
+    response::{IntoResponse, Response},
+};
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::watch;
+
+use super::{
+    api,
+    error::{self, Refusal},
+    guard::Caller,
+    limits::{self, Limits},
+};
+use crate::{Client, testing::TestHost};
+
+#[derive(Clone)]
+pub(crate) struct DirectApi {
+    router: Router,
+    caller: Caller,
+}
+
+impl DirectApi {
+    /// The requests that wait end when the sender of `stopping` is dropped.
+    pub fn new(client: Client, who: String, host: Option<TestHost>, stopping: watch::Receiver<()>) -> Self {
+        let places = Arc::new(Limits::of_pipe(stopping));
+        let router = Router::from(api::routes(&places))
+            .merge(api::testing::routes(host))
+            .layer(middleware::from_fn_with_state(places.clone(), limits::read_body))
+            .layer(middleware::from_fn(error::one_shape))
+            // Builds each route now, and not at every request.
+            .with_state(());
+        Self { router, caller: Caller::of_pipe(client, who, places) }
+    }
+
+    /// `path` is under `/api/v1/`.
+    pub async fn request(self, method: &str, path: &str, headers: BTreeMap<String, String>, body: String) -> Response {
+        let mut request = Request::builder().method(method).uri(format!("/api/v1/{}", path.trim_start_matches('/')));
+        for (name, value) in headers {
+            request = request.header(name, value);
+        }
+        match request.extension(self.caller).body(Body::from(body)) {
+            Ok(request) => TowerToHyperService::new(self.router).call(request).await.into_response(),
+            Err(error) => Self::refusal(format!("the request is not one of HTTP: {error}; percent-encode its path")),
+        }
+    }
+
+    pub fn refusal(rule: String) -> Response {
+        Refusal::invalid(rule).into_response()
+    }
+}
