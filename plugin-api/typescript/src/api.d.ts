@@ -1,3 +1,9 @@
+/// <reference lib="esnext.disposable" />
+
+import type { Workflow } from "./flow-api.js";
+
+export type { Renamed, Undo, WaitOptions, Workflow } from "./flow-api.js";
+
 /** Milliseconds, or text like "500ms", "90s" or "2h 30m". */
 export type Duration = number | string;
 
@@ -14,6 +20,87 @@ export interface JobOptions {
   meta?: Record<string, string>;
 }
 
+declare const types: unique symbol;
+
+/** A queue or a workflow, with the types of what it takes and gives. For code that should not import the work itself. */
+export class Queue<Payload = unknown, Result = unknown> {
+  constructor(name: string);
+  readonly name: string;
+  /** Only for the type checker. */
+  readonly [types]: (payload: Payload) => Result;
+}
+
+/** What `work` and `workflow` give. It stands wherever its name does, and then the payload and the result are checked. */
+export interface Work<Payload = never, Result = any> extends Queue<Payload, Result> {}
+
+export type Target<Payload = any, Result = unknown> = string | Queue<Payload, Result>;
+
+/** A payload, which may be left out only if the work takes that, and what follows it. */
+export type Sent<Payload, Rest extends unknown[]> = undefined extends Payload
+  ? [payload?: NoInfer<Payload>, ...Rest]
+  : null extends Payload
+    ? [payload?: NoInfer<Payload>, ...Rest]
+    : [payload: NoInfer<Payload>, ...Rest];
+
+/** A job that is enqueued later: a compensation, a reminder, or one of a batch. */
+export type Job<Payload = any> = JobOptions & { queue: Target<Payload>; payload?: NoInfer<Payload> };
+
+type Json = string | number | boolean | null | readonly Json[] | { readonly [key: string]: Json | undefined };
+
+/** What JSON makes of a value, apart from the types that are `Kept`. What it refuses, such as a `Map`, is `never`. */
+type Written<T, Kept> = unknown extends T
+  ? T
+  : T extends Json | Kept
+    ? T
+    : T extends undefined
+      ? null
+      : T extends bigint
+        ? number | bigint
+        : T extends { toJSON(...given: any[]): infer Form }
+          ? Written<Form, Kept>
+          : T extends Function | ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
+            ? never
+            : T extends readonly unknown[]
+              ? { [Index in keyof T]: Written<T[Index], Kept> }
+              : T extends object
+                ? { [Key in keyof T]: Written<Exclude<T[Key], undefined>, Kept> | Extract<T[Key], undefined> }
+                : T;
+
+/** A result as its caller gets it: a `Date` is a string by then. */
+export type Received<T> = Written<T, never>;
+
+/** A step's result, in its first run as in a replay. It keeps a `Date` and a `bigint`, and `undefined` becomes `null`. */
+export type Saved<T> = Written<T, Date | bigint>;
+
+/** The payload of a work's `compensate` queue. */
+export interface DeadJob<Payload = unknown> {
+  id: number;
+  queue: string;
+  payload: Payload;
+  error: string;
+}
+
+/** The payload of a batch's last job. */
+export interface EndedBatch<Data = unknown> {
+  batch: string;
+  done: number;
+  dead: number;
+  /** Those that expired too. */
+  cancelled: number;
+  data: Data;
+}
+
+/** The payload of the queue that `flow.notify` has named. */
+export interface Notice {
+  to: string;
+  subject: string;
+  body: string;
+  workflow: string;
+  key: string;
+  event: string;
+  step: string | null;
+}
+
 /** The new job; or, if it was not `created`, the one that has its key. */
 export interface Enqueued {
   id: number;
@@ -21,8 +108,8 @@ export interface Enqueued {
 }
 
 /** A function that gives the checked value or throws, or a schema of zod, valibot or any other Standard Schema. */
-export type Validator<T> =
-  | { "~standard": { validate(value: unknown): unknown; types?: { output: T } } }
+export type Validator<T, Input = unknown> =
+  | { "~standard": { validate(value: unknown): unknown; types?: { input?: Input; output: T } } }
   | ((value: unknown) => T | Promise<T>);
 
 /** All but the first three mean what they do in `workrole.toml`, which overrides them. */
@@ -51,11 +138,27 @@ export interface WorkOptions<State> {
 
 /** What the context, the client and a transaction all do. */
 export interface Producer {
-  enqueue(queue: string, payload?: unknown, options?: JobOptions): Promise<Enqueued>;
+  enqueue<Payload = any>(queue: Target<Payload>, ...rest: Sent<Payload, [options?: JobOptions]>): Promise<Enqueued>;
   /** Once all its jobs have ended, the queue `then` gets their counts and `data`. */
-  closeBatch(batch: string, then?: string, data?: unknown): Promise<void>;
-  startWorkflow(name: string, key: string, input?: unknown): Promise<number>;
-  signalWorkflow(name: string, key: string, signal: string, data?: unknown): Promise<void>;
+  closeBatch<Data = any>(batch: string, then?: Target<EndedBatch<Data>>, data?: NoInfer<Data>): Promise<void>;
+  startWorkflow<Input = any>(workflow: Target<Input>, key: string, ...input: Sent<Input, []>): Promise<number>;
+  signalWorkflow(workflow: Target<never>, key: string, signal: string, data?: unknown): Promise<void>;
+}
+
+export interface StepAbout {
+  /** Aborts when the run is cancelled, or the step's branch has lost its race. */
+  readonly signal: AbortSignal;
+}
+
+export interface StepOptions<Value> {
+  /** The name that it had before, under which its result may be saved. */
+  was?: string;
+  /** Reads the result, in the first run as in a replay. */
+  validate?: Validator<Value, any>;
+  /** The step is saved in this open transaction on the store's database, and so takes effect exactly once. */
+  transaction?: Connection;
+  /** The store's, if `transaction` is given and that is not "workrole". */
+  schema?: string;
 }
 
 /** A method that ends in `OnSuccess` takes effect in the same commit as the run's success, and so exactly once. */
@@ -74,32 +177,48 @@ export interface Context extends Producer {
   /** From 0 to 1, for `jobs show` and the dashboard. */
   progress(fraction: number, message?: string): void;
   /** Gives a job's result, or throws its error. The run holds no slot meanwhile. The timeout is 60 seconds by default. */
-  call<T = unknown>(queue: string, payload?: unknown, options?: JobOptions & { timeout?: Duration }): Promise<T>;
+  call<Result = unknown, Payload = any>(
+    queue: Target<Payload, Result>,
+    ...rest: Sent<Payload, [options?: JobOptions & { timeout?: Duration }]>
+  ): Promise<Result>;
+  /** Cancels the unfinished job that has this key, and tells whether there was one. */
+  cancel(queue: Target<never>, key: string): Promise<boolean>;
+  /** Runs the code and saves its result, so that a retry of the job goes on after it. */
+  step<Result, Value = Saved<Awaited<Result>>>(
+    name: string,
+    code: (about: StepAbout) => Result,
+    options?: StepOptions<Value>,
+  ): Promise<NoInfer<Value>>;
   /** A record that is absent has no value, and the version 0. */
   state<T = unknown>(key: string): Promise<{ value: T | undefined; version: number }>;
   /** `undefined` deletes the record. Another version than `ifVersion` is an error with the code `conflict`. */
   writeState(key: string, value: unknown, options?: { ifVersion?: number }): Promise<void>;
   /** If a version that this run has read has changed by then, the job runs again with no attempt used. */
   writeStateOnSuccess(key: string, value: unknown, options?: { ifVersion?: number }): void;
-  enqueueOnSuccess(queue: string, payload?: unknown, options?: JobOptions): void;
-  closeBatchOnSuccess(batch: string, then?: string, data?: unknown): void;
-  startWorkflowOnSuccess(name: string, key: string, input?: unknown): void;
-  signalWorkflowOnSuccess(name: string, key: string, signal: string, data?: unknown): void;
-}
-
-/** For `serve`, and for `run` in a test. */
-export interface Work {
-  readonly name: string;
+  enqueueOnSuccess<Payload = any>(queue: Target<Payload>, ...rest: Sent<Payload, [options?: JobOptions]>): void;
+  cancelOnSuccess(queue: Target<never>, key: string): void;
+  closeBatchOnSuccess<Data = any>(batch: string, then?: Target<EndedBatch<Data>>, data?: NoInfer<Data>): void;
+  startWorkflowOnSuccess<Input = any>(workflow: Target<Input>, key: string, ...input: Sent<Input, []>): void;
+  signalWorkflowOnSuccess(workflow: Target<never>, key: string, signal: string, data?: unknown): void;
 }
 
 /**
  * A queue work. What it gives is the job's result. An integer that a `number` cannot hold arrives as a `bigint`, and
  * a `bigint` is written as an integer. A payload that `validate` refuses fails the attempt.
  */
-export function work<Payload, State = undefined>(
-  options: WorkOptions<State> & { validate?: Validator<Payload> },
-  run: (ctx: Context, payload: Payload, state: State) => unknown,
-): Work;
+export function work<Payload, State = undefined, Result = unknown, Given = Payload>(
+  options: WorkOptions<State> & { validate?: Validator<Payload, Given> },
+  run: (ctx: Context, payload: Payload, state: State) => Result,
+): Work<Given, Received<Awaited<Result>>>;
+
+/**
+ * A durable function. It runs again from the top whenever it wakes, and each finished step gives what it saved. So the
+ * clock, chance and the network belong inside a step.
+ */
+export function workflow<Input, State = undefined, Result = unknown, Given = Input>(
+  options: WorkOptions<State> & { validate?: Validator<Input, Given> },
+  run: (flow: Workflow<NoInfer<Input>>, input: Input, state: State) => Result,
+): Work<Given, Received<Awaited<Result>>>;
 
 /** A work that runs whenever `hasWork` gives true. */
 export function polled<State = undefined>(
@@ -116,11 +235,45 @@ export function oneTime<State = undefined>(
 /** Wraps every run. It may fail one or change its error, and cannot make a success of one that has failed. */
 export type Around = (ctx: Context, run: () => Promise<void>) => unknown;
 
-/** Serves the works to the host that has started this process, and exits when that hangs up. */
-export function serve(works: Work[], options?: { around?: Around }): void;
+export interface Failure {
+  work: string;
+  jobId: number | undefined;
+  attempt: number;
+  /** `crash`: its process died or was killed. `setup` and `unavailable` use no attempt. */
+  kind: "error" | "timeout" | "crash" | "setup" | "unavailable";
+  /** As the host keeps it. */
+  message: string;
+  /** What the work has thrown; or, if it has thrown nothing in this process, a `WorkroleError` whose code is the kind. */
+  error: unknown;
+  /** False if the job is dead now. */
+  retries: boolean;
+  group: string | undefined;
+  batch: string | undefined;
+  meta: Record<string, string>;
+}
+
+/** Hears of every failure once, also of those that no code in the run could see. */
+export type OnFailure = (failure: Failure) => unknown;
+
+export interface ServeOptions {
+  /** Of several, the first is the outermost. */
+  around?: Around | readonly Around[];
+  onFailure?: OnFailure | readonly OnFailure[];
+}
+
+/**
+ * Serves the works to the host that has started this process, and exits when that hangs up. It does nothing in a file
+ * that an application or a test has imported.
+ */
+export function serve(works: readonly Work[], options?: ServeOptions): void;
 
 /** The job is dead at once. */
 export class Permanent extends Error {}
+
+/** A workflow's step, call, batch or child has failed for good. */
+export class StepFailed extends Permanent {
+  readonly step: string;
+}
 
 /** The attempt fails, and the host drains and exits non-zero. */
 export class Fatal extends Error {}
@@ -138,23 +291,65 @@ export class WorkroleError extends Error {
   readonly code: string;
 }
 
-export interface Client extends Producer {
-  /** Gives the job's result, or throws its error. The timeout is 60 seconds by default. */
-  call<T = unknown>(
-    queue: string,
-    payload?: unknown,
-    options?: Pick<JobOptions, "priority" | "group" | "meta"> & { timeout?: Duration; attempts?: number },
-  ): Promise<T>;
-  job(id: number): Promise<Record<string, any>>;
-  /** Any route under `/api/v1`, such as `schedules` or `limits`. An answer with no content gives `undefined`. */
-  request(method: "GET" | "POST", route: string, body?: object): Promise<any>;
+export interface CallOptions extends Pick<JobOptions, "priority" | "group" | "meta"> {
+  /** 60 seconds by default. */
+  timeout?: Duration;
+  attempts?: number;
 }
 
-/** Of a host that runs with `--listen`. By default that is `http://127.0.0.1:8080`, with `WORKROLE_TOKEN`. */
-export const Client: new (url?: string, token?: string) => Client;
+/** As `workrole workflow show --json` prints it. */
+export interface Instance<Result = any> {
+  id: number;
+  name: string;
+  key: string;
+  state: "running" | "waiting" | "parked" | "compensating" | "done" | "failed" | "timed-out" | "cancelled";
+  result?: Result | null;
+  error?: string | null;
+  /** The steps that are open. */
+  at: { step: string; [more: string]: any }[];
+  history: { at: string; event: string; step?: string | null; data?: any; error?: string | null; job?: number | null }[];
+  [more: string]: any;
+}
 
-/** Enqueues inside the transaction that is open on a client of node-postgres. It never commits. */
-export function transaction(
-  client: { query(text: string, values: any[]): Promise<{ rows: any[] }> },
-  options?: { schema?: string },
-): Producer;
+export interface Client extends Producer, AsyncDisposable {
+  /** Gives the job's result, or throws its error. */
+  call<Result = unknown, Payload = any>(queue: Target<Payload, Result>, ...rest: Sent<Payload, [options?: CallOptions]>): Promise<Result>;
+  /** Cancels the unfinished job that has this key, and tells whether there was one. */
+  cancel(queue: Target<never>, key: string): Promise<boolean>;
+  cancelJob(id: number): Promise<void>;
+  /** Up to 1,000, which are stored all or none. Gives their ids. */
+  enqueueMany<Payload = any>(jobs: Iterable<Job<Payload>>): Promise<number[]>;
+  job(id: number): Promise<Record<string, any>>;
+  workflow<Result = any>(workflow: Target<never, Result>, key: string): Promise<Instance<Result>>;
+  cancelWorkflow(workflow: Target<never>, key: string): Promise<void>;
+  retryWorkflow(workflow: Target<never>, key: string): Promise<void>;
+  /** Any route under `/api/v1`, such as `schedules` or `limits`. An answer with no content gives `undefined`. */
+  request(method: "GET" | "POST", route: string, body?: object): Promise<any>;
+  /** Ends the child process, once what is in flight has ended. A program can exit without this. */
+  close(): Promise<void>;
+}
+
+export interface ClientOptions {
+  /** For an `http` address; `WORKROLE_TOKEN` by default. */
+  token?: string;
+  schema?: string;
+  /** The path of a `workrole.toml`. */
+  config?: string;
+}
+
+/**
+ * Of a SQLite file, a `postgres://` URL, or the `http` address of a host. By default it is of the configuration's store.
+ * Only an address needs a running host.
+ */
+export const Client: new (store?: string | URL, tokenOrOptions?: string | ClientOptions) => Client;
+
+/** An open transaction of node-postgres, postgres.js, Drizzle, Kysely or Prisma, in that order. */
+export type Connection =
+  | { query(text: string, values: any[]): PromiseLike<{ rows: any[] }> }
+  | { unsafe(text: string, values: any[]): unknown }
+  | { rollback(): never; _: object }
+  | { executeQuery(query: any): unknown; isTransaction: true }
+  | { $queryRawUnsafe(text: string, ...values: any[]): unknown };
+
+/** Enqueues inside the application's transaction, on the store's database. It never commits. */
+export function transaction(connection: Connection, options?: { schema?: string }): Producer;

@@ -1,136 +1,121 @@
-// Enqueueing from outside a work: over HTTP, or in the application's own PostgreSQL transaction.
+// An application's way to a store: the routes of the API, over HTTP or through a child process.
 
 "use strict";
 
 /** @import * as Api from "./api.js" */
 
-const http = require("node:http");
-const https = require("node:https");
-const { text } = require("node:stream/consumers");
+const { Producer, commands, path } = require("./commands.js");
 const { WorkroleError } = require("./errors.js");
-const { asText, durationText } = require("./job.js");
-const { parse, sendable, stringify } = require("./json.js");
+const { Http } = require("./http.js");
+const { durationText, nameOf, renamed } = require("./job.js");
+const { sendable } = require("./json.js");
+const { Pipe } = require("./pipe.js");
 
-/** @param {(string | number)[]} parts */
-const path = (...parts) => parts.map(encodeURIComponent).join("/");
+/**
+ * @typedef {object} Transport
+ * @property {(method: string, path: string, body?: Record<string, unknown>) => Promise<{ status: number, body: any }>} request
+ * @property {() => Promise<void>} close
+ */
 
-/** For the socket, and never less than the host reads. It holds a request for an hour at most. @param {string} timeout */
-function longestWait(timeout) {
-  const units = new Map([["ms", 1], ["s", 1000], ["m", 60_000]]);
-  const parts = [...timeout.toLowerCase().matchAll(/(\d+(?:\.\d+)?)\s*(ms|s|m|)/g)];
-  const total = parts.reduce((sum, [, number, unit]) => sum + Number(number) * (units.get(unit) ?? 3_600_000), 0);
-  return Math.ceil(Math.min(total, 3_600_000));
-}
+/** The commands of a client, over any transport. */
+class Routes extends Producer {
+  #transport;
+  #warn;
 
-/** @implements {Api.Client} */
-class Client {
-  #url;
-  #headers;
-
-  constructor(url = "http://127.0.0.1:8080", token = process.env.WORKROLE_TOKEN) {
-    this.#url = new URL(url);
-    this.#headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token.trim()}` }) };
+  /** @param {Transport} transport @param {(warning: string) => void} warn */
+  constructor(transport, warn) {
+    super((command) => this.#command(...command.route()));
+    this.#transport = transport;
+    this.#warn = warn;
   }
 
-  /** @type {Api.Client["enqueue"]} */
-  async enqueue(queue, payload, options) {
-    const { id, created } = await this.#command("jobs", { queue, payload: sendable(payload), ...asText(options) });
-    return { id, created };
-  }
-
-  /** @type {Api.Client["call"]} */
+  /** @param {Api.Target} queue @param {unknown} [payload] @param {Api.CallOptions} [options] */
   async call(queue, payload, { timeout = 60_000, ...options } = {}) {
-    const body = { queue, payload: sendable(payload), timeout: durationText(timeout), ...options };
-    return (await this.request("POST", "calls", body, longestWait(body.timeout))).result;
+    const body = { queue: nameOf(queue), payload: sendable(payload), timeout: durationText(timeout), ...options };
+    return (await this.request("POST", "calls", body)).result;
   }
 
-  /** @type {Api.Client["job"]} */
+  /** @param {Api.Target} queue @param {string} key */
+  async cancel(queue, key) {
+    return (await this.request("POST", "jobs/cancel", { queue: nameOf(queue), key })).count > 0;
+  }
+
+  /** @param {number} id */
+  async cancelJob(id) {
+    await this.#command(path("jobs", id, "cancel"), {});
+  }
+
+  /** @param {Iterable<Api.Job>} given @returns {Promise<number[]>} */
+  async enqueueMany(given) {
+    const jobs = Array.from(given, ({ queue, payload, ...options }) => commands.enqueue(queue, payload, options).route()[1]);
+    return jobs.length ? (await this.#command("jobs/batch", { jobs })).ids : [];
+  }
+
+  /** @param {number} id */
   job(id) {
     return this.request("GET", path("jobs", id));
   }
 
-  /** @type {Api.Client["closeBatch"]} */
-  async closeBatch(batch, then, data) {
-    // oxlint-disable-next-line no-thenable -- The API's name, and never a function.
-    await this.#command(path("batches", batch, "close"), { then, data });
+  /** @param {Api.Target} workflow @param {string} key */
+  async workflow(workflow, key) {
+    return this.request("GET", path("workflows", nameOf(workflow), key));
   }
 
-  /** @type {Api.Client["startWorkflow"]} */
-  async startWorkflow(name, key, input) {
-    return (await this.#command("workflows", { name, key, input })).id;
+  /** @param {Api.Target} workflow @param {string} key */
+  async cancelWorkflow(workflow, key) {
+    await this.#command(path("workflows", nameOf(workflow), key, "cancel"), {});
   }
 
-  /** @type {Api.Client["signalWorkflow"]} */
-  async signalWorkflow(name, key, signal, data) {
-    await this.#command(path("workflows", name, key, "signal"), { signal, data });
+  /** @param {Api.Target} workflow @param {string} key */
+  async retryWorkflow(workflow, key) {
+    await this.#command(path("workflows", nameOf(workflow), key, "retry"), {});
+  }
+
+  /** @param {string} method @param {string} route @param {object} [body] */
+  async request(method, route, body) {
+    // A filter that is `undefined` by mistake must be refused, and not taken for no filter.
+    const fields = body && Object.fromEntries(Object.entries(body).map(([name, value]) => [name, value ?? null]));
+    const { status, body: answer } = await this.#transport.request(method, route, fields);
+    if (status >= 300) throw new WorkroleError(answer.error.message, answer.error.code);
+    return answer ?? undefined;
+  }
+
+  close() {
+    return this.#transport.close();
+  }
+
+  [Symbol.asyncDispose]() {
+    return this.close();
   }
 
   /** @param {string} route @param {object} body */
   async #command(route, body) {
     const answer = await this.request("POST", route, body);
-    if (answer.warning) process.emitWarning(answer.warning, "WorkroleWarning");
+    if (answer?.warning) this.#warn(answer.warning);
     return answer;
-  }
-
-  /**
-   * Not `fetch`, which gives up on a call after five minutes, and takes a key like ".." for a step in the path.
-   * @param {string} method @param {string} route @param {object} [body]
-   */
-  async request(method, route, body, wait = 0) {
-    // A filter that is `undefined` by mistake must be refused, and not taken for no filter.
-    const fields = body && Object.fromEntries(Object.entries(body).map(([name, value]) => [name, value ?? null]));
-    const [url, sent] = [this.#url, fields && stringify(fields)];
-    const where = `${url.pathname.replace(/\/$/, "")}/api/v1/${route}`;
-    const options = { method, path: where, headers: this.#headers, signal: AbortSignal.timeout(wait + 60_000) };
-    let status, data;
-    try {
-      /** @type {http.IncomingMessage} */
-      const response = await new Promise((resolve, reject) => {
-        (url.protocol === "https:" ? https : http).request(url, options, resolve).on("error", reject).end(sent);
-      });
-      [status, data] = [response.statusCode ?? 0, await text(response)];
-    } catch (cause) {
-      const isUnsent = ["ECONNREFUSED", "ENOTFOUND"].includes(/** @type {any} */ (cause).code);
-      throw new WorkroleError(`no answer from ${url.host}: ${cause}`, isUnsent ? "unavailable" : "uncertain", { cause });
-    }
-    if (status === 204) return undefined;
-    let answer;
-    try {
-      answer = parse(data);
-      if (status < 300) return answer;
-    } catch {
-      // Said below.
-    }
-    const message = answer?.error?.message ?? `${url.host} answered ${status}, and not as workrole does`;
-    throw new WorkroleError(message, answer?.error?.code ?? "uncertain");
   }
 }
 
-/** @type {typeof Api.transaction} */
-const transaction = (client, { schema = "workrole" } = {}) => {
-  if (typeof schema !== "string" || !/^(?!pg_)[a-z0-9_]{1,63}$/.test(schema)) {
-    const rule = "use 1 to 63 lower-case letters, digits and `_`, and do not start with `pg_`";
-    throw new TypeError(`${JSON.stringify(schema)} is not a schema's name; ${rule}`);
+/** @param {string | undefined} store @param {Api.ClientOptions} options @returns {Transport} */
+function transportTo(store, options) {
+  const { token, schema, config } = renamed(options, ["token", "schema", "config"]);
+  if (store && /^https?:\/\//i.test(store)) {
+    if (schema ?? config) throw new TypeError("a host at an address has chosen its store; give neither `schema` nor `config`");
+    return new Http(store, token ?? process.env.WORKROLE_TOKEN);
   }
-  if ("totalCount" in client) throw new TypeError("a pool has no transaction; give the client of `pool.connect()`");
-  /** @param {string} call @param {(string | null)[]} values */
-  const run = async (call, ...values) => (await client.query(`SELECT * FROM "${schema}".${call}`, values)).rows[0];
-  return {
-    async enqueue(queue, payload, options) {
-      const sql = "enqueue_job($1, $2::text, $3::jsonb)";
-      const { id, created } = await run(sql, queue, stringify(sendable(payload)), stringify(asText(options)));
-      return { id: Number(id), created };
-    },
-    async closeBatch(batch, then, data) {
-      await run("close_batch($1, $2, $3::text)", batch, then ?? null, stringify(data));
-    },
-    async startWorkflow(name, key, input) {
-      return Number((await run("start_workflow($1, $2, $3::text) AS id", name, key, stringify(input))).id);
-    },
-    async signalWorkflow(name, key, signal, data) {
-      await run("signal($1, $2, $3, $4::text)", name, key, signal, stringify(data));
-    },
-  };
-};
+  if (token) throw new TypeError('a token is for a host at an address; give one, as in new Client("http://127.0.0.1:8080", token)');
+  if (store === "") throw new TypeError("the store's name is empty; give a path or a URL, or nothing for the configuration's");
+  const words = [...(schema ? [`--schema=${schema}`] : []), ...(config ? [`--config=${config}`] : [])];
+  // Not among the arguments, where other users could read a password. Each child gets the store that was meant now.
+  return new Pipe(words, { cwd: process.cwd(), env: { ...process.env, ...(store && { WORKROLE_STORE: store }) } });
+}
 
-module.exports = { Client, transaction };
+class Client extends Routes {
+  /** @param {string | URL} [store] @param {string | Api.ClientOptions} [options] */
+  constructor(store, options = {}) {
+    const transport = transportTo(store?.toString(), typeof options === "string" ? { token: options } : options);
+    super(transport, (warning) => process.emitWarning(warning, "WorkroleWarning"));
+  }
+}
+
+module.exports = { Client, Routes };

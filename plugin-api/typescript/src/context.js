@@ -5,8 +5,12 @@
 /** @import * as Api from "./api.js" */
 
 const { format } = require("node:util");
-const { asMessage, durationText } = require("./job.js");
+const { Producer, commands } = require("./commands.js");
+const { Permanent, WorkroleError } = require("./errors.js");
+const { asMessage, durationText, nameOf } = require("./job.js");
 const { parse, stringify } = require("./json.js");
+const { failure } = require("./outcomes.js");
+const { Step, isInsideStep } = require("./steps.js");
 
 /**
  * @typedef {object} Host
@@ -15,7 +19,7 @@ const { parse, stringify } = require("./json.js");
  * @property {(line: { level: string, message: string, work: string, job?: number }) => void} log
  *
  * @typedef {{ id: number, job?: number | null, attempt?: number, of?: number }
- *   & { group?: string, batch?: string, meta?: Record<string, string> }} Run
+ *   & { key?: string, group?: string, batch?: string, meta?: Record<string, string> }} Run
  */
 
 /** @param {string} key @param {unknown} value @param {number | undefined} expect */
@@ -24,16 +28,8 @@ const write = (key, value, expect) => ({
   value: value === undefined ? null : Buffer.from(stringify(value)).toString("base64"),
   expect,
 });
-/** @param {string} batch @param {string} [then] @param {unknown} [data] */
-// oxlint-disable-next-line no-thenable -- The protocol's name, and never a function.
-const close = (batch, then, data) => ({ batch, then: then === undefined ? null : asMessage(then, data) });
-/** @param {string} name @param {string} key @param {unknown} [input] */
-const start = (name, key, input) => ({ key, job: asMessage(name, input) });
-/** @param {string} workflow @param {string} key @param {string} name @param {unknown} [data] */
-const signal = (workflow, key, name, data) => ({ workflow, key, name, data: data ?? null });
 
-/** @implements {Api.Context} */
-class Context {
+class Context extends Producer {
   #host;
   #run;
   /** @type {AbortController | undefined} */
@@ -44,9 +40,12 @@ class Context {
   #writes;
   /** @type {Set<string> | undefined} */
   #versionsRead;
+  /** @type {string | undefined} */
+  #openStep;
 
   /** @param {Host} host @param {string} work @param {Run} run */
   constructor(host, work, run) {
+    super(async (command) => (await this.#ask({ commit: command.effects() }))?.[0]);
     this.#host = host;
     this.#run = run;
     this.work = work;
@@ -59,7 +58,7 @@ class Context {
   }
 
   /** @param {Context} ctx */
-  static cancel(ctx) {
+  static abort(ctx) {
     (ctx.#controller ??= new AbortController()).abort();
   }
 
@@ -70,6 +69,7 @@ class Context {
 
   /** What is to be committed with the run's success. @param {Context} ctx */
   static attached(ctx) {
+    if (ctx.#openStep !== undefined) throw new Permanent(`the work has returned in the midst of its step "${ctx.#openStep}"; is an \`await\` missing?`);
     if (!ctx.#effects && !ctx.#writes) return undefined;
     const writes = [...(ctx.#writes?.values() ?? [])];
     const fresh = writes.every(({ key, expect }) => expect === undefined || ctx.#versionsRead?.has(`${expect} ${key}`));
@@ -91,12 +91,7 @@ class Context {
     this.#host.report(this.#run.id, fraction > 0 ? Math.min(fraction, 1) : 0, message);
   }
 
-  /** @type {Api.Context["enqueue"]} */
-  async enqueue(queue, payload, options) {
-    return (await this.#ask({ commit: { jobs: [asMessage(queue, payload, options)] } }))[0];
-  }
-
-  /** @type {Api.Context["call"]} */
+  /** @param {Api.Target} queue @param {unknown} [payload] @param {Api.JobOptions & { timeout?: Api.Duration }} [options] */
   async call(queue, payload, { timeout = 60_000, ...options } = {}) {
     return this.#ask({ call: { job: asMessage(queue, payload, options), timeout: durationText(timeout) } });
   }
@@ -113,51 +108,95 @@ class Context {
     await this.#ask({ commit: { writes: [write(key, value, options?.ifVersion)] } });
   }
 
-  /** @type {Api.Context["closeBatch"]} */
-  async closeBatch(batch, then, data) {
-    await this.#ask({ commit: { closes: [close(batch, then, data)] } });
+  /** @param {Api.Target} queue @param {string} key */
+  async cancel(queue, key) {
+    return this.#ask({ cancel: { queue: nameOf(queue), key } });
   }
 
-  /** @type {Api.Context["startWorkflow"]} */
-  async startWorkflow(name, key, input) {
-    return (await this.#ask({ commit: { starts: [start(name, key, input)] } }))[0].id;
+  /** @param {string} name @param {(about: Api.StepAbout) => unknown} code @param {Api.StepOptions<any>} options */
+  async step(name, code, options = {}) {
+    if (this.#isWorkflow) throw new Permanent("in a workflow, a step is flow.step");
+    const step = new Step(name, code, options);
+    this.#openStep ??= name;
+    try {
+      let answer = await this.#journal({ ...step.request, inside: isInsideStep(this) || undefined });
+      if (answer.is === "run") answer = await this.#runStep(step);
+      if (answer.ticket) await step.save(answer);
+      return await step.read(answer.value);
+    } finally {
+      if (this.#openStep === name) this.#openStep = undefined;
+    }
   }
 
-  /** @type {Api.Context["signalWorkflow"]} */
-  async signalWorkflow(workflow, key, name, data) {
-    await this.#ask({ commit: { signals: [signal(workflow, key, name, data)] } });
+  /** @param {InstanceType<typeof Step>} step */
+  async #runStep(step) {
+    try {
+      const result = await step.run(this, { signal: this.signal }).catch(async (error) => {
+        await this.#journal({ op: "step_end", ...failure(error) }).catch(() => {});
+        throw error;
+      });
+      return await this.#journal({ op: "step_end", how: "done", result });
+    } catch (error) {
+      if (step.isInTransaction) await step.spoilTransaction();
+      throw error;
+    }
   }
 
-  /** @type {Api.Context["enqueueOnSuccess"]} */
-  enqueueOnSuccess(queue, payload, options) {
-    this.#attach("jobs", asMessage(queue, payload, options));
+  /** @param {object} journal */
+  async #journal(journal) {
+    const answer = await this.#ask({ journal }).catch((error) => {
+      throw error instanceof WorkroleError ? new Permanent(error.message) : error;
+    });
+    if (answer.is === "stop") throw this.signal.reason ?? new DOMException("The run is cancelled", "AbortError");
+    return answer;
+  }
+
+  /** @param {Parameters<typeof commands.enqueue>} given */
+  enqueueOnSuccess(...given) {
+    this.#attach(commands.enqueue(...given).effects());
   }
 
   /** @type {Api.Context["writeStateOnSuccess"]} */
   writeStateOnSuccess(key, value, options) {
+    this.#requireOutcome();
     // A second write to a key replaces the first, whose version check would otherwise defeat its own.
     this.#writes ??= new Map();
     this.#writes.set(key, write(key, value, options?.ifVersion ?? this.#writes.get(key)?.expect));
   }
 
-  /** @type {Api.Context["closeBatchOnSuccess"]} */
-  closeBatchOnSuccess(batch, then, data) {
-    this.#attach("closes", close(batch, then, data));
+  /** @param {Parameters<typeof commands.closeBatch>} given */
+  closeBatchOnSuccess(...given) {
+    this.#attach(commands.closeBatch(...given).effects());
   }
 
-  /** @type {Api.Context["startWorkflowOnSuccess"]} */
-  startWorkflowOnSuccess(name, key, input) {
-    this.#attach("starts", start(name, key, input));
+  /** @param {Parameters<typeof commands.startWorkflow>} given */
+  startWorkflowOnSuccess(...given) {
+    this.#attach(commands.startWorkflow(...given).effects());
   }
 
-  /** @type {Api.Context["signalWorkflowOnSuccess"]} */
-  signalWorkflowOnSuccess(workflow, key, name, data) {
-    this.#attach("signals", signal(workflow, key, name, data));
+  /** @param {Parameters<typeof commands.signalWorkflow>} given */
+  signalWorkflowOnSuccess(...given) {
+    this.#attach(commands.signalWorkflow(...given).effects());
   }
 
-  /** A copy, since the caller may go on to change what it gave. @param {string} kind @param {object} effect */
-  #attach(kind, effect) {
-    ((this.#effects ??= {})[kind] ??= []).push(parse(stringify(effect)));
+  /** @param {Api.Target} queue @param {string} key */
+  cancelOnSuccess(queue, key) {
+    this.#attach({ cancels: [{ queue: nameOf(queue), key }] });
+  }
+
+  /** A copy, since the caller may go on to change what it gave. @param {Record<string, object[]>} effects */
+  #attach(effects) {
+    this.#requireOutcome();
+    this.#effects ??= {};
+    for (const [kind, entries] of Object.entries(effects)) (this.#effects[kind] ??= []).push(...parse(stringify(entries)));
+  }
+
+  #requireOutcome() {
+    if (this.#isWorkflow) throw new Permanent("a workflow has no one outcome to commit this with; use flow.enqueue, or a step");
+  }
+
+  get #isWorkflow() {
+    return typeof this.#run.key === "string";
   }
 
   /** What a run asks as it cleans up is still answered. @param {object} request */

@@ -4,6 +4,14 @@ const { durationText } = require("./job.js");
 
 class Permanent extends Error {}
 
+class StepFailed extends Permanent {
+  /** @param {string} message @param {string} step */
+  constructor(message, step) {
+    super(message);
+    this.step = step;
+  }
+}
+
 class Fatal extends Error {}
 
 class Unavailable extends Error {}
@@ -27,4 +35,4 @@ class WorkroleError extends Error {
   }
 }
 
-module.exports = { Fatal, Later, Misfit, Permanent, Unavailable, WorkroleError };
+module.exports = { Fatal, Later, Misfit, Permanent, StepFailed, Unavailable, WorkroleError };

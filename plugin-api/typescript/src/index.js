@@ -3,9 +3,25 @@
 
 "use strict";
 
-const { Client, transaction } = require("./client.js");
-const { Fatal, Later, Permanent, Unavailable, WorkroleError } = require("./errors.js");
+const { Client } = require("./client.js");
+const { Fatal, Later, Permanent, StepFailed, Unavailable, WorkroleError } = require("./errors.js");
 const { serve } = require("./serve.js");
-const { oneTime, polled, work } = require("./work.js");
+const { transaction } = require("./transaction.js");
+const { Queue, oneTime, polled, work, workflow } = require("./work.js");
 
-module.exports = { Client, Fatal, Later, Permanent, Unavailable, WorkroleError, oneTime, polled, serve, transaction, work };
+module.exports = {
+  Client,
+  Fatal,
+  Later,
+  Permanent,
+  Queue,
+  StepFailed,
+  Unavailable,
+  WorkroleError,
+  oneTime,
+  polled,
+  serve,
+  transaction,
+  work,
+  workflow,
+};

@@ -2,12 +2,12 @@
 
 "use strict";
 
-/** @import { Duration, JobOptions } from "./api.js" */
+/** @import { Duration, JobOptions, Target } from "./api.js" */
 
 const { sendable } = require("./json.js");
 
 const OPTIONS = ["priority", "delay", "at", "key", "group", "batch", "expires", "onDuplicate", "keepKey", "meta"];
-const DURATIONS = new Set(["delay", "expires", "keepKey", "timeout", "backoff", "poll"]);
+const DURATIONS = new Set(["delay", "expires", "keepKey", "timeout", "backoff", "poll", "deadline"]);
 
 /** @param {Duration} duration */
 const durationText = (duration) => (typeof duration === "number" ? `${Math.round(duration)}ms` : String(duration));
@@ -28,14 +28,23 @@ function renamed(options, known) {
   );
 }
 
+/** @param {Target} target */
+function nameOf(target) {
+  if (typeof target === "string") return target;
+  // A function has a `name` too, but not that of a queue.
+  if (typeof target === "object" && typeof target?.name === "string") return target.name;
+  const given = target === null ? "null" : typeof target;
+  throw new TypeError(`this ${given} names no queue; give a name, a Queue, or what work() or workflow() has given`);
+}
+
 /** For HTTP and SQL. @param {JobOptions} options */
 const asText = (options = {}) => renamed(options, OPTIONS);
 
-/** For the plugin protocol. @param {string} queue @param {unknown} payload @param {JobOptions} [options] */
+/** For the plugin protocol. @param {Target} queue @param {unknown} payload @param {JobOptions} [options] */
 const asMessage = (queue, payload, options) => ({
-  queue,
+  queue: nameOf(queue),
   payload: sendable(payload) ?? null,
-  options: options && { written: asText(options) },
+  options: options && Object.keys(options).length ? { written: asText(options) } : undefined,
 });
 
-module.exports = { asMessage, asText, durationText, renamed };
+module.exports = { asMessage, asText, durationText, nameOf, renamed };

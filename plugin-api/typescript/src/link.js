@@ -5,10 +5,12 @@
 /** @import { Host } from "./context.js" */
 
 const { connect } = require("node:net");
+// Not the global ones, which a test may have replaced with fakes.
+const { setImmediate, setTimeout } = require("node:timers");
 const { WorkroleError } = require("./errors.js");
-const { parse, stringify } = require("./json.js");
+const { framed, isTooLong, readFrames } = require("./frames.js");
+const { stringify } = require("./json.js");
 
-const MESSAGE_BYTES = 64 << 20;
 /** While so much waits for the host, log lines are dropped: nothing can slow the one run that floods the log. */
 const BACKLOG_BYTES = 8 << 20;
 
@@ -17,7 +19,6 @@ const storable = (text) => String(text).slice(0, 16 << 10).toWellFormed();
 
 /** @implements {Host} */
 class Link {
-  #socket;
   /** @type {string[]} */
   #unsent = [];
   #asks = 0;
@@ -31,68 +32,60 @@ class Link {
 
   /** @param {number} port @param {string} key @param {(message: any) => void} receive */
   constructor(port, key, receive) {
-    this.#socket = connect({ host: "127.0.0.1", port, noDelay: true });
-    this.#socket.write(key);
+    this.socket = connect({ host: "127.0.0.1", port, noDelay: true });
+    this.socket.write(key);
     // The close follows every error.
-    this.#socket.on("error", () => {}).on("close", () => process.exit());
-    this.#socket.on("drain", () => this.#tellOfDroppedLines());
-    /** @type {Buffer[]} */
-    let chunks = [];
-    let [size, needed] = [0, 4];
-    this.#socket.on("data", (/** @type {Buffer} */ chunk) => {
-      chunks.push(chunk);
-      size += chunk.length;
-      if (size < needed) return;
-      const bytes = Buffer.concat(chunks);
-      let start = 0;
-      while ((needed = 4 + (size - start < 4 ? 0 : bytes.readUInt32LE(start))) <= size - start) {
-        const message = parse(bytes.toString("utf8", start + 4, start + needed));
-        start += needed;
-        if (message.answer) this.#asked.get(message.answer.ask)?.(message.answer.answer);
-        else receive(message);
-      }
-      [chunks, size] = [[bytes.subarray(start)], size - start];
+    this.socket.on("error", () => {});
+    this.socket.on("drain", () => this.#tellOfDroppedLines());
+    readFrames(this.socket, (message) => {
+      if (!message.answer) return receive(message);
+      const onAnswer = this.#asked.get(message.answer.ask);
+      this.#asked.delete(message.answer.ask);
+      onAnswer?.(message.answer.answer);
     });
   }
 
   /** Leaves with whatever else this turn of the event loop sends. @param {object} message */
   send(message) {
     const text = stringify(message);
-    if (text.length > MESSAGE_BYTES / 3 && Buffer.byteLength(text) > MESSAGE_BYTES) {
-      throw new RangeError("it exceeds 64 MiB; enqueue the jobs one by one instead");
-    }
+    if (isTooLong(text)) throw new RangeError("it exceeds 64 MiB; enqueue the jobs one by one instead");
     if (this.#unsent.push(text) === 1) setImmediate(() => this.flush());
   }
 
   flush() {
-    const texts = this.#unsent.splice(0);
-    const bytes = Buffer.allocUnsafe(texts.reduce((sum, text) => sum + 4 + Buffer.byteLength(text), 0));
-    let end = 0;
-    for (const text of texts) {
-      const length = bytes.write(text, end + 4);
-      end = bytes.writeUInt32LE(length, end) + length;
-    }
-    if (end) this.#socket.write(bytes);
+    if (this.#unsent.length) this.socket.write(framed(this.#unsent.splice(0)));
+  }
+
+  /** Gives the request's number. @param {number} id @param {object} request @param {(answer: any) => void} [onAnswer] */
+  request(id, request, onAnswer) {
+    const ask = this.#asks++;
+    this.send({ ask: { id, ask, request } });
+    if (onAnswer) this.#asked.set(ask, onAnswer);
+    return ask;
+  }
+
+  /** @param {number} ask */
+  ignore(ask) {
+    this.#asked.delete(ask);
   }
 
   /** @type {Host["ask"]} */
-  ask(id, request, signal) {
-    return new Promise((resolve, reject) => {
-      const ask = this.#asks++;
-      this.send({ ask: { id, ask, request } });
+  async ask(id, request, signal) {
+    const { Ok, Err } = await new Promise((resolve, reject) => {
+      const ask = this.request(id, request, (answer) => {
+        open?.delete(forget);
+        resolve(answer);
+      });
       const forget = () => {
-        this.#asked.delete(ask);
+        this.ignore(ask);
         this.send({ forget: { id, ask } });
         reject(signal?.reason);
       };
       const open = signal && this.#openUnder(signal).add(forget);
-      this.#asked.set(ask, ({ Ok, Err }) => {
-        this.#asked.delete(ask);
-        open?.delete(forget);
-        if (Err) reject(new WorkroleError(Err.message, Err.conflict ? "conflict" : "failed"));
-        else resolve(Ok);
-      });
     });
+    // Made here, its stack leads to the work that awaits it.
+    if (Err) throw new WorkroleError(Err.message, Err.conflict ? "conflict" : "failed");
+    return Ok;
   }
 
   /** One listener for all, since adding one costs as much as there are already. @param {AbortSignal} signal */
@@ -108,7 +101,7 @@ class Link {
 
   /** Ten times a second at most, however often a loop calls it. @type {Host["report"]} */
   report(id, fraction, message) {
-    if (!this.#progress.has(id)) setTimeout(() => this.sendProgress(id), 100);
+    if (!this.#progress.has(id)) setTimeout(() => this.sendProgress(id), 100).unref();
     this.#progress.set(id, { fraction, message: storable(message) });
   }
 
@@ -120,7 +113,7 @@ class Link {
 
   /** At once, since the last line before a crash is the one that matters. @type {Host["log"]} */
   log(line) {
-    if (this.#socket.writableLength > BACKLOG_BYTES) {
+    if (this.socket.writableLength > BACKLOG_BYTES) {
       this.#droppedLines++;
       return;
     }

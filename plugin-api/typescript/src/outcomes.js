@@ -4,13 +4,12 @@
 
 /** @import * as Api from "./api.js" */
 
+const { sep } = require("node:path");
 const { inspect } = require("node:util");
-const { Context } = require("./context.js");
-const { Fatal, Later, Misfit, Permanent, Unavailable } = require("./errors.js");
+const { isNativeError } = require("node:util/types");
+const { Fatal, Later, Misfit, Permanent, StepFailed, Unavailable } = require("./errors.js");
 const { stringify } = require("./json.js");
 const { storable } = require("./link.js");
-
-/** @typedef {InstanceType<typeof Context>} Context */
 
 const RESULT_BYTES = 4 << 20;
 const CAUSE_DEPTH = 3;
@@ -25,12 +24,18 @@ function failure(error) {
   if (hopeful.length && hopeful.every((it) => it instanceof Later)) {
     return { how: "later", delay: hopeful.map((it) => it.delay) };
   }
-  const words = storable(describe(error, CAUSE_DEPTH));
+  const words = describe(error);
   if (errors.some((it) => it instanceof Fatal)) return { how: "fatal", error: words };
   if (hopeful.length && hopeful.every((it) => it instanceof Unavailable || it instanceof Later)) {
     return { how: "unavailable", error: words };
   }
   return { how: hopeful.length ? "failed" : "permanent", error: words };
+}
+
+/** The step that an error comes from, where `workflow retry` goes on. @param {any} error @returns {string | undefined} */
+function failedStep(error, depth = 10) {
+  if (error instanceof StepFailed) return error.step;
+  return error?.cause && depth > 0 ? failedStep(error.cause, depth - 1) : undefined;
 }
 
 /** @param {unknown} error @param {number} depth @returns {unknown[]} */
@@ -39,42 +44,55 @@ function leaves(error, depth) {
   return isGroup ? error.errors.flatMap((it) => leaves(it, depth - 1)) : [error];
 }
 
+/** @param {string} line */
+const isOwnFrame = (line) => line.startsWith("    at ") && (line.includes(__dirname + sep) || line.includes("(node:async_hooks:"));
+
+/** @param {string} stack */
+const withoutOwnFrames = (stack) => stack.split("\n").filter((line) => !isOwnFrame(line)).join("\n");
+
+/** Under Jest, Node's own errors are of another `Error`. @param {unknown} error @returns {error is Error} */
+const isError = (error) => error instanceof Error || isNativeError(error);
+
 /**
  * Not an error's own fields, in which HTTP clients keep their credentials.
  * @param {unknown} error @param {number} [depth] @returns {string}
  */
 function describe(error, depth = CAUSE_DEPTH) {
-  if (!(error instanceof Error)) return inspect(error, { depth: 0 });
+  if (!isError(error)) return storable(inspect(error, { depth: 0 }));
   const isWorded = [Permanent, Fatal, Unavailable, Misfit].some((kind) => error instanceof kind) && error.message;
   const causes = [error.cause, ...(error instanceof AggregateError ? error.errors : [])].filter((it) => it && depth > 0);
-  const own = isWorded ? error.message : (error.stack ?? error.message);
-  return [own, ...causes.slice(0, 10).map((it) => describe(it, depth - 1))].join("\ncaused by: ");
+  const own = isWorded ? error.message : withoutOwnFrames(String(error.stack ?? error.message));
+  return storable([own, ...causes.slice(0, 10).map((it) => describe(it, depth - 1))].join("\ncaused by: "));
+}
+
+/** Throws a `TypeError` for what is not JSON. @param {unknown} result */
+function requireSize(result) {
+  const size = Buffer.byteLength(stringify(result));
+  if (size > RESULT_BYTES) {
+    throw new Permanent(`the result has ${size} bytes, and the limit is 4 MiB; store it elsewhere, and give its name`);
+  }
 }
 
 /**
  * Throws for a run that has returned and still fails, so that `around` does not take it for a success.
- * @param {Context} ctx @param {unknown} result
+ * @param {Api.Context} ctx @param {unknown} result
  */
 function requireSuccess(ctx, result) {
-  if (Context.isCancelled(ctx)) throw ctx.signal.reason;
-  let size;
+  ctx.signal.throwIfAborted();
   try {
-    size = Buffer.byteLength(stringify(result));
+    requireSize(result);
   } catch (error) {
-    throw new Permanent(`the outcome cannot be sent: ${error}`);
-  }
-  if (size > RESULT_BYTES) {
-    throw new Permanent(`the result has ${size} bytes, and the limit is 4 MiB; store it elsewhere, and give its name`);
+    throw error instanceof Permanent ? error : new Permanent(`the outcome cannot be sent: ${error}`);
   }
   return result;
 }
 
 /** The work's own outcome stands, unless `around` throws.
- * @param {Api.Around} around @param {Context} ctx @param {(ctx: Context) => unknown} call */
+ * @param {Api.Around} around @param {Api.Context} ctx @param {() => unknown} call */
 async function surrounded(around, ctx, call) {
   /** @type {Promise<unknown> | undefined} */
   let outcome;
-  const start = () => (outcome ??= (async () => requireSuccess(ctx, await call(ctx)))());
+  const start = () => (outcome ??= (async () => call())());
   try {
     await around(ctx, () => {
       const ended = start().then(() => {});
@@ -89,4 +107,4 @@ async function surrounded(around, ctx, call) {
   return outcome;
 }
 
-module.exports = { describe, failure, surrounded };
+module.exports = { describe, failedStep, failure, requireSize, requireSuccess, surrounded };

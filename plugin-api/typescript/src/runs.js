@@ -5,14 +5,29 @@
 const { AsyncLocalStorage } = require("node:async_hooks");
 const { subscribe } = require("node:diagnostics_channel");
 
-/** @type {AsyncLocalStorage<Run>} */
+/**
+ * Whose code this is. All of it is in one storage, since each storage adds to the cost of every promise.
+ * @typedef {{ run?: Run, branch?: InstanceType<typeof import("./branch.js").Branch>, step?: { owner: object | undefined } }} Scope
+ * @type {AsyncLocalStorage<Scope>}
+ */
 const current = new AsyncLocalStorage();
+
+const currentScope = () => current.getStore();
+
+/** @template T @param {Scope} narrower @param {() => T} body */
+const inScope = (narrower, body) => current.run({ ...current.getStore(), ...narrower }, body);
 
 /** Nothing is killed here: what a run has started may be a pool or a browser that others use by now. */
 class Run {
   /** Each settles when its program or thread has ended. @type {Set<Promise<void>> | undefined} */
   #started;
   hasEnded = false;
+  /** The host has stopped its workflow's function, which has no outcome. */
+  isSuspended = false;
+  /** How many saved outcomes that function has taken since its last request. @type {number | undefined} */
+  replayed;
+  /** @type {(() => void) | undefined} */
+  onCancel;
   /** The first rejection that it has left unhandled. @type {{ error: unknown } | undefined} */
   rejection;
 
@@ -24,7 +39,7 @@ class Run {
 
   /** @template T @param {() => T} body */
   own(body) {
-    return current.run(this, body);
+    return current.run({ run: this }, body);
   }
 
   /** Gives the result, unless a rejection has failed the run. @param {unknown} result */
@@ -59,17 +74,17 @@ class Run {
 /** @param {(run: Run, error: unknown) => void} onRejection For one that comes when its run has ended. */
 function trackRuns(onRejection) {
   // One that could not be started has only a `close`.
-  subscribe("child_process", (/** @type {any} */ { process }) => current.getStore()?.add(process, ["exit", "close"]));
-  subscribe("worker_threads", (/** @type {any} */ { worker }) => current.getStore()?.add(worker, ["exit"]));
+  subscribe("child_process", (/** @type {any} */ { process }) => current.getStore()?.run?.add(process, ["exit", "close"]));
+  subscribe("worker_threads", (/** @type {any} */ { worker }) => current.getStore()?.run?.add(worker, ["exit"]));
   // Node would end the process, with every other run in it.
   process.on("unhandledRejection", (error) => {
     const isLeftToApplication = process.listenerCount("unhandledRejection") > 1;
     if (isLeftToApplication) return;
-    const run = current.getStore();
+    const run = current.getStore()?.run;
     if (!run) throw error;
     if (run.hasEnded) onRejection(run, error);
     else run.rejection ??= { error };
   });
 }
 
-module.exports = { Run, trackRuns };
+module.exports = { Run, currentScope, inScope, trackRuns };

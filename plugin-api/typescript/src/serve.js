@@ -1,136 +1,83 @@
-// The plugin's end of the protocol.
+// Makes this process a plugin of the host that has started it.
 
 "use strict";
 
 /** @import * as Api from "./api.js" */
 
-const { Context } = require("./context.js");
-const { Permanent } = require("./errors.js");
-const { stringify } = require("./json.js");
-const { Link, storable } = require("./link.js");
-const { describe, failure, surrounded } = require("./outcomes.js");
-const { Run, trackRuns } = require("./runs.js");
-const { Stalls } = require("./stalls.js");
-const { Definition } = require("./work.js");
+const { pathToFileURL } = require("node:url");
+const { reopenInspector } = require("./inspector.js");
+const { describe } = require("./outcomes.js");
+const { Runner } = require("./runner.js");
+const { trackRuns } = require("./runs.js");
+const { definitionsOf } = require("./work.js");
 
-/** @typedef {InstanceType<typeof Context>} Context */
-/** @typedef {InstanceType<typeof Definition>} Definition */
-/** @typedef {InstanceType<typeof Run>} Run */
+/** @typedef {{ works: ReturnType<typeof definitionsOf>, options: Api.ServeOptions }} Served */
 
-const LEVEL = 3;
+/** While files are being loaded, what their calls of `serve` have given. @type {Served[] | undefined} */
+let gathered;
+let isServing = false;
 
-class Runner {
-  /** @type {Map<number, { name: string, definition: Definition, state: unknown }>} */
-  #works = new Map();
-  /** @type {Map<number, Run>} */
-  #runs = new Map();
-  #stalls = new Stalls();
-  /** @type {Map<Function, Map<string, Promise<unknown>>>} */
-  #states = new Map();
-  #definitions;
-  #around;
-  #link;
-
-  /** @param {Definition[]} definitions @param {Api.Around | undefined} around @param {number} port @param {string} key */
-  constructor(definitions, around, port, key) {
-    this.#definitions = definitions;
-    this.#around = around;
-    this.#link = new Link(port, key, (message) => this.#receive(message));
-    trackRuns(({ ctx }, error) => {
-      ctx.log.error("a promise was rejected after its run had ended; is an `await` missing?", describe(error));
-    });
-  }
-
-  /** @param {any} message */
-  #receive({ run, has_work: probe, cancel, check, prepare, hello }) {
-    const about = run ?? probe;
-    const work = about && this.#works.get(about.work);
-    if (work) {
-      const body = (probe && work.definition.hasWork) || work.definition.run;
-      const around = run && this.#around;
-      void this.#run(work.name, about, (it) => {
-        const call = () => body(it.ctx, about.payload, work.state);
-        return it.own(around ? () => surrounded(around, it.ctx, async () => it.check(await call())) : call);
-      });
-    } else if (about) {
-      this.#link.send({ end: { id: about.id, how: "unavailable", error: "it is not constructed" } });
-    } else if (cancel) {
-      this.#cancel(cancel.id);
-    } else if (check ?? prepare) {
-      void this.#run("", check ?? prepare, () => this.#construct(check ?? prepare, Boolean(check)));
-    } else if (hello) {
-      this.#link.send({ manifest: { needs: LEVEL, works: this.#definitions.map((it) => it.description) } });
-    }
-  }
-
-  /** @param {number} id */
-  #cancel(id) {
-    const run = this.#runs.get(id);
-    if (!run) return;
-    this.#link.send({ cancelling: { id, stalled: Math.max(0, Math.round(this.#stalls.total() - run.stalledBefore)) } });
-    // Before the run's listeners, which may block.
-    this.#link.flush();
-    run.own(() => Context.cancel(run.ctx));
-  }
-
-  /** @param {{ work: number, name: string, uses: string, settings: object }} about @param {boolean} onlyCheck */
-  async #construct({ work, name, uses, settings }, onlyCheck) {
-    const definition = this.#definitions.find((it) => it.name === uses);
-    if (!definition) throw new Permanent(`this plugin has no work "${uses}"`);
-    const { setup } = definition;
-    if (!setup && Object.keys(settings).length) throw new Permanent("it takes no settings; remove them, or add a `setup`");
-    if (!onlyCheck) this.#works.set(work, { name, definition, state: setup && (await this.#state(setup, settings)) });
-  }
-
-  /** @param {(settings: unknown) => unknown} setup @param {object} settings */
-  #state(setup, settings) {
-    const [states, key] = [this.#states.get(setup) ?? new Map(), stringify(settings)];
-    const state = states.get(key) ?? Promise.resolve(setup(settings));
-    this.#states.set(setup, states.set(key, state));
-    state.catch(() => states.delete(key));
-    return state;
-  }
-
-  /** @param {string} work @param {import("./context.js").Run} about @param {(run: Run) => unknown} body */
-  async #run(work, about, body) {
-    const [{ id }, ctx] = [about, new Context(this.#link, work, about)];
-    const run = new Run(ctx, this.#stalls.total());
-    this.#runs.set(id, run);
-    let end;
-    try {
-      end = { id, how: "done", result: run.check(await body(run)), effects: Context.attached(ctx) };
-    } catch (error) {
-      end = { id, ...failure(error) };
-    }
-    run.hasEnded = true;
-    this.#runs.delete(id);
-    this.#link.sendProgress(id);
-    if (Context.isCancelled(ctx)) end = { id, how: "cancelled" };
-    if (end.how === "done") {
-      try {
-        return this.#link.send({ end });
-      } catch (error) {
-        end = { id, how: "permanent", error: storable(`the outcome cannot be sent: ${error}`) };
-      }
-    }
-    this.#link.send({ end: { ...end, lingers: run.lingers } });
-    if (run.lingers) {
-      await run.settled();
-      this.#link.send({ settled: { id } });
-    }
+/** Whether the code that has called `serve` is the file that `node` was given. */
+function isCalledByMain() {
+  const about = { stack: "" };
+  Error.captureStackTrace(about, serve);
+  const caller = String(about.stack).split("\n")[1] ?? "";
+  try {
+    const main = require.resolve(process.argv[1]);
+    return caller.includes(`${main}:`) || caller.includes(`${pathToFileURL(main)}:`);
+  } catch {
+    // `node -e` has no file.
+    return false;
   }
 }
 
-/** @type {typeof Api.serve} */
-const serve = (works, { around } = {}) => {
+/** @param {unknown} works @param {Api.ServeOptions} [options] */
+function serve(works, options = {}) {
+  const definitions = definitionsOf(works);
+  if (gathered) return void gathered.push({ works: definitions, options });
+  if (isServing) throw new Error("a program serves once; give all its works to one call of serve()");
   const { WORKROLE_PLUGIN_PORT: port, WORKROLE_PLUGIN_KEY: key } = process.env;
   if (!port || !key) {
-    throw new Error('a host starts this, and it serves once; give the host [plugin.NAME] with command = ["node", "FILE"]');
+    // An application or a test imports the file for its works.
+    if (!isCalledByMain()) return;
+    throw new Error("a host starts this file; use `npx workrole run FILE`");
   }
   // Taken away, so that nothing which a work starts mistakes itself for the plugin.
   delete process.env.WORKROLE_PLUGIN_PORT;
   delete process.env.WORKROLE_PLUGIN_KEY;
-  void new Runner(works.map(Definition.of), around, Number(port), key);
-};
+  isServing = true;
+  trackRuns(({ ctx }, error) => {
+    ctx.log.error("a promise was rejected after its run had ended; is an `await` missing?", describe(error));
+  });
+  new Runner(definitions, options, Number(port), key).socket.on("close", () => process.exit());
+  void reopenInspector();
+}
 
-module.exports = { serve };
+/** Serves what each file gives to `serve`; or, if it does not call that, what it exports. @param {string[]} files */
+async function serveFiles(files) {
+  /** @type {Served[]} */
+  const served = [];
+  gathered = served;
+  for (const file of files) {
+    const before = served.length;
+    const exported = await import(pathToFileURL(file).href);
+    if (served.length === before) served.push({ works: definitionsOf(exported), options: {} });
+  }
+  gathered = undefined;
+  const works = [...new Set(served.flatMap((it) => it.works))];
+  // A file may call `serve` once something that it has not awaited is done. Otherwise the process now runs out of work.
+  if (!works.length) {
+    process.once("beforeExit", () => {
+      throw new Error(`there is no work in ${files.join(", ")}; export what work() gives, or call serve([...])`);
+    });
+    return;
+  }
+  /** @type {Record<string, unknown[]>} */
+  const options = {};
+  for (const [name, hooks] of served.flatMap((it) => Object.entries(it.options))) {
+    options[name] = [...(options[name] ?? []), ...[hooks ?? []].flat()];
+  }
+  serve(works, options);
+}
+
+module.exports = { serve, serveFiles };

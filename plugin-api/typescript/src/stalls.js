@@ -2,9 +2,13 @@
 
 "use strict";
 
+const { performance } = require("node:perf_hooks");
+const { clearInterval, setInterval } = require("node:timers");
+
 const TICK = 100;
 
 class Stalls {
+  #timer;
   #past = 0;
   #ticked = performance.now();
 
@@ -13,7 +17,11 @@ class Stalls {
       this.#past = this.total();
       this.#ticked = performance.now();
     };
-    setInterval(tick, TICK).unref();
+    this.#timer = setInterval(tick, TICK).unref();
+  }
+
+  stop() {
+    clearInterval(this.#timer);
   }
 
   /** In milliseconds. */

@@ -4,7 +4,7 @@
 
 /** @import * as Api from "./api.js" */
 
-const { renamed } = require("./job.js");
+const { nameOf, renamed } = require("./job.js");
 const { validated } = require("./validate.js");
 
 const OPTIONS = {
@@ -28,7 +28,7 @@ const OPTIONS = {
   oncePerStore: "string",
 };
 
-/** @typedef {(ctx: Api.Context, payload: any, state: any) => unknown} Body */
+/** @typedef {(ctx: any, payload: any, state: any) => unknown} Body */
 
 /** Of a manifest that it cannot read, the host says only where, so the types are told here. @param {Record<string, any>} given */
 function checkTypes(given) {
@@ -41,11 +41,23 @@ function checkTypes(given) {
   }
 }
 
+// oxlint-disable-next-line no-extraneous-class -- Its type says the rest.
+class Queue {
+  /** @param {string} name */
+  constructor(name) {
+    this.name = nameOf(name);
+  }
+}
+
 class Definition {
+  /** Of a workflow's input, which parks the instance if it does not fit. @type {Api.Validator<unknown> | undefined} */
+  validate;
+
   /** @param {string} kind @param {object} given @param {Body} run @param {Body} [hasWork] */
   constructor(kind, given, run, hasWork) {
     const { name, setup, template = false, ...options } = renamed(given, Object.keys(OPTIONS));
     checkTypes(given);
+    if (typeof run !== "function") throw new TypeError('a work needs a function, as in work({ name: "sqrt" }, (ctx, n) => Math.sqrt(n))');
     if (!name) throw new TypeError('a work needs a name, as in work({ name: "sqrt" }, run)');
     /** @type {string} */
     this.name = name;
@@ -56,22 +68,30 @@ class Definition {
     this.hasWork = hasWork;
   }
 
-  /** @param {Api.Work} given @returns {Definition} */
+  /** @param {unknown} given @returns {Definition} */
   static of(given) {
     if (given instanceof Definition) return given;
     throw new TypeError("this is not a work; make one with work({ name }, run)");
   }
 }
 
-/** @type {typeof Api.work} */
-const work = ({ validate, ...options }, /** @type {Body} */ run) =>
-  new Definition(
-    "queue",
-    options,
-    validate ? async (ctx, payload, state) => run(ctx, await validated(validate, payload), state) : run,
-  );
+/** @param {Api.WorkOptions<unknown> & { validate?: Api.Validator<unknown> }} options @param {Body} run */
+function work({ validate, ...options }, run) {
+  const definition = new Definition("queue", options, run);
+  if (validate) definition.run = async (ctx, payload, state) => run(ctx, await validated(validate, payload), state);
+  return definition;
+}
 
-/** @type {typeof Api.polled} */
+/** @param {Api.WorkOptions<unknown> & { validate?: Api.Validator<unknown> }} options @param {Body} run */
+function workflow({ validate, ...options }, run) {
+  const definition = new Definition("workflow", options, run);
+  definition.validate = validate;
+  return definition;
+}
+
+/** @typedef {(ctx: Api.Context, state: unknown) => unknown} WithoutPayload */
+
+/** @param {Api.WorkOptions<unknown> & { hasWork: WithoutPayload }} options @param {WithoutPayload} run */
 const polled = ({ hasWork, ...options }, run) =>
   new Definition(
     "work",
@@ -80,7 +100,18 @@ const polled = ({ hasWork, ...options }, run) =>
     async (ctx, _, state) => Boolean(await hasWork(ctx, state)),
   );
 
-/** @type {typeof Api.oneTime} */
+/** @param {Api.WorkOptions<unknown>} options @param {WithoutPayload} run */
 const oneTime = (options, run) => new Definition("one-time", options, (ctx, _, state) => run(ctx, state));
 
-module.exports = { Definition, oneTime, polled, work };
+/** The works in a list, or those that a module exports. @param {unknown} given @returns {Definition[]} */
+function definitionsOf(given) {
+  if (given instanceof Definition) return [given];
+  if (Array.isArray(given)) return given.flatMap((it) => (definitionsOf(it).length ? definitionsOf(it) : Definition.of(it)));
+  if (typeof given !== "object" || given === null) return [];
+  // What `import` makes of a CommonJS module has its exports under `default`.
+  const { default: inner } = /** @type {{ default?: object }} */ (given);
+  const exported = [...Object.values(given), ...Object.values(inner ?? {})];
+  return [...new Set(exported.flat().filter((it) => it instanceof Definition))];
+}
+
+module.exports = { Definition, Queue, definitionsOf, oneTime, polled, work, workflow };

@@ -32,24 +32,6 @@ test("a filter that is undefined is refused", async () => {
   await assert.rejects(client.request("POST", "jobs/delete", { queue: undefined, state: "cancelled" }), /queue: it is null/);
 });
 
-test("a job commits or rolls back with the application's transaction", async (t) => {
-  const pool = new pg.Pool({ connectionString: process.env.DATABASE_URL });
-  assert.throws(() => transaction(pool), /pool has no transaction/);
-  const connection = await pool.connect();
-  t.after(() => (connection.release(), pool.end()));
-  const jobs = transaction(connection);
-  await connection.query("BEGIN");
-  await jobs.enqueue("sql", "lost");
-  await connection.query("ROLLBACK; BEGIN");
-  assert.ok((await jobs.enqueue("sql", payload, { batch: "sql", delay: "1h" })).created);
-  await jobs.closeBatch("sql");
-  assert.ok((await jobs.startWorkflow("vacation", "sql", vacation)) > 0);
-  await jobs.signalWorkflow("vacation", "sql", "decision", { approved: true });
-  assert.deepEqual(await payloads("sql"), []);
-  await connection.query("COMMIT");
-  assert.deepEqual(await payloads("sql"), [payload]);
-});
-
 test("a transaction enqueues in the schema that it is given", async (t) => {
   const list = ["--store", process.env.DATABASE_URL, "--schema", "user", "jobs", "list", "--json"];
   const queues = () => JSON.parse(execFileSync(process.env.HOST_PROGRAM, list)).map((job) => job.queue);

@@ -1,0 +1,91 @@
+// Each command once, with its form on each road: a route of the API, a function in SQL, and a request of a run.
+// The host and the SQL functions check them.
+
+"use strict";
+
+/** @import * as Api from "./api.js" */
+
+const { asMessage, asText, nameOf } = require("./job.js");
+const { sendable, stringify } = require("./json.js");
+
+/**
+ * @typedef {object} Command
+ * @property {() => [path: string, body: object]} route
+ * @property {() => [call: string, ...values: (string | null)[]]} sql
+ * @property {() => Record<string, object[]>} effects
+ *
+ * @typedef {(command: Command) => Promise<any>} Transport Gives an object with the `id` of what it has made, if anything.
+ */
+
+/** @param {(string | number)[]} parts */
+const path = (...parts) => parts.map(encodeURIComponent).join("/");
+
+const commands = {
+  /** @param {Api.Target} queue @param {unknown} [payload] @param {Api.JobOptions} [options] @returns {Command} */
+  enqueue: (queue, payload, options) => ({
+    route: () => ["jobs", { queue: nameOf(queue), payload: sendable(payload), ...asText(options) }],
+    sql: () => [
+      "enqueue_job($1::text, $2::text, $3::text::jsonb)",
+      nameOf(queue),
+      stringify(sendable(payload)),
+      stringify(asText(options)),
+    ],
+    effects: () => ({ jobs: [asMessage(queue, payload, options)] }),
+  }),
+
+  /* oxlint-disable no-thenable -- `then` is the host's name, and never a function. */
+  /** @param {string} batch @param {Api.Target} [last] @param {unknown} [data] @returns {Command} */
+  closeBatch: (batch, last, data) => ({
+    route: () => [path("batches", batch, "close"), { then: last && nameOf(last), data: sendable(data) }],
+    sql: () => ["close_batch($1::text, $2::text, $3::text)", batch, last === undefined ? null : nameOf(last), stringify(sendable(data))],
+    effects: () => ({ closes: [{ batch, then: last === undefined ? null : asMessage(last, data) }] }),
+  }),
+  /* oxlint-enable no-thenable */
+
+  /** @param {Api.Target} workflow @param {string} key @param {unknown} [input] @returns {Command} */
+  startWorkflow: (workflow, key, input) => ({
+    route: () => ["workflows", { name: nameOf(workflow), key, input: sendable(input) }],
+    sql: () => ["start_workflow($1::text, $2::text, $3::text)", nameOf(workflow), key, stringify(sendable(input))],
+    effects: () => ({ starts: [{ key, job: asMessage(workflow, input) }] }),
+  }),
+
+  /** @param {Api.Target} workflow @param {string} key @param {string} name @param {unknown} [data] @returns {Command} */
+  signalWorkflow: (workflow, key, name, data) => ({
+    route: () => [path("workflows", nameOf(workflow), key, "signal"), { signal: name, data: sendable(data) }],
+    sql: () => ["signal($1::text, $2::text, $3::text, $4::text)", nameOf(workflow), key, name, stringify(sendable(data))],
+    effects: () => ({ signals: [{ workflow: nameOf(workflow), key, name, data: sendable(data) ?? null }] }),
+  }),
+};
+
+/** What a client, a transaction and a context have in common. */
+class Producer {
+  #send;
+
+  /** @param {Transport} send */
+  constructor(send) {
+    this.#send = send;
+  }
+
+  /** @param {Parameters<typeof commands.enqueue>} given @returns {Promise<Api.Enqueued>} */
+  async enqueue(...given) {
+    const { id, created } = await this.#send(commands.enqueue(...given));
+    return { id, created };
+  }
+
+  /** @param {Parameters<typeof commands.closeBatch>} given */
+  async closeBatch(...given) {
+    await this.#send(commands.closeBatch(...given));
+  }
+
+  /** @param {Parameters<typeof commands.startWorkflow>} given @returns {Promise<number>} */
+  async startWorkflow(...given) {
+    return (await this.#send(commands.startWorkflow(...given))).id;
+  }
+
+  /** @param {Parameters<typeof commands.signalWorkflow>} given */
+  async signalWorkflow(...given) {
+    await this.#send(commands.signalWorkflow(...given));
+  }
+}
+
+module.exports = { Producer, commands, path };

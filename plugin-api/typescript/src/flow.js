@@ -1,0 +1,276 @@
+// What a workflow's function can do. Each call is a request to the host's journal, which has all the rules.
+
+"use strict";
+
+/** @import * as Api from "./api.js" */
+/** @import { Answer, Request } from "./branch.js" */
+
+const { Branch, Stopped } = require("./branch.js");
+const { Permanent, StepFailed } = require("./errors.js");
+const { asMessage, durationText, nameOf, renamed } = require("./job.js");
+const { parse, sendable, stringify } = require("./json.js");
+const { describe, failure } = require("./outcomes.js");
+const { currentScope, inScope } = require("./runs.js");
+const { Step } = require("./steps.js");
+const { validated } = require("./validate.js");
+
+/** @typedef {InstanceType<typeof Branch>} Branch */
+/** @typedef {Api.WaitOptions<any> & Api.JobOptions} Options */
+
+const PART_JOBS = 5000;
+const PART_BYTES = 4 << 20;
+
+/** @param {Api.Job} job */
+const jobMessage = ({ queue, payload, ...options }) => asMessage(queue, payload, options);
+
+/** @param {Answer} answer */
+function valueOf({ is, value, error, step }) {
+  if (is === "error") throw new StepFailed(error ?? "", step ?? "");
+  return value ?? null;
+}
+
+/** A saved value that no longer fits parks the instance.
+ * @param {Branch} branch @param {Answer} answer @param {(value: unknown) => unknown} read */
+async function fitted(branch, answer, read) {
+  const value = valueOf(answer);
+  try {
+    return await read(value);
+  } catch (error) {
+    return branch.ask({ op: "unfit", step: answer.step, error: describe(error) });
+  }
+}
+
+/** @param {(value: any) => Api.Job} compensate @param {unknown} value */
+function compensation(compensate, value) {
+  try {
+    return jobMessage(compensate(value));
+  } catch (cause) {
+    throw new Permanent("no compensation could be made", { cause });
+  }
+}
+
+/** Runs a step's code, and reports its end even if the branch has been stopped meanwhile: what succeeded is compensated.
+ * @param {Branch} branch @param {InstanceType<typeof Step>} step @param {((value: any) => Api.Job) | undefined} compensate */
+async function runStep(branch, step, compensate) {
+  /** @type {Request} */
+  let end;
+  try {
+    const result = await step.run(branch.replay, { get signal() { return branch.signal; } });
+    const undo = compensate && compensation(compensate, await step.read(parse(stringify(result))));
+    end = { op: "step_end", how: "done", result, compensate: undo };
+  } catch (error) {
+    end = { op: "step_end", ...(branch.isStopped ? { how: "cancelled" } : failure(error)) };
+  }
+  if (branch.isStopped) branch.tell(end);
+  return { answer: branch.ask(end, step.isInTransaction) };
+}
+
+/** @param {Branch} branch @param {Request} request @param {Api.WaitOptions<any>} options */
+async function wait(branch, request, { validate, compensate, reminder, ...options }) {
+  const what = request.op === "signal" ? "signal's data" : "result";
+  const read = (/** @type {unknown} */ value) => (validate ? validated(validate, value, what) : value);
+  let answer = await branch.ask({
+    ...request,
+    ...renamed(options, ["was", "timeout", "onTimeout", "deadline"]),
+    reminder: reminder && jobMessage(reminder),
+    offer: Boolean(compensate || (validate && request.op === "signal")),
+  });
+  while (answer.is === "offer") {
+    let end;
+    try {
+      const value = await read(answer.value ?? null);
+      end = { how: "done", compensate: compensate && compensation(compensate, value) };
+    } catch (error) {
+      end = { how: error instanceof Permanent ? "permanent" : "failed", error: describe(error) };
+    }
+    answer = await branch.ask({ op: "step_end", ...end });
+  }
+  return answer.is === "timeout" ? undefined : fitted(branch, answer, read);
+}
+
+class Flow {
+  #own;
+
+  /** @param {Branch} branch @param {string} key @param {Api.Context} context */
+  constructor(branch, key, context) {
+    this.#own = branch;
+    this.key = key;
+    this.context = context;
+  }
+
+  /** A branch may as well use the `flow` of the function around it. */
+  get #branch() {
+    const running = currentScope()?.branch;
+    return running?.isWithin(this.#own) ? running : this.#own;
+  }
+
+  /** @param {string} name @param {(about: Api.StepAbout) => unknown} code @param {Api.StepOptions<any> & Api.Undo<any>} options */
+  async step(name, code, { compensate, ...options } = {}) {
+    const branch = this.#branch;
+    const step = new Step(name, code, options);
+    let answer = await branch.ask(step.request, step.isInTransaction);
+    if (answer.is === "run") answer = await this.#run(branch, step, compensate);
+    if (answer.ticket) await step.save({ ticket: answer.ticket, schema: answer.schema });
+    return fitted(branch, answer, (value) => step.read(value));
+  }
+
+  /** @param {Parameters<typeof runStep>} given */
+  async #run(...given) {
+    const [branch, step] = given;
+    if (branch.isStopped) return branch.ask(step.request, step.isInTransaction);
+    const running = runStep(...given);
+    branch.replay.steps.add(running);
+    branch.isInStep = true;
+    try {
+      const { answer } = await running.finally(() => {
+        branch.replay.steps.delete(running);
+        branch.isInStep = false;
+      });
+      return await answer;
+    } catch (error) {
+      if (error instanceof Stopped) await step.spoilTransaction();
+      throw error;
+    }
+  }
+
+  /** @param {string} name @param {Api.Duration} duration @param {Api.Renamed} options */
+  async sleep(name, duration, options = {}) {
+    valueOf(await this.#branch.ask({ op: "sleep", name, delay: durationText(duration), ...renamed(options, ["was"]) }));
+  }
+
+  /** @param {string} name @param {Date} time @param {Api.Renamed} options */
+  async sleepUntil(name, time, options = {}) {
+    const at = time?.getTime?.();
+    if (!Number.isFinite(at)) throw new Permanent(`the sleep ${JSON.stringify(name)} needs a valid Date, and has got ${time}`);
+    valueOf(await this.#branch.ask({ op: "sleep_until", name, at: Math.max(at, 0), ...renamed(options, ["was"]) }));
+  }
+
+  /** @param {string} name @param {Api.WaitOptions<any>} options */
+  signal(name, options = {}) {
+    return wait(this.#branch, { op: "signal", name }, options);
+  }
+
+  /** @param {string} name @param {Api.Target} queue @param {unknown} [payload] @param {Options} [options] */
+  async call(name, queue, payload, { was, validate, compensate, timeout, onTimeout, deadline, reminder, ...options } = {}) {
+    const request = { op: "call", name, job: asMessage(queue, payload, options) };
+    return wait(this.#branch, request, { was, validate, compensate, timeout, onTimeout, deadline, reminder });
+  }
+
+  /** @param {string} name @param {Api.Target} workflow @param {string} key @param {unknown} [input] @param {Options & { detached?: boolean }} [options] */
+  async child(name, workflow, key, input, { detached, ...options } = {}) {
+    return wait(this.#branch, { op: "child", name, key, job: asMessage(workflow, input), detached }, options);
+  }
+
+  /** @param {string} name @param {Api.Target} queue @param {unknown} [payload] @param {Api.JobOptions & Api.Renamed} [options] */
+  async enqueue(name, queue, payload, { was, ...options } = {}) {
+    valueOf(await this.#branch.ask({ op: "enqueue", name, was, job: asMessage(queue, payload, options) }));
+  }
+
+  /** @param {string} name @param {Iterable<Api.Job>} given @param {Api.Renamed & { failFast?: boolean }} options */
+  async batch(name, given, options = {}) {
+    const branch = this.#branch;
+    const jobs = Array.from(given, jobMessage);
+    let answer = await branch.ask({ op: "batch", name, ...renamed(options, ["was", "failFast"]) });
+    while (answer.is === "members") {
+      const start = answer.value ?? 0;
+      let end = start;
+      for (let bytes = 0; end < jobs.length && end - start < PART_JOBS && bytes < PART_BYTES; end++) {
+        bytes += Buffer.byteLength(stringify(jobs[end]));
+      }
+      answer = await branch.ask({ op: "members", jobs: jobs.slice(start, end), last: end >= jobs.length });
+    }
+    return valueOf(answer);
+  }
+
+  /** @param {string} name @param {((flow: Flow) => unknown)[]} branches @param {Api.Renamed} options */
+  async all(name, branches, options = {}) {
+    const { outcomes } = await this.#fork("all", name, branches, options);
+    return outcomes.map((outcome) => outcome());
+  }
+
+  /** @param {string} name @param {((flow: Flow) => unknown)[]} branches @param {Api.Renamed} options */
+  async first(name, branches, options = {}) {
+    const { outcomes, winner } = await this.#fork("first", name, branches, options);
+    return [winner, outcomes[winner]()];
+  }
+
+  /** @param {string} op @param {string} name @param {((flow: Flow) => unknown)[]} functions @param {Api.Renamed} options */
+  async #fork(op, name, functions, options) {
+    if (!Array.isArray(functions) || functions.some((it) => typeof it !== "function")) {
+      throw new Permanent(`each branch of ${JSON.stringify(name)} must be a function, as in flow.${op}(name, [(flow) => flow.step(...)])`);
+    }
+    const parent = this.#branch;
+    const first = valueOf(await parent.ask({ op, name, branches: functions.length, ...renamed(options, ["was"]) }));
+    /** Each gives its branch's result, or throws its error. @type {(() => unknown)[]} */
+    const outcomes = [];
+    for (const [index, code] of functions.entries()) {
+      if (parent.isStopped) break;
+      const branch = new Branch(parent.replay, first + index, parent);
+      const end = (/** @type {() => unknown} */ outcome) => {
+        outcomes[index] = outcome;
+        if (!branch.isStopped) branch.tell({ op: "branch_end" });
+      };
+      await new Promise((resolve) => {
+        branch.onRequest = () => resolve(undefined);
+        inScope({ branch }, async () => code(new Flow(branch, this.key, this.context))).then(
+          (result) => end(() => result),
+          (error) => end(() => { throw error; }),
+        );
+      });
+      branch.onRequest = undefined;
+    }
+    const winner = valueOf(await parent.ask({ op: "join" }));
+    for (const [index, branch] of parent.children.splice(0).entries()) {
+      if (!outcomes[index]) branch.stop();
+    }
+    return { outcomes, winner };
+  }
+
+  /** @param {string} name */
+  async patched(name) {
+    return valueOf(await this.#branch.ask({ op: "patched", name }));
+  }
+
+  /** @param {Api.Target} queue @param {string} to */
+  notify(queue, to) {
+    const branch = this.#branch;
+    if (!branch.isStopped) branch.aside({ op: "notify", queue: nameOf(queue), to });
+  }
+
+  /** @param {unknown} [input] */
+  async restart(input) {
+    await this.#branch.ask({ op: "restart", input: sendable(input) ?? null });
+  }
+}
+
+/**
+ * Calls a workflow's function from the top, and gives its result unless the host stops it first.
+ * @param {import("./branch.js").Link} link @param {InstanceType<typeof import("./runs.js").Run>} run @param {{ id: number, key: string, payload: unknown }} about
+ * @param {Api.Validator<unknown> | undefined} validate @param {(flow: any, input: any) => unknown} code
+ */
+async function replay(link, run, { id, key, payload }, validate, code) {
+  const root = new Branch({ link, id, steps: new Set() }, 0);
+  run.onCancel = () => root.stop();
+  const call = async () => {
+    const input = validate ? await fitted(root, { is: "value", value: payload }, (it) => validated(validate, it, "input")) : payload;
+    return code(new Flow(root, key, /** @type {any} */ (run.ctx)), input);
+  };
+  try {
+    return await new Promise((resolve, reject) => {
+      root.onStop = () => {
+        run.isSuspended = true;
+        resolve(undefined);
+      };
+      inScope({ branch: root }, call).then(resolve, reject);
+    });
+  } finally {
+    // The host must see that the function has ended in the midst of its own step, which lacks an `await`.
+    const isCareless = !root.isStopped && (root.isInStep || root.children.length > 0);
+    root.onStop = undefined;
+    root.stop();
+    run.replayed = root.replayed || undefined;
+    if (!isCareless) await Promise.allSettled(root.replay.steps);
+  }
+}
+
+module.exports = { replay };
