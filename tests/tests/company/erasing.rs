@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn what_is_deleted_is_gone_from_the_file_after_a_vacuum_on_sqlite() {
+fn what_is_deleted_is_gone_from_the_file_on_sqlite() {
     let project = Project::sqlite("").with_plugin("misbehave").with_plugin("sample-vacation");
     let host = running(&project);
     let large = "personal ".repeat(9000);
@@ -15,7 +15,6 @@ fn what_is_deleted_is_gone_from_the_file_after_a_vacuum_on_sqlite() {
     assert!(holds());
     project.run(&["workflow", "delete", "vacation", "--key", "k"]).ok();
     assert_eq!(project.json(&["jobs", "delete", "--all", "--search", "personal"])["count"], 2);
-    project.finish(command("sqlite3").args([project.store(), "VACUUM"]), "").ok();
     assert!(!holds());
 }
 

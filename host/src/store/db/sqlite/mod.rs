@@ -6,6 +6,7 @@ mod open;
 mod scrubbing;
 mod statements;
 mod tickets;
+mod unused_space;
 
 use std::{
     path::Path,

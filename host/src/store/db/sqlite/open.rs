@@ -82,7 +82,8 @@ fn connect<T>(
         Ok(found) => found,
         Err(error) => return Ok(Err(error)),
     };
-    // Without `secure_delete`, what is erased would stay in free pages.
+    // Without this and `secure_delete`, what is erased would stay in the file.
+    super::unused_space::clear_on_write(&connection);
     connection.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
          PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON",

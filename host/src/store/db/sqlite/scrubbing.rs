@@ -1,7 +1,4 @@
-//! Clearing the bytes of what has been erased, where `secure_delete` does not reach.
-//!
-//! The write-ahead log keeps old versions of pages until it is emptied. And when SQLite moves a row to another page, it
-//! sometimes leaves a copy in the unused middle of the first, which only a rewrite of the file removes.
+//! Empties the write-ahead log, which keeps old versions of pages, and so the bytes of what has been erased.
 
 use std::time::{Duration, Instant};
 
@@ -9,8 +6,6 @@ use rusqlite::Connection;
 
 use super::{neighbours::Neighbours, open};
 
-/// A rewrite holds up every writer, and takes a fraction of a second up to this size.
-const REWRITE_BYTES: i64 = 32 << 20;
 /// How often a host empties the log, for what retention removes and for what another process could not clear.
 const INTERVAL: Duration = Duration::from_secs(60);
 /// How long one try to empty it waits for readers, while it holds up every writer.
@@ -54,11 +49,6 @@ impl Scrubber {
 }
 
 fn scrub(connection: &mut Connection, neighbours: &Neighbours) -> rusqlite::Result<()> {
-    let sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
-    if connection.query_row(sql, [], |row| row.get::<_, i64>(0))? <= REWRITE_BYTES {
-        let _turn = neighbours.take_turn();
-        connection.execute_batch("VACUUM")?;
-    }
     for _ in 0..TRIES {
         if empty_log(connection, neighbours)? {
             return Ok(());
@@ -78,5 +68,7 @@ fn empty_log(connection: &mut Connection, neighbours: &Neighbours) -> rusqlite::
     connection.busy_timeout(WAIT)?;
     let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
     connection.busy_handler(Some(open::wait))?;
+    // A cached page may still have a copy in its unused space, and would bring it into the new log.
+    connection.execute_batch("PRAGMA shrink_memory")?;
     Ok(!is_busy?)
 }
