@@ -11,6 +11,7 @@ use super::{Client, checked, router::ReplyRouter};
 use crate::{
     Error, ErrorKind, JobId, Json, NewJob, Result,
     store::{
+        queue::enqueue::check_expiry,
         random_id,
         runs::calls::{self, Request},
         types::{Fence, OwnerId},
@@ -62,6 +63,8 @@ impl Call {
 
 fn request(job: protocol::Job, attempts: u32, timeout: i64, fence: Option<Fence>) -> Result<Request> {
     job.check_tied("a request").map_err(Error::invalid)?;
+    // By the caller's clock, as its timeout is: requests share a transaction, which one must not fail for all.
+    check_expiry(jiff::Timestamp::now().as_millisecond(), &job)?;
     match job.key {
         Some(_) => Err(Error::invalid("a request cannot have a key, since each caller gets a reply of its own")),
         None => Ok(Request { job, attempts, timeout, fence }),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use workrole::{Client, ErrorKind, NewJob, testing::TestHost};
+use workrole::{Call, Client, ErrorKind, NewJob, testing::TestHost};
 use workrole_plugin::{Context, Result, work};
 
 use crate::*;
@@ -27,6 +27,8 @@ async fn a_job_that_expires_before_its_time_is_refused_by_every_road() {
     for error in [
         client.enqueue_all([NewJob::new("nobody", &()), doomed()]).await.unwrap_err(),
         client.submit(doomed().key("k")).await.unwrap_err(),
+        client.call_with::<()>(Call::new(doomed())).await.unwrap_err(),
+        client.call_detached(Call::new(doomed())).await.unwrap_err(),
     ] {
         assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains(RULE), "{error}");
     }
