@@ -5,13 +5,14 @@ import subprocess
 import unittest
 from datetime import UTC, datetime
 
+import asyncpg
 import django.conf
 import django.db
 import psycopg.conninfo
 import psycopg.rows
 import sqlalchemy.ext.asyncio
 import sqlalchemy.orm
-from workrole import AsyncTransaction, Client, Conflict, Error, Transaction
+from workrole import AsyncClient, AsyncTransaction, Client, Conflict, Error, Transaction
 
 DATABASE = os.environ["DATABASE_URL"]
 ALCHEMY = DATABASE.replace("postgres://", "postgresql+psycopg://")
@@ -33,6 +34,19 @@ class Http(unittest.TestCase):
         client.start_workflow("vacation", "a/b ?", VACATION)
         client.signal("vacation", "a/b ?", "decision", {"approved": True})
         self.assertEqual(client.close_batch("empty", "summary", 1)["state"], "ended")
+
+    def test_an_async_call_that_is_cancelled_is_withdrawn(self):
+        async def call():
+            waiting = AsyncClient(os.environ["HOST_URL"])
+            self.assertEqual(await waiting.call("echo", PAYLOAD), PAYLOAD)
+            call = asyncio.create_task(waiting.call("given-up", timeout="1h"))
+            while not await waiting.request("GET", "jobs?queue=given-up"):
+                await asyncio.sleep(0.01)
+            call.cancel()
+            while await waiting.request("GET", "jobs?queue=given-up&state=ready"):
+                await asyncio.sleep(0.01)
+
+        asyncio.run(asyncio.wait_for(call(), 60))
 
     def test_a_warning_is_logged(self):
         with self.assertLogs("workrole", "WARNING") as logged:
@@ -99,6 +113,25 @@ class Transactions(unittest.TestCase):
         database = given | {"ENGINE": "django.db.backends.postgresql", "NAME": given["DBNAME"], "AUTOCOMMIT": False}
         django.conf.settings.configure(DATABASES={"default": database})
         self.check("django", django.db.connection, django.db.connection.commit, django.db.connection.rollback)
+
+    def test_asyncpg(self):
+        async def fill():
+            connection = await asyncpg.connect(DATABASE)
+            self.assertRaisesRegex(TypeError, "needs AsyncTransaction", Transaction, connection)
+            jobs, lost = AsyncTransaction(connection), connection.transaction()
+            await lost.start()
+            await jobs.enqueue("asyncpg", "lost")
+            await lost.rollback()
+            async with connection.transaction():
+                self.assertTrue((await jobs.enqueue("asyncpg", PAYLOAD, batch="asyncpg", delay="1h")).created)
+                await jobs.close_batch("asyncpg")
+                self.assertGreater(await jobs.start_workflow("vacation", "asyncpg", VACATION), 0)
+                await jobs.signal("vacation", "asyncpg", "decision", {"approved": True})
+                self.assertEqual(payloads("asyncpg"), [])
+            await connection.close()
+
+        asyncio.run(fill())
+        self.assertEqual(payloads("asyncpg"), [PAYLOAD])
 
     def test_async(self):
         async def fill():

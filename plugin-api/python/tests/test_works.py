@@ -9,7 +9,7 @@ from functools import wraps
 from typing import Literal, NotRequired, TypedDict
 
 import pydantic
-from workrole import AsyncContext, Conflict, Context, work
+from workrole import AsyncContext, Conflict, Context, Error, Permanent, work
 from workrole._annotations import reader
 from workrole._job import duration_text
 from workrole._values import Misfit, dumps
@@ -74,6 +74,11 @@ def quadruple(ctx: Context, n: int) -> int:
     return n
 
 
+@work
+def do(ctx: Context, code: str):
+    return eval(code, {"ctx": ctx})
+
+
 class Works(unittest.TestCase):
     def test_a_decorator_counts_on_either_side(self):
         self.assertEqual(run(quadruple, 1).result, 4)
@@ -85,6 +90,23 @@ class Works(unittest.TestCase):
         self.assertEqual((outcome.state, outcome.jobs), ({"balance": 15}, [("receipt", {"n": 1})]))
         self.assertEqual((outcome.workflows, outcome.signals), ([("audit", "k", True)], [("audit", "k", "paid", None)]))
         self.assertEqual((outcome.closed_batches, outcome.progress), (["day"], [(1, "over")]))
+
+    def test_a_run_is_judged_as_by_a_host(self):
+        twice = run(do, "[ctx.enqueue('later', n, key='k').created for n in (1, 2)]")
+        self.assertEqual((twice.result, twice.jobs), ([True, False], [("later", 1)]))
+        replaced = run(
+            do, "ctx.enqueue('a', 1, key='k'), ctx.enqueue_on_success('a', 2, key='k', on_duplicate='replace')"
+        )
+        self.assertEqual(replaced.jobs, [("a", 2)])
+        for code, kind, words in [
+            ("ctx.enqueue_on_success('send mail', 1)", Error, "send mail"),
+            ("ctx.enqueue('mail', delay='soon')", Error, '"soon" is not a duration'),
+            ("ctx.signal('a b', 'k', 'go')", Error, "a b"),
+            ("ctx.close_batch('day'), ctx.enqueue('mail', batch='day')", Conflict, "day"),
+            ("'x' * (5 << 20)", Permanent, "4 MiB"),
+        ]:
+            self.assertRaisesRegex(kind, words, run, do, code)
+        self.assertRaisesRegex(Error, "soon", run, work(name="hasty", timeout="soon")(lambda ctx: None))
 
     def test_an_async_work_gets_its_state(self):
         self.assertEqual(run(label, Card(number=4), settings={"prefix": "#"}).result, "#4")

@@ -1,4 +1,4 @@
-"""Write workrole's works in Python, and enqueue its jobs.
+"""Write workrole's works and workflows in Python, and enqueue its jobs.
 
 from workrole import Context, work
 
@@ -6,7 +6,7 @@ from workrole import Context, work
 def sqrt(ctx: Context, n: float) -> float:
     return n**0.5
 
-`python3 -m workrole MODULE...` serves the works of those modules to the host that has started it.
+`workrole run tasks.py` runs the works of that file.
 """
 
 import sys
@@ -15,33 +15,51 @@ import sys
 if sys.version_info < (3, 11):  # noqa: UP036
     raise ImportError(f"workrole needs Python 3.11 or later, and {sys.executable} is {sys.version.split()[0]}")
 
-from ._client import Client
+from ._client import AsyncClient, Client
 from ._context import AsyncContext, Context, State
-from ._errors import Cancelled, Conflict, Error, Fatal, Later, Permanent, Unavailable
-from ._job import Duration, Enqueued, JobOptions
+from ._errors import Cancelled, Conflict, Error, Fatal, Later, Permanent, StepFailed, Unavailable
+from ._handles import Queue, Work
+from ._hooks import Failure, around, on_failure
+from ._job import Duration, Enqueued, Job, JobOptions, OnTimeout
+from ._records import DeadJob, EndedBatch, Notice
 from ._transaction import AsyncTransaction, Transaction
-from ._work import WorkOptions, around, one_time, polled, work
+from ._work import WorkOptions, one_time, polled, work, workflow
+from ._workflow import AsyncWorkflow, Workflow
 
 __all__ = [
+    "AsyncClient",
     "AsyncContext",
     "AsyncTransaction",
+    "AsyncWorkflow",
     "Cancelled",
     "Client",
     "Conflict",
     "Context",
+    "DeadJob",
     "Duration",
+    "EndedBatch",
     "Enqueued",
     "Error",
+    "Failure",
     "Fatal",
+    "Job",
     "JobOptions",
     "Later",
+    "Notice",
+    "OnTimeout",
     "Permanent",
+    "Queue",
     "State",
+    "StepFailed",
     "Transaction",
     "Unavailable",
+    "Work",
     "WorkOptions",
+    "Workflow",
     "around",
+    "on_failure",
     "one_time",
     "polled",
     "work",
+    "workflow",
 ]

@@ -6,6 +6,8 @@ import os
 import sys
 import traceback
 
+from ._debugger import debug_in_the_hosts_terminal
+from ._leftovers import track_leftovers
 from ._link import Link
 from ._logging import forward_logging, mark_default_level
 from ._runner import Runner
@@ -23,11 +25,18 @@ def _import(given: str) -> None:
         sys.exit(f"another module is named like {given}; rename the file, or give it as in a package: a.b")
 
 
+def _print_without_our_frames(error: Exception) -> None:
+    report = traceback.TracebackException.from_exception(error)
+    ours = (os.path.dirname(__file__) + os.sep, os.path.dirname(importlib.__file__) + os.sep, "<frozen ")
+    report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(ours)]
+    print("".join(report.format()), end="", file=sys.stderr)
+
+
 def main() -> None:
     # Taken away, so that nothing which a work starts mistakes itself for the plugin.
     port, key = os.environ.pop("WORKROLE_PLUGIN_PORT", ""), os.environ.pop("WORKROLE_PLUGIN_KEY", "")
     if not (port and sys.argv[1:]):
-        sys.exit('a host starts this; give it [plugin.NAME] with command = ["python3", "-m", "workrole", "MODULE"]')
+        sys.exit("a host starts this; use `workrole run tasks.py`")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     # Cached code goes by whole seconds and size, and so could outlive an edit that is swapped in.
@@ -38,12 +47,14 @@ def main() -> None:
             _import(module)
         for definition in DEFINED:
             definition.read_annotations()
-    except Exception:
-        traceback.print_exc(limit=-2, chain=False)
+    except Exception as error:
+        _print_without_our_frames(error)
         sys.exit(1)
     if not DEFINED:
-        sys.exit(f"{', '.join(sys.argv[1:])} has no works; mark a function with @work")
+        sys.exit(f"{', '.join(sys.argv[1:])} has no works; mark a function with @work or @workflow")
     link = Link(int(port), key)
+    track_leftovers()
+    debug_in_the_hosts_terminal(link)
     Runner(link, DEFINED, on_hello=lambda level: forward_logging(link, level)).serve()
 
 

@@ -1,6 +1,7 @@
 """Turns an annotation into the shape that reads it, or refuses it by name."""
 
 import dataclasses
+import inspect
 import sys
 import typing
 from collections import abc
@@ -48,6 +49,26 @@ def reader(hint: object, names: dict[str, Any] | None = None) -> Reader:
     except RecursionError:
         raise TypeError(f"{_name(hint)} never ends; let it contain itself only inside a container") from None
     return shape.read
+
+
+def reader_in(what: str, function: Callable[..., Any], hint: object) -> Reader:
+    """Of one annotation of a function. The others may name what is imported only for a type checker."""
+    function = inspect.unwrap(function)
+    module = inspect.getmodule(function)
+    variables = {it.__name__: it for it in getattr(function, "__type_params__", ())}
+    try:
+        return reader(hint, (vars(module) if module else {}) | variables)
+    except TypeError as error:
+        raise TypeError(f"{what}: {error}") from None
+
+
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        # An annotation needs no quotes there, even if it names what only a type checker imports.
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def _name(hint: object) -> str:

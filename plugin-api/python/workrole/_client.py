@@ -1,21 +1,80 @@
-"""A host's HTTP API."""
+"""An application's way to a store: the commands as routes of the HTTP API, over a pipe or over HTTP."""
 
-import json
+import asyncio
 import logging
 import os
 import re
-from collections.abc import Mapping
-from typing import Any, Unpack
-from urllib.parse import quote, urlsplit
+from collections.abc import Iterable, Mapping
+from typing import Any, Generic, Protocol, Self, TypedDict, TypeVar, Unpack
+from urllib.parse import quote
 
-from ._errors import Conflict, Error
-from ._job import Duration, Enqueued, JobOptions, as_text, duration_text
+from ._commands import (
+    Command,
+    GivesBool,
+    GivesEnqueued,
+    GivesId,
+    GivesNone,
+    Producer,
+    Soon,
+    nothing,
+    typed_result,
+)
+from ._errors import refusal
+from ._frames import Message
+from ._handles import NOTHING, Handle, P, Q, R, name_of
+from ._http import Http
+from ._job import Duration, Enqueued, Job, as_body, keywords
 from ._payloads import sendable
-from ._values import dumps
+from ._pipe import Pipe
+
+GivesRecord = TypeVar("GivesRecord")
+GivesAllEnqueued = TypeVar("GivesAllEnqueued")
+
+# The fields that a path does not take are the body.
+_ROUTES = {
+    "enqueue": ("POST", "jobs"),
+    "enqueue_many": ("POST", "jobs/batch"),
+    "call": ("POST", "calls"),
+    "job": ("GET", "jobs/{id}"),
+    "cancel": ("POST", "jobs/cancel"),
+    "cancel_job": ("POST", "jobs/{id}/cancel"),
+    "retry_job": ("POST", "jobs/{id}/retry"),
+    "close_batch": ("POST", "batches/{batch}/close"),
+    "start_workflow": ("POST", "workflows"),
+    "workflow": ("GET", "workflows/{name}/{key}"),
+    "signal": ("POST", "workflows/{name}/{key}/signal"),
+    "cancel_workflow": ("POST", "workflows/{name}/{key}/cancel"),
+    "retry_workflow": ("POST", "workflows/{name}/{key}/retry"),
+}
 
 
-def _path(*parts: object) -> str:
-    return "/".join(quote(str(part), safe="") for part in parts)
+class Transport(Protocol):
+    """Gives a status and a body. `wait` is for how many seconds the host may hold the request on purpose."""
+
+    def request(self, method: str, path: str, body: Message | None, wait: float) -> tuple[int, Any]: ...
+    async def request_async(self, method: str, path: str, body: Message | None, wait: float) -> tuple[int, Any]: ...
+    def close(self) -> None: ...
+
+
+class CallOptions(TypedDict, total=False):
+    timeout: Duration
+    """A minute by default."""
+    priority: int | None
+    attempts: int | None
+    group: str | None
+    meta: Mapping[str, str] | None
+
+
+def escaped(part: object) -> str:
+    return quote(str(part), safe="")
+
+
+def _as_request(command: Command[Any]) -> tuple[str, str, Message | None, float]:
+    method, path = _ROUTES[command.name]
+    body = as_body(command.fields["job"]) if command.name == "enqueue" else dict(command.fields)
+    if "{" in path:
+        path = re.sub(r"\{(\w+)\}", lambda field: escaped(body.pop(field[1])), path)
+    return method, path, body if method == "POST" else None, _longest_wait(body["timeout"]) if "timeout" in body else 0
 
 
 def _longest_wait(timeout: str) -> float:
@@ -25,90 +84,139 @@ def _longest_wait(timeout: str) -> float:
     return float(min(3600, sum(float(number) * units.get(unit, 3600) for number, unit in parts)))
 
 
-class Client:
-    """Of a host that runs with `--listen`. The token is by default `WORKROLE_TOKEN`.
+def call_command(queue: object, payload: object, options: Mapping[str, Any]) -> Command[Any]:
+    fields = {"queue": name_of(queue), "payload": sendable(payload), "timeout": "60s"}
+    fields |= keywords(options, CallOptions.__annotations__)
+    read = typed_result(queue)
+    return Command("call", fields, lambda answer: read(answer["result"]))
 
-    It blocks, and any number of threads may share it; in async code, use `asyncio.to_thread`. An `Error` with the
-    code `uncertain` may have had its effect, and a `key` makes an enqueue safe to repeat.
+
+def _all_enqueued(answer: Message) -> list[Enqueued]:
+    return [Enqueued(*pair) for pair in zip(answer["ids"], answer["created"], strict=True)]
+
+
+def _accepted(status: int, body: Any) -> Any:
+    if status >= 300:
+        raise refusal(body["error"]["message"], body["error"]["code"])
+    return body
+
+
+def _transport(url: str | None, token: str | None, schema: str | None, config: str | None) -> Transport:
+    if url and url.lower().startswith(("http://", "https://")):
+        if schema or config:
+            raise ValueError("a host has its own `schema` and `config`; give those only with a store")
+        return Http(url, token)
+    if token:
+        raise ValueError('a `token` is for a host; give its address too, like "http://127.0.0.1:8080"')
+    if url is not None and re.fullmatch(r"|[\w.-]+:\d+/?", url):
+        raise ValueError(f'{url!r} names no store; give a file, a postgres:// URL, or a host like "http://host:8080"')
+    # Not as arguments, which other users can read.
+    variables = {"WORKROLE_STORE": url, "WORKROLE_SCHEMA": schema, "WORKROLE_CONFIG": config}
+    return Pipe(variables={name: value for name, value in variables.items() if value})
+
+
+class _Commands(
+    Producer[GivesEnqueued, GivesId, GivesRecord, GivesNone],
+    Generic[GivesEnqueued, GivesAllEnqueued, GivesId, GivesRecord, GivesBool, GivesNone],
+):
+    def __init__(
+        self,
+        url: str | os.PathLike[str] | None = None,
+        token: str | None = None,
+        *,
+        schema: str | None = None,
+        config: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """`url` is a SQLite file, a `postgres://` URL, or the address of a host that runs with `--listen`, whose token
+        is by default `WORKROLE_TOKEN`. Without it, the store is the one that the command line would take."""
+        store, file = (None if it is None else os.fspath(it) for it in (url, config))
+        self._transport = _transport(store, token, schema, file)
+        self._warns = True
+
+    def _read(self, command: Command[Any], answer: Any) -> Any:
+        if self._warns and (warning := answer.get("warning")):
+            logging.getLogger("workrole").warning("%s", warning)
+        return command.read(answer)
+
+    def enqueue_many(self, jobs: Iterable[Job]) -> GivesAllEnqueued:
+        """Up to 1,000, which are stored all or none."""
+        return self._run(Command("enqueue_many", {"jobs": [as_body(job) for job in jobs]}, _all_enqueued))
+
+    def job(self, id: int) -> GivesRecord:
+        """As `jobs show --json` prints it."""
+        return self._run(Command("job", {"id": id}))
+
+    def cancel(self, queue: str | Handle[Any, Any, Any], key: str) -> GivesBool:
+        """Cancels the unfinished job that has this key, and tells whether there was one."""
+        return self._run(Command("cancel", {"queue": name_of(queue), "key": key}, lambda it: it["count"] > 0))
+
+    def cancel_job(self, id: int) -> GivesNone:
+        return self._run(Command("cancel_job", {"id": id}, nothing))
+
+    def retry_job(self, id: int) -> GivesNone:
+        return self._run(Command("retry_job", {"id": id}, nothing))
+
+    def workflow(self, name: str | Handle[Any, Any, Any], key: str) -> GivesRecord:
+        """As `workflow show --json` prints it."""
+        return self._run(Command("workflow", {"name": name_of(name), "key": key}))
+
+    def cancel_workflow(self, name: str | Handle[Any, Any, Any], key: str) -> GivesNone:
+        return self._run(Command("cancel_workflow", {"name": name_of(name), "key": key}, nothing))
+
+    def retry_workflow(self, name: str | Handle[Any, Any, Any], key: str) -> GivesNone:
+        return self._run(Command("retry_workflow", {"name": name_of(name), "key": key}, nothing))
+
+
+class Client(_Commands[Enqueued, list[Enqueued], int, dict[str, Any], bool, None]):
+    """It blocks. Any number of threads may share it, and it may be made before a fork.
+
+    An `Error` with the code `uncertain` may have had its effect, and a `key` makes an enqueue safe to repeat.
     """
 
-    def __init__(self, url: str = "http://127.0.0.1:8080", token: str | None = None) -> None:
-        self._url = urlsplit(url)
-        if self._url.scheme not in ("http", "https") or not self._url.hostname:
-            raise ValueError('the URL must be like "http://127.0.0.1:8080"')
-        token = (token or os.environ.get("WORKROLE_TOKEN", "")).strip()
-        if not (token.isascii() and token.isprintable()):
-            raise ValueError("the token must be printable ASCII")
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-
-    def enqueue(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
-        answer = self._command("jobs", {"queue": queue, "payload": sendable(payload)} | as_text(options))
-        return Enqueued(answer["id"], answer["created"])
-
-    def call(
-        self,
-        queue: str,
-        payload: object = None,
-        *,
-        timeout: Duration = 60,
-        priority: int | None = None,
-        attempts: int | None = None,
-        group: str | None = None,
-        meta: Mapping[str, str] | None = None,
-    ) -> Any:
+    def call(self, queue: str | Handle[P, Q, R], payload: P | Q = NOTHING, **options: Unpack[CallOptions]) -> R:
         """Gives the job's result, or raises its error."""
-        timeout = duration_text(timeout)
-        body = {"queue": queue, "payload": sendable(payload), "timeout": timeout, "priority": priority}
-        body |= {"attempts": attempts, "group": group, "meta": meta and dict(meta)}
-        return self.request("POST", "calls", body, _longest_wait(timeout))["result"]
-
-    def job(self, id: int) -> dict[str, Any]:
-        return dict(self.request("GET", _path("jobs", id)))
-
-    def close_batch(self, batch: str, then: str | None = None, data: object = None) -> dict[str, Any]:
-        return dict(self._command(_path("batches", batch, "close"), {"then": then, "data": data}))
-
-    def start_workflow(self, name: str, key: str, input: object = None) -> int:
-        return int(self._command("workflows", {"name": name, "key": key, "input": input})["id"])
-
-    def signal(self, name: str, key: str, signal: str, data: object = None) -> None:
-        self._command(_path("workflows", name, key, "signal"), {"signal": signal, "data": data})
-
-    def _command(self, route: str, body: Mapping[str, Any]) -> Any:
-        answer = self.request("POST", route, body)
-        if "warning" in answer:
-            logging.getLogger("workrole").warning("%s", answer["warning"])
-        return answer
+        result: R = self._run(call_command(queue, payload, options))
+        return result
 
     def request(self, method: str, route: str, body: Mapping[str, Any] | None = None, wait: float = 0) -> Any:
-        """Any route under `/api/v1`, such as `schedules` or `limits`.
+        """Any route under `/api/v1`, such as `schedules`. An answer with no content gives `None`."""
+        return _accepted(*self._transport.request(method, route, None if body is None else dict(body), wait))
 
-        An answer with no content, as to a claim that finds no job, gives `None`.
-        """
-        # Only here, since it takes longer to import than all the rest.
-        import http.client
+    def close(self) -> None:
+        """Ends its child process, which the next command would start again. An exit does that too."""
+        self._transport.close()
 
-        url = self._url
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-        text = None if body is None else dumps(dict(body))
-        connection, code = kind(url.hostname or "", url.port, timeout=wait + 60), "unavailable"
-        try:
-            connection.connect()
-            code = "uncertain"
-            connection.request(method, f"{url.path.rstrip('/')}/api/v1/{route}", text and text.encode(), self._headers)
-            response = connection.getresponse()
-            data = response.read()
-        except (OSError, http.client.HTTPException) as error:
-            raise Error(f"no answer from {url.hostname}: {error}", code) from error
-        finally:
-            connection.close()
-        if response.status == http.client.NO_CONTENT:
-            return None
-        try:
-            answer = json.loads(data)
-            if response.status < 300:
-                return answer
-            message, code = answer["error"]["message"], answer["error"]["code"]
-        except (ValueError, LookupError, TypeError):
-            message = f"{url.hostname} answered {response.status} {response.reason}, and not as workrole does"
-        raise (Conflict if code == "conflict" else Error)(message, code)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _run(self, command: Command[Any]) -> Any:
+        return self._read(command, self.request(*_as_request(command)))
+
+
+class AsyncClient(
+    _Commands[Soon[Enqueued], Soon[list[Enqueued]], Soon[int], Soon[dict[str, Any]], Soon[bool], Soon[None]]
+):
+    """The methods of `Client`, to be awaited on any event loop. Cancelling a `call` withdraws its job."""
+
+    async def call(self, queue: str | Handle[P, Q, R], payload: P | Q = NOTHING, **options: Unpack[CallOptions]) -> R:
+        result: R = await self._run(call_command(queue, payload, options))
+        return result
+
+    async def request(self, method: str, route: str, body: Mapping[str, Any] | None = None, wait: float = 0) -> Any:
+        fields = None if body is None else dict(body)
+        return _accepted(*await self._transport.request_async(method, route, fields, wait))
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._transport.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    async def _run(self, command: Command[Any]) -> Any:  # type: ignore[override]
+        return self._read(command, await self.request(*_as_request(command)))

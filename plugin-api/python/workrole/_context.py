@@ -1,25 +1,35 @@
 """What a run knows of itself, and what it can ask of the host."""
 
-import asyncio
 import base64
+import copy
 import json
 import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol, Unpack
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar, Unpack, overload
 
-from ._errors import Cancelled
-from ._job import Duration, Enqueued, JobOptions, as_message, duration_text
+from . import _commands as commands
+from ._commands import Command, GivesBool, GivesEnqueued, GivesId, GivesNone, Producer, Soon, T
+from ._errors import Cancelled, Permanent, refusal
+from ._frames import Message
+from ._handles import NOTHING, Handle, P, Q, R, name_of
+from ._job import Duration, Enqueued, Job, JobOptions, as_message, duration_text
+from ._journal import Journal
+from ._mailbox import Mailbox
+from ._steps import step
 from ._values import dumps
 
-Message = dict[str, Any]
+GivesState = TypeVar("GivesState")
 
 CURRENT: ContextVar["BaseContext | None"] = ContextVar("workrole", default=None)
 
 
 class Host(Protocol):
-    def ask(self, run: int, request: Message) -> Future[Any]: ...
+    def ask(self, run: int, request: Message, deliver: Callable[[Message], object] | None) -> int: ...
+    def ignore(self, number: int) -> None: ...
+    def withdraw(self, run: int, number: int) -> None: ...
     def report(self, run: int, fraction: float, message: str) -> None: ...
 
 
@@ -30,56 +40,79 @@ class State(NamedTuple):
     version: int
 
 
-def _write(key: str, value: object, if_version: int | None) -> Message:
+def state_write(key: str, value: object, if_version: int | None) -> Message:
     encoded = None if value is None else base64.b64encode(dumps(value).encode()).decode()
-    return {"writes": [{"key": key, "value": encoded, "expect": if_version}]}
+    return {"key": key, "value": encoded, "expect": if_version}
 
 
-def _close(batch: str, then: str | None, data: object) -> Message:
-    return {"closes": [{"batch": batch, "then": None if then is None else as_message(then, data, {})}]}
+def stored_state(stored: Message) -> State:
+    return State(json.loads(base64.b64decode(stored["value"])) if stored.get("value") else None, stored["version"])
 
 
-def _start(name: str, key: str, input: object) -> Message:
-    return {"starts": [{"key": key, "job": as_message(name, input, {})}]}
+def _as_effects(command: Command[Any]) -> Message | None:
+    """`None` for a command that is a request of its own."""
+    match command:
+        case Command("enqueue", {"job": job}):
+            return {"jobs": [as_message(job)]}
+        case Command("close_batch", {"batch": batch, "then": then, "data": data}):
+            return {"closes": [{"batch": batch, "then": None if then is None else as_message(Job(then, data))}]}
+        case Command("start_workflow", {"name": name, "key": key, "input": input}):
+            return {"starts": [{"key": key, "job": {"queue": name, "payload": input}}]}
+        case Command("signal", {"name": name, "key": key, "signal": signal, "data": data}):
+            return {"signals": [{"workflow": name, "key": key, "name": signal, "data": data}]}
+        case Command("write", write):
+            return {"writes": [write]}
+        case _:
+            return None
 
 
-def _signal(name: str, key: str, signal: str, data: object) -> Message:
-    return {"signals": [{"workflow": name, "key": key, "name": signal, "data": data}]}
+def _as_request(command: Command[Any]) -> Message:
+    effects = _as_effects(command)
+    return {"commit": effects} if effects else {command.name: command.fields}
 
 
-def _call(queue: str, payload: object, timeout: Duration, options: JobOptions) -> Message:
-    return {"call": {"job": as_message(queue, payload, options), "timeout": duration_text(timeout)}}
+def _read(command: Command[Any], request: Message, answer: Message) -> Any:
+    if refused := answer.get("Err"):
+        raise refusal(refused["message"], "conflict" if refused.get("conflict") else "failed")
+    # A commit gives a list of what it has added.
+    return command.read(next(iter(answer["Ok"]), None) if "commit" in request else answer["Ok"])
+
+
+def _call(queue: Any, payload: object, timeout: Duration, options: JobOptions) -> Command[Any]:
+    fields = {"job": as_message(Job(queue, payload, **options)), "timeout": duration_text(timeout)}
+    return Command("call", fields, commands.typed_result(queue))
 
 
 class BaseContext:
     """What needs no answer from the host. A method that ends in `_on_success` takes effect in the same commit as the
     run's success, and so exactly once."""
 
-    def __init__(self, host: Host, work: str, run: Message) -> None:
-        self._host, self._run = host, run
+    def __init__(self, host: Host, work: str, about: Message) -> None:
+        self._host, self._about = host, about
         self._is_cancelled = False
         self._on_cancel: set[Callable[[], object]] = set()
         self._effects: Message = {}
         self._versions_read: set[tuple[str, int]] = set()
+        self._journal: Journal | None = None
         self.work = work
-        self.job_id: int | None = run.get("job")
-        self.attempt: int = run.get("attempt", 1)
+        self.job_id: int | None = about.get("job")
+        self.attempt: int = about.get("attempt", 1)
 
     @property
     def is_last_attempt(self) -> bool:
-        return bool(self.attempt >= self._run.get("of", 1))
+        return bool(self.attempt >= self._about.get("of", 1))
 
     @property
     def group(self) -> str | None:
-        return self._run.get("group")
+        return self._about.get("group")
 
     @property
     def batch(self) -> str | None:
-        return self._run.get("batch")
+        return self._about.get("batch")
 
     @property
     def meta(self) -> Mapping[str, str]:
-        return dict(self._run.get("meta", {}))
+        return dict(self._about.get("meta", {}))
 
     @property
     def cancelled(self) -> bool:
@@ -88,28 +121,43 @@ class BaseContext:
 
     def progress(self, fraction: float, message: str = "") -> None:
         """From 0 to 1, for `jobs show` and the dashboard."""
-        self._host.report(self._run["id"], min(float(fraction), 1) if fraction > 0 else 0, message)
+        self._host.report(self._about["id"], min(float(fraction), 1) if fraction > 0 else 0, message)
 
-    def enqueue_on_success(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> None:
-        self._attach({"jobs": [as_message(queue, payload, options)]})
+    def enqueue_on_success(
+        self, queue: str | Handle[P, Q, Any], payload: P | Q = NOTHING, **options: Unpack[JobOptions]
+    ) -> None:
+        self._attach(_as_effects(commands.enqueue(Job(queue, payload, **options))))
 
     def write_state_on_success(self, key: str, value: object, *, if_version: int | None = None) -> None:
         """If a version that this run has read has changed by then, the job runs again with no attempt used."""
+        self._require_one_outcome()
         # A second write to a key replaces the first, whose version check would otherwise defeat its own.
         earlier = self._effects.setdefault("writes", {}).get(key, {})
-        expected = earlier.get("expect") if if_version is None else if_version
-        self._effects["writes"][key] = _write(key, value, expected)["writes"][0]
+        self._effects["writes"][key] = state_write(
+            key, value, earlier.get("expect") if if_version is None else if_version
+        )
 
-    def close_batch_on_success(self, batch: str, then: str | None = None, data: object = None) -> None:
-        self._attach(_close(batch, then, data))
+    def close_batch_on_success(
+        self, batch: str, then: str | Handle[Any, Any, Any] | None = None, data: object = None
+    ) -> None:
+        self._attach(_as_effects(commands.close_batch(batch, then, data)))
 
-    def start_workflow_on_success(self, name: str, key: str, input: object = None) -> None:
-        self._attach(_start(name, key, input))
+    def start_workflow_on_success(self, name: str | Handle[P, Q, Any], key: str, input: P | Q = NOTHING) -> None:
+        self._attach(_as_effects(commands.start_workflow(name, key, input)))
 
-    def signal_on_success(self, name: str, key: str, signal: str, data: object = None) -> None:
-        self._attach(_signal(name, key, signal, data))
+    def signal_on_success(self, name: str | Handle[Any, Any, Any], key: str, signal: str, data: object = None) -> None:
+        self._attach(_as_effects(commands.send_signal(name, key, signal, data)))
 
-    def _attach(self, effects: Message) -> None:
+    def cancel_on_success(self, queue: str | Handle[Any, Any, Any], key: str) -> None:
+        """It comes before the jobs of `enqueue_on_success`, so one of those can take the key."""
+        self._attach({"cancels": [{"queue": name_of(queue), "key": key}]})
+
+    def _require_one_outcome(self) -> None:
+        if self._journal and self._journal.is_workflow:
+            raise Permanent("a workflow has no one outcome, and so no `_on_success` calls; use `flow.enqueue`")
+
+    def _attach(self, effects: Message | None) -> None:
+        self._require_one_outcome()
         # A copy, since the caller may go on to change what it gave.
         for kind, added in json.loads(dumps(effects)).items():
             self._effects.setdefault(kind, []).extend(added)
@@ -121,92 +169,131 @@ class BaseContext:
         fresh = all(it["expect"] is None or (it["key"], it["expect"]) in self._versions_read for it in writes)
         return self._effects | {"writes": writes, "fresh": fresh}
 
-    def _state(self, key: str, stored: Message) -> State:
-        self._versions_read.add((key, stored["version"]))
-        return State(stored["value"] and json.loads(base64.b64decode(stored["value"])), stored["version"])
-
     def _cancel(self) -> None:
         self._is_cancelled = True
         for tell in self._on_cancel.copy():
             tell()
 
+    def _part(self) -> Self:
+        """For a branch, which can be cancelled alone. Its maker passes the run's cancel on."""
+        part = copy.copy(self)
+        part._on_cancel = set()
+        return part
 
-class Context(BaseContext):
+
+class _Commands(
+    BaseContext,
+    Producer[GivesEnqueued, GivesId, GivesNone, GivesNone],
+    Generic[GivesEnqueued, GivesId, GivesState, GivesBool, GivesNone],
+):
+    """Each is on disk at once, whatever becomes of this run."""
+
+    def state(self, key: str) -> GivesState:
+        def read(stored: Message) -> State:
+            self._versions_read.add((key, stored["version"]))
+            return stored_state(stored)
+
+        return self._run(Command("read", {"key": key}, read))
+
+    def write_state(self, key: str, value: object, *, if_version: int | None = None) -> GivesNone:
+        """`None` deletes the record. Another version than `if_version` raises `Conflict`."""
+        return self._run(Command("write", state_write(key, value, if_version)))
+
+    def cancel(self, queue: str | Handle[Any, Any, Any], key: str) -> GivesBool:
+        """Cancels the unfinished job that has this key, and tells whether there was one."""
+        return self._run(Command("cancel", {"queue": name_of(queue), "key": key}))
+
+    def _step(self, name: str, function: Callable[[], Any], transaction: object, was: str | None) -> Any:
+        if not self._journal:
+            self._journal = Journal(self, is_async=isinstance(self, AsyncContext), is_workflow=False)
+        return self._journal.perform(name, step, name, function, None, transaction, was)
+
+
+class Context(_Commands[Enqueued, int, State, bool, None]):
     """What a `def` gets. Each wait raises `Cancelled` if the run is cancelled meanwhile."""
 
     def sleep(self, seconds: float) -> None:
         """Like `time.sleep`, but it ends with the run."""
-        self._wait(threading.Event(), seconds)
+        cancelled = threading.Event()
+        self._on_cancel.add(cancelled.set)
+        if not self._is_cancelled:
+            cancelled.wait(seconds)
+        self._on_cancel.remove(cancelled.set)
         if self._is_cancelled:
             raise Cancelled
 
-    def enqueue(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
-        """The job is on disk at once, whatever becomes of this run."""
-        return Enqueued(**self._ask({"commit": {"jobs": [as_message(queue, payload, options)]}})[0])
-
-    def call(self, queue: str, payload: object = None, *, timeout: Duration = 60, **options: Unpack[JobOptions]) -> Any:
+    def call(
+        self,
+        queue: str | Handle[P, Q, R],
+        payload: P | Q = NOTHING,
+        *,
+        timeout: Duration = 60,
+        **options: Unpack[JobOptions],
+    ) -> R:
         """Gives a job's result, or raises its error. The run holds no slot meanwhile."""
-        return self._ask(_call(queue, payload, timeout, options))
+        result: R = self._run(_call(queue, payload, timeout, options))
+        return result
 
-    def state(self, key: str) -> State:
-        return self._state(key, self._ask({"read": {"key": key}}))
+    def step(self, name: str, function: Callable[[], T], *, transaction: object = None, was: str | None = None) -> T:
+        """Runs the function and saves its result, which a retry of this job gets without running it.
 
-    def write_state(self, key: str, value: object, *, if_version: int | None = None) -> None:
-        """`None` deletes the record. Another version than `if_version` raises `Conflict`."""
-        self._ask({"commit": _write(key, value, if_version)})
+        With the connection of an open `transaction` on the store's database, the step is saved in that.
+        """
+        result: T = self._step(name, function, transaction, was)
+        return result
 
-    def close_batch(self, batch: str, then: str | None = None, data: object = None) -> None:
-        """Once all its jobs have ended, the queue `then` gets their counts and `data`."""
-        self._ask({"commit": _close(batch, then, data)})
-
-    def start_workflow(self, name: str, key: str, input: object = None) -> int:
-        return int(self._ask({"commit": _start(name, key, input)})[0]["id"])
-
-    def signal(self, name: str, key: str, signal: str, data: object = None) -> None:
-        self._ask({"commit": _signal(name, key, signal, data)})
-
-    def _wait(self, event: threading.Event, seconds: float | None) -> None:
-        self._on_cancel.add(event.set)
-        if not self._is_cancelled:
-            event.wait(seconds)
-        self._on_cancel.remove(event.set)
-
-    def _ask(self, request: Message) -> Any:
+    def _run(self, command: Command[Any]) -> Any:
+        answers: SimpleQueue[Message | None] = SimpleQueue()
+        request, interrupt = _as_request(command), partial(answers.put, None)
         # What a run asks as it cleans up is still answered.
-        was_cancelled, answer = self._is_cancelled, self._host.ask(self._run["id"], request)
-        answered = threading.Event()
-        answer.add_done_callback(lambda _: answered.set())
-        self._wait(answered, None)
-        if not was_cancelled and answer.cancel():
+        if not self._is_cancelled:
+            self._on_cancel.add(interrupt)
+            if self._is_cancelled:
+                interrupt()
+        try:
+            number = self._host.ask(self._about["id"], request, answers.put)
+            answer = answers.get()
+        finally:
+            self._on_cancel.discard(interrupt)
+        if answer is None:
+            self._host.withdraw(self._about["id"], number)
             raise Cancelled
-        return answer.result()
+        return _read(command, request, answer)
 
 
-class AsyncContext(BaseContext):
+class AsyncContext(_Commands[Soon[Enqueued], Soon[int], Soon[State], Soon[bool], Soon[None]]):
     """What an `async def` gets: the methods of `Context`, to be awaited. A cancel is asyncio's own."""
 
-    async def enqueue(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
-        return Enqueued(**(await self._ask({"commit": {"jobs": [as_message(queue, payload, options)]}}))[0])
-
     async def call(
-        self, queue: str, payload: object = None, *, timeout: Duration = 60, **options: Unpack[JobOptions]
+        self,
+        queue: str | Handle[P, Q, R],
+        payload: P | Q = NOTHING,
+        *,
+        timeout: Duration = 60,
+        **options: Unpack[JobOptions],
+    ) -> R:
+        result: R = await self._run(_call(queue, payload, timeout, options))
+        return result
+
+    @overload
+    def step(
+        self, name: str, function: Callable[[], Awaitable[T]], *, transaction: object = None, was: str | None = None
+    ) -> Soon[T]: ...
+    @overload
+    def step(
+        self, name: str, function: Callable[[], T], *, transaction: object = None, was: str | None = None
+    ) -> Soon[T]: ...
+    def step(
+        self, name: str, function: Callable[[], Any], *, transaction: object = None, was: str | None = None
     ) -> Any:
-        return await self._ask(_call(queue, payload, timeout, options))
+        """The function is called on the event loop, and what it gives is awaited if it can be."""
+        return self._step(name, function, transaction, was)
 
-    async def state(self, key: str) -> State:
-        return self._state(key, await self._ask({"read": {"key": key}}))
-
-    async def write_state(self, key: str, value: object, *, if_version: int | None = None) -> None:
-        await self._ask({"commit": _write(key, value, if_version)})
-
-    async def close_batch(self, batch: str, then: str | None = None, data: object = None) -> None:
-        await self._ask({"commit": _close(batch, then, data)})
-
-    async def start_workflow(self, name: str, key: str, input: object = None) -> int:
-        return int((await self._ask({"commit": _start(name, key, input)}))[0]["id"])
-
-    async def signal(self, name: str, key: str, signal: str, data: object = None) -> None:
-        await self._ask({"commit": _signal(name, key, signal, data)})
-
-    async def _ask(self, request: Message) -> Any:
-        return await asyncio.wrap_future(self._host.ask(self._run["id"], request))
+    async def _run(self, command: Command[Any]) -> Any:  # type: ignore[override]
+        answers: Mailbox[Message] = Mailbox()
+        request = _as_request(command)
+        number = self._host.ask(self._about["id"], request, answers.put)
+        try:
+            return _read(command, request, await answers.get())
+        finally:
+            self._host.withdraw(self._about["id"], number)

@@ -27,8 +27,12 @@ class Cancelled(BaseException):
     """The run has timed out, or its job was cancelled, or the host is stopping."""
 
 
+class Suspended(BaseException):
+    """Unwinds a workflow's function, which runs again from the top when its instance wakes."""
+
+
 class Error(Exception):
-    """The host has refused a request, or a call has failed. Over HTTP, `code` is the API's."""
+    """The host has refused a request, or a call has failed. For a client, `code` is the HTTP API's."""
 
     def __init__(self, message: str, code: str = "failed") -> None:
         super().__init__(message)
@@ -37,3 +41,15 @@ class Error(Exception):
 
 class Conflict(Error):
     """The state does not allow it: a version has changed, or a batch has ended."""
+
+
+class StepFailed(Error, Permanent):
+    """A step, call, child or batch has failed for good. That is saved, so each replay raises the same."""
+
+    def __init__(self, message: str, step: str | None = None) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+def refusal(message: str, code: str) -> Error:
+    return (Conflict if code == "conflict" else Error)(message, code)

@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
+from ._frames import Message
+from ._handles import NOTHING, Handle, P, Q, name_of
 from ._payloads import sendable
 
 Duration = timedelta | float | str
 """A number is seconds, and text is like "500ms", "90s" or "2h 30m"."""
+
+OnTimeout = Literal["terminate", "continue", "remind"]
+"""What a workflow's wait does once its time has passed."""
 
 
 class JobOptions(TypedDict, total=False):
@@ -45,16 +50,40 @@ def keywords(options: Mapping[str, Any], types: Mapping[str, Any]) -> dict[str, 
         if name not in types:
             raise TypeError(f"unknown option {name!r}; use {', '.join(types)}")
     given = {name: value for name, value in options.items() if value is not None}
-    return {name: duration_text(value) if types[name] == Duration else value for name, value in given.items()}
+    return {name: _written(value, types[name]) for name, value in given.items()}
 
 
-def as_text(options: Mapping[str, Any]) -> dict[str, Any]:
-    """For HTTP and SQL."""
-    given = keywords(options, JobOptions.__annotations__)
-    return {name: dict(value) if isinstance(value, Mapping) else value for name, value in given.items()}
+def _written(value: Any, kind: object) -> object:
+    if kind == Duration:
+        return duration_text(value)
+    return dict(value) if isinstance(value, Mapping) else value
 
 
-def as_message(queue: str, payload: object, options: Mapping[str, Any]) -> dict[str, Any]:
+class Job:
+    """A job that is yet to be enqueued: a compensation, a reminder, or one of many."""
+
+    __slots__ = ("options", "payload", "queue")
+
+    def __init__(self, queue: str | Handle[P, Q, Any], payload: P | Q = NOTHING, **options: Unpack[JobOptions]) -> None:
+        self.queue, self.payload = name_of(queue), sendable(payload)
+        self.options = keywords(options, JobOptions.__annotations__) if options else {}
+
+    def __repr__(self) -> str:
+        return f"<Job for {self.queue!r}>"
+
+
+def as_body(job: Job) -> Message:
+    """For a route."""
+    return {"queue": _checked(job).queue, "payload": job.payload} | job.options
+
+
+def as_message(job: Job) -> Message:
     """For the plugin protocol."""
-    job = {"queue": queue, "payload": sendable(payload)}
-    return job | {"options": {"written": as_text(options)}} if options else job
+    message = {"queue": _checked(job).queue, "payload": job.payload}
+    return message | {"options": {"written": job.options}} if job.options else message
+
+
+def _checked(job: object) -> Job:
+    if not isinstance(job, Job):
+        raise TypeError(f'expected a Job, not {type(job).__name__}; write it like Job("queue", payload)')
+    return job

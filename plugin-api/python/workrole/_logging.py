@@ -10,8 +10,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ._context import CURRENT, Message
-from ._link import Link, storable
+from ._context import CURRENT
+from ._frames import Message, storable
+from ._link import Link
 
 _LEVELS = {"error": logging.ERROR, "warn": logging.WARNING, "info": logging.INFO, "debug": logging.DEBUG, "trace": 1}
 _PLAIN = logging.Formatter()

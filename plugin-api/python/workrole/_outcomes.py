@@ -4,9 +4,8 @@ import inspect
 import traceback
 from collections.abc import Iterator
 
-from ._context import BaseContext, Message
-from ._errors import Cancelled, Fatal, Later, Permanent, Unavailable
-from ._link import storable
+from ._errors import Fatal, Later, Permanent, StepFailed, Unavailable
+from ._frames import Message, storable
 from ._values import Misfit, dumps
 
 _RESULT_BYTES = 4 << 20
@@ -18,11 +17,7 @@ def refuse_coroutine(result: object) -> None:
         raise Permanent("it gave a coroutine; make it `async def`, and so too each decorator below @work")
 
 
-def require_success(context: BaseContext, result: object) -> None:
-    """Raises for a run that has returned and still fails, so that `@around` does not take it for a success."""
-    refuse_coroutine(result)
-    if context.cancelled:
-        raise Cancelled("the run has returned after it was cancelled")
+def require_sendable(result: object) -> None:
     try:
         size = len(dumps(result).encode())
     except Exception as error:
@@ -42,6 +37,15 @@ def failure(error: BaseException) -> Message:
             return {"how": how, "error": storable(_describe(found[0], error))}
     first = next(it for it in errors if not isinstance(it, Later))
     return {"how": "failed", "error": storable(_describe(first, error))}
+
+
+def failed_step(error: BaseException | None) -> str | None:
+    """The step whose failure this is, or was raised from. `workflow retry` runs that one again."""
+    seen = set()
+    while error and id(error) not in seen and not isinstance(error, StepFailed):
+        seen.add(id(error))
+        error = error.__cause__
+    return error.step if isinstance(error, StepFailed) else None
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

@@ -4,7 +4,6 @@ import asyncio
 import contextvars
 import inspect
 import json
-import os
 import re
 import sys
 import threading
@@ -14,18 +13,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from ._context import CURRENT, AsyncContext, BaseContext, Context, Message
+from ._context import CURRENT, AsyncContext, BaseContext, Context
 from ._django import as_async_request, as_request
-from ._errors import Permanent
-from ._leftovers import OWNER, Leftovers, track_leftovers
-from ._link import Link, storable
-from ._outcomes import failure, refuse_coroutine, require_success
+from ._errors import Cancelled, Permanent
+from ._flow import SUSPENDED
+from ._frames import Message, storable
+from ._hooks import AROUND, ON_FAILURE, Listeners, surrounded
+from ._journal import finished
+from ._leftovers import OWNER, Leftovers
+from ._link import Link
+from ._outcomes import failed_step, failure, refuse_coroutine, require_sendable
 from ._stalls import TICK, Stalls
-from ._threads import LoopThreads, Threads
+from ._threads import THREADS, LoopThreads
 from ._values import Misfit, dumps
-from ._work import AROUND, Definition, Function, surrounded
-
-_LEVEL = 3
+from ._work import Definition, Function
+from ._workflow import AsyncWorkflow, Workflow
 
 
 class Work(NamedTuple):
@@ -42,7 +44,8 @@ class Work(NamedTuple):
             return (read(payload), *self.state) if read else self.state
         except Misfit as misfit:
             # Not `Permanent`: in a rolling deploy, the next attempt may meet newer code.
-            raise Misfit(f"the payload does not fit: {misfit}") from None
+            what = "input" if self.definition.kind == "workflow" else "payload"
+            raise Misfit(f"the {what} does not fit: {misfit}") from None
 
 
 class Run:
@@ -66,6 +69,17 @@ def setup_arguments(definition: Definition, settings: object) -> tuple[object, .
         raise Permanent(f"the settings do not fit: {misfit}") from None
 
 
+def require_success(context: BaseContext, result: object) -> None:
+    """Raises for a run that has returned and still fails, so that `@around` does not take it for a success."""
+    refuse_coroutine(result)
+    if context.cancelled:
+        raise Cancelled("the run has returned after it was cancelled")
+    if context._journal:
+        context._journal.conclude()
+    if result is not SUSPENDED:
+        require_sendable(result)
+
+
 def _around(context: BaseContext, call: Callable[[], Any]) -> Any:
     with surrounded(context):
         result = call()
@@ -80,6 +94,20 @@ async def _around_async(context: BaseContext, call: Callable[[], Any]) -> Any:
         return result
 
 
+def _replay(work: Work, context: BaseContext, input: object) -> Any:
+    flow: Any = (AsyncWorkflow if work.is_async else Workflow)(context, is_async=work.is_async)
+    run = flow._drive(work.definition.run, partial(work.arguments, input))
+    return run if work.is_async else finished(run)
+
+
+def _returned(context: BaseContext, result: object, is_probe: bool) -> Message:
+    if context._journal:
+        context._journal.conclude()
+    if result is SUSPENDED:
+        return {"how": "suspended"}
+    return {"how": "done", "result": bool(result) if is_probe else result}
+
+
 class Runner:
     def __init__(self, link: Link, definitions: list[Definition], on_hello: Callable[[str], None]) -> None:
         self._link, self._definitions, self._on_hello = link, definitions, on_hello
@@ -91,20 +119,30 @@ class Runner:
         self._loop_stalls, self._thread_stalls = Stalls(), Stalls()
         self._states: dict[tuple[Function, str], object] = {}
         self._building: dict[Function, threading.Lock] = {}
-        self._threads, self._loop = Threads(), asyncio.new_event_loop()
+        self._loop = asyncio.new_event_loop()
+        self._listeners = Listeners(self._loop)
+        self._has_hung_up = False
         self._starting: list[Any] = []
         self._tasks: set[asyncio.Task[None]] = set()
 
     def serve(self) -> None:
-        track_leftovers()
+        """Until the host hangs up."""
         threading.Thread(target=self._listen, name="workrole-reader", daemon=True).start()
         threading.Thread(target=self._tick, name="workrole-clock", daemon=True).start()
         asyncio.set_event_loop(self._loop)
         self._tick_loop()
         self._loop.run_forever()
 
+    def clean_up(self) -> None:
+        """For a process that goes on after `serve`."""
+        for task in (tasks := asyncio.all_tasks(self._loop)):
+            task.cancel()
+        if tasks:
+            self._loop.run_until_complete(asyncio.wait(tasks, timeout=2))
+        self._loop.close()
+
     def _tick(self) -> None:
-        while True:
+        while not self._has_hung_up:
             time.sleep(TICK)
             self._thread_stalls.tick()
             self._link.send_all_progress()
@@ -127,7 +165,8 @@ class Runner:
                     self._starting = []
         except BaseException:
             traceback.print_exc()
-            os._exit(1)
+        self._has_hung_up = True
+        self._link.close()
         for run in list(self._runs.values()):
             run.context._cancel()
         sys.stdout.flush()
@@ -154,11 +193,19 @@ class Runner:
             context = Context(self._link, body.get("name", body["uses"]), body)
             run = self._runs[body["id"]] = Run(context, self._thread_stalls, None)
             construct = partial(self._construct, body, kind == "check")
-            self._threads.add(partial(contextvars.Context().run, self._run, run, construct))
+            THREADS.add(partial(contextvars.Context().run, self._run, run, construct))
+        elif kind == "failure":
+            THREADS.add(partial(contextvars.Context().run, self._hear, body))
         elif kind == "hello":
             self._on_hello(body["log"])
             self._loop.set_default_executor(LoopThreads(body["slots"]))
-            self._link.send({"manifest": {"needs": _LEVEL, "works": [it.describe() for it in self._definitions]}})
+            works = [it.describe() for it in self._definitions]
+            level = 4 if any(it.kind == "workflow" for it in self._definitions) else 3
+            self._link.send({"manifest": {"needs": level, "works": works, "on_failure": bool(ON_FAILURE)}})
+
+    def _hear(self, about: Message) -> None:
+        as_request(partial(self._listeners.tell, about))
+        self._link.send({"heard": {"id": about["id"]}})
 
     def _cancel(self, number: int, run: Run) -> None:
         stalled = max(0, round((run.stalls.total() - run.stalled_before) * 1000))
@@ -194,13 +241,15 @@ class Runner:
         added = self._runs[run["id"]] = Run(context, stalls, Leftovers())
 
         def call() -> Any:
+            if work.definition.kind == "workflow":
+                return _replay(work, context, run.get("payload"))
             return function(context, *work.arguments(run.get("payload")))
 
         body = call if is_probe or not AROUND else partial(_around_async if is_async else _around, context, call)
         if is_async:
             self._starting.append(self._run_async(added, body, is_probe))
         else:
-            self._threads.add(partial(contextvars.Context().run, self._run, added, body, is_probe))
+            THREADS.add(partial(contextvars.Context().run, self._run, added, body, is_probe))
 
     def _create_tasks(self, coroutines: list[Any]) -> None:
         for task in map(self._loop.create_task, coroutines):
@@ -214,9 +263,9 @@ class Runner:
         try:
             result = None if context.cancelled else as_request(call)
             refuse_coroutine(result)
-            end = {"how": "done", "result": bool(result) if is_probe else result}
+            end = _returned(context, result, is_probe)
         except BaseException as error:
-            end = failure(error)
+            end = self._raised(context, error)
         self._end(run, end)
 
     async def _run_async(self, run: Run, call: Callable[[], Any], is_probe: bool) -> None:
@@ -227,25 +276,34 @@ class Runner:
             context._on_cancel.add(partial(self._loop.call_soon_threadsafe, task.cancel))
         try:
             result = None if context.cancelled else await as_async_request(call)
-            end = {"how": "done", "result": bool(result) if is_probe else result}
+            end = _returned(context, result, is_probe)
         except BaseException as error:
-            end = failure(error)
+            end = self._raised(context, error)
         self._end(run, end)
+
+    def _raised(self, context: BaseContext, error: BaseException) -> Message:
+        journal = context._journal
+        error = (journal and journal.verdict) or error
+        self._listeners.keep(context._about["id"], error)
+        return failure(error) | ({"step": failed_step(error)} if journal and journal.is_workflow else {})
 
     def _end(self, run: Run, end: Message) -> None:
         context = run.context
-        number = context._run["id"]
+        number = context._about["id"]
         del self._runs[number]
         self._link.send_progress(number)
+        if journal := context._journal:
+            end["replayed"] = journal.root.replayed
         if context.cancelled:
             end = {"how": "cancelled"}
-        elif end["how"] == "done":
+        elif end["how"] in ("done", "suspended"):
             if context._effects:
                 end["effects"] = context._attached()
             end["id"] = number
             try:
                 return self._link.send({"end": end})
             except Exception as error:
+                self._listeners.keep(number, error)
                 end = {"how": "permanent", "error": storable(f"the outcome cannot be sent: {error}")}
         goes_on = partial(run.leftovers.go_on, context.cancelled) if run.leftovers else None
         lingers = goes_on is not None and goes_on()

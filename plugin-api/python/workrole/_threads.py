@@ -59,3 +59,6 @@ class Threads:
                 return self._tasks.popleft()
             self._idle.append(asleep)
             return None
+
+
+THREADS = Threads()

@@ -1,95 +1,131 @@
-"""Enqueues inside the application's own PostgreSQL transaction, so that a job commits or rolls back with it."""
+"""Commands inside the application's own PostgreSQL transaction, so that they commit or roll back with it."""
 
 import importlib
+import inspect
 import re
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any
 
-from ._job import Enqueued, JobOptions, as_text
-from ._payloads import sendable
+from ._commands import Command, Producer, Soon, nothing
+from ._errors import Permanent
+from ._job import Enqueued
 from ._values import dumps
 
-Statement = tuple[str, dict[str, str | None]]
+
+def _sql_call(command: Command[Any]) -> tuple[str, list[str | None], list[str]]:
+    """The function, its arguments, and the names of what it gives."""
+    match command:
+        case Command("enqueue", {"job": job}):
+            return "enqueue_job", [job.queue, dumps(job.payload), dumps(job.options)], ["id", "created"]
+        case Command("close_batch", it):
+            return "close_batch", [it["batch"], it["then"], dumps(it["data"])], []
+        case Command("start_workflow", it):
+            return "start_workflow", [it["name"], it["key"], dumps(it["input"])], ["id"]
+        case Command("signal", it):
+            return "signal", [it["name"], it["key"], it["signal"], dumps(it["data"])], []
+        case _:
+            return "save_step", [command.fields["ticket"]], []
 
 
-def _checked(schema: str) -> str:
-    if not re.fullmatch(r"(?!pg_)[a-z0-9_]{1,63}", schema):
-        raise ValueError(
-            f"{schema!r} is not a schema's name; use 1 to 63 lower-case letters, digits and `_`, and do not start with `pg_`"
-        )
-    return schema
+class _Statement:
+    """Each driver binds text in the same way, but for how it marks the place."""
+
+    def __init__(self, schema: str, command: Command[Any]) -> None:
+        self._schema, self._read = schema, command.read
+        self._function, arguments, self._gives = _sql_call(command)
+        self.values = {f"p{place}": value for place, value in enumerate(arguments, 1)}
+
+    def sql(self, mark: str) -> str:
+        types = ["text", "text", "jsonb"] if self._function == "enqueue_job" else ["text"] * len(self.values)
+        binds = [f"CAST(CAST({mark.format(place)} AS text) AS {kind})" for place, kind in enumerate(types, 1)]
+        return f'SELECT * FROM "{self._schema}".{self._function}({", ".join(binds)})'
+
+    def for_psycopg(self) -> tuple[str, Mapping[str, Any]]:
+        return self.sql("%(p{})s"), self.values
+
+    def for_sqlalchemy(self) -> tuple[Any, Mapping[str, Any]]:
+        return importlib.import_module("sqlalchemy").text(self.sql(":p{}")), self.values
+
+    def read(self, row: Any) -> Any:
+        cells = row.values() if isinstance(row, Mapping) else row
+        return self._read(dict(zip(self._gives, cells, strict=False)) or None)
 
 
-def _statement(schema: str, function: str, *arguments: str | None) -> Statement:
-    """Each driver binds text in the same way. The names are in psycopg's style."""
-    values = {f"p{place}": value for place, value in enumerate(arguments)}
-    types = ["text", "text", "jsonb"] if function == "enqueue_job" else ["text"] * len(values)
-    binds = [f"CAST(CAST(%({name})s AS text) AS {kind})" for name, kind in zip(values, types, strict=True)]
-    return f'SELECT * FROM "{schema}".{function}({", ".join(binds)})', values
+class _Joined:
+    def __init__(self, connection: Any, *, schema: str = "workrole") -> None:
+        if not re.fullmatch(r"(?!pg_)[a-z0-9_]{1,63}", schema):
+            raise ValueError(
+                f"{schema!r} is not a schema's name; use 1 to 63 lower-case letters, digits and `_`, "
+                "and do not start with `pg_`"
+            )
+        if not (hasattr(connection, "cursor") or hasattr(connection, "execute")):
+            raise TypeError(f"{type(connection).__name__} is not a connection; give the one that has the transaction")
+        if inspect.iscoroutinefunction(getattr(connection, "execute", None)) != isinstance(self, AsyncTransaction):
+            raise TypeError(
+                f"this {type(connection).__name__} does not suit {type(self).__name__}; an async connection needs "
+                "AsyncTransaction, or a step in an `async def`, and any other Transaction, or a step in a `def`"
+            )
+        self._connection, self._schema = connection, schema
 
 
-def _enqueue(schema: str, queue: str, payload: object, options: JobOptions) -> Statement:
-    return _statement(schema, "enqueue_job", queue, dumps(sendable(payload)), dumps(as_text(options)))
-
-
-def _for_sqlalchemy(statement: Statement) -> tuple[Any, Mapping[str, Any]]:
-    sql, values = statement
-    return importlib.import_module("sqlalchemy").text(sql % {name: f":{name}" for name in values}), values
-
-
-def _cells(row: Any) -> list[Any]:
-    return list(row.values() if isinstance(row, Mapping) else row)
-
-
-class Transaction:
+class Transaction(_Joined, Producer[Enqueued, int, None, None]):
     """Takes a connection of psycopg or Django, or a session or connection of SQLAlchemy. It never commits."""
 
-    def __init__(self, connection: Any, *, schema: str = "workrole") -> None:
-        self._connection = connection
-        self._schema = _checked(schema)
-
-    def enqueue(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
-        return Enqueued(*self._run(_enqueue(self._schema, queue, payload, options)))
-
-    def close_batch(self, batch: str, then: str | None = None, data: object = None) -> None:
-        self._run(_statement(self._schema, "close_batch", batch, then, dumps(data)))
-
-    def start_workflow(self, name: str, key: str, input: object = None) -> int:
-        return int(self._run(_statement(self._schema, "start_workflow", name, key, dumps(input)))[0])
-
-    def signal(self, name: str, key: str, signal: str, data: object = None) -> None:
-        self._run(_statement(self._schema, "signal", name, key, signal, dumps(data)))
-
-    def _run(self, statement: Statement) -> list[Any]:
-        if not hasattr(self._connection, "cursor"):
-            return _cells(self._connection.execute(*_for_sqlalchemy(statement)).fetchone())
-        with self._connection.cursor() as cursor:
-            cursor.execute(*statement)
-            return _cells(cursor.fetchone())
+    def _run(self, command: Command[Any]) -> Any:
+        connection, statement = self._connection, _Statement(self._schema, command)
+        if not hasattr(connection, "cursor"):
+            return statement.read(connection.execute(*statement.for_sqlalchemy()).fetchone())
+        with connection.cursor() as cursor:
+            cursor.execute(*statement.for_psycopg())
+            return statement.read(cursor.fetchone())
 
 
-class AsyncTransaction:
-    """The same for an async connection of psycopg, or an async session or connection of SQLAlchemy."""
+class AsyncTransaction(_Joined, Producer[Soon[Enqueued], Soon[int], Soon[None], Soon[None]]):
+    """The same for a connection of asyncpg, an async one of psycopg, or an async session or connection of SQLAlchemy."""
 
-    def __init__(self, connection: Any, *, schema: str = "workrole") -> None:
-        self._connection = connection
-        self._schema = _checked(schema)
+    async def _run(self, command: Command[Any]) -> Any:  # type: ignore[override]
+        connection, statement = self._connection, _Statement(self._schema, command)
+        if hasattr(connection, "fetchrow"):
+            return statement.read(await connection.fetchrow(statement.sql("${}"), *statement.values.values()))
+        if not hasattr(connection, "cursor"):
+            return statement.read((await connection.execute(*statement.for_sqlalchemy())).fetchone())
+        async with connection.cursor() as cursor:
+            await cursor.execute(*statement.for_psycopg())
+            return statement.read(await cursor.fetchone())
 
-    async def enqueue(self, queue: str, payload: object = None, **options: Unpack[JobOptions]) -> Enqueued:
-        return Enqueued(*await self._run(_enqueue(self._schema, queue, payload, options)))
 
-    async def close_batch(self, batch: str, then: str | None = None, data: object = None) -> None:
-        await self._run(_statement(self._schema, "close_batch", batch, then, dumps(data)))
+def open_transaction(given: Any, kind: type[Transaction | AsyncTransaction]) -> Transaction | AsyncTransaction:
+    """For a step, whose effects would otherwise be committed one by one, and so could happen twice."""
+    try:
+        joined = given if isinstance(given, kind) else kind(given)
+    except TypeError as error:
+        raise Permanent(str(error)) from None
+    if _commits_each_statement(joined._connection):
+        raise Permanent("the connection of a step has no transaction open; open one around the step")
+    return joined
 
-    async def start_workflow(self, name: str, key: str, input: object = None) -> int:
-        return int((await self._run(_statement(self._schema, "start_workflow", name, key, dumps(input))))[0])
 
-    async def signal(self, name: str, key: str, signal: str, data: object = None) -> None:
-        await self._run(_statement(self._schema, "signal", name, key, signal, dumps(data)))
+def _commits_each_statement(connection: Any) -> bool:
+    if hasattr(connection, "fetchrow"):  # asyncpg, whose pool has no transaction
+        return not (hasattr(connection, "is_in_transaction") and connection.is_in_transaction())
+    if hasattr(connection, "in_atomic_block"):  # Django
+        return bool(connection.get_autocommit())
+    if hasattr(connection, "cursor"):  # psycopg, for which 0 is idle
+        return bool(connection.autocommit) and connection.info.transaction_status == 0
+    return False
 
-    async def _run(self, statement: Statement) -> list[Any]:
-        if not hasattr(self._connection, "cursor"):
-            return _cells((await self._connection.execute(*_for_sqlalchemy(statement))).fetchone())
-        async with self._connection.cursor() as cursor:
-            await cursor.execute(*statement)
-            return _cells(await cursor.fetchone())
+
+def save_step(joined: Transaction | AsyncTransaction, ticket: str, schema: str | None) -> Any:
+    """Gives a coroutine if the connection is async."""
+    return type(joined)(joined._connection, schema=schema or joined._schema)._run(
+        Command("save_step", {"ticket": ticket}, nothing)
+    )
+
+
+def sqlstate(error: BaseException | None) -> str | None:
+    """Django and SQLAlchemy wrap the driver's error."""
+    while error:
+        if code := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
+            return str(code)
+        error = error.__cause__
+    return None

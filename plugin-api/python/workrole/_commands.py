@@ -1,0 +1,98 @@
+"""The commands that a client, a run and a transaction share, each written once.
+
+A class of commands is generic in what they give, which is a value for code that blocks and a coroutine for code that
+awaits. A subclass has one method, `_run`, that takes a command down its road.
+"""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, Unpack
+
+from ._errors import Error
+from ._frames import Message
+from ._handles import NOTHING, Handle, P, Q, name_of, result_reader
+from ._job import Enqueued, Job, JobOptions
+from ._payloads import sendable
+from ._values import Misfit
+
+T = TypeVar("T")
+GivesEnqueued = TypeVar("GivesEnqueued")
+GivesId = TypeVar("GivesId")
+GivesBatch = TypeVar("GivesBatch")
+GivesNone = TypeVar("GivesNone")
+GivesBool = TypeVar("GivesBool")
+
+Soon: TypeAlias = Coroutine[Any, Any, T]
+
+
+def as_it_is(answer: Any) -> Any:
+    return answer
+
+
+def nothing(answer: object) -> None:
+    return None
+
+
+class Command(NamedTuple, Generic[T]):
+    name: str
+    fields: Message
+    read: Callable[[Any], Any] = as_it_is
+    """Makes of the answer what the caller gets."""
+
+
+def enqueue(job: Job) -> Command[Any]:
+    return Command("enqueue", {"job": job}, lambda answer: Enqueued(answer["id"], answer["created"]))
+
+
+def close_batch(batch: str, then: object, data: object) -> Command[Any]:
+    return Command("close_batch", {"batch": batch, "then": None if then is None else name_of(then), "data": data})
+
+
+def start_workflow(name: object, key: str, input: object) -> Command[Any]:
+    fields = {"name": name_of(name), "key": key, "input": sendable(input)}
+    return Command("start_workflow", fields, lambda answer: answer["id"])
+
+
+def send_signal(name: object, key: str, signal: str, data: object) -> Command[Any]:
+    return Command("signal", {"name": name_of(name), "key": key, "signal": signal, "data": data}, nothing)
+
+
+def typed_result(handle: object) -> Callable[[Any], Any]:
+    """It is made before the job is sent, so that an annotation which cannot be read has no effect."""
+    read = result_reader(handle) or as_it_is
+
+    def result(value: Any) -> Any:
+        try:
+            return read(value)
+        except Misfit as misfit:
+            raise Error(f"the result of {name_of(handle)!r} does not fit: {misfit}") from None
+
+    return result
+
+
+class Producer(Generic[GivesEnqueued, GivesId, GivesBatch, GivesNone]):
+    def _run(self, command: Command[T]) -> T:
+        raise NotImplementedError
+
+    def enqueue(
+        self, queue: str | Handle[P, Q, Any], payload: P | Q = NOTHING, **options: Unpack[JobOptions]
+    ) -> GivesEnqueued:
+        """Adds a job. With a `key` that an unfinished job has, it gives that one instead."""
+        command: Command[GivesEnqueued] = enqueue(Job(queue, payload, **options))
+        return self._run(command)
+
+    def close_batch(
+        self, batch: str, then: str | Handle[Any, Any, Any] | None = None, data: object = None
+    ) -> GivesBatch:
+        """Once all its jobs have ended, the queue `then` gets an `EndedBatch` with their counts and `data`."""
+        command: Command[GivesBatch] = close_batch(batch, then, data)
+        return self._run(command)
+
+    def start_workflow(self, name: str | Handle[P, Q, Any], key: str, input: P | Q = NOTHING) -> GivesId:
+        """Gives the instance's id. Starting a key again changes nothing."""
+        command: Command[GivesId] = start_workflow(name, key, input)
+        return self._run(command)
+
+    def signal(self, name: str | Handle[Any, Any, Any], key: str, signal: str, data: object = None) -> GivesNone:
+        """The instance keeps it until a wait of that name takes it."""
+        command: Command[GivesNone] = send_signal(name, key, signal, data)
+        return self._run(command)

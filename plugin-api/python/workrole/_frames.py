@@ -1,0 +1,35 @@
+"""Messages to and from the program: four little-endian bytes of length, and then JSON."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ._values import dumps
+
+Message = dict[str, Any]
+
+_MESSAGE_BYTES = 64 << 20
+
+
+def storable(text: object) -> str:
+    """The host reads no lone surrogate, and keeps no more than this."""
+    return str(text)[: 16 << 10].encode(errors="backslashreplace").decode()
+
+
+def framed(message: Message) -> bytes:
+    body = dumps(message).encode()
+    if len(body) > _MESSAGE_BYTES:
+        raise ValueError("it exceeds 64 MiB; enqueue the jobs one by one instead")
+    return len(body).to_bytes(4, "little") + body
+
+
+def read_frames(read: Callable[[int], bytes]) -> Iterator[list[bytes]]:
+    """The messages that have arrived together, until the other end hangs up."""
+    buffer = bytearray()
+    while chunk := read(1 << 16):
+        buffer += chunk
+        start, messages = 0, []
+        while (end := start + 4 + int.from_bytes(buffer[start : start + 4], "little")) <= len(buffer):
+            messages.append(bytes(buffer[start + 4 : end]))
+            start = end
+        del buffer[:start]
+        yield messages

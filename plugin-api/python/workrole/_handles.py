@@ -1,0 +1,99 @@
+"""What stands for a queue or a workflow in place of its name, so that a type checker knows its payload and result."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar
+
+from ._annotations import Reader, reader, reader_in, signature
+
+P_contra = TypeVar("P_contra", contravariant=True)
+Q_contra = TypeVar("Q_contra", contravariant=True)
+R_co = TypeVar("R_co", covariant=True)
+T_co = TypeVar("T_co", covariant=True)
+Parameters = ParamSpec("Parameters")
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # A plain name says nothing of them.
+    P = typing_extensions.TypeVar("P", default=Any)
+    Q = typing_extensions.TypeVar("Q", default=Any)
+    R = typing_extensions.TypeVar("R", default=Any)
+else:
+    P, Q, R = TypeVar("P"), TypeVar("Q"), TypeVar("R")
+
+NOTHING: Any = None
+"""The default of a payload of any type."""
+
+NAMES: dict[Callable[..., Any], set[str]] = {}
+"""Of each function that is a work or a workflow, under whatever has wrapped it."""
+
+
+class Handle(Protocol[P_contra, Q_contra, R_co]):
+    """Names the payload's type twice. From a parameter of `P | Q` mypy infers nothing, so the handle alone decides the
+    type, and a literal passes for a `TypedDict` or a `list[float]`."""
+
+    def _types(self, payload: P_contra, again: Q_contra, /) -> R_co: ...
+
+
+class Queue(Generic[P_contra, R_co]):
+    """`Queue[Review, str]("classify")` stands for that work or workflow, where its code is not imported."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"Queue({self.name!r})"
+
+    if TYPE_CHECKING:
+
+        def _types(self, payload: P_contra, again: P_contra, /) -> R_co: ...
+
+
+class Work(Protocol[P_contra, R_co, Parameters, T_co]):
+    """What a type checker takes a decorated function for: that function, and a handle."""
+
+    __name__: str
+
+    def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> T_co: ...
+    def _types(self, payload: P_contra, again: P_contra, /) -> R_co: ...
+
+
+def name_of(handle: Any) -> str:
+    if isinstance(handle, str):
+        return handle
+    if isinstance(handle, Queue):
+        return handle.name
+    if not callable(handle):
+        raise TypeError(f"{type(handle).__name__} names no queue; give a name, a Queue, a work or a workflow")
+    name, *others = sorted(NAMES.get(inspect.unwrap(handle), ())) or [""]
+    if not name:
+        raise TypeError(f"{handle!r} is not a work; mark it with @work or @workflow, or give a name")
+    if others:
+        raise TypeError(f"{handle!r} is the work {name!r} and also {others[0]!r}; give the name")
+    return name
+
+
+def result_reader(handle: Any) -> Reader | None:
+    """`None` where no type is known, so that the result stays the JSON that it is."""
+    if isinstance(handle, str):
+        return None
+    if isinstance(handle, Queue):
+        types = typing.get_args(getattr(handle, "__orig_class__", None))
+        return type_reader(types[1]) if types else None
+    return _annotated_result(handle)
+
+
+@functools.lru_cache(maxsize=1024)
+def _annotated_result(function: Callable[..., Any]) -> Reader | None:
+    hint = signature(function).return_annotation
+    if hint is inspect.Signature.empty:
+        return None
+    return reader_in(f"the result of {name_of(function)!r}", function, hint)
+
+
+@functools.lru_cache(maxsize=1024)
+def type_reader(hint: Any) -> Reader:
+    return reader(hint)

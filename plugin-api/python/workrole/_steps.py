@@ -1,0 +1,96 @@
+"""A step, in a workflow or in a job."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ._annotations import Reader
+from ._errors import Later, Permanent, StepFailed
+from ._frames import Message, storable
+from ._job import Job, as_message
+from ._journal import IS_INSIDE_STEP, Branch
+from ._outcomes import failure
+from ._saved import annotated_reader, from_saved, to_saved
+from ._transaction import AsyncTransaction, Transaction, open_transaction, save_step, sqlstate
+from ._values import Misfit
+
+Compensate = Callable[[Any], Job] | None
+
+_SAVED_ELSEWHERE = "WR001"
+
+
+async def step(
+    branch: Branch, name: str, function: Callable[[], Any], compensate: Compensate, connection: object, was: str | None
+) -> Any:
+    if not callable(function):
+        raise Permanent(f"the step {name!r} got a {type(function).__name__}; give it a function, as in `lambda: f(x)`")
+    journal, read = branch.journal, annotated_reader(function)
+    joined = None
+    if connection is not None:
+        joined = open_transaction(connection, AsyncTransaction if journal.is_async else Transaction)
+    answer = await branch.ask({"op": "step", "name": name, "was": was, "transaction": joined and True})
+    if answer["is"] == "run":
+        answer = await _run(branch, function, read, compensate)
+    if joined and (ticket := answer.get("ticket")):
+        try:
+            await journal.call(save_step, joined, ticket, answer.get("schema"))
+        except Exception as error:
+            # The function must not go on as if the step had failed, since the next run may find it saved.
+            journal.halt(Later(0) if sqlstate(error) == _SAVED_ELSEWHERE else error)
+            branch.abandon()
+    return await outcome(branch, answer, lambda saved: from_saved(saved, read))
+
+
+async def _run(branch: Branch, function: Callable[[], Any], read: Reader | None, compensate: Compensate) -> Message:
+    journal, raised = branch.journal, None
+    try:
+        token = IS_INSIDE_STEP.set(True)
+        try:
+            result = await journal.call(function)
+        finally:
+            IS_INSIDE_STEP.reset(token)
+        end = _success(result, read, compensate)
+    except BaseException as error:
+        raised = error
+        end = {"how": "cancelled"} if branch.is_stopped else failure(error)
+    if branch.is_stopped:
+        branch.tell({"op": "step_end"} | end)
+        branch.abandon()
+    answer = await branch.ask({"op": "step_end"} | end)
+    if raised and not journal.is_workflow:
+        raise raised
+    return answer
+
+
+def _success(result: object, read: Reader | None, compensate: Compensate) -> Message:
+    try:
+        saved = to_saved(result, read)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise Permanent(f"the result is not JSON: {error}") from None
+    try:
+        # What cannot be read back would park the instance for good.
+        value = from_saved(saved, read)
+    except Misfit as misfit:
+        raise Permanent(f"the result does not fit the annotation of its function: {misfit}") from None
+    return {"how": "done", "result": saved, "compensate": compensation(compensate, value)}
+
+
+def compensation(compensate: Compensate, value: object) -> Message | None:
+    try:
+        return as_message(compensate(value)) if compensate else None
+    except Exception as error:
+        # Not to be retried, since what it would undo has happened.
+        raise Permanent(f"its compensation cannot be made: {error}") from error
+
+
+async def outcome(branch: Branch, answer: Message, read: Reader | None) -> Any:
+    """What the function gets of a step or a wait that has ended."""
+    if answer["is"] == "error":
+        raise StepFailed(answer["error"], answer.get("step"))
+    if answer["is"] == "timeout":
+        return None
+    try:
+        return read(answer.get("value")) if read else answer.get("value")
+    except Misfit as misfit:
+        error = storable(f"the saved result does not fit: {misfit}")
+    await branch.ask({"op": "unfit", "step": answer.get("step"), "error": error})
+    branch.abandon()
