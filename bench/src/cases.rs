@@ -65,9 +65,11 @@ pub async fn drain(rig: &Rig, args: &Args) -> Result {
     if has_batch {
         until(async || Ok(rig.queue("summary").await?.ready == 1)).await?;
     }
-    rate(n, started);
+    // Of a backlog in groups, many later jobs have run before the last of the first `n`.
+    let QueueStatus { total_done, total_failed: failed, .. } = rig.queue(work).await?;
+    rate((total_done + failed) as usize - finished, started);
     report("rss", hosts[0].memory("VmHWM")?);
-    let (failed, follow_ups) = (rig.queue(work).await?.total_failed, rig.queue("follow-ups").await?.ready);
+    let follow_ups = rig.queue("follow-ups").await?.ready;
     assert_eq!([failed, follow_ups], [fails, work == "bench0-follow"].map(|all| if all { n as u64 } else { 0 }));
     Ok(())
 }

@@ -14,7 +14,6 @@ use crate::{
         runs::remote::{self, Ended, Ending},
         types::{Claim, Claimed},
     },
-    trace_context,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -112,8 +111,7 @@ impl Client {
         loop {
             let jobs = self.claim_now(most, queue, lease).await?;
             if !jobs.is_empty() {
-                let hand_over = |mut job: Claimed| {
-                    trace_context::clean(&mut job.meta);
+                let hand_over = |job: Claimed| {
                     let (attempt, payload) = (job.attempt(), Json::stored(job.payload));
                     let Claim { id, token, group, batch, .. } = job.claim;
                     tracing::info!(work = queue, job = id, attempt, "started");

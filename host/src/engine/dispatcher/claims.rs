@@ -15,7 +15,6 @@ use crate::{
     JobId,
     engine::types::{Cx, Event, Output, Purpose, TICK, WorkId},
     store::types::{ClaimRequest, OwnerId, Request, SyncReply, SyncRequest, Taken},
-    trace_context,
 };
 
 /// Notifications are hints, so the store is also looked at this often.
@@ -295,8 +294,7 @@ fn take(cx: &mut Cx, works: &mut Works, quarantine: &Quarantine, id: WorkId, tak
     work.idle_in = epoch.filter(|_| taken.blocked_until.is_some());
     let outranks =
         work.jobs.back().zip(taken.jobs.first()).is_some_and(|((last, _), new)| new.priority > last.priority);
-    for mut job in taken.jobs {
-        trace_context::clean(&mut job.meta);
+    for job in taken.jobs {
         if quarantine.concerns(&job, work) {
             let cohort = (job.own_process && work.isolated).then(|| cx.id());
             work.suspects.push_back((job, cohort));

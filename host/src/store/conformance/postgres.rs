@@ -228,6 +228,27 @@ fn a_sweep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
 }
 
 #[test]
+fn a_sweep_vacuums_a_churned_table_unless_an_operator_has_turned_that_off() {
+    Fixture::postgres().test(|store| {
+        server::sql(
+            url(store),
+            "SET search_path = workrole;
+             ALTER TABLE ready SET (autovacuum_vacuum_threshold = 1000000, autovacuum_vacuum_insert_threshold = -1);
+             ALTER TABLE attempts SET (autovacuum_enabled = off);
+             INSERT INTO ready (job, priority, size, queue, grp) SELECT generate_series(1, 30000), 0, 0, 'q', '';
+             INSERT INTO attempts (job) SELECT job FROM ready;
+             DELETE FROM ready;
+             DELETE FROM attempts",
+        );
+        let vacuums = |table| store.rows(&format!("SELECT pg_stat_get_vacuum_count('{table}'::regclass)")).concat();
+        eventually_within(Duration::from_secs(90), || {
+            store.sweep(LEASE).is_empty() && vacuums("ready") != [Cell::Int(0)]
+        });
+        assert_eq!([vacuums("attempts"), vacuums("jobs")], [[Cell::Int(0)], [Cell::Int(0)]]);
+    });
+}
+
+#[test]
 fn another_programs_schema_is_refused() {
     let store = Fixture::postgres();
     let Location::Postgres { url, .. } = store.store.location() else { unreachable!() };

@@ -33,6 +33,8 @@ statements! {
     JobStatements {
         /// Gives what a change of state needs to know of a job, and where the job stands.
         read_jobs(job);
+        /// Gives `job` and its part of the same, with 0 for `run_at`.
+        read_attempts(job);
         /// These three give `job` for each row that is there.
         lock_ready(queue, grp, priority, job);
         lock_scheduled(job);

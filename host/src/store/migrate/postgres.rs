@@ -40,7 +40,7 @@ pub(super) fn connect(url: &str, schema: &str, old: OldStore, notifier: i64) -> 
     let url = Url::parse(url)?;
     let mut link = Link::open(&url, drop)?;
     migrate(&mut link, schema, old).map_err(|error| error.reworded(format!("{url}: {error}")))?;
-    Ok(Postgres::new(link, schema, notifier))
+    Ok(Postgres::new(link, url, schema, notifier))
 }
 
 fn migrate(link: &mut Link, schema: &str, old: OldStore) -> Result<()> {

@@ -20,6 +20,7 @@ use crate::{
         rules::room::Room,
         types::{Claim, ClaimRequest, Claimed, OwnerId, Taken},
     },
+    trace_context,
 };
 
 /// A row that someone has damaged is tried again after this long, and holds up no other meanwhile.
@@ -59,7 +60,8 @@ impl Found {
         };
         let priority = row.get("priority")?;
         let max_attempts = row.get("max_attempts")?;
-        let meta = row.json("meta")?.unwrap_or_default();
+        let mut meta = row.json("meta")?.unwrap_or_default();
+        trace_context::clean(&mut meta);
         let created = row.get("created_at")?;
         let run_at = row.get("run_at")?;
         let expires_at = row.get("expires_at")?;

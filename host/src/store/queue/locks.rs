@@ -61,6 +61,22 @@ pub(in crate::store) struct Attempts {
     pub accused_in: Option<i64>,
 }
 
+impl FromRow for Attempts {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            run_at: row.get("run_at")?,
+            started_at: row.get("started_at")?,
+            used: row.get("used")?,
+            interruptions: row.get("interruptions")?,
+            strikes: row.get("strikes")?,
+            own_process: row.get("own_process")?,
+            failures: row.get("failures")?,
+            error: row.get("error_number")?,
+            accused_in: row.get("accused_in")?,
+        })
+    }
+}
+
 impl FromRow for LockedJob {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
@@ -76,17 +92,7 @@ impl FromRow for LockedJob {
             size: row.get("size")?,
             state: row.get("state")?,
             run: None,
-            attempts: Attempts {
-                run_at: row.get("run_at")?,
-                started_at: row.get("started_at")?,
-                used: row.get("used")?,
-                interruptions: row.get("interruptions")?,
-                strikes: row.get("strikes")?,
-                own_process: row.get("own_process")?,
-                failures: row.get("failures")?,
-                error: row.get("error_number")?,
-                accused_in: row.get("accused_in")?,
-            },
+            attempts: Attempts::from_row(row)?,
         })
     }
 }
@@ -98,8 +104,8 @@ impl Run {
 }
 
 impl LockedJob {
-    /// The job as its host remembers it, which is all that `Change::Done` needs.
-    pub fn remembered(claim: &Claim, run: Run) -> Self {
+    /// The job as its host remembers it, which is all that a success or a hand-back needs. A retry needs its `attempts`.
+    pub fn remembered(claim: &Claim, run: Run, attempts: Attempts) -> Self {
         Self {
             id: claim.id,
             queue: claim.queue.clone(),
@@ -113,7 +119,7 @@ impl LockedJob {
             size: 0,
             state: JobState::Running,
             run: Some(run),
-            attempts: Attempts::default(),
+            attempts,
         }
     }
 
@@ -168,6 +174,16 @@ pub(in crate::store) fn read(tx: &mut Tx, ids: impl IntoIterator<Item = JobId>) 
     let mut jobs = tx.db.query_jobs(|sql| sql.read_jobs, rows, LockedJob::from_row)?;
     jobs.sort_unstable_by_key(|job| job.id);
     Ok(jobs)
+}
+
+/// Of those jobs that have such a row, for a change that gives them a new due time. Their claims must be locked.
+pub(in crate::store) fn read_attempts(
+    tx: &mut Tx,
+    ids: impl IntoIterator<Item = JobId>,
+) -> Result<HashMap<JobId, Attempts>> {
+    let rows = ids.into_iter().map(|id| params![id]);
+    let found = tx.db.query_jobs(|sql| sql.read_attempts, rows, |row| Ok((row.get("job")?, Attempts::from_row(row)?)));
+    found.map(HashMap::from_iter)
 }
 
 /// Those of the jobs that exist, by id.

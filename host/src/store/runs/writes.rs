@@ -20,11 +20,11 @@ use crate::{
             batches::{self, Gate},
             claims,
             enqueue::{check_expiry, enqueue},
-            locks::{self, LockedJob, Run},
+            locks::{self, Attempts, LockedJob, Run},
             permits,
             transitions::{self, Change, Changed},
         },
-        types::{Claim, Fence, Outcome, PermitId, Write},
+        types::{Claim, Failure, Fence, Outcome, PermitId, Write},
         workflows::{self, Signals, Startable},
     },
 };
@@ -96,10 +96,18 @@ impl Write {
     fn job_to_read(&self) -> Option<JobId> {
         match self {
             Self::Outcome(claim, Outcome::Done { .. } | Outcome::HandBack) if claim.workflow.is_none() => None,
+            Self::Outcome(..) if self.job_to_retry().is_some() => None,
             Self::Outcome(claim, _) => Some(claim.id),
             Self::Effects { fence: Fence::Job { id, .. }, .. } => Some(*id),
             _ => None,
         }
+    }
+
+    /// The job, where its row of `attempts` is all that must be read.
+    fn job_to_retry(&self) -> Option<JobId> {
+        let Self::Outcome(claim, outcome) = self else { return None };
+        let runs_again = matches!(outcome, Outcome::Later(_) | Outcome::Failed(Failure { retry_in: Some(_), .. }));
+        (runs_again && claim.workflow.is_none()).then_some(claim.id)
     }
 
     fn receipt(&self) -> Option<i64> {
@@ -158,6 +166,7 @@ struct Halt<'a> {
 struct Plan<'a> {
     fences: &'a Fences,
     jobs: HashMap<JobId, LockedJob>,
+    attempts: HashMap<JobId, Attempts>,
     state: state::Staged<'a>,
     batches: Gate,
     starts: Startable,
@@ -180,6 +189,7 @@ impl<'a> Plan<'a> {
         Ok(Self {
             fences,
             jobs: jobs.into_iter().map(|job| (job.id, job)).collect(),
+            attempts: locks::read_attempts(tx, writes.iter().filter_map(Write::job_to_retry))?,
             state: state::Staged::lock(tx, effects().flat_map(|it| &it.writes))?,
             batches: Gate::lock(tx, effects().flat_map(|it| &it.jobs), effects().flat_map(|it| &it.closes))?,
             starts: Startable::read(tx, effects().flat_map(|it| &it.starts))?,
@@ -269,7 +279,7 @@ impl<'a> Plan<'a> {
     ) -> Result<()> {
         let mut job = match self.jobs.get(&claim.id) {
             Some(job) => LockedJob { run: Some(run), ..job.clone() },
-            None => LockedJob::remembered(claim, run),
+            None => LockedJob::remembered(claim, run, self.attempts.get(&claim.id).copied().unwrap_or_default()),
         };
         if let Some(effects) = effects {
             self.add_effects(tx, effects, job.batch, job.workflow)?;

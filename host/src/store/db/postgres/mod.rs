@@ -8,6 +8,7 @@ mod listen;
 mod statements;
 mod tls;
 mod url;
+mod vacuum;
 mod values;
 
 use std::time::{Duration, Instant};
@@ -31,6 +32,7 @@ pub(super) use listen::watch;
 pub(in crate::store) use url::Url;
 #[cfg(any(test, fuzzing))]
 pub(crate) use url::check_url;
+use vacuum::Vacuum;
 use values::Encoded;
 
 /// The present format, in the order in which it is created.
@@ -74,6 +76,7 @@ pub(in crate::store) struct Postgres {
     /// When the server last answered the start of a transaction.
     answered_at: Instant,
     oldest: Option<Snapshot>,
+    vacuum: Vacuum,
 }
 
 struct Snapshot {
@@ -84,9 +87,17 @@ struct Snapshot {
 
 impl Postgres {
     /// The schema has the present format.
-    pub fn new(link: Link, schema: &str, notifier: i64) -> Self {
-        let schema = schema.into();
-        Self { link, schema, notifier, held: Vec::new(), held_bytes: 0, answered_at: Instant::now(), oldest: None }
+    pub fn new(link: Link, url: Url, schema: &str, notifier: i64) -> Self {
+        Self {
+            link,
+            schema: schema.into(),
+            notifier,
+            held: Vec::new(),
+            held_bytes: 0,
+            answered_at: Instant::now(),
+            oldest: None,
+            vacuum: Vacuum::new(url),
+        }
     }
 
     /// Its last row has the server's process and the clock.
@@ -352,10 +363,14 @@ impl Driver for Postgres {
     fn maintain(&mut self) -> Result<Swept> {
         self.hold(statements::FOLD_COUNTS, Vec::new())?;
         let warning = self.warn_of_old_snapshot()?;
+        if warning.is_none() && self.vacuum.is_due() {
+            let tables = self.ask_one(vacuum::BLOATED, Vec::new())?.decode(|row| row.get("name"))?;
+            self.vacuum.start(&self.schema, &tables);
+        }
         Ok(Swept { is_pinned: warning.is_some(), warnings: Vec::from_iter(warning), ..Swept::default() })
     }
 
-    /// Only the server's own vacuum can.
+    /// Only a vacuum can.
     fn scrub(&mut self) {}
 
     fn last_id(&mut self) -> Result<JobId> {

@@ -3,12 +3,15 @@
 //! A table of tickets is empty one moment and huge the next, and a join that was planned for the first would read all of
 //! the second. So rows are found in one of three ways, each of which can only look them up one by one: `= ANY`, a
 //! `LATERAL` subquery with a `LIMIT` or a lock, or `BETWEEN` on an index whose first column alone finds few rows.
+//!
+//! Arrays are unnested in the select list where that reads as well, since in `FROM` each is first copied to a table.
 
 use crate::store::db::{Bulk, JobStatements, RunStatements, Statements};
 
 /// Takes the queue, the most jobs, the most bytes, whether it yields to groups, and the columns of the spans.
 ///
-/// A ticket that was written after the snapshot is not removed, so what is read of each job is up to date.
+/// A ticket that was written after the snapshot is not removed, so what is read of each job is up to date. Ids that
+/// follow each other are read in one pass, at half the cost of looking each up.
 pub(super) const TAKE_READY: &str = "
     WITH next AS MATERIALIZED (
         SELECT ticket.address, ticket.size
@@ -31,9 +34,13 @@ pub(super) const TAKE_READY: &str = "
         DELETE FROM ready
         WHERE ctid = ANY(ARRAY(
             SELECT address
-            FROM (SELECT address, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM next) AS sized
+            FROM (SELECT address, sum(size::int) OVER (ROWS UNBOUNDED PRECEDING) - size AS before FROM next) AS sized
             WHERE before < $3::bigint))
         RETURNING job
+    ), ids AS MATERIALIZED (
+        SELECT array_agg(job) AS list, min(job) AS first_job, max(job) AS last_job,
+            max(job) - min(job) + 1 = count(*) AS is_run
+        FROM taken
     )
     SELECT job.id, job.grp, job.key, job.keep_key, job.batch,
         CASE WHEN job.batch IS NOT NULL THEN (SELECT name FROM batches WHERE id = job.batch) END AS batch_name,
@@ -41,9 +48,18 @@ pub(super) const TAKE_READY: &str = "
         CASE WHEN job.undated IS NULL THEN job.created_at END AS created_at,
         coalesce(attempt.run_at, job.run_at) AS run_at, job.expires_at,
         attempt.used, attempt.interruptions, attempt.strikes, attempt.own_process, job.payload
-    FROM jobs AS job
-    LEFT JOIN LATERAL (SELECT * FROM attempts WHERE job = job.id LIMIT 1) AS attempt ON true
-    WHERE job.id = ANY(ARRAY(SELECT job FROM taken))";
+    FROM (
+        SELECT * FROM jobs
+        WHERE (SELECT is_run FROM ids) AND id BETWEEN (SELECT first_job FROM ids) AND (SELECT last_job FROM ids)
+        UNION ALL
+        SELECT * FROM jobs WHERE (SELECT NOT is_run FROM ids) AND id = ANY((SELECT list FROM ids)::bigint[])
+    ) AS job
+    LEFT JOIN LATERAL (
+        SELECT * FROM attempts
+        WHERE job = job.id AND (
+            SELECT NOT is_run OR (SELECT 1 FROM attempts WHERE job BETWEEN first_job AND last_job LIMIT 1) = 1 FROM ids)
+        LIMIT 1
+    ) AS attempt ON true";
 
 /// Takes the clock, or NULL to read it, and the columns of the jobs.
 pub(super) const ENQUEUE: &str = "
@@ -53,11 +69,14 @@ pub(super) const ENQUEUE: &str = "
         SELECT ROW(nextval('job_ids'), priority, greatest(now, coalesce(at, now + delay)), CASE WHEN at IS NULL THEN now END,
             now + expires, keep_key, batch, max_attempts, caller, workflow, erased_with, replaces = 1, queue, grp, key,
             compensated, meta, payload)::new_job
-        FROM unnest($2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[],
-            $9::bigint[], $10::bigint[], $11::bigint[], $12::bigint[], $13::text[], $14::text[], $15::text[], $16::text[],
-            $17::text[], $18::text[])
-            AS job (priority, delay, at, expires, keep_key, batch, max_attempts, caller, workflow, erased_with, replaces,
-                queue, grp, key, compensated, meta, payload)
+        FROM (
+            SELECT unnest($2::bigint[]) AS priority, unnest($3::bigint[]) AS delay, unnest($4::bigint[]) AS at,
+                unnest($5::bigint[]) AS expires, unnest($6::bigint[]) AS keep_key, unnest($7::bigint[]) AS batch,
+                unnest($8::bigint[]) AS max_attempts, unnest($9::bigint[]) AS caller, unnest($10::bigint[]) AS workflow,
+                unnest($11::bigint[]) AS erased_with, unnest($12::bigint[]) AS replaces, unnest($13::text[]) AS queue,
+                unnest($14::text[]) AS grp, unnest($15::text[]) AS key, unnest($16::text[]) AS compensated,
+                unnest($17::text[]) AS meta, unnest($18::text[]) AS payload
+        ) AS job
     ), now) AS added";
 
 /// Takes the owner, its state, its report, and its name and lease if it has yet to join.
@@ -111,6 +130,11 @@ const JOBS: JobStatements = JobStatements {
              interruptions, strikes, own_process, failures, error_number, accused_in
          FROM job_states WHERE id = ANY($1)",
     ),
+    read_attempts: Bulk(
+        "SELECT job, 0 AS run_at, started_at, used, interruptions, strikes, own_process, failures, error AS error_number,
+             accused_in
+         FROM attempts WHERE job = ANY($1)",
+    ),
     lock_ready: Bulk(
         "SELECT ticket.job
          FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[]) AS given (queue, grp, priority, job),
@@ -136,12 +160,13 @@ const JOBS: JobStatements = JobStatements {
     ),
     add_claims: Bulk(
         "INSERT INTO claims (token, owner, queue, grp, started_at, size, first_job, last_job, jobs)
-         SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[], $4::text[], $5::bigint[], $6::bigint[],
-             $7::bigint[], $8::bigint[], $9::text[])",
+         SELECT unnest($1::bigint[]), unnest($2::bigint[]), unnest($3::text[]), unnest($4::text[]), unnest($5::bigint[]),
+             unnest($6::bigint[]), unnest($7::bigint[]), unnest($8::bigint[]), unnest($9::text[])",
     ),
     add_outcomes: Bulk(
         "INSERT INTO outcomes (job, queue, state, started_at, finished_at, result, reason)
-         SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::text[], $7::text[])",
+         SELECT unnest($1::bigint[]), unnest($2::text[]), unnest($3::text[]), unnest($4::bigint[]), unnest($5::bigint[]),
+             unnest($6::text[]), unnest($7::text[])",
     ),
     update_claims: Bulk(
         "UPDATE claims SET size = given.size, jobs = given.jobs, stopping = given.stopping
@@ -164,8 +189,8 @@ const JOBS: JobStatements = JobStatements {
 
     save_attempts: Bulk(
         "INSERT INTO attempts (job, used, interruptions, strikes, own_process, run_at, started_at, failures, error)
-         SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[],
-             $7::bigint[], $8::bigint[], $9::bigint[])
+         SELECT unnest($1::bigint[]), unnest($2::bigint[]), unnest($3::bigint[]), unnest($4::bigint[]),
+             unnest($5::bigint[]), unnest($6::bigint[]), unnest($7::bigint[]), unnest($8::bigint[]), unnest($9::bigint[])
          ON CONFLICT (job) DO UPDATE
          SET used = excluded.used, interruptions = excluded.interruptions, strikes = excluded.strikes,
              own_process = excluded.own_process, run_at = excluded.run_at, started_at = excluded.started_at,
@@ -173,7 +198,7 @@ const JOBS: JobStatements = JobStatements {
     ),
     add_errors: Bulk(
         "INSERT INTO errors (job, number, attempt, at, error)
-         SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[])",
+         SELECT unnest($1::bigint[]), unnest($2::bigint[]), unnest($3::bigint[]), unnest($4::bigint[]), unnest($5::text[])",
     ),
     add_counts: Bulk(
         "INSERT INTO counts (queue, scheduled, ready, running, done, dead, cancelled, successes, failures, claims, waited,

@@ -36,6 +36,7 @@ pub(in crate::store) const SCHEMA: &str = include_str!("schema.sql");
 
 /// How many free pages a file may keep, and how many it gives back at a time.
 const SPARE_PAGES: i64 = 1000;
+const SHORT_TEXT: usize = 32;
 
 pub(in crate::store) struct Sqlite {
     connection: Connection,
@@ -52,14 +53,18 @@ pub(in crate::store) trait OrStore<T> {
 }
 
 impl<T> OrStore<T> for rusqlite::Result<T> {
+    #[inline]
     fn or_store(self) -> Result<T> {
-        use rusqlite::ErrorCode::{ConstraintViolation, TooBig, TypeMismatch};
-        self.map_err(|error| {
-            // What the data causes would come again, however often it were tried.
-            let is_data = matches!(error.sqlite_error_code(), Some(ConstraintViolation | TooBig | TypeMismatch));
-            Error::new(if is_data { ErrorKind::Failed } else { ErrorKind::Store }, format!("SQLite: {error}"))
-        })
+        self.map_err(sort)
     }
+}
+
+#[cold]
+fn sort(error: rusqlite::Error) -> Error {
+    use rusqlite::ErrorCode::{ConstraintViolation, TooBig, TypeMismatch};
+    // What the data causes would come again, however often it were tried.
+    let is_data = matches!(error.sqlite_error_code(), Some(ConstraintViolation | TooBig | TypeMismatch));
+    Error::new(if is_data { ErrorKind::Failed } else { ErrorKind::Store }, format!("SQLite: {error}"))
 }
 
 /// A statement that is ready to be run any number of times.
@@ -67,6 +72,32 @@ struct Prepared<'a> {
     statement: CachedStatement<'a>,
     /// To SQLite `$2` is a name, and its place is where it first stands. This has each place's parameter.
     order: Vec<usize>,
+    /// What each place is known to hold. Rows mostly differ in few values, and only those are bound again.
+    bound: Vec<Bound>,
+}
+
+/// A short value, padded with zeros.
+#[derive(Clone, Copy, PartialEq)]
+enum Bound {
+    Unknown,
+    Null,
+    Int(i64),
+    Text(usize, [u8; SHORT_TEXT]),
+}
+
+impl Bound {
+    fn of(value: ValueRef) -> Self {
+        match value {
+            ValueRef::Null => Self::Null,
+            ValueRef::Integer(number) => Self::Int(number),
+            ValueRef::Text(text) if text.len() <= SHORT_TEXT => {
+                let mut bytes = [0; SHORT_TEXT];
+                bytes[..text.len()].copy_from_slice(text);
+                Self::Text(text.len(), bytes)
+            }
+            _ => Self::Unknown,
+        }
+    }
 }
 
 impl<'a> Prepared<'a> {
@@ -74,7 +105,8 @@ impl<'a> Prepared<'a> {
         let statement = connection.prepare_cached(text).or_store()?;
         let number = |place| statement.parameter_name(place).and_then(|name| name[1..].parse::<usize>().ok());
         let order = (1..=statement.parameter_count()).map(|place| number(place).unwrap_or(place) - 1).collect();
-        Ok(Self { statement, order })
+        let bound = vec![Bound::Unknown; statement.parameter_count()];
+        Ok(Self { statement, order, bound })
     }
 
     fn bind(&mut self, params: &[Param]) -> Result<()> {
@@ -84,7 +116,11 @@ impl<'a> Prepared<'a> {
                 Param::Text(value) => value.map_or(ValueRef::Null, ValueRef::from),
                 Param::Bytes(value) => value.map_or(ValueRef::Null, ValueRef::Blob),
             };
-            self.statement.raw_bind_parameter(place + 1, ToSqlOutput::Borrowed(value)).or_store()?;
+            let bound = Bound::of(value);
+            if bound == Bound::Unknown || bound != self.bound[place] {
+                self.statement.raw_bind_parameter(place + 1, ToSqlOutput::Borrowed(value)).or_store()?;
+                self.bound[place] = bound;
+            }
         }
         Ok(())
     }
@@ -103,21 +139,26 @@ impl<'a> Prepared<'a> {
             if found.columns.is_empty() {
                 found.columns = row.as_ref().column_names().map(String::from).collect();
             }
-            for place in 0..found.columns.len() {
-                found.cells.push(match row.get_ref(place).or_store()? {
-                    ValueRef::Null => Cell::Null,
-                    ValueRef::Integer(value) => Cell::Int(value),
-                    // No column holds one, so it must fit none.
-                    ValueRef::Real(value) => Cell::Bytes(value.to_be_bytes().into()),
-                    ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into()),
-                    ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
-                });
-            }
+            found.cells.extend((0..found.columns.len()).map(|place| cell(row.get_ref_unwrap(place))));
             if !wants_more(found) {
                 break;
             }
         }
         Ok(())
+    }
+}
+
+fn cell(value: ValueRef) -> Cell {
+    match value {
+        ValueRef::Null => Cell::Null,
+        ValueRef::Integer(value) => Cell::Int(value),
+        // No column holds one, so it must fit none.
+        ValueRef::Real(value) => Cell::Bytes(value.to_be_bytes().into()),
+        // The strict check is the faster.
+        ValueRef::Text(text) => {
+            Cell::Text(str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text).into(), String::from))
+        }
+        ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
     }
 }
 

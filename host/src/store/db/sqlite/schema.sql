@@ -75,7 +75,7 @@ CREATE TABLE scheduled (
     caller     INTEGER,
     queue      TEXT NOT NULL,
     grp        TEXT NOT NULL
-);
+) WITHOUT ROWID;
 CREATE INDEX scheduled_due ON scheduled (run_at);
 -- Finds the urgent jobs in a burst that falls due.
 CREATE INDEX scheduled_urgent ON scheduled (queue, priority, run_at);

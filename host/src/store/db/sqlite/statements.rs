@@ -1,6 +1,8 @@
 //! The statements that run for each job, as SQLite has them. Each is run once for each row of parameters.
 //!
-//! `OR FAIL` spares a journal for each statement. An error rolls back the whole transaction anyway.
+//! A statement that may be undone alone first copies each page that it changes. `OR FAIL` spares that, and an error
+//! rolls back the whole transaction anyway. An `INSERT .. SELECT` still copies if it gives a rowid or is an upsert. So
+//! those have `VALUES` with subqueries, and `OR IGNORE` skips the row where one finds nothing.
 
 use crate::store::db::{Bulk, JobStatements, RunStatements, Statements};
 
@@ -11,6 +13,11 @@ const JOBS: JobStatements = JobStatements {
         "SELECT id, queue, grp, priority, key, keep_key, batch, caller, workflow, size, state, run_at, started_at, used,
              interruptions, strikes, own_process, failures, error_number, accused_in
          FROM job_states WHERE id = $1",
+    ),
+    read_attempts: Bulk(
+        "SELECT job, 0 AS run_at, started_at, used, interruptions, strikes, own_process, failures, error AS error_number,
+             accused_in
+         FROM attempts WHERE job = $1",
     ),
     lock_ready: Bulk("SELECT job FROM ready WHERE queue = $1 AND grp = $2 AND priority = $3 AND job = $4"),
     lock_scheduled: Bulk("SELECT job FROM scheduled WHERE job = $1"),
@@ -57,9 +64,9 @@ const JOBS: JobStatements = JobStatements {
              waited = waited + $11, expired = expired + $12, deaths = deaths + $13",
     ),
     add_replies: Bulk(
-        "INSERT OR FAIL INTO replies (job, caller, expires_at, result, error)
-         SELECT id, caller, CASE WHEN expires_at > $2 THEN expires_at ELSE $2 END + $3, $4, $5
-         FROM jobs WHERE id = $1 AND caller IS NOT NULL",
+        "INSERT OR IGNORE INTO replies (job, caller, expires_at, result, error)
+         VALUES ($1, (SELECT caller FROM jobs WHERE id = $1),
+             (SELECT CASE WHEN expires_at > $2 THEN expires_at ELSE $2 END + $3 FROM jobs WHERE id = $1), $4, $5)",
     ),
 
     free_keys: Bulk("DELETE FROM keys WHERE key = $2 AND queue = $1 AND job = $3"),
@@ -67,8 +74,8 @@ const JOBS: JobStatements = JobStatements {
     take_batch_waits: Bulk("DELETE FROM batch_waits WHERE job = $1 RETURNING job, batch"),
 
     give_turns: Bulk(
-        "INSERT OR FAIL INTO turns (queue, grp, priority)
-         SELECT queue, grp, priority FROM ready WHERE queue = $1 AND grp = $2 ORDER BY priority DESC LIMIT 1
+        "INSERT OR IGNORE INTO turns (queue, grp, priority)
+         VALUES ($1, $2, (SELECT priority FROM ready WHERE queue = $1 AND grp = $2 ORDER BY priority DESC LIMIT 1))
          ON CONFLICT (grp, queue) DO UPDATE SET priority = excluded.priority, due_at = NULL
          WHERE turns.priority <> excluded.priority OR turns.due_at IS NOT NULL",
     ),
