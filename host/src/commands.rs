@@ -74,7 +74,7 @@ impl Enqueue {
             replace: on_duplicate == Some(OnDuplicate::Replace),
             keep_key: duration("keep_key", self.keep_key.as_deref())?,
             meta: self.meta.clone().unwrap_or_default(),
-            written: None,
+            ..JobOptions::default()
         };
         let job = Job {
             queue: self.queue.clone(),

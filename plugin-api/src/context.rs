@@ -174,6 +174,39 @@ impl Context {
         self.add(Effects { jobs: vec![job.checked()?], ..Effects::default() }).await
     }
 
+    /// Like [`submit`](Self::submit), for many jobs in one commit. Together they may have up to 64 MiB.
+    ///
+    /// ```
+    /// # use {std::time::*, workrole_plugin::prelude::*};
+    /// # async fn f(ctx: &Context) -> Result<()> {
+    /// let room = 1000_u64.saturating_sub(ctx.waiting("crawl").await?);
+    /// ctx.submit_all((0..room).map(|page| NewJob::new("crawl", &page))).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn submit_all(&self, jobs: impl IntoIterator<Item = NewJob>) -> Result<Vec<Enqueued>> {
+        let jobs = jobs.into_iter().map(NewJob::checked).collect::<Result<_>>()?;
+        self.commit(Effects { jobs, ..Effects::default() }).await
+    }
+
+    /// Adds a job that is dead from the start, with this error: input that no run could use, and that someone should see.
+    /// It is not compensated.
+    ///
+    /// ```
+    /// # use {std::time::*, workrole_plugin::prelude::*};
+    /// # async fn f(ctx: &Context) -> Result<()> {
+    /// ctx.submit_dead(NewJob::new("import", "<html>"), "the message is not JSON").await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn submit_dead(&self, job: NewJob, error: &str) -> Result<Enqueued> {
+        let request = Request::Dead { job: job.checked()?, error: limits::storable(error) };
+        self.ask::<Vec<Enqueued>>(&request).await?.pop().ok_or_else(|| Error::new("the host gave no id"))
+    }
+
+    /// How many jobs of `queue` are ready or scheduled, on all hosts.
+    pub async fn waiting(&self, queue: &str) -> Result<u64> {
+        self.ask(&Request::Waiting { queue: queue.into() }).await
+    }
+
     /// Adds a job in the same commit as this run's success, so exactly once. If the run fails, there is no job.
     ///
     /// ```

@@ -71,6 +71,16 @@ impl NewJob {
         self.with(|options| options.keep_key = Some(limits::millis(time)))
     }
 
+    /// Like [`keep_key`](Self::keep_key), and also after the job is dead or cancelled.
+    ///
+    /// ```
+    /// # use {std::time::*, workrole_plugin::prelude::*};
+    /// let job = NewJob::new("payment", &500).key("event-9041").keep_key_always(Duration::from_hours(24));
+    /// ```
+    pub fn keep_key_always(self, time: Duration) -> Self {
+        self.keep_key(time).with(|options| options.keep_key_always = true)
+    }
+
     /// Says whose job it is: a tenant, an account, a document. Groups take turns, and can be limited and ordered.
     ///
     /// ```
@@ -99,6 +109,16 @@ impl NewJob {
     /// Adds a string beside the payload. Follow-ups, calls and compensations inherit it.
     pub fn meta(self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.with(|options| _ = options.meta.insert(name.into(), value.into()))
+    }
+
+    /// Says which limit the job breaks, for which an enqueue would refuse it and all that come with it.
+    ///
+    /// ```
+    /// # use workrole_plugin::prelude::*;
+    /// assert!(NewJob::new("import", &"x".repeat(5 << 20)).check().is_err());
+    /// ```
+    pub fn check(&self) -> Result<()> {
+        self.0.as_ref().map_err(Error::permanent)?.check().map_err(Error::permanent)
     }
 
     fn with(mut self, set: impl FnOnce(&mut protocol::JobOptions)) -> Self {

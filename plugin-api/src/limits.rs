@@ -27,6 +27,11 @@ pub fn millis(duration: Duration) -> i64 {
     duration.min(LONGEST).as_nanos().div_ceil(1_000_000) as i64
 }
 
+/// Reads a duration as the configuration writes it, for a work's own settings.
+///
+/// ```
+/// assert_eq!(workrole_plugin::parse_duration("2m 30s"), Ok(std::time::Duration::from_secs(150)));
+/// ```
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let shown = || excerpt(text);
     // The parser would read it as months.

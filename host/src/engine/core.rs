@@ -182,6 +182,7 @@ impl Core {
                 self.dispatcher.store_changed();
             }
             Purpose::Run(asker) => match answer {
+                Ok(Reply::Waiting(jobs)) => self.runs.answered(cx, asker, Ok(jobs)),
                 Ok(Reply::Journal(journal)) => self.runs.answered(cx, asker, Ok(journal)),
                 answer => self.runs.answered(cx, asker, reply!(answer, Reply::Read(stored) => stored)),
             },

@@ -32,6 +32,8 @@ pub(crate) enum Request {
     Write(WriteBatch),
     /// A key of the state that works share.
     Read(String),
+    /// How many jobs of this queue are ready or scheduled.
+    Waiting(String),
     /// The instance that this job of this workflow runs.
     Journal(JobId, Arc<WorkInfo>),
     /// The host's works, sorted by name, and its `on_dead` queue.
@@ -56,6 +58,7 @@ pub(crate) enum Reply {
     /// batch that has run out of time.
     Write(Vec<Result<Vec<Enqueued>>>),
     Read(Stored),
+    Waiting(i64),
     Journal(Journal),
     Acquire(Grant),
     /// When each schedule next ticks.

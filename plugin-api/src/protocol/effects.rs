@@ -76,6 +76,12 @@ pub struct JobOptions {
     pub expires: Option<i64>,
     pub replace: bool,
     pub keep_key: Option<i64>,
+    /// `keep_key` holds however the job ends.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_key_always: bool,
+    /// The error of a `Request::Dead`, on its way from the host to its store.
+    #[serde(skip)]
+    pub dead: Option<String>,
     pub meta: JobMeta,
     /// In place of all but the queue and the payload: the options as the HTTP API takes them, for the host to read.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -97,6 +103,8 @@ impl Job {
             expires: None,
             replace: false,
             keep_key: None,
+            keep_key_always: false,
+            dead: None,
             meta: JobMeta::new(),
             written: None,
         };

@@ -178,6 +178,10 @@ pub enum How {
 pub enum Request {
     /// Answered by an `Enqueued` for each job and then each start.
     Commit(Effects),
+    /// Adds a job that is dead from the start. Answered as a `Commit` of that job is.
+    Dead { job: Job, error: String },
+    /// Answered by the number of the queue's jobs that are ready or scheduled.
+    Waiting { queue: String },
     /// Answered by `Stored`.
     Read { key: String },
     /// Answered by the job's result.

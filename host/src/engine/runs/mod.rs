@@ -311,6 +311,17 @@ impl Runs {
                     Write::Effects { id: cx.random_id(), fence: run.fence, effects: effects.into(), once: None };
                 Event::Write(write, Then::Answer(asker))
             }
+            protocol::Request::Dead { job, error } => {
+                let mut effects = Box::new(protocol::Effects { jobs: vec![job], ..protocol::Effects::default() });
+                run.adopt(&mut effects).map_err(Error::invalid)?;
+                effects.jobs[0].options_mut().dead = Some(limits::storable(&redact(&error)));
+                let write = Write::Effects { id: cx.random_id(), fence: run.fence, effects, once: None };
+                Event::Write(write, Then::Answer(asker))
+            }
+            protocol::Request::Waiting { queue } => {
+                limits::name(&queue).map_err(Error::invalid)?;
+                Event::Request(Purpose::Run(asker), Request::Waiting(queue))
+            }
             protocol::Request::Read { key } => {
                 limits::key(&key).map_err(Error::invalid)?;
                 Event::Request(Purpose::Run(asker), Request::Read(key))

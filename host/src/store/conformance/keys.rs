@@ -12,6 +12,8 @@ on_both_stores!(
     a_holder_that_would_wait_again_gives_way,
     a_cancelled_run_is_followed_by_its_replacement,
     a_kept_key_outlives_only_a_success,
+    a_key_that_is_always_kept_outlives_any_end,
+    a_job_can_be_dead_from_the_start,
     the_last_payload_runs_in_a_race,
 );
 
@@ -87,6 +89,44 @@ fn a_kept_key_outlives_only_a_success(store: &Fixture) {
     store.advance(LEASE);
     store.sweep(0);
     assert!(store.rows("SELECT job FROM keys").is_empty());
+}
+
+fn a_key_that_is_always_kept_outlives_any_end(store: &Fixture) {
+    let once = || store.submit(new("").key("k").keep_key_always(HOUR));
+    let (id, _) = once();
+    store.settle(&store.take(1, 1)[0], failure(None)).unwrap();
+    assert_eq!((once(), store.job(id).state), ((id, false), Dead));
+    store.ok(move |tx| changes::retry(tx, id));
+    store.advance(LEASE);
+    assert_eq!((once(), store.job(id).state), ((id, false), Ready));
+    store.ok(move |tx| changes::cancel(tx, id));
+    assert_eq!((once(), store.job(id).state), ((id, false), Cancelled));
+    store.ok(move |tx| changes::retry(tx, id));
+    store.succeed(&store.take(1, 1));
+    assert_eq!((once(), store.job(id).state), ((id, false), Done));
+    store.advance(LEASE);
+    assert!(once().1);
+}
+
+fn a_job_can_be_dead_from_the_start(store: &Fixture) {
+    store.submit(new("runs"));
+    let run = store.take(1, 1).remove(0);
+    let add_dead = |id, key: &str| {
+        let mut job = new("garbled").key(key).keep_key_always(HOUR).group("g").checked().unwrap();
+        job.options_mut().dead = Some("it is not JSON".into());
+        let write = Write::Effects { id, fence: fence(&run), effects: effects(vec![job], vec![]), once: None };
+        store.write(vec![write]).remove(0).unwrap()[0]
+    };
+    let (live, _) = store.submit(new("live").key("taken"));
+    store.submit(new("later").delay(HOUR));
+    let dead = store.job(add_dead(1, "k"));
+    assert_eq!((dead.state, dead.error.as_deref()), (Dead, Some("it is not JSON")));
+    assert_eq!((add_dead(2, "k"), add_dead(3, "taken"), store.job(live).state), (dead.id, live, Ready));
+
+    let waiting = |queue: &str| store.ask(Request::Waiting(queue.into()));
+    assert!(matches!((waiting(&dead.queue), waiting("other")), (Ok(Reply::Waiting(2)), Ok(Reply::Waiting(0)))));
+    assert_eq!(store.next(9), "live");
+    assert!(matches!(waiting(&dead.queue), Ok(Reply::Waiting(1))));
 }
 
 fn the_last_payload_runs_in_a_race(store: &Fixture) {

@@ -114,6 +114,12 @@ impl NewJob<'_> {
         (!meta.is_empty()).then(|| super::to_json(meta))
     }
 
+    /// As `schema.sql` has it.
+    pub fn keep_key(&self) -> Option<i64> {
+        let options = self.job.options();
+        options.keep_key.map(|time| if options.keep_key_always { -time.max(0) } else { time.max(0) })
+    }
+
     /// How long from now an attempt may start.
     pub fn expires(&self) -> Option<i64> {
         self.job.options().expires.into_iter().chain(self.links.timeout).min()

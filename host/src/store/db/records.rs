@@ -124,6 +124,13 @@ impl Counts {
         ]
     }
 
+    /// How many of a queue's jobs are ready or scheduled.
+    pub fn waiting(tx: &mut Reader, queue: &str) -> Result<i64> {
+        let sql = sql!("SELECT ready + scheduled AS jobs FROM queue_counts WHERE queue = $1");
+        let jobs: Vec<i64> = tx.query(sql, &params![queue], |row| row.get("jobs"))?;
+        Ok(jobs.first().map_or(0, |jobs| 0.max(*jobs)))
+    }
+
     /// Those of every queue, by name.
     pub fn list(tx: &mut Reader) -> Result<Vec<(String, Self)>> {
         let sql = sql!("SELECT * FROM queue_counts ORDER BY queue");

@@ -3,6 +3,7 @@
 use crate::{
     Error, Kind, Result,
     store::{
+        db::Counts,
         hosts,
         queue::{Tx, alerts, declarations, permits},
         runs::{fences::Fences, receipts, state, writes},
@@ -21,6 +22,7 @@ pub(in crate::store) fn execute(tx: &mut Tx, request: &Request) -> Result<Reply>
             Reply::Write(writes::write(tx, &batch.writes)?)
         }
         Request::Read(key) => Reply::Read(state::read(tx, key)?),
+        Request::Waiting(queue) => Reply::Waiting(Counts::waiting(tx, queue)?),
         Request::Journal(job, work) => Reply::Journal(workflows::journal(tx, *job, work)?),
         Request::Declare(owner, works, on_dead) => {
             alerts::subscribe(tx, *owner, on_dead.as_deref())?;

@@ -126,7 +126,7 @@ impl Task {
     pub fn request(tag: Tag, request: Request, answers: &UnboundedSender<Answer>) -> Self {
         let writes = match &request {
             Request::Sync(sync) => sync.writes(),
-            Request::Read(_) => false,
+            Request::Read(_) | Request::Waiting(_) => false,
             // A journal too: under SQLite's write lock, no signal from before its time can still be uncommitted.
             _ => true,
         };
@@ -168,7 +168,10 @@ impl Task {
 
     /// Whether it is of a kind that comes in any number, and so may be left for a later transaction.
     pub fn can_wait(&self) -> bool {
-        matches!(self.as_request(), None | Some(Request::Read(_) | Request::Journal(..) | Request::Acquire(..)))
+        matches!(
+            self.as_request(),
+            None | Some(Request::Read(_) | Request::Waiting(_) | Request::Journal(..) | Request::Acquire(..))
+        )
     }
 
     pub fn overdue(self) -> Self {

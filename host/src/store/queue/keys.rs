@@ -30,8 +30,15 @@ pub(super) fn follow(tx: &mut Tx, moves: &[Move], stopped: &[&LockedJob]) -> Res
         let Some((queue, key)) = job.queue_and_key() else { continue };
         tx.unsettled.has_freed_keys |= job.state == JobState::Running || to.is_finished();
         match (change, job.keep_key) {
-            (Change::Done(_), Some(time)) => kept.push(params![queue, key, job.id, now, now.saturating_add(time)]),
-            (Change::Revived, _) => taken.push(params![queue, key, job.id]),
+            // A negated time holds however the job ends.
+            (_, Some(time)) if *to == JobState::Done || (to.is_finished() && time < 0) => {
+                kept.push(params![queue, key, job.id, now, now.saturating_add(time.abs())]);
+            }
+            (Change::Revived, _) => {
+                // It may have kept the key.
+                freed.push(params![queue, key, job.id]);
+                taken.push(params![queue, key, job.id]);
+            }
             _ if to.is_finished() => freed.push(params![queue, key, job.id]),
             _ => {}
         }

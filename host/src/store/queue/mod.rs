@@ -6,6 +6,7 @@
 pub(super) mod alerts;
 pub(crate) mod batches;
 pub(super) mod claims;
+pub(super) mod dead_on_arrival;
 pub(super) mod declarations;
 pub(crate) mod enqueue;
 mod follow_ups;

@@ -18,7 +18,7 @@ use crate::{
         queue::{
             Tx,
             batches::{self, Gate},
-            claims,
+            claims, dead_on_arrival,
             enqueue::{check_expiry, enqueue},
             locks::{self, Attempts, LockedJob, Run},
             permits,
@@ -140,7 +140,9 @@ fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<
 
     // After the ends, so that no follow-up yields its key to a job that this very commit finishes.
     let effects = || accepted.iter().map(|(_, effects)| *effects);
-    let mut jobs = enqueue(tx, effects().flat_map(|it| &it.jobs))?.into_iter();
+    let jobs = enqueue(tx, effects().flat_map(|it| &it.jobs))?;
+    dead_on_arrival::fail(tx, effects().flat_map(|it| &it.jobs).zip(&jobs))?;
+    let mut jobs = jobs.into_iter();
     batches::close_all(tx, effects().flat_map(|it| &it.closes))?;
     let mut instances = workflows::start_all(tx, &Vec::from_iter(effects().flat_map(|it| &it.starts)))?.into_iter();
     workflows::deliver_signals(tx, &Vec::from_iter(effects().flat_map(|it| &it.signals)))?;

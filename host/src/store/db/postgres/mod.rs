@@ -209,7 +209,7 @@ fn job_params<'a>(new: &'a NewJob, meta: &'a Option<String>) -> [Param<'a>; 17] 
         job.delay,
         job.at,
         new.expires(),
-        job.options().keep_key,
+        new.keep_key(),
         *batch,
         links.max_attempts,
         links.caller,

@@ -49,7 +49,7 @@ CREATE TABLE jobs (
     run_at       BIGINT NOT NULL, -- when it is first due
     size         BIGINT NOT NULL, -- of its payload
     expires_at   BIGINT,          -- no attempt starts from then on
-    keep_key     BIGINT,          -- for how long its key stays taken once it is done
+    keep_key     BIGINT,          -- for how long its key stays taken once it is done; negated, however it ends
     batch        BIGINT,          -- the id of its batch, which may be forgotten
     max_attempts BIGINT,          -- a call's own limit, in place of its work's
     caller       BIGINT,          -- who awaits its reply: a host, a client, or 0 for whoever collects it
@@ -204,7 +204,7 @@ CREATE TABLE keys (
     job          BIGINT NOT NULL,
     is_stopping  BIGINT NOT NULL DEFAULT 0, -- the holder is cancelled, and still runs
     run_at       BIGINT,                    -- when the successor is due, once it has the key
-    kept_at      BIGINT,                    -- the holder is done, and keeps the key from then until `free_at`
+    kept_at      BIGINT,                    -- the holder has ended, and keeps the key from then until `free_at`
     free_at      BIGINT,
     PRIMARY KEY (key, queue, is_successor)
 );

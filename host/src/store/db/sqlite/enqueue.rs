@@ -125,7 +125,7 @@ impl<'a> Adding<'a> {
             run_at,
             payload.len(),
             self.expires_at(new),
-            job.options().keep_key,
+            new.keep_key(),
             batch,
             links.max_attempts,
             links.caller,
@@ -189,7 +189,7 @@ impl<'a> Adding<'a> {
         } else {
             return Ok(false);
         }
-        let (meta, payload, keep_key) = (new.meta(), job.payload.get(), job.options().keep_key);
+        let (meta, payload, keep_key) = (new.meta(), job.payload.get(), new.keep_key());
         self.db.run(
             "UPDATE jobs SET priority = $2, run_at = $3, size = $4, payload = $5, expires_at = $6, keep_key = $7, meta = $8
              WHERE id = $1",

@@ -47,7 +47,7 @@ CREATE TABLE jobs (
     run_at       INTEGER NOT NULL, -- when it is first due
     size         INTEGER NOT NULL, -- of its payload
     expires_at   INTEGER,          -- no attempt starts from then on
-    keep_key     INTEGER,          -- for how long its key stays taken once it is done
+    keep_key     INTEGER,          -- for how long its key stays taken once it is done; negated, however it ends
     batch        INTEGER,          -- the id of its batch, which may be forgotten
     max_attempts INTEGER,          -- a call's own limit, in place of its work's
     caller       INTEGER,          -- who awaits its reply: a host, a client, or 0 for whoever collects it
@@ -198,7 +198,7 @@ CREATE TABLE keys (
     job          INTEGER NOT NULL,
     is_stopping  INTEGER NOT NULL DEFAULT 0, -- the holder is cancelled, and still runs
     run_at       INTEGER,                    -- when the successor is due, once it has the key
-    kept_at      INTEGER,                    -- the holder is done, and keeps the key from then until `free_at`
+    kept_at      INTEGER,                    -- the holder has ended, and keeps the key from then until `free_at`
     free_at      INTEGER,
     PRIMARY KEY (key, queue, is_successor)
 ) WITHOUT ROWID;
