@@ -14,7 +14,7 @@ use crate::{
     definition::{decode, encode},
     limits,
     protocol::{
-        Close, Effects, Log, Progress, Request, Run, Stored, ToHost,
+        Cancel, Close, Effects, Log, Progress, Request, Run, Stored, ToHost,
         workflow::{Signal, Start},
     },
     runner::{Link, lock},
@@ -219,6 +219,26 @@ impl Context {
         let job = job.checked()?;
         lock(&self.0.pending).attached()?.jobs.push(job);
         Ok(())
+    }
+
+    /// Cancels the unfinished job that has this key in `queue`, and says whether there was one. One that runs is asked
+    /// to stop.
+    ///
+    /// ```
+    /// # use {std::time::*, workrole_plugin::prelude::*};
+    /// # async fn f(ctx: &Context) -> Result<()> {
+    /// ctx.cancel("remind", "order-17").await?;
+    /// ctx.cancel_on_success("expire", "order-17")?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn cancel(&self, queue: &str, key: &str) -> Result<bool> {
+        self.ask(&Request::Cancel(cancel(queue, key)?)).await
+    }
+
+    /// Like [`cancel`](Self::cancel), in the same commit as this run's success, and before its follow-ups are added.
+    pub fn cancel_on_success(&self, queue: &str, key: &str) -> Result<()> {
+        let cancel = cancel(queue, key)?;
+        lock(&self.0.pending).attached().map(|effects| effects.cancels.push(cancel))
     }
 
     /// Lets no more jobs into a batch from outside. Once all have ended, `then` is enqueued, exactly once, with an
@@ -431,7 +451,7 @@ impl Context {
         decode("reply", &self.0.link.ask(self.0.run.id, request).await?).map_err(Error::new)
     }
 
-    pub(crate) fn cancel(&self) {
+    pub(crate) fn mark_cancelled(&self) {
         self.0.cancelled.store(true, SeqCst);
         self.0.cancellation.notify_waiters();
     }
@@ -478,6 +498,11 @@ impl Context {
         effects.fresh = effects.writes.iter().all(|write| write.expect.is_none_or(|v| was_read(&write.key, v)));
         Some(effects)
     }
+}
+
+fn cancel(queue: &str, key: &str) -> Result<Cancel> {
+    let cancel = Cancel { queue: queue.into(), key: key.into() };
+    cancel.check().map(|()| cancel).map_err(Error::permanent)
 }
 
 fn close(batch: &str, then: Option<NewJob>) -> Result<Close> {

@@ -49,7 +49,15 @@ pub(super) enum Command {
     /// Make a dead, cancelled or scheduled job ready now; --all takes the dead ones unless --state says otherwise
     Retry(Target),
     /// Cancel a job, also a running one
-    Cancel(Target),
+    #[command(mut_group("which", |group| group.arg("key")))]
+    Cancel {
+        #[command(flatten)]
+        target: Target,
+        /// The job that has this key in --queue, in place of an id
+        #[arg(long, requires = "queue", allow_negative_numbers = true)]
+        #[arg(conflicts_with_all = ["group", "batch", "state", "search", "find"])]
+        key: Option<String>,
+    },
     /// Erase a finished job, with its errors and its log
     Delete(Target),
 }
@@ -117,7 +125,10 @@ impl Command {
                     _ => tell(format, 1, format!("Job {id} is ready.")),
                 }
             }
-            Self::Cancel(Target { id: Some(id), filter, format, .. }) => {
+            Self::Cancel { target: Target { filter, format, .. }, key: Some(key) } => {
+                tell_all(format, "Cancelled", client.cancel_keyed(&filter.queue.unwrap_or_default(), &key).await?)
+            }
+            Self::Cancel { target: Target { id: Some(id), filter, format, .. }, .. } => {
                 match client.cancel_if(id, filter.state).await? {
                     JobState::Cancelled => tell(format, 0, format!("Job {id} was cancelled already.")),
                     _ => tell(format, 1, await_stop(client, id).await?),
@@ -128,7 +139,7 @@ impl Command {
             }
             Self::Retry(it) => tell_all(it.format, "Retried", client.retry_matches(&it.filter.jobs()).await?),
             Self::Delete(it) => tell_all(it.format, "Deleted", client.delete_matches(&it.filter.jobs()).await?),
-            Self::Cancel(it) => tell_all(
+            Self::Cancel { target: it, .. } => tell_all(
                 it.format,
                 "Cancelled",
                 Changed { count: client.cancel_all(&it.filter.jobs()).await?, warning: None },

@@ -44,6 +44,12 @@ pub(super) struct Folders {
     /// How many processes run that code [default: 1]
     #[arg(long, value_name = "N", requires = "code")]
     processes: Option<String>,
+    /// Replace a process of that code after this many jobs
+    #[arg(long, value_name = "N", requires = "code")]
+    max_jobs: Option<String>,
+    /// Replace a process of that code once it is larger than this, as in 500MB
+    #[arg(long, value_name = "SIZE", requires = "code")]
+    max_memory: Option<String>,
     /// A folder of drop-in libraries; repeat it for more [env: WORKROLE_PLUGINS] [default: plugins]
     #[arg(long, value_name = "DIR")]
     plugins: Vec<PathBuf>,
@@ -62,7 +68,7 @@ impl Folders {
 
     /// Those of `[plugin.NAME]` that are given as flags.
     fn keys(&self) -> Vec<(&'static str, String)> {
-        let keys = [("processes", &self.processes)];
+        let keys = [("processes", &self.processes), ("max_jobs", &self.max_jobs), ("max_memory", &self.max_memory)];
         keys.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))).collect()
     }
 }
@@ -112,6 +118,7 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     let stops = async {
         signals.next().await;
         lifecycle.stop();
+        signals.skip_echo().await;
         loop {
             signals.next().await;
             lifecycle.stop_now();

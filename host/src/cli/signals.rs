@@ -24,6 +24,18 @@ impl Signals {
         install().map_err(|error: std::io::Error| Error::failed(format!("cannot listen for signals: {error}")))
     }
 
+    /// npm's shim passes its signals on, so one to the whole process group comes twice.
+    pub async fn skip_echo(&mut self) {
+        if std::env::var_os("WORKROLE_SHIM").is_some_and(|value| value == "1") {
+            let echoes = async {
+                loop {
+                    self.next().await;
+                }
+            };
+            _ = tokio::time::timeout(std::time::Duration::from_secs(1), echoes).await;
+        }
+    }
+
     pub async fn next(&mut self) {
         #[cfg(unix)]
         {

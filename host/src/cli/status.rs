@@ -27,7 +27,16 @@ pub(super) async fn show(format: Format, client: &Client) -> Result<()> {
             line(format!("Batches: {} open, {} closed and unfinished.", status.open_batches, status.closed_batches))
         });
         sections(
-            [optional(paused), queues(status), optional(batches), works(status), hosts(status), notes, optional(idle)],
+            [
+                optional(paused),
+                queues(status),
+                optional(batches),
+                works(status),
+                hosts(status),
+                processes(status),
+                notes,
+                optional(idle),
+            ],
             "",
         )
     })
@@ -115,6 +124,18 @@ fn hosts(status: &Status) -> String {
         ]
     });
     table(["HOST", "PID", "VERSION", "STATE", "SLOTS", "STARTED", "HEARTBEAT", "WORKS"], rows)
+}
+
+fn processes(status: &Status) -> String {
+    let mut rows = Vec::new();
+    for host in status.hosts.iter().filter(|host| host.state.is_live()) {
+        for process in &host.processes {
+            let memory = process.memory_bytes.map(|bytes| format!("{} MB", bytes.div_ceil(1_000_000)));
+            let host = format!("{} ({})", host.name, host.pid);
+            rows.push([process.plugin.clone(), host, optional(memory), process.runs.to_string()]);
+        }
+    }
+    table(["PROCESS OF", "HOST", "MEMORY", "RUNS"], rows)
 }
 
 fn notes(host: &HostStatus) -> impl Iterator<Item = String> {

@@ -1,6 +1,6 @@
 //! Retrying, cancelling and deleting jobs, and pausing works.
 
-use workrole_plugin::__private::limits;
+use workrole_plugin::__private::{limits, protocol};
 
 use super::Client;
 use crate::{
@@ -77,6 +77,33 @@ impl Client {
     /// Cancels a job. One that runs is asked to stop, and is cancelled once it has.
     pub async fn cancel(&self, id: JobId) -> Result<()> {
         self.cancel_if(id, None).await.map(drop)
+    }
+
+    /// Cancels the unfinished job that has this key in `queue`, and says whether there was one.
+    ///
+    /// ```
+    /// # use workrole::*;
+    /// # async fn f(client: Client) -> Result<()> {
+    /// let was_due = client.cancel_by_key("remind", "order-17").await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn cancel_by_key(&self, queue: &str, key: &str) -> Result<bool> {
+        Ok(self.cancel_keyed(queue, key).await?.count > 0)
+    }
+
+    /// A job that waits to replace a running one is cancelled with that, which makes two.
+    pub(crate) async fn cancel_keyed(&self, queue: &str, key: &str) -> Result<Changed> {
+        let cancel = protocol::Cancel { queue: queue.into(), key: key.into() };
+        cancel.check().map_err(Error::invalid)?;
+        // A key may be the very data that is erased later.
+        let deed = self.deed("cancel", format!("a job of the queue {queue:?}, by its key"));
+        let change = move |tx: &mut Tx| {
+            let count = jobs::cancel_by_key(tx, &cancel.queue, &cancel.key)?;
+            deed.record_if(tx, count > 0, Some(count as i64)).map(|()| count as u64)
+        };
+        let count = self.store.write(change).await?;
+        let warning = (count == 0).then(|| format!("no job of {queue:?} with that key is left to cancel"));
+        Ok(Changed { count, warning })
     }
 
     /// Erases a finished job, with its errors and its log.

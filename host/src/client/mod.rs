@@ -42,8 +42,8 @@ pub use remote::RemoteClaim;
 use router::ReplyRouter;
 
 const MOST_LISTED: usize = 1_000_000;
-/// How long it is taken as known that a queue has a work. Asking would double the round trips of each enqueue.
-const FIT_FOR: Duration = Duration::from_secs(1);
+/// How long it is known whether a queue has a work. Asking each time would double the round trips of an enqueue.
+const KNOWN_FOR: Duration = Duration::from_millis(100);
 
 /// A handle to a store, which needs no host in the same process. Clones are cheap and share their connections.
 ///
@@ -60,11 +60,13 @@ pub struct Client {
     router: Arc<OnceCell<ReplyRouter>>,
     in_flight: Arc<Semaphore>,
     actor: Option<Arc<Actor>>,
-    /// When each of these was last found to have a queue work.
-    fit_queues: Arc<Mutex<HashMap<String, Instant>>>,
+    queue_warnings: Arc<Mutex<QueueWarnings>>,
     /// It acts for a token without the right `payloads`.
     pub(crate) is_blind: bool,
 }
+
+/// For each queue that was just asked about: when, and its warning.
+type QueueWarnings = HashMap<String, (Instant, Option<String>)>;
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -100,7 +102,7 @@ impl Client {
             router: Arc::default(),
             in_flight: Arc::new(Semaphore::new(calls::IN_FLIGHT)),
             actor: None,
-            fit_queues: Arc::default(),
+            queue_warnings: Arc::default(),
             is_blind: false,
         }
     }
@@ -269,16 +271,22 @@ impl Client {
 
     /// The same for a job that has been stored, and a warning too if its work takes none.
     pub(crate) async fn unfit_queue(&self, name: &str) -> Result<Option<String>> {
-        if crate::lock(&self.fit_queues).get(name).is_some_and(|found| found.elapsed() < FIT_FOR) {
-            return Ok(None);
+        let known = crate::lock(&self.queue_warnings).get(name).cloned();
+        if let Some((_, warning)) = known.filter(|(at, _)| at.elapsed() < KNOWN_FOR) {
+            return Ok(warning);
         }
+        let warning = self.look_at_queue(name).await?;
+        let mut warnings = crate::lock(&self.queue_warnings);
+        warnings.retain(|_, (at, _)| at.elapsed() < KNOWN_FOR);
+        warnings.insert(name.into(), (Instant::now(), warning.clone()));
+        Ok(warning)
+    }
+
+    async fn look_at_queue(&self, name: &str) -> Result<Option<String>> {
         let queue = name.to_owned();
         Ok(match self.store.look_up(move |tx| works::one(tx, &queue)).await?.map(|work| work.kind) {
             None => self.unknown_work(name).await?,
-            Some(Kind::Queue) => {
-                crate::lock(&self.fit_queues).insert(name.into(), Instant::now());
-                None
-            }
+            Some(Kind::Queue) => None,
             Some(Kind::Workflow) => {
                 Some(format!("{name:?} is a workflow, so a job for it fails; start an instance instead"))
             }

@@ -28,7 +28,7 @@ use paths::anchored;
 #[cfg(any(feature = "postgres", feature = "otel"))]
 pub(crate) use paths::from_start;
 pub(crate) use paths::{Follower, absolute, enter, entered, identity};
-pub(crate) use program::ProgramConfig;
+pub(crate) use program::{ProgramConfig, Recycling, names_library};
 pub(crate) use settings::{Settings, redact};
 pub(crate) use tokens::Access;
 use tokens::TokenConfig;
@@ -77,7 +77,7 @@ pub struct Config {
     pub(crate) works: BTreeMap<String, WorkConfig>,
     /// By `plugin.NAME`, which stands wherever a library has its file.
     pub(crate) programs: BTreeMap<PathBuf, ProgramConfig>,
-    /// The `[plugin.NAME]` tables that name no program, by NAME. They are for what a command's arguments name.
+    /// The `[plugin.NAME]` tables that name no program, by NAME. They are for drop-ins, or for a command's files.
     pub(crate) bare_plugins: BTreeMap<String, ProgramConfig>,
     /// The connection to a test in another language, which has the works.
     pub(crate) attached: Option<std::sync::Arc<std::net::TcpStream>>,

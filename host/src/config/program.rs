@@ -1,4 +1,4 @@
-//! `[plugin.NAME]`: a plugin that is a program.
+//! `[plugin.NAME]`: a plugin that is a program, or the limits of a drop-in's process.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,16 @@ use toml::Value;
 use super::{Code, Config, Settings, absolute, file::word, whole};
 use crate::{Error, Result, text};
 
-pub(super) const KEYS: [&str; 6] = ["command", "code", "processes", "watch", "env", "start_timeout"];
+pub(super) const KEYS: [&str; 8] =
+    ["command", "code", "max_jobs", "max_memory", "processes", "watch", "env", "start_timeout"];
+
+/// A process past either limit is replaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Recycling {
+    pub max_jobs: Option<u64>,
+    /// In bytes.
+    pub max_memory: Option<u64>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct ProgramConfig {
@@ -21,6 +30,9 @@ pub(crate) struct ProgramConfig {
     command: Vec<String>,
     pub code: Option<Code>,
     pub processes: usize,
+    pub recycling: Recycling,
+    /// It has a key that means nothing for a drop-in.
+    needs_program: bool,
     pub watch: Vec<PathBuf>,
     /// In the folders of `watch`, only source files count.
     pub watches_sources: bool,
@@ -39,6 +51,8 @@ impl ProgramConfig {
             command: Vec::new(),
             code: None,
             processes: 1,
+            recycling: Recycling::default(),
+            needs_program: false,
             watch: Vec::new(),
             watches_sources: false,
             env: Settings::default(),
@@ -60,7 +74,10 @@ impl ProgramConfig {
         let words = |value: &Value| -> Result<Vec<String>, String> {
             value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter().map(word).collect()
         };
+        self.needs_program |= !["max_jobs", "max_memory"].contains(&key);
         match (key, value) {
+            ("max_jobs", count) => self.recycling.max_jobs = Some(whole(&word(&count)?, 1..=1_000_000_000)?),
+            ("max_memory", size) => self.recycling.max_memory = Some(parse_size(&word(&size)?)?),
             ("command" | "code", _) if self.has_program() => {
                 return Err("both `command` and `code` say what to run; give one".into());
             }
@@ -93,7 +110,37 @@ impl ProgramConfig {
     }
 }
 
+/// No process fits into less than a megabyte, so a smaller number lacks its unit.
+fn parse_size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.trim().split_at(text.trim().find(char::is_alphabetic).unwrap_or(0));
+    let unit: u64 = match unit.to_lowercase().as_str() {
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "kib" => 1 << 10,
+        "mib" => 1 << 20,
+        "gib" => 1 << 30,
+        _ => 0,
+    };
+    let bytes = number.trim().parse::<f64>().map(|number| (number * unit as f64) as u64);
+    let rule = || format!(r#"{text:?} is not a size from 1MB; write it like "500MB", "1.5GB" or "512MiB""#);
+    bytes.ok().filter(|bytes| *bytes >= 1_000_000).ok_or_else(rule)
+}
+
+/// Whether `[plugin.NAME]` means this library: `billing` stands for `libbilling.so` and `billing.dll`.
+pub(crate) fn names_library(name: &str, file: &Path) -> bool {
+    let (name, stem) =
+        (name.replace('-', "_"), file.file_stem().unwrap_or_default().to_string_lossy().replace('-', "_"));
+    stem == name || stem.strip_prefix("lib") == Some(name.as_str())
+}
+
 impl Config {
+    pub(crate) fn recycling(&self, file: &Path) -> Recycling {
+        let of_library =
+            || self.bare_plugins.iter().find(|(name, _)| names_library(name, file)).map(|(_, table)| table);
+        self.programs.get(file).or_else(of_library).map(|table| table.recycling).unwrap_or_default()
+    }
+
     /// Adds a plugin for each language among a command's files and modules, with these keys. A table of its name gives
     /// it the rest.
     pub(crate) fn with_code(mut self, given: &[String], keys: &[(&str, String)]) -> Result<Self> {
@@ -130,7 +177,8 @@ impl Config {
     }
 
     pub(super) fn check_programs(&self) -> Result<(), String> {
-        if let Some(ProgramConfig { place, .. }) = self.bare_plugins.values().next() {
+        let lacks_program = |table: &&ProgramConfig| table.needs_program || table.recycling == Recycling::default();
+        if let Some(ProgramConfig { place, .. }) = self.bare_plugins.values().find(lacks_program) {
             return Err(format!(
                 r#"{place}: the plugin has no command; give one, as in command = ["node", "tasks.js"], or its files, as in code = ["tasks.py"]"#
             ));

@@ -12,14 +12,14 @@ use super::{
     maintenance::Maintenance,
     membership::Membership,
     requests::Requests,
-    runs::Runs,
+    runs::{Runs, failure_of},
     supervisor::Supervisor,
     types::{Code, Cx, Event, Goal, Input, LibraryId, Metric, NewConfig, Output, Purpose, TICK, Task, Then, Verdict},
 };
 use crate::{
     Config, Error, HostState, Result,
     config::SchedulerName,
-    model::HostReport,
+    model::{HostReport, ProcessStatus},
     plugins::Refusal,
     store::types::{Grant, OwnerId, Reply, Tag},
     traces::Traces,
@@ -130,9 +130,11 @@ impl Core {
             Input::Notified => self.dispatcher.notified(),
             Input::ListenError(error) => self.listen_error = error,
             Input::Replied(asker, reply) => self.runs.call_ended(cx, asker, Some(reply), self.lifecycle.is_stopping()),
+            Input::Line(asker, line) => self.runs.line_read(cx, asker, line),
             Input::Messages(process, messages) => {
                 messages.into_iter().for_each(|it| self.runs.receive(cx, process, it))
             }
+            Input::Memory(process, bytes) => self.supervisor.measured(cx, process, bytes),
             Input::Exited(process, how) => {
                 let had_jobs = self.runs.has_jobs_in(process);
                 let killed = self.supervisor.exited(cx, process, &format!("its process {how}"), had_jobs);
@@ -243,6 +245,9 @@ impl Core {
 
             Event::Start(start) => {
                 let place = self.supervisor.enter(cx, start.library, start.cohort, start.task.job().is_some());
+                if let (Ok(place), true) = (&place, start.task.is_run()) {
+                    self.supervisor.count_run(cx, place.process);
+                }
                 self.runs.start(cx, start, place);
             }
             Event::Ended(ended) => {
@@ -259,17 +264,27 @@ impl Core {
                     }
                 }
             }
+            Event::Failed(failure, process) => self.supervisor.report(cx, failure, process),
+            Event::Heard(id) => self.supervisor.heard(cx, id),
             Event::Waiting(work, begins) => self.dispatcher.waiting(work, begins),
             Event::Calling(caller, queue, begins) => self.dispatcher.calling(caller, &queue, begins),
             Event::Stopping(jobs) => {
                 self.runs.cancel_where(cx, |start, _| start.task.job().is_some_and(|job| jobs.contains(&job.claim.id)));
             }
 
-            Event::Finish(job, spec, verdict) => self.completer.finish(cx, job, &spec.info, verdict),
+            Event::Finish(job, spec, verdict) => {
+                if spec.reports_failures && matches!(verdict, Verdict::Done { effects: Some(_), .. }) {
+                    self.completer.report_refusal(job.claim.id, failure_of(&spec, Some(&job)));
+                }
+                self.completer.finish(cx, job, &spec.info, verdict);
+            }
             Event::Write(write, then) => self.completer.push(write, then),
             Event::Progress(claim, progress) => self.completer.report(claim, progress),
             Event::Log(claim, log) => self.completer.log(claim, log),
             Event::Written(Then::Answer(asker), answer) => self.runs.answered(cx, asker, answer),
+            Event::Written(Then::AnswerCancel(asker), answer) => {
+                self.runs.answered(cx, asker, answer.map(|cancels| cancels.iter().any(|it| it.created)));
+            }
             Event::Written(Then::OneTime, answer) => self.set_up.written(cx, answer.map(drop)),
             Event::Written(then, answer) => self.dispatcher.written(cx, then, answer.map(drop)),
             Event::Recorded => self.dispatcher.stir(),
@@ -299,7 +314,10 @@ impl Core {
                 self.lifecycle.hurry(cx.now);
             }
             Event::CancelAll => self.runs.cancel_where(cx, |_, _| true),
-            Event::KillAll => self.runs.kill_all(cx),
+            Event::KillAll => {
+                self.supervisor.drop_reports(cx);
+                self.runs.kill_all(cx);
+            }
         }
     }
 
@@ -444,7 +462,7 @@ impl Core {
             return;
         }
         let (gates, cx) = (self.gates(), &mut self.cx);
-        let settled = self.runs.running() == 0 && self.completer.is_empty();
+        let settled = self.runs.running() == 0 && self.completer.is_empty() && !self.supervisor.has_reports();
         let is_busy = || {
             self.maintenance.is_busy()
                 || self.membership.is_declaring()
@@ -506,6 +524,10 @@ impl Core {
         self.lifecycle.end().map(|end| end.map_err(Error::failed))
     }
 
+    pub fn processes(&self) -> Vec<ProcessStatus> {
+        self.supervisor.usage()
+    }
+
     pub fn report(&self) -> HostReport {
         let unmatched = self.surroundings.unmatched.iter().filter(|(name, _)| self.dispatcher.describe(name).is_none());
         let mut report = HostReport {
@@ -515,6 +537,7 @@ impl Core {
             reloaded: self.reload.answer(self.cx.owner).into(),
             concurrency: self.slots as u32,
             refused: self.supervisor.refused(),
+            processes: self.processes(),
             warnings: self
                 .warnings()
                 .chain(unmatched.map(|(_, warning)| warning))

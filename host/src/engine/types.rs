@@ -56,8 +56,12 @@ pub(crate) enum Input {
     /// Why such hints do not arrive.
     ListenError(Option<String>),
     Replied(Asker, Result<Json>),
+    /// The answer to `Output::ReadLine`.
+    Line(Asker, Result<String>),
 
     Messages(ProcessId, Vec<ToHost>),
+    /// How many bytes the process has now.
+    Memory(ProcessId, u64),
     /// The process is gone, in the way that this says.
     Exited(ProcessId, String),
     File(Change),
@@ -95,6 +99,8 @@ pub(super) enum Output {
         fence: Fence,
     },
     Withdraw(Asker),
+    /// From the host's terminal, for a debugger.
+    ReadLine(Asker),
 
     Send(ProcessId, ToPlugin),
     Spawn(ProcessId, LibraryId),
@@ -116,6 +122,7 @@ pub(super) enum Metric {
     Run { work: Arc<str>, succeeded: bool, seconds: f64 },
     PluginRestart(String),
     EngineRestart,
+    Processes(Vec<crate::model::ProcessStatus>),
 }
 
 /// What a component tells the others. The core knows who listens.
@@ -127,6 +134,9 @@ pub(super) enum Event {
 
     Start(Start),
     Ended(Ended),
+    /// For the plugin's hook, with the process that it has happened in.
+    Failed(Box<protocol::Failure>, Option<ProcessId>),
+    Heard(u64),
     /// A run of this work has given up its slot to wait for calls, or has it back.
     Waiting(WorkId, bool),
     /// A run of this work has begun or ceased to wait for a call to this queue.
@@ -202,6 +212,8 @@ pub(super) enum Then {
     /// With the outcome to record instead if a version check fails.
     Job(Option<Box<Outcome>>),
     Answer(Asker),
+    /// With whether there was a job to cancel.
+    AnswerCancel(Asker),
     Work {
         work: WorkId,
         permit: Option<PermitId>,

@@ -29,7 +29,7 @@ pub(crate) use operating::{ReloadAnswer, ReloadFailure};
 pub(crate) use redact::Redact;
 pub use schedule::{NewSchedule, ScheduleStatus};
 pub(crate) use status::{HostReport, Rate};
-pub use status::{HostState, HostStatus, QueueStatus, Refused, Status, WorkInfo, WorkStatus};
+pub use status::{HostState, HostStatus, ProcessStatus, QueueStatus, Refused, Status, WorkInfo, WorkStatus};
 pub use workflow::{HistoryEntry, Instance, InstanceFilter, InstanceLink, InstanceState, KeptSignal, OpenStep};
 
 /// JSON as it was written, every digit included. The default is `null`.

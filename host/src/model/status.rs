@@ -224,8 +224,23 @@ pub struct HostStatus {
     pub errors: BTreeMap<String, String>,
     /// The plugin files that it does not run.
     pub refused: Vec<Refused>,
+    /// Its plugins' processes.
+    pub processes: Vec<ProcessStatus>,
     /// What slows it down, or why it failed.
     pub warnings: Vec<String>,
+}
+
+/// A process in which a drop-in or a program runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct ProcessStatus {
+    /// The library's path, or `plugin.NAME`.
+    pub plugin: String,
+    /// Its resident memory, which only Linux tells.
+    pub memory_bytes: Option<u64>,
+    /// How many runs it has begun.
+    pub runs: u64,
 }
 
 /// What a host says of itself with a heartbeat. Hosts of other releases read it, so every field has a default.
@@ -246,6 +261,7 @@ pub(crate) struct HostReport {
     pub limits: BTreeMap<String, String>,
     pub refused: Vec<Refused>,
     pub warnings: Vec<String>,
+    pub processes: Vec<ProcessStatus>,
     pub reloaded: Box<ReloadAnswer>,
 }
 

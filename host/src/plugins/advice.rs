@@ -1,11 +1,35 @@
-//! What is likely a mistake in a work, though a host can run with it.
+//! What is likely a mistake in a work or a plugin's table, though a host can run with it.
 
 use std::{env, path::PathBuf};
 
 use serde_json::Value;
 
-use super::Spec;
-use crate::config::redact;
+use super::{Spec, Stamps};
+use crate::{
+    Config, Isolation,
+    config::{names_library, redact},
+};
+
+/// On limits that will not hold. `files` are the plugins that there are.
+pub(super) fn on_recycling(config: &Config, files: &Stamps) -> Vec<String> {
+    let mut advice = Vec::new();
+    for (name, table) in &config.bare_plugins {
+        if !files.keys().any(|file| !config.programs.contains_key(file) && names_library(name, file)) {
+            advice.push(format!(
+                "{}: no drop-in is named {name:?}, and the table has no `command` or `code`",
+                table.place
+            ));
+        } else if config.isolation == Isolation::None {
+            advice.push(format!(r#"{}: with isolation = "none" there is no process to replace"#, table.place));
+        }
+    }
+    for table in config.programs.values().chain(config.bare_plugins.values()) {
+        if table.recycling.max_memory.is_some() && !cfg!(target_os = "linux") {
+            advice.push(format!("{}: `max_memory` holds only on Linux; here, use `max_jobs`", table.place));
+        }
+    }
+    advice
+}
 
 pub(super) fn on(spec: &Spec) -> Vec<String> {
     let mut advice = spec.schedule.as_ref().map_or(Vec::new(), |schedule| schedule.doubts(jiff::Timestamp::now()));

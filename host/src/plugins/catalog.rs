@@ -8,7 +8,11 @@ use workrole_plugin::__private::{
 };
 
 use crate::{
-    Config, Error, Kind, Result, WorkInfo, config::WorkConfig, model::Rate, schedule::Schedule, store::types::Limits,
+    Config, Error, Kind, Result, WorkInfo,
+    config::{Recycling, WorkConfig},
+    model::Rate,
+    schedule::Schedule,
+    store::types::Limits,
     text,
 };
 
@@ -23,6 +27,8 @@ pub(crate) struct Spec {
     pub place: Option<String>,
     /// How long a new process of its program may take to start.
     pub start_timeout: Duration,
+    /// Its plugin wants to hear of its failures.
+    pub reports_failures: bool,
 }
 
 pub(crate) struct Catalog {
@@ -31,6 +37,9 @@ pub(crate) struct Catalog {
     pub works: Vec<Arc<Spec>>,
     /// How many processes its jobs are spread over.
     pub processes: usize,
+    pub recycling: Recycling,
+    /// Its program listens on a port, which a second process may not be able to.
+    pub holds_port: bool,
 }
 
 impl Catalog {
@@ -62,8 +71,16 @@ impl Catalog {
                 }
             }
         }
-        let catalog = Self { offered, works, processes };
+        let recycling = file.map(|file| config.recycling(file)).unwrap_or_default();
+        let catalog = Self { offered, works, processes, recycling, holds_port: false };
         duplicate(catalog.names()).or_else(|| circle(&[&catalog])).map_or(Ok(catalog), Err)
+    }
+
+    /// Before any work is shared.
+    pub fn report_failures(&mut self) {
+        for spec in self.works.iter_mut().filter_map(Arc::get_mut) {
+            spec.reports_failures = true;
+        }
     }
 
     pub fn templates(&self) -> impl Iterator<Item = &str> {
@@ -203,7 +220,16 @@ impl Spec {
         }
         let settings = config.settings.resolve()?;
         let (limits, place) = (Limits::of(&info), work.map(|work| work.place.clone()));
-        Ok(Self { name: name.into(), info, limits, schedule, settings, place, start_timeout: Duration::ZERO })
+        Ok(Self {
+            name: name.into(),
+            info,
+            limits,
+            schedule,
+            settings,
+            place,
+            start_timeout: Duration::ZERO,
+            reports_failures: false,
+        })
     }
 
     /// The name by which its library knows it.

@@ -13,6 +13,8 @@ use super::{Source, attached::Attached, library::Library, process::Process};
 
 pub(crate) enum PluginEvent {
     Messages(Vec<ToHost>),
+    /// How many bytes the process has. It comes before the messages of the runs that have taken them.
+    Memory(u64),
     /// The process is gone, in the way that this says. Nothing follows.
     Closed(String),
 }

@@ -16,6 +16,7 @@ mod process;
 mod program;
 #[cfg(target_os = "linux")]
 mod tree;
+mod usage;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -24,7 +25,7 @@ use workrole_plugin::__private::{
     protocol::{self, How, Meta, ToHost, ToPlugin},
 };
 
-use crate::{Config, Definition, Error, Isolation, Refused, Result, WorkInfo, text};
+use crate::{Config, Definition, Error, Isolation, Refused, Result, WorkInfo, config::ProgramConfig, text};
 pub(crate) use catalog::{Catalog, Spec};
 pub(crate) use channel::{Channel, PluginEvent, PluginEvents};
 use copy::PrivateCopy;
@@ -60,6 +61,8 @@ pub(crate) enum Refusal {
     File(String),
     /// It may load another time.
     ForNow(String),
+    /// It may load once its old process, which listens on a port, has ended.
+    PortHeld(String),
     /// The configuration does not fit it.
     Config(String),
 }
@@ -70,7 +73,7 @@ impl Refusal {
     }
 
     fn lines(&self) -> &str {
-        let (Self::File(reason) | Self::ForNow(reason) | Self::Config(reason)) = self;
+        let (Self::File(reason) | Self::ForNow(reason) | Self::PortHeld(reason) | Self::Config(reason)) = self;
         reason
     }
 }
@@ -85,9 +88,9 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    fn advice(&self) -> impl Iterator<Item = String> {
+    fn advice(&self, config: &Config) -> impl Iterator<Item = String> {
         let works = self.libraries.iter().flat_map(|library| &library.catalog.works);
-        works.flat_map(|spec| advice::on(spec))
+        works.flat_map(|spec| advice::on(spec)).chain(advice::on_recycling(config, &self.stamps))
     }
 }
 
@@ -107,11 +110,11 @@ pub(crate) fn refused(file: &std::path::Path, refusal: &Refusal) -> Refused {
 
 /// Reads every library's metadata, in child processes, and constructs no work.
 pub(crate) async fn inspect(config: &Config) -> Result<Inventory> {
-    let mut config = config.clone().isolation(Isolation::Process);
-    for program in config.programs.values_mut() {
+    let mut apart = config.clone().isolation(Isolation::Process);
+    for program in apart.programs.values_mut() {
         program.is_quiet = true;
     }
-    let found = load_all(&Arc::new(config), Vec::new()).await?;
+    let found = load_all(&Arc::new(apart), Vec::new()).await?;
     let in_lines = |(file, why): &(PathBuf, Refusal)| Refused { reason: why.lines().into(), ..refused(file, why) };
     let catalogs = || found.libraries.iter().map(|library| &library.catalog);
     let mut works: Vec<_> = catalogs().flat_map(|catalog| &catalog.works).map(|spec| spec.info.clone()).collect();
@@ -121,7 +124,7 @@ pub(crate) async fn inspect(config: &Config) -> Result<Inventory> {
         templates: catalogs().flat_map(Catalog::templates).map(String::from).collect(),
         refused: found.refused.iter().map(in_lines).collect(),
         warnings: found.warnings.iter().map(|(_, warning)| warning.clone()).collect(),
-        advice: found.advice().collect(),
+        advice: found.advice(config).collect(),
     })
 }
 
@@ -129,10 +132,11 @@ pub(crate) async fn inspect(config: &Config) -> Result<Inventory> {
 pub(crate) async fn find(config: &Arc<Config>, registered: Vec<Definition>) -> Result<Found> {
     let found = load_all(config, registered).await?;
     let is_required = |file: &PathBuf| config.programs.get(file).is_some_and(|program| program.is_required);
-    if let Some((file, refusal)) = found.refused.iter().find(|(file, _)| is_required(file)) {
+    let mut failed = found.refused.iter().filter(|(_, refusal)| !matches!(refusal, Refusal::PortHeld(_)));
+    if let Some((file, refusal)) = failed.find(|(file, _)| is_required(file)) {
         return Err(Error::failed(format!("{} is refused: {}", file.display(), text::summary(refusal.lines()))));
     }
-    found.advice().for_each(|advice| tracing::warn!("{advice}"));
+    found.advice(config).for_each(|advice| tracing::warn!("{advice}"));
     Ok(found)
 }
 
@@ -174,14 +178,7 @@ async fn load_all(config: &Arc<Config>, registered: Vec<Definition>) -> Result<F
 
 pub(crate) async fn load(config: Arc<Config>, file: PathBuf) -> Result<Loaded, Refusal> {
     if let Some(own) = config.programs.get(&file) {
-        let env = own.variables().map_err(|rule| Refusal::Config(format!("{}: {rule}", own.place)))?;
-        let command = own.command().map_err(Refusal::ForNow)?;
-        let program = program::Program { command, env, is_quiet: own.is_quiet, folder: config.folder.clone() };
-        // What a program lacks, such as a package or a database, may come while its own files stay the same.
-        return open(&config, Some(file), Source::Program(program.into())).await.map_err(|refusal| match refusal {
-            Refusal::File(reason) => Refusal::ForNow(crate::config::redact(&reason)),
-            other => other,
-        });
+        return load_program(&config, file.clone(), own).await;
     }
     let original = file.clone();
     let copy = tokio::task::spawn_blocking(move || PrivateCopy::of(&original)).await;
@@ -194,10 +191,34 @@ pub(crate) async fn load(config: Arc<Config>, file: PathBuf) -> Result<Loaded, R
     }
 }
 
+async fn load_program(config: &Config, file: PathBuf, own: &ProgramConfig) -> Result<Loaded, Refusal> {
+    const PORT_HELD: &str = "its old process listens on a port, so the new code starts once that has ended";
+    let mut env = own.variables().map_err(|rule| Refusal::Config(format!("{}: {rule}", own.place)))?;
+    let command = own.command().map_err(Refusal::ForNow)?;
+    let mark = format!("{}:{}", std::process::id(), file.display());
+    let is_port_held = usage::listens(&mark).await;
+    env.insert(usage::PROGRAM_MARK.into(), mark.clone());
+    let program = program::Program { command, env, is_quiet: own.is_quiet, folder: config.folder.clone() };
+    match open(config, Some(file), Source::Program(program.into())).await {
+        Ok(mut loaded) => {
+            loaded.catalog.holds_port = usage::listens(&mark).await;
+            Ok(loaded)
+        }
+        Err(Refusal::File(_) | Refusal::ForNow(_)) if is_port_held => Err(Refusal::PortHeld(PORT_HELD.into())),
+        // What a program lacks, such as a package or a database, may come while its own files stay the same.
+        Err(Refusal::File(reason)) => Err(Refusal::ForNow(crate::config::redact(&reason))),
+        Err(other) => Err(other),
+    }
+}
+
 async fn open(config: &Config, file: Option<PathBuf>, source: Source) -> Result<Loaded, Refusal> {
     let (mut channel, mut inbox) = Channel::open(&source, config.concurrency).map_err(Refusal::ForNow)?;
     let greet = async {
-        let catalog = Catalog::new(config, file.as_deref(), manifest(&mut inbox).await?).map_err(Refusal::Config)?;
+        let (works, wants_failures) = manifest(&mut inbox).await?;
+        let mut catalog = Catalog::new(config, file.as_deref(), works).map_err(Refusal::Config)?;
+        if wants_failures {
+            catalog.report_failures();
+        }
         check_settings(&catalog, &mut channel, &mut inbox).await?;
         Ok(catalog)
     };
@@ -217,12 +238,14 @@ async fn open(config: &Config, file: Option<PathBuf>, source: Source) -> Result<
 async fn listen(inbox: &mut PluginEvents) -> Result<Vec<ToHost>, Refusal> {
     match inbox.recv().await {
         Some(PluginEvent::Messages(messages)) => Ok(messages),
+        Some(PluginEvent::Memory(_)) => Ok(Vec::new()),
         Some(PluginEvent::Closed(how)) => Err(Refusal::ForNow(format!("its process {how} while loading"))),
         None => Err(Refusal::ForNow("it ended while loading".into())),
     }
 }
 
-async fn manifest(inbox: &mut PluginEvents) -> Result<Vec<Meta>, Refusal> {
+/// The works, and whether the plugin wants to hear of their failures.
+async fn manifest(inbox: &mut PluginEvents) -> Result<(Vec<Meta>, bool), Refusal> {
     loop {
         for message in listen(inbox).await? {
             match message {
@@ -233,7 +256,9 @@ async fn manifest(inbox: &mut PluginEvents) -> Result<Vec<Meta>, Refusal> {
                         env!("CARGO_PKG_VERSION")
                     )));
                 }
-                ToHost::Manifest { needs, works } if needs <= protocol::LEVEL => return Ok(works),
+                ToHost::Manifest { needs, works, on_failure } if needs <= protocol::LEVEL => {
+                    return Ok((works, on_failure));
+                }
                 ToHost::Manifest { .. } => {
                     return Err(Refusal::File("it needs a later workrole; upgrade the host".into()));
                 }

@@ -21,10 +21,13 @@ use super::{
     Source,
     channel::{PluginEvent, receive},
     child,
+    usage::Gauge,
 };
 
 /// How long a child gets to end by itself once its pipe is closed.
 const PARTING: Duration = Duration::from_millis(1500);
+/// How often the memory of a silent child is measured.
+const MEASURE_EVERY: Duration = Duration::from_secs(1);
 
 /// Dropping it closes the child's pipe, at which the child ends.
 pub(super) struct Process {
@@ -44,7 +47,8 @@ impl Process {
         });
         let ((kill, killed), source) = (oneshot::channel(), source.clone());
         tokio::spawn(async move {
-            let how = supervise(child, tree, stdout, killed, &sender).await;
+            let is_program = matches!(source, Source::Program(_));
+            let how = supervise(child, is_program, tree, stdout, killed, &sender).await;
             // Windows cannot remove the copy while the child has it loaded.
             drop(source);
             _ = sender.send(PluginEvent::Closed(how));
@@ -94,12 +98,13 @@ fn command(source: &Source) -> io::Result<Command> {
 /// Passes on what the child says until it is dead, with all that it started, and says how it ended.
 async fn supervise(
     mut child: Child,
+    is_program: bool,
     tree: Tree,
     stdout: ChildStdout,
     killed: oneshot::Receiver<()>,
     sender: &mpsc::UnboundedSender<PluginEvent>,
 ) -> String {
-    let mut listening = std::pin::pin!(listen(stdout, sender));
+    let mut listening = std::pin::pin!(listen(stdout, child.id().unwrap_or_default(), is_program, sender));
     let unwanted = async {
         if killed.await.is_err() {
             tokio::time::sleep(PARTING).await;
@@ -126,13 +131,31 @@ async fn supervise(
 }
 
 /// Ends when the child closes its pipe, or fails when it can no longer be understood.
-async fn listen(mut stdout: ChildStdout, sender: &mpsc::UnboundedSender<PluginEvent>) -> Result<(), Unreadable> {
+async fn listen(
+    mut stdout: ChildStdout,
+    child: u32,
+    is_program: bool,
+    sender: &mpsc::UnboundedSender<PluginEvent>,
+) -> Result<(), Unreadable> {
     const CHUNK: usize = 64 << 10;
-    let mut buffer = Vec::new();
+    let (mut buffer, mut gauge, mut reported) = (Vec::new(), None, 0);
+    let mut ticks = tokio::time::interval(MEASURE_EVERY);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         buffer.reserve(CHUNK);
-        if !stdout.read_buf(&mut buffer).await.is_ok_and(|read| read > 0) {
-            return Ok(());
+        let is_tick = tokio::select! {
+            read = stdout.read_buf(&mut buffer) => match read {
+                Ok(1..) => false,
+                _ => return Ok(()),
+            },
+            _ = ticks.tick() => true,
+        };
+        if gauge.is_none() && !is_tick {
+            gauge = tokio::task::spawn_blocking(move || Gauge::new(child, is_program)).await.ok();
+        }
+        if let Some(bytes) = gauge.as_mut().and_then(Gauge::read).filter(|bytes| is_tick || *bytes != reported) {
+            reported = bytes;
+            _ = sender.send(PluginEvent::Memory(bytes));
         }
         let whole = protocol::whole(&buffer);
         // Stray text reads as a length over the limit, and the rest of that "message" would never come.

@@ -9,10 +9,10 @@ use libc::pid_t;
 
 pub(super) const MARK: &str = "WORKROLE_PLUGIN_TREE";
 
-struct Process {
-    id: pid_t,
+pub(super) struct Process {
+    pub id: pid_t,
     parent: pid_t,
-    group: pid_t,
+    pub group: pid_t,
 }
 
 /// Kills all but the calling process. `leader` is the plugin's process, whose id is that of its group.
@@ -35,8 +35,7 @@ pub(super) fn kill(leader: pid_t, mark: &str) {
 
 /// Those in the group, those with the mark, and their descendants.
 fn members(leader: pid_t, variable: &str) -> BTreeSet<pid_t> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let all = Vec::from_iter(entries.filter_map(|entry| read(entry.file_name().to_str()?.parse().ok()?)));
+    let all = Vec::from_iter(all());
     let mut members =
         BTreeSet::from_iter(all.iter().filter(|it| it.group == leader || is_marked(it.id, variable)).map(|it| it.id));
     loop {
@@ -52,6 +51,11 @@ fn members(leader: pid_t, variable: &str) -> BTreeSet<pid_t> {
     }
 }
 
+pub(super) fn all() -> impl Iterator<Item = Process> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| read(entry.file_name().to_str()?.parse().ok()?))
+}
+
 fn read(id: pid_t) -> Option<Process> {
     let stat = fs::read(format!("/proc/{id}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
@@ -60,7 +64,7 @@ fn read(id: pid_t) -> Option<Process> {
     Some(Process { id, parent: fields.next()?.parse().ok()?, group: fields.next()?.parse().ok()? })
 }
 
-fn is_marked(id: pid_t, variable: &str) -> bool {
+pub(super) fn is_marked(id: pid_t, variable: &str) -> bool {
     let environment = fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
     environment.split(|byte| *byte == 0).any(|entry| entry == variable.as_bytes())
 }

@@ -48,6 +48,15 @@ fn of_host(page: &mut Page, host: &Host) {
     for (file, restarts) in &metrics.plugin_restarts {
         page.sample(&[("plugin", file)], restarts);
     }
+    page.family("plugin_memory_bytes", "gauge", "The resident memory of each process of a plugin, the oldest first.");
+    let mut counts = std::collections::HashMap::<&str, usize>::new();
+    for process in &metrics.processes {
+        let number = counts.entry(&process.plugin).or_default();
+        *number += 1;
+        if let Some(bytes) = process.memory_bytes {
+            page.sample(&[("plugin", &process.plugin), ("process", &number.to_string())], bytes);
+        }
+    }
     page.family("runs_total", "counter", "Runs that have ended on this host.");
     for (work, runs) in &metrics.runs {
         page.sample(&[("work", work), ("outcome", "succeeded")], runs.succeeded);

@@ -27,6 +27,9 @@ pub struct Effects {
     pub starts: Vec<workflow::Start>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub signals: Vec<workflow::Signal>,
+    /// These take effect before the jobs are added, so that a new job can take a cancelled one's key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cancels: Vec<Cancel>,
 }
 
 impl Effects {
@@ -34,6 +37,7 @@ impl Effects {
         self.jobs.iter().try_for_each(Job::check)?;
         self.workflow.iter().try_for_each(workflow::Save::check)?;
         self.closes.iter().try_for_each(Close::check)?;
+        self.cancels.iter().try_for_each(Cancel::check)?;
         self.starts.iter().try_for_each(workflow::Start::check)?;
         self.signals.iter().try_for_each(workflow::Signal::check)?;
         self.writes.iter().try_for_each(Write::check)
@@ -152,6 +156,19 @@ impl Job {
             Some(_) => Err(format!("{what} cannot be in a batch; leave that out")),
             None => self.check(),
         }
+    }
+}
+
+/// Cancels the unfinished job that has this key in this queue, and the one that waits to follow it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cancel {
+    pub queue: String,
+    pub key: String,
+}
+
+impl Cancel {
+    pub fn check(&self) -> limits::Check {
+        limits::name(&self.queue).and_then(|()| limits::key(&self.key))
     }
 }
 

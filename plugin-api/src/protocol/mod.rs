@@ -9,6 +9,7 @@
 
 mod durations;
 mod effects;
+mod failure;
 mod framing;
 pub mod workflow;
 
@@ -17,7 +18,8 @@ use serde_json::value::RawValue;
 
 use crate::{JobId, limits};
 pub use durations::bad_duration;
-pub use effects::{Bytes, Close, Effects, Job, JobMeta, JobOptions, Stored, Write};
+pub use effects::{Bytes, Cancel, Close, Effects, Job, JobMeta, JobOptions, Stored, Write};
+pub use failure::{Failure, FailureKind};
 pub use framing::{Unreadable, read, whole, write};
 
 /// Raised when a plugin comes to rely on something that an older host would pass over.
@@ -70,6 +72,8 @@ pub enum ToPlugin {
         ask: u64,
         answer: Result<Json, Refusal>,
     },
+    /// Only for a plugin whose manifest asks for these. Answered by `Heard`.
+    Failure(Box<Failure>),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -97,6 +101,9 @@ pub enum ToHost {
     Manifest {
         needs: u32,
         works: Vec<Meta>,
+        /// It wants to hear of every failure of its works.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        on_failure: bool,
     },
     /// The plugin cannot serve: its file cannot be loaded, or it cannot read a message that is about no run.
     Refused {
@@ -129,6 +136,10 @@ pub enum ToHost {
         progress: Progress,
     },
     Log(Log),
+    /// The hooks for this `Failure` have returned.
+    Heard {
+        id: u64,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -176,12 +187,16 @@ pub enum How {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Answered by an `Enqueued` for each job and then each start.
+    /// Answered by an `Enqueued` for each job, then each start, and then each cancel.
     Commit(Effects),
     /// Adds a job that is dead from the start. Answered as a `Commit` of that job is.
     Dead { job: Job, error: String },
     /// Answered by the number of the queue's jobs that are ready or scheduled.
     Waiting { queue: String },
+    /// Answered by whether an unfinished job had the key.
+    Cancel(Cancel),
+    /// For a debugger. Answered by a line from the host's terminal, which is empty at the end of its input.
+    ReadLine {},
     /// Answered by `Stored`.
     Read { key: String },
     /// Answered by the job's result.

@@ -85,7 +85,7 @@ impl Runner {
                     log::set_level(&log);
                     let works = self.definitions.iter().map(|definition| definition.meta.clone()).collect();
                     let clash = self.definitions.iter().find_map(|it| around::of(it.meta.package.as_deref()).err());
-                    let manifest = ToHost::Manifest { needs: protocol::OLDEST_LEVEL, works };
+                    let manifest = ToHost::Manifest { needs: protocol::OLDEST_LEVEL, works, on_failure: false };
                     self.outbox.send_now(&clash.map_or(manifest, |reason| ToHost::Refused { reason }));
                 }
                 ToPlugin::Check { id, uses, settings } => {
@@ -101,6 +101,7 @@ impl Runner {
                     self.start(run, |work, ctx| async move { work.run(&ctx, &payload).await });
                 }
                 ToPlugin::Cancel { id } => self.cancel(id),
+                ToPlugin::Failure(_) => {}
                 ToPlugin::Answer { ask, answer } => self.link.get().map_or((), |link| link.answer(ask, answer)),
             }
         }
@@ -110,7 +111,7 @@ impl Runner {
         let Some((ctx, before)) = lock(&self.state).runs.get(&id).cloned() else { return };
         let stalled = self.stalls.total().saturating_sub(before).as_millis() as u64;
         self.outbox.send(&ToHost::Cancelling { id, stalled });
-        ctx.cancel();
+        ctx.mark_cancelled();
     }
 
     /// Tells whoever waits for what the message would have brought.
@@ -129,7 +130,7 @@ impl Runner {
     /// Drops the works, waiting briefly for code that blocks. It must not be called from async code.
     pub fn shutdown(&self) {
         let State { runtime, works, runs, .. } = std::mem::take(&mut *lock(&self.state));
-        runs.values().for_each(|(ctx, _)| ctx.cancel());
+        runs.values().for_each(|(ctx, _)| ctx.mark_cancelled());
         if let Some(runtime) = runtime {
             runtime.spawn_blocking(move || drop(works));
             runtime.shutdown_timeout(Duration::from_millis(500));

@@ -2,12 +2,16 @@
 #![cfg(target_os = "linux")]
 
 mod conformance;
+mod failures;
 mod leftovers;
 mod neighbours;
 mod packages;
+mod pipe;
 mod programs;
+mod recycling;
 mod releases;
 mod roads;
+mod standalone;
 
 use std::{fs, os::unix::fs::symlink};
 

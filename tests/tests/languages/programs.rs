@@ -24,6 +24,8 @@ fn a_bad_table_names_its_line_and_rule() {
         ("processes = 2", "has no command"),
         ("command = 'node tasks.js'", "a list of words"),
         ("command = ['node']\nprocesses = 0", "from 1 to 256"),
+        ("command = ['node']\nmax_memory = 500", "write it like \"500MB\""),
+        ("command = ['node']\ncode = ['a.py']", "give one"),
         ("command = ['node']\nwach = []", "did you mean \"watch\""),
         ("command = ['node']\nwatch = ['gone.js']", "gone.js does not exist"),
         ("command = ['node']\nenv = { A = 1 }", "put it in quotes"),

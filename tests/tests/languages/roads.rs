@@ -160,6 +160,17 @@ fn http() {
 }
 
 #[test]
+fn pipe() {
+    let project = Project::new("");
+    let mut pipe = super::pipe::Pipe::open(&project);
+    let send = |job: &Value| match pipe.ask("POST jobs", job.clone()) {
+        (201, stored) => Ok(stored["id"].as_i64().unwrap()),
+        (_, refusal) => Err(refusal["error"]["message"].as_str().unwrap().into()),
+    };
+    check(&project, "http", |jobs| jobs.iter().map(send).collect());
+}
+
+#[test]
 fn sql() {
     let project = project("");
     let mut script = "CREATE FUNCTION pg_temp.try(queue text, payload text, options jsonb) RETURNS json AS $$

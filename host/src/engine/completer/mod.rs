@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use workrole_plugin::__private::protocol::{Effects, Progress};
+use workrole_plugin::__private::protocol::{self, Effects, Progress};
 
 use super::types::{Cx, Event, Purpose, TICK, Then, Verdict};
 use crate::{
@@ -69,6 +69,7 @@ impl Lane {
 
 #[derive(Default)]
 pub(super) struct Completer {
+    refusals: BTreeMap<JobId, Box<protocol::Failure>>,
     gathered: VecDeque<(Write, Then)>,
     progress: BTreeMap<JobId, (Claim, Progress)>,
     logs: BTreeMap<JobId, Write>,
@@ -149,6 +150,11 @@ impl Completer {
             self.push(Write::Progress(claim, progress), Then::Nothing);
         }
         self.push(Write::Outcome(job.claim, outcome), Then::Job(instead));
+    }
+
+    /// Has the plugin's hook told if the store refuses this job's effects.
+    pub fn report_refusal(&mut self, job: JobId, failure: Box<protocol::Failure>) {
+        self.refusals.insert(job, failure);
     }
 
     pub fn is_full(&self) -> bool {
@@ -274,6 +280,7 @@ impl Completer {
             }
             self.acknowledged.extend(if let Write::Effects { id, .. } = write { Some(*id) } else { None });
             recorded |= matches!(then, Then::Job(_) | Then::Work { .. } | Then::OneTime);
+            let report = if let Write::Outcome(claim, _) = write { self.refusals.remove(&claim.id) } else { None };
             match (write, then, answer) {
                 (Write::Outcome(claim, _), Then::Job(instead), Err(error)) => match (error.kind(), instead) {
                     (ErrorKind::NotFound, _) if batch.is_repeat => {}
@@ -285,6 +292,10 @@ impl Completer {
                         let outcome = match *instead {
                             Outcome::Failed(failure) if !lost_race => {
                                 tracing::warn!(job = claim.id, %error, "an outcome was refused, so the attempt has failed");
+                                if let Some(mut report) = report {
+                                    report.error = error.to_string();
+                                    cx.emit(Event::Failed(report, None));
+                                }
                                 Outcome::Failed(Failure { error: error.to_string(), ..failure })
                             }
                             _ => Outcome::Later(0),

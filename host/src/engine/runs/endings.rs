@@ -24,9 +24,15 @@ impl Runs {
         }
         self.next_deadline = self.all.values().map(|run| run.deadline).filter(|deadline| *deadline > now).min();
         let mut overdue = BTreeMap::new();
+        let debugged = Vec::from_iter(self.all.values().filter(|run| run.is_debugged).map(|run| run.place.process));
         for id in self.select(|run| run.deadline <= now) {
             let Some(run) = self.all.get_mut(&id) else { continue };
             match run.stop {
+                None if debugged.contains(&run.place.process) => {
+                    let deadline = now + run.limit();
+                    run.deadline = deadline;
+                    self.note_deadline(deadline);
+                }
                 None if run.asked.is_some_and(|at| now - at > KEPT_WAITING) => self.cancel(cx, id, Stop::Asked),
                 None if run.calls.as_ref().is_some_and(|calls| calls.has_met_outage) => {
                     self.cancel(cx, id, Stop::Asked)

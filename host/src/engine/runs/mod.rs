@@ -1,6 +1,7 @@
 //! All that plugins are doing: each run's phase, deadline and requests, and the verdict on its end.
 
 mod endings;
+mod failures;
 mod log;
 mod run;
 mod sharing;
@@ -29,6 +30,7 @@ use crate::{
     store::types::{Fence, Request, Write},
     traces::Traces,
 };
+pub(super) use failures::failure_of;
 use run::{Phase, Run, Stop};
 use sharing::Sharing;
 use tails::Tails;
@@ -130,6 +132,7 @@ impl Runs {
             host_at_fault,
             asked,
             saves_progress: false,
+            is_debugged: false,
             calls,
             span: None,
         };
@@ -177,6 +180,7 @@ impl Runs {
                 }
             }
             ToHost::Settled { id } => self.settled(cx, process, id),
+            ToHost::Heard { id } => cx.emit(Event::Heard(id)),
             ToHost::Log(line) => self.tails.add(cx, line),
             _ => {}
         }
@@ -226,6 +230,7 @@ impl Runs {
 
     /// Frees what the run held. It has left `all`.
     fn finish(&mut self, cx: &mut Cx, id: RunId, run: Box<Run>, verdict: Verdict) {
+        cx.events.extend(run.failure(id, &verdict).map(|failure| Event::Failed(failure, Some(run.place.process))));
         let Run { start, place: Place { process, .. }, fence, phase, has_slot, started, calls, span, .. } = *run;
         for (ask, queue) in calls.into_iter().flat_map(|calls| calls.open) {
             cx.output(Output::Withdraw(Asker { process, run: id, ask }));
@@ -322,6 +327,18 @@ impl Runs {
                 limits::name(&queue).map_err(Error::invalid)?;
                 Event::Request(Purpose::Run(asker), Request::Waiting(queue))
             }
+            protocol::Request::Cancel(cancel) => {
+                cancel.check().map_err(Error::invalid)?;
+                let effects = protocol::Effects { cancels: vec![cancel], ..Default::default() };
+                let write =
+                    Write::Effects { id: cx.random_id(), fence: run.fence, effects: effects.into(), once: None };
+                Event::Write(write, Then::AnswerCancel(asker))
+            }
+            protocol::Request::ReadLine {} => {
+                run.is_debugged = true;
+                cx.output(Output::ReadLine(asker));
+                return Ok(());
+            }
             protocol::Request::Read { key } => {
                 limits::key(&key).map_err(Error::invalid)?;
                 Event::Request(Purpose::Run(asker), Request::Read(key))
@@ -334,6 +351,13 @@ impl Runs {
         run.asked.get_or_insert(cx.now);
         cx.emit(event);
         Ok(())
+    }
+
+    pub fn line_read(&mut self, cx: &mut Cx, asker: Asker, line: Result<String>) {
+        if let Some(run) = self.all.get_mut(&asker.run) {
+            run.is_debugged = line.is_ok();
+        }
+        answer(cx, asker, line.and_then(|line| serde_json::value::to_raw_value(&line).map_err(Error::failed)));
     }
 
     /// Passes on the store's answer.

@@ -61,6 +61,8 @@ pub(super) struct Run {
     pub asked: Option<Instant>,
     /// It has asked to save a finished step, which gives its job the attempts back unless that is refused.
     pub saves_progress: bool,
+    /// Somebody is stepping through it, so nothing in its process times out.
+    pub is_debugged: bool,
     pub calls: Option<Box<Calls>>,
     pub span: Option<Box<crate::traces::Span>>,
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use crate::engine::types::Metric;
+use crate::{engine::types::Metric, model::ProcessStatus};
 
 /// The upper bounds of the histogram of run times, in seconds.
 pub(crate) const BUCKETS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0, 3600.0];
@@ -12,6 +12,7 @@ pub(crate) struct Metrics {
     pub runs: BTreeMap<Arc<str>, RunStats>,
     pub plugin_restarts: BTreeMap<String, u64>,
     pub engine_restarts: u64,
+    pub processes: Vec<ProcessStatus>,
 }
 
 #[derive(Clone, Default)]
@@ -35,6 +36,7 @@ impl Metrics {
                 }
             }
             Metric::PluginRestart(file) => *self.plugin_restarts.entry(file).or_default() += 1,
+            Metric::Processes(processes) => self.processes = processes,
             Metric::EngineRestart => self.engine_restarts += 1,
         }
     }

@@ -5,6 +5,7 @@ mod calls;
 mod metrics;
 mod missing;
 mod reread;
+mod terminal;
 mod transports;
 mod watchdog;
 
@@ -22,7 +23,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{
     core::{Core, Surroundings},
-    types::{GoalId, Input, NewConfig, Output, TICK},
+    types::{GoalId, Input, Metric, NewConfig, Output, TICK},
 };
 use crate::{
     Client, Config, Definition, Error, Result,
@@ -264,6 +265,7 @@ impl Runtime {
     /// What no message tells of.
     fn tick(&mut self, now: Instant) {
         self.update_missing();
+        self.shared.count(Metric::Processes(self.core.processes()));
         let mut inputs = vec![Input::ListenError(self.client.store.listen_error())];
         if self.shared.is_wedged() {
             inputs.extend([Input::Fail("the watchdog found the loop wedged".into()), Input::StopNow]);
@@ -297,6 +299,11 @@ impl Runtime {
                 Output::StandDown => self.client.store.stand_down(),
                 Output::Call { asker, job, timeout, fence } => self.calls.send(owner, asker, job, timeout, fence),
                 Output::Withdraw(asker) => self.calls.withdraw(asker),
+                Output::ReadLine(asker) => {
+                    let inbox = self.inbox.clone();
+                    let read = move || _ = inbox.send(Message::Input(Input::Line(asker, terminal::read_line())));
+                    tokio::task::spawn_blocking(read);
+                }
                 Output::Send(process, message) => {
                     self.transports.send(process, &message);
                     has_sent = true;

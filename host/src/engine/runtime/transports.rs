@@ -55,6 +55,7 @@ impl Transports {
         let inbox = self.inbox.clone();
         let message = move |event| match event {
             PluginEvent::Messages(messages) => Message::Input(Input::Messages(id, messages)),
+            PluginEvent::Memory(bytes) => Message::Input(Input::Memory(id, bytes)),
             PluginEvent::Closed(how) => Message::Exited(id, how),
         };
         tokio::spawn(

@@ -4,7 +4,9 @@
 //! any of that fails, the old code serves.
 
 mod processes;
+mod recycling;
 mod reload;
+mod reports;
 #[cfg(test)]
 mod tests;
 
@@ -52,6 +54,10 @@ pub(super) struct Supervisor {
     /// The latest load of each file that is under way. An earlier one's result is dropped.
     loading: BTreeMap<PathBuf, LibraryId>,
     reloading: Option<reload::Reloading>,
+    handovers: BTreeMap<PathBuf, recycling::Handover>,
+    /// By id, and so the oldest first.
+    reports: BTreeMap<u64, reports::Report>,
+    has_unsent_reports: bool,
 }
 
 fn pause(cx: &mut Cx, failures: u32) -> Instant {
@@ -74,6 +80,7 @@ impl Supervisor {
     pub fn is_changing(&self) -> bool {
         let is_retry = |file| self.rejected.get(file).is_some_and(|rejected| rejected.tries > 0);
         self.reloading.is_some()
+            || !self.handovers.is_empty()
             || self.libraries.values().any(|library| library.staged)
             || !self.loading.keys().all(is_retry)
     }
@@ -97,6 +104,7 @@ impl Supervisor {
                 tracing::info!(file = %file.display(), "plugin removed");
                 self.loading.remove(&file);
                 self.rejected.remove(&file);
+                self.handovers.remove(&file);
                 self.remove_where(cx, |_, library| library.file.as_ref() == Some(&file));
                 self.retry_clashes(cx);
             }
@@ -152,6 +160,7 @@ impl Supervisor {
         cx.emit(Event::Serving(id, process.as_ref().ok().copied()));
         if let Some(file) = file {
             tracing::info!(file = %file.display(), works = code.catalog.works.len(), "plugin loaded");
+            self.handovers.remove(&file);
             self.rejected.remove(&file);
         }
         self.retry_clashes(cx);
@@ -187,17 +196,24 @@ impl Supervisor {
 
     pub fn refuse(&mut self, cx: &mut Cx, file: PathBuf, refusal: Refusal) {
         let before = self.rejected.remove(&file);
-        if before.as_ref().is_none_or(|before| before.tries == 0 || before.refusal.reason() != refusal.reason()) {
+        let makes_way = matches!(refusal, Refusal::PortHeld(_)) && self.make_way(cx, &file);
+        if makes_way {
+            tracing::info!(file = %file.display(), "{}", refusal.reason());
+        } else if before.as_ref().is_none_or(|before| before.tries == 0 || before.refusal.reason() != refusal.reason())
+        {
             tracing::error!(file = %file.display(), reason = refusal.reason(), "plugin refused");
         }
         let tries = before.map_or(0, |before| before.tries) + 1;
-        let retry_at = matches!(refusal, Refusal::ForNow(_)).then(|| pause(cx, tries + 2));
+        let may_pass = matches!(refusal, Refusal::ForNow(_) | Refusal::PortHeld(_));
+        let retry_at = (may_pass && !makes_way).then(|| pause(cx, tries + 2));
         self.rejected.insert(file, Rejected { refusal, tries, retry_at });
         cx.emit(Event::ReportChanged);
     }
 
     /// Tries again what is due to be.
     pub fn advance(&mut self, cx: &mut Cx) {
+        self.recycle(cx);
+        self.tend_reports(cx);
         let due = self
             .rejected
             .iter()
@@ -208,7 +224,8 @@ impl Supervisor {
         due.map(|(id, _)| *id).collect::<Vec<_>>().into_iter().for_each(|id| self.restart(cx, id));
     }
 
-    /// Finds a run its process. The error says why the library has none, unless the library is gone.
+    /// Finds a run its process. The error says why the library has none, unless the library is gone or
+    /// its process is about to be replaced.
     pub fn enter(
         &mut self,
         cx: &mut Cx,
@@ -225,6 +242,9 @@ impl Supervisor {
             }
             _ => first,
         };
+        if is_job && self.processes.is_spent(process) {
+            return Err(None);
+        }
         self.processes.enter(process);
         Ok(Place { process, killable: library.code.isolated, is_first: process == first })
     }
@@ -250,11 +270,16 @@ impl Supervisor {
     }
 
     fn restart(&mut self, cx: &mut Cx, id: LibraryId) {
+        let Some(library) = self.libraries.get(&id) else { return };
+        let file = library.file.as_ref().map(|file| file.display().to_string()).unwrap_or_default();
+        cx.output(Output::Count(Metric::PluginRestart(file)));
+        self.serve_afresh(cx, id);
+    }
+
+    fn serve_afresh(&mut self, cx: &mut Cx, id: LibraryId) {
         let Some(library) = self.libraries.get_mut(&id) else { return };
         let process = self.processes.spawn(cx, id, None);
         library.process = Ok(process);
-        let file = library.file.as_ref().map(|file| file.display().to_string()).unwrap_or_default();
-        cx.output(Output::Count(Metric::PluginRestart(file)));
         cx.emit(Event::Serving(id, Some(process)));
     }
 
@@ -262,6 +287,10 @@ impl Supervisor {
     ///
     /// A crash that a job may have caused is bounded by the job's attempts. Others, in a row, back the library off.
     pub fn exited(&mut self, cx: &mut Cx, id: ProcessId, error: &str, had_jobs: bool) -> bool {
+        self.take_reports_back(id);
+        for handover in self.handovers.values_mut() {
+            handover.old.remove(&id);
+        }
         let Some(process) = self.processes.remove(cx, id) else { return true };
         let Some(library) = self.libraries.get_mut(&process.library).filter(|_| !process.killed) else {
             return process.killed;

@@ -35,7 +35,7 @@ impl Supervisor {
         let is_loss = |file: &PathBuf| {
             !self.rejected.contains_key(file) || self.libraries.values().any(|it| it.file.as_ref() == Some(file))
         };
-        let loss = refused.iter().find(|(file, _)| is_loss(file));
+        let loss = refused.iter().find(|(file, refusal)| is_loss(file) && !matches!(refusal, Refusal::PortHeld(_)));
         let loss = loss.map(|(file, refusal)| format!("{}: {}", file.display(), refusal.reason()));
         let reloading = self.reloading.get_or_insert_default();
         (reloading.waiting, reloading.refused) = (libraries.iter().map(|(id, ..)| *id).collect(), refused);
@@ -48,6 +48,10 @@ impl Supervisor {
         let Some(done) = self.reloading.take_if(|it| it.waiting.remove(&id) && it.waiting.is_empty()) else { return };
         cx.output(Output::Reconfigure(true));
         self.rejected.clear();
+        self.handovers.clear();
+        for (file, _) in done.refused.iter().filter(|(_, refusal)| matches!(refusal, Refusal::PortHeld(_))) {
+            self.make_way(cx, file);
+        }
         self.remove_where(cx, |_, library| !library.staged);
         Vec::from_iter(self.libraries.keys().copied()).into_iter().for_each(|id| self.activate(cx, id));
         done.refused.into_iter().for_each(|(file, refusal)| self.refuse(cx, file, refusal));

@@ -100,3 +100,20 @@ fn jobs_are_spread_over_a_programs_processes_and_all_end_with_it() {
     supervisor.file_changed(cx, Change::Removed("plugin.a".into()));
     assert_eq!(closed(cx), [second]);
 }
+
+#[test]
+fn a_spent_process_takes_no_further_job_and_ends_with_its_last_run() {
+    let (cx, mut supervisor, mut code) = (&mut cx(), Supervisor::default(), library("a"));
+    let id = cx.id();
+    code.catalog.recycling = crate::config::Recycling { max_jobs: Some(1), max_memory: Some(100) };
+    supervisor.adopt(cx, id, Some("plugin.a".into()), code);
+    supervisor.measured(cx, id, 200);
+    assert_eq!(supervisor.enter(cx, id, None, true).unwrap().process, id, "a fresh one would be as large");
+    supervisor.count_run(cx, id);
+    assert_eq!(supervisor.enter(cx, id, None, true), Err(None));
+    supervisor.advance(cx);
+    assert_ne!(supervisor.enter(cx, id, None, true).unwrap().process, id);
+    assert!(closed(cx).is_empty());
+    supervisor.leave(cx, id);
+    assert_eq!(closed(cx), [id]);
+}

@@ -41,6 +41,11 @@ pub(crate) fn cancel(tx: &mut Tx, id: JobId) -> Result<()> {
     transitions::apply(tx, job.cancel(None))
 }
 
+/// Gives the number of jobs that it has cancelled or asked to stop.
+pub(crate) fn cancel_by_key(tx: &mut Tx, queue: &str, key: &str) -> Result<usize> {
+    keys::cancel(tx, (queue, key)).map(|jobs| jobs.len())
+}
+
 /// Takes the jobs that it has dealt with out of `ids`, and gives the number that it has cancelled or asked to stop.
 pub(crate) fn cancel_all(tx: &mut Tx, ids: &mut Vec<JobId>) -> Result<usize> {
     let changes = locks::lock_unfinished(tx, &std::mem::take(ids))?.into_iter().filter_map(|job| job.cancel(None));

@@ -6,8 +6,8 @@ use workrole_plugin::JobId;
 
 use super::{
     Tx,
-    locks::LockedJob,
-    transitions::{Change, Move},
+    locks::{self, LockedJob},
+    transitions::{self, Change, Move},
 };
 use crate::{
     JobState, Result,
@@ -67,6 +67,15 @@ pub(in crate::store) fn holders<'a>(
         Ok(((row.get("queue")?, row.get("key")?), row.get("job")?))
     });
     found.map(BTreeMap::from_iter)
+}
+
+/// Cancels the key's holder and its successor, and gives those that were unfinished and not yet asked to stop.
+pub(in crate::store) fn cancel(tx: &mut Tx, (queue, key): Key) -> Result<Vec<JobId>> {
+    let sql = sql!("SELECT job FROM keys WHERE key = $2 AND queue = $1 AND free_at IS NULL");
+    let ids: Vec<JobId> = tx.query(sql, &params![queue, key], |row| row.get("job"))?;
+    let changes = Vec::from_iter(locks::lock_unfinished(tx, &ids)?.into_iter().filter_map(|job| job.cancel(None)));
+    let cancelled = changes.iter().map(|(job, _)| job.id).collect();
+    transitions::apply(tx, changes).map(|()| cancelled)
 }
 
 /// Frees up to `most` keys that have been kept for long enough, and passes on those whose successors were committed

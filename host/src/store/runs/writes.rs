@@ -20,6 +20,7 @@ use crate::{
             batches::{self, Gate},
             claims, dead_on_arrival,
             enqueue::{check_expiry, enqueue},
+            keys,
             locks::{self, Attempts, LockedJob, Run},
             permits,
             transitions::{self, Change, Changed},
@@ -140,6 +141,12 @@ fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<
 
     // After the ends, so that no follow-up yields its key to a job that this very commit finishes.
     let effects = || accepted.iter().map(|(_, effects)| *effects);
+    let mut cancels = Vec::new();
+    for cancel in effects().flat_map(|it| &it.cancels) {
+        let job = keys::cancel(tx, (&cancel.queue, &cancel.key))?.pop();
+        cancels.push(Enqueued::new(job.unwrap_or(0), job.is_some()));
+    }
+    let mut cancels = cancels.into_iter();
     let jobs = enqueue(tx, effects().flat_map(|it| &it.jobs))?;
     dead_on_arrival::fail(tx, effects().flat_map(|it| &it.jobs).zip(&jobs))?;
     let mut jobs = jobs.into_iter();
@@ -148,7 +155,7 @@ fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<
     workflows::deliver_signals(tx, &Vec::from_iter(effects().flat_map(|it| &it.signals)))?;
     for (place, effects) in &accepted {
         let (jobs, instances) = (jobs.by_ref().take(effects.jobs.len()), instances.by_ref().take(effects.starts.len()));
-        written[*place] = Ok(jobs.chain(instances).collect());
+        written[*place] = Ok(jobs.chain(instances).chain(cancels.by_ref().take(effects.cancels.len())).collect());
     }
     let receipt = |(place, _): &(usize, _)| Some((writes[*place].receipt()?, written[*place].as_deref().ok()?));
     receipts::keep(tx, accepted.iter().filter_map(receipt))?;

@@ -160,6 +160,7 @@ fn host(row: &mut Row) -> Result<(HostStatus, HostReport)> {
         version,
         pid,
         concurrency,
+        processes: report.processes.clone(),
         work_concurrency,
         works,
         running,

@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     Caller, Created, Done, Refusal, Reply, Stored, Warned, Why, done,
-    input::{self, Body, Label, Name, Trace},
+    input::{self, Body, Key, Label, Name, Trace},
     warned,
 };
 use crate::{
@@ -226,13 +226,22 @@ pub(super) struct Selection {
     #[serde(default, deserialize_with = "input::not_null")]
     #[schema(nullable = false, min_length = 1)]
     find: Option<String>,
+    /// Only to cancel, and with `queue` alone: the job that has this key.
+    #[serde(default, deserialize_with = "input::not_null")]
+    #[schema(value_type = Key, required = false)]
+    key: Option<String>,
     /// Says that no filter is needed.
     all: Option<bool>,
 }
 
 impl Selection {
     fn filter(self, app: &Caller) -> Result<JobFilter, Refusal> {
-        let Self { queue, group, batch, state, search, find, all } = self;
+        let Self { queue, group, batch, state, search, find, key, all } = self;
+        if key.is_some() {
+            return Err(Refusal::invalid(
+                r#"`key` is only for a cancel, as in {"queue": "remind", "key": "order-17"}"#,
+            ));
+        }
         // Many JSON writers leave out a field that has no value. And `jobs/$id/cancel` with an empty id leads here.
         let has_filter = state.is_some() || [&queue, &group, &batch, &search, &find].iter().any(|it| it.is_some());
         if !has_filter && all != Some(true) {
@@ -250,11 +259,24 @@ pub(super) async fn retry_jobs(app: Caller, Body(selection): Body<Selection>) ->
     Ok(app.client.retry_matches(&selection.filter(&app)?).await?.into())
 }
 
-/// Cancels every matching job that is unfinished.
+/// Cancels every matching job that is unfinished, or the one with a key.
 #[utoipa::path(post, path = "/jobs/cancel", request_body = Selection, responses(
     (status = 200, description = "Cancelled.", body = Changed),
 ))]
 pub(super) async fn cancel_jobs(app: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
+    if let Selection {
+        queue: Some(queue),
+        key: Some(key),
+        group: None,
+        batch: None,
+        state: None,
+        search: None,
+        find: None,
+        ..
+    } = &selection
+    {
+        return Ok(app.client.cancel_keyed(queue, key).await?.into());
+    }
     Ok(Changed { count: app.client.cancel_all(&selection.filter(&app)?).await?, warning: None }.into())
 }
 

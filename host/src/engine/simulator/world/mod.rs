@@ -360,7 +360,7 @@ impl World {
                 self.load(life, drop_in, 10 * latency, Input::Reread(Ok(new.into())));
             }
             Output::Reconfigure(_) => self.count("reloads"),
-            Output::Unload(_) | Output::Reached(_) | Output::Count(_) => {}
+            Output::Unload(_) | Output::ReadLine(_) | Output::Reached(_) | Output::Count(_) => {}
         }
         Ok(())
     }

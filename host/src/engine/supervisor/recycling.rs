@@ -1,0 +1,108 @@
+//! Replacing a process that is past `max_jobs` or `max_memory`, and making way for one that needs its port.
+
+use std::{collections::BTreeSet, path::Path};
+
+use workrole_plugin::__private::limits;
+
+use super::Supervisor;
+use crate::{
+    engine::types::{Cx, Event, LibraryId, ProcessId},
+    model::ProcessStatus,
+};
+
+/// A program that has no process until its old ones have ended.
+#[derive(Default)]
+pub(super) struct Handover {
+    pub old: BTreeSet<ProcessId>,
+    /// New code is to be loaded then, and not just a fresh process started.
+    has_new_code: bool,
+}
+
+impl Supervisor {
+    pub fn count_run(&mut self, cx: &mut Cx, id: ProcessId) {
+        if let Some(process) = self.processes.get_mut(id) {
+            process.started_runs += 1;
+        }
+        self.check_limits(cx, id);
+    }
+
+    pub fn measured(&mut self, cx: &mut Cx, id: ProcessId, bytes: u64) {
+        if let Some(process) = self.processes.get_mut(id) {
+            process.memory = Some(bytes);
+        }
+        self.check_limits(cx, id);
+    }
+
+    pub fn usage(&self) -> Vec<ProcessStatus> {
+        let status = |(_, process): (ProcessId, &super::processes::Process)| {
+            let library = self.libraries.get(&process.library).filter(|library| library.code.isolated)?;
+            let plugin = library.file.as_ref()?.display().to_string();
+            Some(ProcessStatus { plugin, memory_bytes: process.memory, runs: process.started_runs })
+        };
+        self.processes.iter().filter_map(status).collect()
+    }
+
+    /// One that has run nothing stays, since a fresh one would be no smaller.
+    fn check_limits(&mut self, cx: &mut Cx, id: ProcessId) {
+        let Some(process) = self.processes.get_mut(id).filter(|it| it.serves() && !it.is_spent) else { return };
+        let Some(library) = self.libraries.get(&process.library).filter(|it| it.code.isolated) else { return };
+        let (limits, runs, memory) = (library.code.catalog.recycling, process.started_runs, process.memory);
+        let limit = match (limits.max_jobs, limits.max_memory) {
+            (Some(most), _) if runs >= most => "max_jobs",
+            (_, Some(most)) if runs > 0 && memory.is_some_and(|bytes| bytes > most) => "max_memory",
+            _ => return,
+        };
+        let file = library.file.as_ref().map(|file| tracing::field::display(file.display()));
+        tracing::info!(file, runs, memory_bytes = memory, "a process has reached its {limit}, and is replaced");
+        process.is_spent = true;
+        // The first is replaced in `recycle`, since starts that count on its constructed works may be on their way.
+        if library.process != Ok(id) {
+            self.processes.retire(cx, id);
+        }
+    }
+
+    pub(super) fn recycle(&mut self, cx: &mut Cx) {
+        let firsts = self.libraries.iter().filter(|(_, it)| !it.staged);
+        let firsts = firsts.filter_map(|(id, library)| Some((*id, *library.process.as_ref().ok()?)));
+        for (id, process) in Vec::from_iter(firsts.filter(|(_, process)| self.processes.is_spent(*process))) {
+            let catalog = &self.libraries[&id].code.catalog;
+            if catalog.holds_port && catalog.processes == 1 {
+                self.hand_over(cx, id, false);
+            } else {
+                self.processes.retire(cx, process);
+                self.serve_afresh(cx, id);
+            }
+        }
+        if self.reloading.is_some() {
+            return;
+        }
+        for (file, handover) in Vec::from_iter(self.handovers.extract_if(.., |_, handover| handover.old.is_empty())) {
+            match self.serving(&file) {
+                Some(id) if !handover.has_new_code => self.serve_afresh(cx, id),
+                _ => self.load(cx, file),
+            }
+        }
+    }
+
+    /// Ends the file's old processes, and loads it then. Says whether there are any.
+    pub(super) fn make_way(&mut self, cx: &mut Cx, file: &Path) -> bool {
+        if let Some(id) = self.serving(file).filter(|id| self.processes.iter().any(|(_, it)| it.library == *id)) {
+            self.hand_over(cx, id, true);
+        }
+        self.handovers.get_mut(file).map(|handover| handover.has_new_code = true).is_some()
+    }
+
+    fn serving(&self, file: &Path) -> Option<LibraryId> {
+        self.libraries.iter().find(|(_, it)| !it.staged && it.file.as_deref() == Some(file)).map(|(id, _)| *id)
+    }
+
+    fn hand_over(&mut self, cx: &mut Cx, id: LibraryId, has_new_code: bool) {
+        let Some(library) = self.libraries.get_mut(&id) else { return };
+        let handover = self.handovers.entry(library.file.clone().unwrap_or_default()).or_default();
+        handover.old.extend(self.processes.iter().filter(|(_, it)| it.library == id).map(|(process, _)| process));
+        handover.has_new_code |= has_new_code;
+        library.process = Err((cx.now + limits::LONGEST, "its old process has made way for a new one".into()));
+        self.processes.retire_all(cx, id);
+        cx.events.extend([Event::Serving(id, None), Event::ReportChanged]);
+    }
+}
