@@ -7,12 +7,11 @@ const { spawn } = require("node:child_process");
 const { existsSync, realpathSync } = require("node:fs");
 const { constants } = require("node:os");
 const { delimiter, join } = require("node:path");
-const { MISSING, installedProgram } = require("./program.js");
+const { FILE, MISSING, installedProgram } = require("./program.js");
 
 /** npm puts this very script first on the `PATH`. */
 function programOnPath() {
-  const name = process.platform === "win32" ? "workrole.exe" : "workrole";
-  const files = (process.env.PATH ?? "").split(delimiter).filter((folder) => !folder.includes("node_modules")).map((folder) => join(folder, name));
+  const files = (process.env.PATH ?? "").split(delimiter).filter((folder) => !folder.includes("node_modules")).map((folder) => join(folder, FILE));
   return files.find((file) => existsSync(file) && !realpathSync(file).endsWith(".js"));
 }
 

@@ -119,4 +119,4 @@ class Branch {
   }
 }
 
-module.exports = { Branch, Stopped };
+module.exports = { Branch };

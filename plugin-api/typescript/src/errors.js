@@ -35,4 +35,7 @@ class WorkroleError extends Error {
   }
 }
 
+// For stacks, and for trackers that group errors by name.
+for (const kind of [Fatal, Later, Permanent, StepFailed, Unavailable, WorkroleError]) kind.prototype.name = kind.name;
+
 module.exports = { Fatal, Later, Misfit, Permanent, StepFailed, Unavailable, WorkroleError };

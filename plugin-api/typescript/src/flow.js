@@ -5,7 +5,7 @@
 /** @import * as Api from "./api.js" */
 /** @import { Answer, Request } from "./branch.js" */
 
-const { Branch, Stopped } = require("./branch.js");
+const { Branch } = require("./branch.js");
 const { Permanent, StepFailed } = require("./errors.js");
 const { asMessage, durationText, nameOf, renamed } = require("./job.js");
 const { parse, sendable, stringify } = require("./json.js");
@@ -126,9 +126,11 @@ class Flow {
         branch.replay.steps.delete(running);
         branch.isInStep = false;
       });
-      return await answer;
+      const ended = await answer;
+      valueOf(ended);
+      return ended;
     } catch (error) {
-      if (error instanceof Stopped) await step.spoilTransaction();
+      if (step.isInTransaction) await step.spoilTransaction();
       throw error;
     }
   }

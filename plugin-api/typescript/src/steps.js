@@ -83,7 +83,7 @@ class Step {
   /** After an error PostgreSQL commits nothing of a transaction, even if the application catches what is thrown at it. */
   async spoilTransaction() {
     const call = functionsOf(this.#connection, this.#schema);
-    await call("refuse($1::text)", "this step is to run again, so its transaction must not commit").catch(() => {});
+    await call("refuse($1::text)", "this step has not succeeded, so its transaction must not commit").catch(() => {});
   }
 }
 

@@ -1,10 +1,15 @@
+/* oxlint-disable consistent-function-scoping -- A test keeps its helpers beside it. */
+
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { once } from "node:events";
 import fs from "node:fs";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { fileURLToPath } from "node:url";
+import { Site, until } from "./site.js";
 
 const PROGRAM = `
   const { once } = require("node:events");
@@ -31,5 +36,77 @@ test("around sees each run that fails, also one that has returned", (t) => {
     const job = JSON.parse(workrole("jobs", "show", ids[place], "--json"));
     assert.deepEqual([job.state, job.attempts], ["dead", attempts]);
     assert.match(workrole("jobs", "log", ids[place]), new RegExp(`reported ${error}`));
+  }
+});
+
+test("onFailure hears of every kind of failure once, with the error that was thrown", async (t) => {
+  const site = new Site(t, {
+    "tasks.cjs": `
+      const fs = require("node:fs");
+      const { Later, Permanent, serve, work } = require("workrole");
+      const once = (name, run, options) => work({ name, attempts: 1, ...options }, run);
+      const onFailure = ({ work, kind, error, retries }) => fs.appendFileSync("heard", [work, kind, error.constructor.name, retries] + "\\n");
+      serve([
+        once("throws", () => null.field),
+        once("permanent", () => Promise.reject(new Permanent("no"))),
+        once("odd", () => new Map()),
+        once("effect", (ctx) => ctx.enqueueOnSuccess("send mail")),
+        once("overdue", (ctx) => require("node:events").once(ctx.signal, "abort"), { timeout: "100ms" }),
+        once("blocks", () => { for (;;); }, { timeout: "100ms" }),
+        once("killed", () => process.kill(process.pid, "SIGKILL")),
+        once("later", () => Promise.reject(new Later("1h"))),
+        once("unbuilt", String, { setup: () => Promise.reject(new RangeError("no model")) }),
+      ], { onFailure: [() => Promise.reject(new Error("a broken hook")), onFailure] });`,
+  });
+  site.host("tasks.cjs");
+  site.workrole("enqueue", "later");
+  const expected = [
+    "throws,error,TypeError,false",
+    "permanent,error,Permanent,false",
+    "odd,error,TypeError,false",
+    "effect,error,WorkroleError,false",
+    "overdue,timeout,WorkroleError,false",
+    "blocks,timeout,WorkroleError,false",
+    "killed,crash,WorkroleError,false",
+    "unbuilt,setup,RangeError,true",
+  ];
+  for (const line of expected) {
+    site.workrole("enqueue", line.split(",")[0]);
+    await until(() => site.lines("heard").includes(line));
+  }
+  // A job that may not have been at fault for a stall or a crash runs again, and is heard of again.
+  const heard = site.lines("heard").filter((line) => !/,(timeout|crash),.*,true$/.test(line));
+  assert.deepEqual(heard.slice(0, expected.length), expected);
+});
+
+test("files are served by what they export or give to serve, and an application may import either", (t) => {
+  const site = new Site(t, {
+    "a.mjs": `import { work } from "workrole"; export const a = work({ name: "a" }, String);`,
+    "b.cjs": `const { serve, work } = require("workrole"); serve([work({ name: "b" }, String)]);`,
+    "c.cjs": `Object.assign(module.exports, { c: require("workrole").work({ name: "c" }, String) });`,
+    "app.mjs": `import "./b.cjs"; console.log("imported");`,
+    "none.mjs": "export const n = 1;",
+  });
+  const ids = ["a", "b", "c"].map((queue) => site.workrole("enqueue", queue));
+  site.workrole("run", "--until-idle", "a.mjs", "b.cjs", "c.cjs");
+  for (const id of ids) assert.equal(JSON.parse(site.workrole("jobs", "show", id, "--json")).state, "done");
+  assert.equal(site.run(process.execPath, "app.mjs"), "imported");
+  assert.throws(() => site.run(process.execPath, "b.cjs"), /use `npx workrole run FILE`/);
+  assert.throws(() => site.workrole("check", "none.mjs"), (error) => /there is no work in/.test(error.stdout + error.stderr));
+});
+
+test("the inspector follows a reload", async (t) => {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = server.address();
+  await new Promise((resolve) => server.close(resolve));
+  const tasks = (version) => `const { serve, work } = require("workrole");
+    serve([work({ name: "where" }, () => [${version}, require("node:inspector").url() ?? null])]);`;
+  const config = `[plugin.tasks]\ncommand = ['${process.execPath}', '--inspect=${port}', 'tasks.cjs']\nwatch = ['tasks.cjs']\nstart_timeout = '1m'`;
+  const site = new Site(t, { "tasks.cjs": tasks(1), "workrole.toml": config });
+  site.host();
+  for (const version of [1, 2]) {
+    if (version > 1) site.write("tasks.cjs", tasks(version));
+    await until(() => new RegExp(`\\[${version},"ws://127.0.0.1:${port}/`).test(site.workrole("call", "where").replace(/\s/g, "")));
   }
 });

@@ -17,7 +17,8 @@ function drawing(seed) {
   const pick = (choices) => choices[below(choices.length)];
   const some = (make) => Array.from({ length: below(4) }, make);
   const text = () => some(() => pick(["a", "é", "😀", '"', "\\", "\0", "\n", "12345678901234567", "null"])).join("");
-  const key = () => pick(["id", "", "0", "toJSON", "constructor", "then", text()]);
+  // After a key with a backslash, `JSON.parse` of Node.js 24.16 can mistake another escaped key for that one.
+  const key = () => pick(["id", "", "0", "toJSON", "constructor", "then", text().replaceAll("\\", "/")]);
   const number = () => pick([0, -1, 0.1, 2 ** 53 - 1, 2 ** 53, -(2 ** 60), 1e20, 1e21, 5e-324, 1.7e308, below(1e9) / 7]);
   const scalars = [
     [z.null(), () => null],
