@@ -5,13 +5,13 @@ import inspect
 import sys
 import typing
 from collections import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple, get_args, get_origin
 from uuid import UUID
 
 from ._pydantic import Adapter, adapter_of, is_constraint, is_for_pydantic, is_pydantics
@@ -46,6 +46,8 @@ def reader(hint: object, names: dict[str, Any] | None = None) -> Reader:
         raise TypeError(
             f"{error}; a payload's types must exist when it is read, not only under TYPE_CHECKING"
         ) from None
+    except (AttributeError, SyntaxError) as error:
+        raise TypeError(f"{_name(hint)} is not a type: {error}") from None
     except RecursionError:
         raise TypeError(f"{_name(hint)} never ends; let it contain itself only inside a container") from None
     return shape.read
@@ -86,7 +88,8 @@ def _evaluated(text: object, names: dict[str, Any]) -> Any:
     def holder() -> None: ...
 
     holder.__annotations__ = {"value": text}
-    return typing.get_type_hints(holder, names, include_extras=True)["value"]
+    # Without locals of its own, `List["Item"]` would keep the first meaning that it has had in any module.
+    return typing.get_type_hints(holder, names, {}, include_extras=True)["value"]
 
 
 def _filled(hint: Any, variables: dict[Any, Any]) -> Any:
@@ -94,14 +97,24 @@ def _filled(hint: Any, variables: dict[Any, Any]) -> Any:
     if isinstance(hint, TypeVar):
         return variables.get(hint, hint)
     if get_origin(hint) and (own := getattr(hint, "__parameters__", ())):
-        return hint[tuple(variables.get(it, it) for it in own)]
+        runs = [variables.get(it, it) if isinstance(it, TypeVarTuple) else [variables.get(it, it)] for it in own]
+        return hint[tuple(it for run in runs for it in run)]
     return hint
+
+
+def _bound(parameters: Sequence[Any], types: Sequence[Any]) -> dict[Any, Any]:
+    """A `*Ts` stands for all the types that the other parameters leave."""
+    for place, parameter in enumerate(parameters):
+        if types and isinstance(parameter, TypeVarTuple):
+            end = len(types) - (len(parameters) - place - 1)
+            types = [*types[:place], types[place:end], *types[end:]]
+    return dict(zip(parameters, types, strict=False))
 
 
 def _variables(hint: Any) -> dict[Any, dict[Any, Any]]:
     """What the type variables stand for in a class and in each of its bases."""
     kind = get_origin(hint) or hint
-    own = dict(zip(getattr(kind, "__parameters__", ()), get_args(hint), strict=False))
+    own = _bound(getattr(kind, "__parameters__", ()), get_args(hint))
     found = {kind: own}
     for base in getattr(kind, "__dict__", {}).get("__orig_bases__", getattr(kind, "__bases__", ())):
         if get_origin(base) is not typing.Generic:
@@ -111,7 +124,12 @@ def _variables(hint: Any) -> dict[Any, dict[Any, Any]]:
 
 def _field_hints(hint: Any) -> dict[str, Any]:
     kind, variables = get_origin(hint) or hint, _variables(hint)
-    hints = typing.get_type_hints(kind, include_extras=True)
+    try:
+        hints = typing.get_type_hints(kind, include_extras=True)
+    except NameError:
+        # Python 3.12 does not look among the parameters of a `class Box[T]`.
+        parameters = {it.__name__: it for base in variables for it in getattr(base, "__type_params__", ())}
+        hints = typing.get_type_hints(kind, localns=parameters, include_extras=True)
     # Bases come first, so a field is filled by the class that has declared it.
     owners: dict[str, Any] = {}
     for base in variables:
@@ -144,7 +162,7 @@ class _Builder:
         if type(origin).__name__ == "TypeAliasType":
             if str(origin.__module__).startswith("pydantic."):
                 return Validated(_adapter(hint))
-            variables = dict(zip(origin.__type_params__, args, strict=False))
+            variables = _bound(origin.__type_params__, args)
             return self._named(hint, _filled(origin.__value__, variables), _Scope(_module(origin)))
         if origin is typing.Annotated:
             return self._annotated(hint, scope)
