@@ -65,6 +65,12 @@ def test_each_command(client):
     assert pytest.raises(Error, client.call, "nobody", timeout=0.01).value.code == "timeout"
 
 
+def test_cancelling_by_key(client):
+    job = client.enqueue("a", key="k")
+    assert [client.cancel("b", "k"), client.cancel("a", "k"), client.cancel("a", "k")] == [False, True, False]
+    assert client.job(job.id)["state"] == "cancelled"
+
+
 def test_a_store_that_cannot_be_opened_says_why(project):
     project.write("workrole.toml", "stoer = 'a.db'")
     with pytest.raises(Error, match="stoer") as caught:

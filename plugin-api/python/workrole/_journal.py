@@ -56,6 +56,7 @@ class Branch:
     def __init__(self, journal: "Journal", context: "BaseContext", number: int) -> None:
         self.journal, self.context, self.number = journal, context, number
         self._is_stopped = False
+        self.is_in_step = False
         self.replayed = 0
         """How many saved outcomes it has taken since the host last heard from it."""
         self.unawaited: dict[object, str] = {}
@@ -223,10 +224,12 @@ class Journal:
         return branch
 
     async def close(self) -> None:
-        """Waits for the steps that still run, since one that succeeds must be saved to be compensated."""
+        """Cancels the steps that still run, and waits for them, since one that succeeds must be saved to be compensated."""
         while branches := self._branches.copy():
             for branch in branches:
                 branch.stop()
+                if branch.is_in_step and not branch.context.cancelled:
+                    branch.context._cancel()
             for runner in branches.values():
                 if isinstance(runner, threading.Thread):
                     runner.join()

@@ -283,7 +283,6 @@ class Runner:
 
     def _raised(self, context: BaseContext, error: BaseException) -> Message:
         journal = context._journal
-        error = (journal and journal.verdict) or error
         self._listeners.keep(context._about["id"], error)
         return failure(error) | ({"step": failed_step(error)} if journal and journal.is_workflow else {})
 

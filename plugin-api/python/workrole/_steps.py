@@ -43,11 +43,12 @@ async def step(
 async def _run(branch: Branch, function: Callable[[], Any], read: Reader | None, compensate: Compensate) -> Message:
     journal, raised = branch.journal, None
     try:
-        token = IS_INSIDE_STEP.set(True)
+        token, branch.is_in_step = IS_INSIDE_STEP.set(True), True
         try:
             result = await journal.call(function)
         finally:
             IS_INSIDE_STEP.reset(token)
+            branch.is_in_step = False
         end = _success(result, read, compensate)
     except BaseException as error:
         raised = error
