@@ -107,7 +107,7 @@ fn duration(option: &str, text: Option<&str>) -> Result<Option<i64>, String> {
 }
 
 /// In milliseconds, and never sooner than was asked.
-fn time(text: &str) -> Result<i64, String> {
+pub(crate) fn time(text: &str) -> Result<i64, String> {
     let fix = match (text.trim().parse::<jiff::Timestamp>(), text.trim().parse::<jiff::civil::DateTime>()) {
         (Ok(time), _) => return Ok(((time.as_nanosecond().max(0) + 999_999) / 1_000_000) as i64),
         (_, Ok(local)) => format!("it has no offset from UTC; write {local}Z for UTC, or like {local}+02:00"),

@@ -1,6 +1,6 @@
 use std::{
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     time::Duration,
@@ -18,6 +18,7 @@ use crate::{
         workflow::{Signal, Start},
     },
     runner::{Link, lock},
+    workflow::Position,
 };
 
 /// A run's view of the host and the store. Clones belong to the same run, and can do nothing once it has ended.
@@ -45,6 +46,7 @@ struct Inner {
     watching: AtomicBool,
     cancellation: Notify,
     pending: Mutex<Pending>,
+    position: Mutex<Position>,
 }
 
 #[derive(Default)]
@@ -434,8 +436,8 @@ impl Context {
     }
 
     pub(crate) fn new(link: Arc<Link>, work: Arc<str>, run: Run) -> Self {
-        let (cancelled, watching, cancellation, pending) = Default::default();
-        Self(Arc::new(Inner { link, work, run, cancelled, watching, cancellation, pending }))
+        let (cancelled, watching, cancellation, pending, position) = Default::default();
+        Self(Arc::new(Inner { link, work, run, cancelled, watching, cancellation, pending, position }))
     }
 
     async fn commit(&self, effects: Effects) -> Result<Vec<Enqueued>> {
@@ -487,8 +489,20 @@ impl Context {
         lock(&self.0.pending).in_workflow = true;
     }
 
-    pub(crate) fn attach(&self, effects: Effects) {
-        lock(&self.0.pending).effects = Some(Box::new(effects));
+    pub(crate) fn is_in_workflow(&self) -> bool {
+        lock(&self.0.pending).in_workflow
+    }
+
+    pub(crate) fn instance_key(&self) -> &str {
+        self.0.run.key.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn position(&self) -> MutexGuard<'_, Position> {
+        lock(&self.0.position)
+    }
+
+    pub(crate) fn tell(&self, request: &Request) {
+        self.0.link.tell(self.0.run.id, request);
     }
 
     pub(crate) fn take_effects(&self) -> Option<Box<Effects>> {

@@ -1,5 +1,7 @@
 use std::{fmt, time::Duration};
 
+use crate::{limits, protocol::How};
+
 /// The result of a work.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -91,6 +93,17 @@ impl Error {
     /// ```
     pub fn is_conflict(&self) -> bool {
         self.class == Class::Conflict
+    }
+
+    /// As the host is told, with the delay of `later`.
+    pub(crate) fn how(&self) -> (How, Option<i64>) {
+        match self.class {
+            Class::Retry | Class::Conflict => (How::Failed, None),
+            Class::Permanent => (How::Permanent, None),
+            Class::Later(delay) => (How::Later, Some(limits::millis(delay))),
+            Class::Unavailable => (How::Unavailable, None),
+            Class::Fatal => (How::Fatal, None),
+        }
     }
 
     pub(crate) fn of(class: Class, message: impl fmt::Display) -> Self {

@@ -10,6 +10,7 @@ pub const NAME_BYTES: usize = 128;
 pub const KEY_BYTES: usize = 512;
 pub const META_ENTRIES: usize = 16;
 pub const META_BYTES: usize = 4096;
+pub const WATCHERS: usize = 100;
 pub const ERROR_BYTES: usize = 16 << 10;
 /// Of the end of what one run logs.
 pub const LOG_BYTES: usize = 16 << 10;
@@ -73,6 +74,14 @@ pub fn label(what: &str, label: &str) -> Check {
         return Ok(());
     }
     Err(format!("{:?} is not a valid {what}; use 1 to {NAME_BYTES} bytes without control characters", excerpt(label)))
+}
+
+/// One more whom an instance notifies, beside so many `others`.
+pub fn watcher(queue: &str, to: &str, others: usize) -> Check {
+    if others >= WATCHERS {
+        return Err(format!("an instance can notify at most {WATCHERS}; tell a list instead"));
+    }
+    name(queue).and(key(to))
 }
 
 pub fn meta(meta: &BTreeMap<String, String>) -> Check {

@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     Construct, Context, Definition, Kind, NoSettings, OneTimeWork, QueueWork, Result, Work, Workflow,
     definition::{Boxed, OneTime, Polled, Queue},
-    workflow::Replay,
+    workflow,
 };
 
 /// What `#[work]` leaves for the linker to collect.
@@ -55,7 +55,7 @@ where
     I: DeserializeOwned + Send + 'static,
     O: Serialize + Send + 'static,
 {
-    Definition::new(name, Kind::Workflow, move |_: NoSettings| async move { Ok(run) }, Replay)
+    Definition::new(name, Kind::Workflow, move |_: NoSettings| async move { Ok(run) }, workflow::Function)
 }
 
 struct Function<I, O>(for<'a> fn(&'a Context, I) -> Boxed<'a, O>);

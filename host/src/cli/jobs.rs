@@ -47,7 +47,13 @@ pub(super) enum Command {
         format: Format,
     },
     /// Make a dead, cancelled or scheduled job ready now; --all takes the dead ones unless --state says otherwise
-    Retry(Target),
+    Retry {
+        #[command(flatten)]
+        target: Target,
+        /// Drop the steps that the job has saved, so that all run again
+        #[arg(long, requires = "id", conflicts_with = "all")]
+        fresh: bool,
+    },
     /// Cancel a job, also a running one
     #[command(mut_group("which", |group| group.arg("key")))]
     Cancel {
@@ -119,7 +125,11 @@ impl Command {
                 let logs = client.job_log(id).await?;
                 format.print(&logs, |logs| sections(logs.iter().map(log), &format!("Job {id} has logged nothing.")))
             }
-            Self::Retry(Target { id: Some(id), filter, format, .. }) => {
+            Self::Retry { target: Target { id: Some(id), filter, format, .. }, fresh: true } => {
+                client.retry_afresh_if(id, filter.state).await?;
+                tell(format, 1, format!("Job {id} is ready, with no saved steps."))
+            }
+            Self::Retry { target: Target { id: Some(id), filter, format, .. }, .. } => {
                 match client.retry_if(id, filter.state).await? {
                     JobState::Ready => tell(format, 0, format!("Job {id} was ready already.")),
                     _ => tell(format, 1, format!("Job {id} is ready.")),
@@ -137,7 +147,9 @@ impl Command {
             Self::Delete(Target { id: Some(id), filter, format, .. }) => {
                 client.delete_if(id, filter.state).await.and_then(|()| tell(format, 1, format!("Deleted job {id}.")))
             }
-            Self::Retry(it) => tell_all(it.format, "Retried", client.retry_matches(&it.filter.jobs()).await?),
+            Self::Retry { target: it, .. } => {
+                tell_all(it.format, "Retried", client.retry_matches(&it.filter.jobs()).await?)
+            }
             Self::Delete(it) => tell_all(it.format, "Deleted", client.delete_matches(&it.filter.jobs()).await?),
             Self::Cancel { target: it, .. } => tell_all(
                 it.format,
@@ -265,6 +277,7 @@ fn show(job: &Job) -> String {
         ("started", optional(job.started_at)),
         ("finished", optional(job.finished_at)),
         ("progress", optional(progress)),
+        ("saved steps", excerpt(&Vec::from_iter(job.steps.iter().map(|step| &*step.name)).join(", "))),
         ("meta", Vec::from_iter(job.meta.iter().map(|(name, value)| format!("{name}={value}"))).join(", ")),
         ("payload", readable(&job.payload)),
         ("result", optional(job.result.as_ref().map(readable))),

@@ -34,6 +34,7 @@ mod stderr;
 mod store;
 mod surroundings;
 mod workflow;
+mod workflow_check;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -265,6 +266,7 @@ impl Command {
             Self::Schedule(command) => command.run(&global.writer(old).await?).await,
             Self::Pause { work, .. } => status::set_paused(work.as_deref(), true, &global.writer(old).await?).await,
             Self::Resume { work, .. } => status::set_paused(work.as_deref(), false, &global.writer(old).await?).await,
+            Self::Workflow(workflow::Command::Check(args)) => workflow_check::run(args, global.config()?).await,
             Self::Workflow(command) => command.run(&global.writer(old).await?).await,
             Self::Store(command) => command.run(global.config()?).await,
             Self::Service(args) => service::run(args, global),

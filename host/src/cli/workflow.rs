@@ -50,6 +50,19 @@ pub(super) enum Command {
     Cancel(Which),
     /// Run a failed, timed-out or parked instance again from where it stopped, or a cancelled one's failed compensations
     Retry(Which),
+    /// Start a new instance with another's input, and with its steps before this one, and print its id
+    Fork {
+        #[command(flatten)]
+        instance: Which,
+        /// The first step to run again, as `workflow show` names it
+        #[arg(long, value_name = "STEP")]
+        from: String,
+        /// The new instance's key
+        #[arg(long = "as", value_name = "KEY", allow_negative_numbers = true)]
+        new_key: String,
+    },
+    /// Tell which unfinished instances the configured code would park; it runs no step, and changes nothing
+    Check(super::workflow_check::Args),
     /// Erase an instance that has ended, with its history and its jobs
     Delete(Which),
     /// List instances, the newest first
@@ -120,6 +133,10 @@ impl Command {
                 warn(client.retry_workflow_if(&which.name, &which.key, Default::default()).await?);
                 which.say_state(client).await
             }
+            Self::Fork { instance: Which { name, key }, from, new_key } => {
+                say(client.fork_workflow(&name, &key, &from, &new_key).await?)
+            }
+            Self::Check(_) => unreachable!("it loads the plugins, and so is given the configuration"),
             Self::Delete(Which { name, key }) => {
                 let jobs = count(client.delete_workflow(&name, &key).await? as usize, "job");
                 say(format!("Deleted the instance {key:?} of {name}, with {jobs}."))

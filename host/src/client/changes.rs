@@ -74,6 +74,15 @@ impl Client {
         self.retry_if(id, None).await.map(drop)
     }
 
+    /// Like [`retry`](Self::retry), and drops the steps that the job has saved, so that all run again.
+    pub async fn retry_afresh(&self, id: JobId) -> Result<()> {
+        self.retry_afresh_if(id, None).await
+    }
+
+    pub(crate) async fn retry_afresh_if(&self, id: JobId, meant: Option<JobState>) -> Result<()> {
+        self.one("retry", id, meant, move |tx, _| jobs::retry_afresh(tx, id).map(|()| true)).await.map(drop)
+    }
+
     /// Cancels a job. One that runs is asked to stop, and is cancelled once it has.
     pub async fn cancel(&self, id: JobId) -> Result<()> {
         self.cancel_if(id, None).await.map(drop)

@@ -48,7 +48,7 @@ impl Client {
     pub async fn submit_workflow_job(&self, key: &str, job: NewJob) -> Result<Enqueued> {
         let start = Start { key: key.into(), job: checked(job)?, detached: false };
         start.check().map_err(Error::invalid)?;
-        self.store.write(move |tx| workflows::start(tx, &start)).await
+        self.store.start(start).await
     }
 
     /// One instance, with its history.
@@ -124,6 +124,26 @@ impl Client {
             Ok((!kept.is_empty() && state != InstanceState::Cancelled).then(warning))
         };
         self.change_instance(name, key, retry).await
+    }
+
+    /// Starts an instance under `new_key`, with the input of the one under `key` and with its steps before `from`, and
+    /// gives its id. The first is untouched, and it alone compensates those steps.
+    ///
+    /// ```
+    /// # use workrole::*;
+    /// # async fn f(client: Client) -> Result<()> {
+    /// client.fork_workflow("refund", "order-17", "settle", "order-17-again").await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn fork_workflow(&self, name: &str, key: &str, from: &str, new_key: &str) -> Result<i64> {
+        limits::key(new_key).and(limits::key(from)).map_err(Error::invalid)?;
+        let deed = self.deed("fork", format!("{} from {from:?} as {new_key:?}", instance(name, key)?));
+        let (from, new_key) = (from.to_owned(), new_key.to_owned());
+        let fork = move |tx: &mut Tx, name: &str, key: &str| {
+            let started = workflows::fork(tx, name, key, &from, &new_key)?;
+            deed.record(tx, None).map(|_| started.id)
+        };
+        self.change_instance(name, key, fork).await
     }
 
     /// Erases an instance that has ended, with its history, its signals and its jobs, and gives the number of those.

@@ -21,7 +21,7 @@ use crate::{
     config::SchedulerName,
     model::{HostReport, ProcessStatus},
     plugins::Refusal,
-    store::types::{Grant, OwnerId, Reply, Tag},
+    store::types::{Grant, OwnerId, Reply, Request, Tag},
     traces::Traces,
 };
 
@@ -36,6 +36,8 @@ pub(super) struct Surroundings {
     pub machine: String,
     pub pid: u32,
     pub has_one_writer: bool,
+    /// On PostgreSQL, the store's.
+    pub schema: Option<String>,
     /// The configured works that no plugin offered at the start or the last reload, each with its warning.
     pub unmatched: Vec<(String, String)>,
     pub traces: Option<Traces>,
@@ -84,7 +86,7 @@ impl Core {
             membership: Membership::new(config, config.name.clone().unwrap_or(surroundings.machine.clone()), now),
             requests: Requests::new(config.store_outage),
             dispatcher: Dispatcher::new(config.scheduler, surroundings.has_one_writer, now),
-            runs: Runs::new(surroundings.traces.clone()),
+            runs: Runs::new(surroundings.traces.clone(), surroundings.schema.clone()),
             completer: Completer::default(),
             supervisor: Supervisor::default(),
             lifecycle: Lifecycle::new(config),
@@ -185,9 +187,9 @@ impl Core {
             }
             Purpose::Run(asker) => match answer {
                 Ok(Reply::Waiting(jobs)) => self.runs.answered(cx, asker, Ok(jobs)),
-                Ok(Reply::Journal(journal)) => self.runs.answered(cx, asker, Ok(journal)),
                 answer => self.runs.answered(cx, asker, reply!(answer, Reply::Read(stored) => stored)),
             },
+            Purpose::Journals => self.runs.journals.read(cx, reply!(answer, Reply::Journals(journals) => journals)),
             Purpose::Permit(work, permit, owner) => {
                 // An earlier incarnation's permit ended with it.
                 let grant =
@@ -232,7 +234,10 @@ impl Core {
     fn deliver(&mut self, event: Event) {
         let cx = &mut self.cx;
         match event {
-            Event::Request(purpose, request) => {
+            Event::Request(purpose, mut request) => {
+                if let (Purpose::Sync, Request::Sync(sync)) = (purpose, &mut request) {
+                    sync.adopts = self.maintenance.adopts(cx.now);
+                }
                 self.membership.note_sent(purpose, cx.now);
                 self.requests.send(cx, purpose, request);
             }
@@ -244,7 +249,9 @@ impl Core {
             Event::ReportChanged => self.membership.beat_soon(cx.now),
 
             Event::Start(start) => {
-                let place = self.supervisor.enter(cx, start.library, start.cohort, start.task.job().is_some());
+                let job = start.task.job().map(|job| job.claim.id);
+                let resting_in = job.and_then(|job| self.runs.journals.resting_in(job));
+                let place = self.supervisor.enter(cx, start.library, start.cohort, job.is_some(), resting_in);
                 if let (Ok(place), true) = (&place, start.task.is_run()) {
                     self.supervisor.count_run(cx, place.process);
                 }
@@ -285,6 +292,8 @@ impl Core {
             Event::Written(Then::AnswerCancel(asker), answer) => {
                 self.runs.answered(cx, asker, answer.map(|cancels| cancels.iter().any(|it| it.created)));
             }
+            Event::Written(Then::Saved(job, run), answer) => self.runs.journals.written(job, run, answer.map(drop)),
+            Event::Halted(job, save) => self.runs.journals.halted(job, save),
             Event::Written(Then::OneTime, answer) => self.set_up.written(cx, answer.map(drop)),
             Event::Written(then, answer) => self.dispatcher.written(cx, then, answer.map(drop)),
             Event::Recorded => self.dispatcher.stir(),
@@ -333,7 +342,7 @@ impl Core {
 
     fn works_changed(&mut self) {
         self.membership.redeclare(self.cx.now);
-        self.maintenance.set_works(self.supervisor.works().map(|(spec, _)| spec));
+        self.maintenance.set_works(self.cx.now, self.supervisor.works().map(|(spec, _)| spec));
     }
 
     /// Acts on all that has changed, and says when to be called again if no input comes sooner.
@@ -367,6 +376,7 @@ impl Core {
         }
         self.runs.enforce_deadlines(cx);
         self.runs.resume_callers(cx, self.slots);
+        self.runs.advance_journals(cx);
         self.runs.save_logs(cx);
         if !self.membership.is_declaring() {
             self.reload.publish(cx);
@@ -425,6 +435,7 @@ impl Core {
             self.membership.beat(&mut self.cx, state, report);
         }
         let cx = &mut self.cx;
+        self.runs.journals.send_reads(cx);
         self.completer.send_contended(cx);
         if !engaged {
             self.completer.send(cx);
@@ -471,6 +482,10 @@ impl Core {
         };
         let may_be_idle = settled && self.lifecycle.wants(Goal::Idle) && !gates.stopping && !is_busy();
         let idle = may_be_idle && self.dispatcher.is_idle(cx, gates, self.runs.iter().map(|(_, start, _)| start));
+        // So a test that runs a host until it is idle also tests that its workflows replay.
+        if idle || gates.stopping {
+            self.runs.journals.drop_resting(cx, |_| true);
+        }
         self.lifecycle.check_goals(cx, self.set_up.is_finished(), idle, settled);
     }
 

@@ -7,6 +7,7 @@
 mod completer;
 mod core;
 mod dispatcher;
+pub(crate) mod journal;
 mod lifecycle;
 mod maintenance;
 mod membership;

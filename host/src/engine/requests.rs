@@ -24,7 +24,8 @@ impl Requests {
     }
 
     pub fn send(&mut self, cx: &mut Cx, purpose: Purpose, request: Request) {
-        let (tag, repeats) = (cx.id(), matches!(purpose, Purpose::Run(_) | Purpose::Permit(..) | Purpose::Leave));
+        let (tag, repeats) =
+            (cx.id(), matches!(purpose, Purpose::Run(_) | Purpose::Journals | Purpose::Permit(..) | Purpose::Leave));
         self.open.insert(tag, (purpose, repeats.then(|| (request.clone(), cx.now))));
         cx.output(match (purpose, request) {
             (Purpose::StandBy, Request::Sync(sync)) => Output::StandBy(tag, sync),

@@ -16,7 +16,10 @@ use crate::{
     Config, Enqueued, JobId, Result,
     plugins::{Catalog, Change, Refusal, Spec},
     scheduler::Scheduler,
-    store::types::{Claim, Claimed, Fence, Log, Outcome, OwnerId, PermitId, Reply, Request, SyncRequest, Tag, Write},
+    store::{
+        history::{Halt, Save},
+        types::{Claim, Claimed, Fence, Log, Outcome, OwnerId, PermitId, Reply, Request, SyncRequest, Tag, Write},
+    },
 };
 
 /// The loop turns at least this often, which the watchdog relies on. It is also the pause before a retry.
@@ -151,6 +154,8 @@ pub(super) enum Event {
     Written(Then, Result<Vec<Enqueued>>),
     /// What runs did is in the store now, where it may give works something to do.
     Recorded,
+    /// The store has this save, with which a run of this job has ended.
+    Halted(JobId, i64),
 
     /// A library is loaded, with these one-time works. It takes over once they have run.
     Staged(LibraryId, Vec<Arc<Spec>>),
@@ -188,6 +193,7 @@ pub(super) enum Purpose {
     Write,
     ContendedWrite,
     Run(Asker),
+    Journals,
     /// For this work, or for the one-time work whose turn it is.
     Permit(Option<WorkId>, PermitId, OwnerId),
     Tick,
@@ -214,6 +220,8 @@ pub(super) enum Then {
     Answer(Asker),
     /// With whether there was a job to cancel.
     AnswerCancel(Asker),
+    /// The steps of this job's run.
+    Saved(JobId, RunId),
     Work {
         work: WorkId,
         permit: Option<PermitId>,
@@ -287,6 +295,8 @@ pub(super) enum Verdict {
         result: Option<Json>,
         effects: Option<Box<Effects>>,
     },
+    /// A workflow's run, with the last that it saves.
+    Halted(Box<Save>, Halt),
     Failed {
         error: String,
         permanent: bool,

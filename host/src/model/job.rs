@@ -60,6 +60,8 @@ pub struct Job {
     pub error: Option<String>,
     /// Every error, oldest first. Lists leave this empty.
     pub errors: Vec<Attempt>,
+    /// The steps that it has saved, oldest first. Lists leave this empty.
+    pub steps: Vec<SavedStep>,
     /// What its latest run reported.
     pub progress: Option<Progress>,
     /// Whether it runs and has been asked to stop.
@@ -116,6 +118,17 @@ pub struct Attempt {
     pub at: Time,
     /// Why.
     pub error: String,
+}
+
+/// A step that a job has saved, and that a retry does not run again.
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct SavedStep {
+    /// Its name, with its number if the job has come to that name before: `page#2`.
+    pub name: String,
+    /// When it was saved.
+    pub at: Time,
 }
 
 /// How far a job has come.

@@ -22,7 +22,7 @@ use workrole_plugin::__private::limits;
 use crate::{Error, Result};
 pub use batch::{Batch, BatchState};
 pub use group::{Group, Groups};
-pub use job::{Attempt, Job, JobFilter, JobLog, JobState, Progress};
+pub use job::{Attempt, Job, JobFilter, JobLog, JobState, Progress, SavedStep};
 pub use limit::{Limit, NewLimit};
 pub use operating::{AuditEntry, Reload};
 pub(crate) use operating::{ReloadAnswer, ReloadFailure};

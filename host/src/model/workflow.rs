@@ -157,7 +157,9 @@ pub struct HistoryEntry {
     pub event: String,
     /// The step, or `None` for what befell the whole instance.
     pub step: Option<String>,
-    /// The step's result, or the signal's data.
+    /// What the step is, in the entry that begins it.
+    pub kind: Option<String>,
+    /// The step's result, or the signal's data. For `parked`, the step that was `expected` and the one that was `met`.
     #[cfg_attr(feature = "web", schema(value_type = Json))]
     pub data: Option<Json>,
     /// The error.

@@ -256,6 +256,15 @@ async fn manifest(inbox: &mut PluginEvents) -> Result<(Vec<Meta>, bool), Refusal
                         env!("CARGO_PKG_VERSION")
                     )));
                 }
+                ToHost::Manifest { needs, works, .. }
+                    if needs < protocol::WORKFLOW_LEVEL
+                        && works.iter().any(|work| work.kind == crate::Kind::Workflow) =>
+                {
+                    return Err(Refusal::File(format!(
+                        "its workflows were built for an earlier workrole; rebuild it with workrole-plugin {}",
+                        env!("CARGO_PKG_VERSION")
+                    )));
+                }
                 ToHost::Manifest { needs, works, on_failure } if needs <= protocol::LEVEL => {
                     return Ok((works, on_failure));
                 }

@@ -4,6 +4,7 @@
 //! none imports from one below it in this list.
 
 // What a host and its store exchange.
+pub(crate) mod history;
 pub(crate) mod types;
 // The two databases, and bringing one to the present format.
 mod db;

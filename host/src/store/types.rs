@@ -8,10 +8,11 @@ use std::{
 };
 
 use workrole_plugin::{
-    __private::protocol::{self, Effects, Progress, Stored, workflow::Journal},
+    __private::protocol::{self, Effects, Progress, Stored},
     Enqueued, JobId,
 };
 
+use super::history::{Halt, Journal, Query, Save};
 use crate::{
     HostState, Result, WorkInfo,
     model::{HostReport, Rate},
@@ -34,8 +35,8 @@ pub(crate) enum Request {
     Read(String),
     /// How many jobs of this queue are ready or scheduled.
     Waiting(String),
-    /// The instance that this job of this workflow runs.
-    Journal(JobId, Arc<WorkInfo>),
+    /// The steps and instances of these jobs.
+    Journals(Vec<Query>),
     /// The host's works, sorted by name, and its `on_dead` queue.
     Declare(OwnerId, Vec<WorkInfo>, Option<String>),
     /// A permit for one run of a work that has no jobs. A one-time work is declared with it.
@@ -59,7 +60,8 @@ pub(crate) enum Reply {
     Write(Vec<Result<Vec<Enqueued>>>),
     Read(Stored),
     Waiting(i64),
-    Journal(Journal),
+    /// `None` for a job that runs no instance.
+    Journals(Vec<Option<Journal>>),
     Acquire(Grant),
     /// When each schedule next ticks.
     Tick(Vec<i64>),
@@ -101,6 +103,8 @@ pub(crate) struct SyncRequest {
     pub held: Option<Vec<(JobId, i64)>>,
     /// Makes due jobs ready first.
     pub promote: bool,
+    /// Likewise the instances that other hosts could not replay.
+    pub adopts: bool,
     /// In the scheduler's order. Each is asked only while `slots` are left to fill, and time to do it in.
     pub claims: Vec<ClaimRequest>,
     pub slots: usize,
@@ -117,7 +121,7 @@ pub(crate) struct SyncRequest {
 impl SyncRequest {
     /// If not, it takes no write lock.
     pub fn writes(&self) -> bool {
-        self.held.is_some() || self.promote || !self.claims.is_empty() || !self.watched.is_empty()
+        self.held.is_some() || self.promote || self.adopts || !self.claims.is_empty() || !self.watched.is_empty()
     }
 }
 
@@ -257,6 +261,10 @@ pub(crate) enum Write {
         /// The one-time work and version that this completes.
         once: Option<(Arc<str>, String)>,
     },
+    /// What a run of an instance has recorded, while it goes on.
+    Save(Claim, Box<Save>),
+    /// The name and the result of a plain job's step.
+    Step(Claim, String, String),
     Progress(Claim, Progress),
     /// Takes the place of what this run has logged before.
     Log(Claim, Box<Log>),
@@ -267,6 +275,12 @@ pub(crate) enum Write {
         id: PermitId,
         used: bool,
     },
+}
+
+impl Write {
+    pub fn saves_instance(&self) -> bool {
+        matches!(self, Self::Save(..) | Self::Outcome(_, Outcome::Halted(..)))
+    }
 }
 
 /// The end of what a run has logged.
@@ -285,6 +299,8 @@ pub(crate) enum Outcome {
         result: Option<protocol::Json>,
         effects: Option<Box<Effects>>,
     },
+    /// A run of an instance. If its save is refused, nothing is written.
+    Halted(Box<Save>, Halt),
     Failed(Failure),
     /// Runs again after this many milliseconds, with no attempt used.
     Later(i64),

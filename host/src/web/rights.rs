@@ -41,6 +41,7 @@ pub(super) fn needs(method: &Method, route: &str) -> Needs {
         (false, "/pause" | "/resume" | "/limits" | "/reload" | "/batches/{name}/cancel") => ADMIN,
         (false, "/schedules" | "/schedules/{name}/remove" | "/jobs/retry" | "/jobs/cancel" | "/jobs/delete") => ADMIN,
         (false, "/jobs/{id}/retry" | "/jobs/{id}/cancel" | "/jobs/{id}/delete") => ADMIN,
+        (false, "/workflows/{name}/{key}/fork") => ADMIN,
         (
             false,
             "/workflows/{name}/{key}/retry" | "/workflows/{name}/{key}/cancel" | "/workflows/{name}/{key}/delete",

@@ -1,13 +1,13 @@
 //! Durations that a plugin passes on as its user wrote them, so that it needs no parser.
 
-use serde::{Deserialize, Deserializer, de::Error as _};
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use serde_json::Value;
 
 use crate::limits;
 
-#[derive(Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Written {
+pub enum Written {
     Millis(i64),
     Text(String),
     /// The longest counts.
@@ -15,7 +15,7 @@ enum Written {
 }
 
 impl Written {
-    fn millis(&self) -> Result<i64, String> {
+    pub fn millis(&self) -> Result<i64, String> {
         match self {
             Self::Millis(millis) => Ok(*millis),
             Self::Text(text) => limits::parse_duration(text).map(limits::millis),

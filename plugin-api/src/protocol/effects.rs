@@ -19,7 +19,6 @@ pub struct Effects {
     pub writes: Vec<Write>,
     /// Every expected version was read in this run, so a conflict is a lost race and not the job's own mistake.
     pub fresh: bool,
-    pub workflow: Option<workflow::Save>,
     /// These take effect after the jobs are added, in this order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub closes: Vec<Close>,
@@ -35,7 +34,6 @@ pub struct Effects {
 impl Effects {
     pub fn check(&self) -> limits::Check {
         self.jobs.iter().try_for_each(Job::check)?;
-        self.workflow.iter().try_for_each(workflow::Save::check)?;
         self.closes.iter().try_for_each(Close::check)?;
         self.cancels.iter().try_for_each(Cancel::check)?;
         self.starts.iter().try_for_each(workflow::Start::check)?;
@@ -45,10 +43,9 @@ impl Effects {
 
     /// Every job that these add, now or later.
     pub fn jobs_mut(&mut self) -> impl Iterator<Item = &mut Job> {
-        let steps = self.workflow.iter_mut().flat_map(|save| &mut save.entries).flat_map(workflow::Entry::jobs_mut);
         let lasts = self.closes.iter_mut().flat_map(|close| &mut close.then);
         let starts = self.starts.iter_mut().map(|start| &mut start.job);
-        self.jobs.iter_mut().chain(steps).chain(lasts).chain(starts)
+        self.jobs.iter_mut().chain(lasts).chain(starts)
     }
 
     /// Passes a running job's meta on to every job that comes of it.

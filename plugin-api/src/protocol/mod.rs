@@ -7,10 +7,11 @@
 
 #![allow(missing_docs)] // Not part of the API.
 
-mod durations;
+pub mod durations;
 mod effects;
 mod failure;
 mod framing;
+pub mod journal;
 pub mod workflow;
 
 use serde::{Deserialize, Serialize};
@@ -25,10 +26,12 @@ pub use framing::{Unreadable, read, whole, write};
 /// Raised when a plugin comes to rely on something that an older host would pass over.
 ///
 /// Level 2 has a job's options, batches, children and restarts. Level 3 takes durations and a job's options as
-/// they were written, which a plugin in Rust has no need of.
-pub const LEVEL: u32 = 3;
+/// they were written, which a plugin in Rust has no need of. Level 4 has the journal.
+pub const LEVEL: u32 = 4;
 /// A host refuses a plugin of a lower level than this.
 pub const OLDEST_LEVEL: u32 = 2;
+/// And one with workflows, of a lower level than this.
+pub const WORKFLOW_LEVEL: u32 = 4;
 
 pub type Json = Box<RawValue>;
 /// Chosen by the host for each `Check`, `Prepare`, `HasWork` and `Run`, and answered by exactly one `End`.
@@ -93,6 +96,9 @@ pub struct Run {
     pub batch: Option<String>,
     #[serde(default, skip_serializing_if = "JobMeta::is_empty")]
     pub meta: JobMeta,
+    /// Of the instance, for a workflow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -158,11 +164,14 @@ pub struct End {
     /// The run has not succeeded, and a thread or program that it started goes on.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lingers: bool,
+    /// The workflow's step whose failure `error` is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
 }
 
 impl End {
     pub fn new(id: RunId, how: How) -> Self {
-        Self { id, how, result: None, error: None, delay: None, effects: None, lingers: false }
+        Self { id, how, result: None, error: None, delay: None, effects: None, lingers: false, step: None }
     }
 
     pub fn error(id: RunId, how: How, error: &str) -> Self {
@@ -180,6 +189,8 @@ pub enum How {
     Cancelled,
     /// The fault is the work's, and not the job's.
     Unavailable,
+    /// The journal has told the workflow to stop.
+    Suspended,
     #[serde(other)]
     Failed,
 }
@@ -205,8 +216,8 @@ pub enum Request {
         #[serde(deserialize_with = "durations::required")]
         timeout: i64,
     },
-    /// Answered by the `Journal` of the workflow instance that this job runs.
-    Journal,
+    /// Answered by a `journal::Answer`.
+    Journal(Box<journal::Ask>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

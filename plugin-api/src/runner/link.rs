@@ -55,6 +55,13 @@ impl Link {
         answer.await?.map_err(|refusal| Error::of(class(&refusal), refusal.message))
     }
 
+    /// For a small request whose answer nobody waits for.
+    pub fn tell(&self, id: RunId, request: &Request) {
+        if let Ok(request) = serde_json::value::to_raw_value(request) {
+            self.outbox.send(&ToHost::Ask { id, ask: self.next.fetch_add(1, Relaxed), request });
+        }
+    }
+
     pub fn answer(&self, ask: u64, answer: Answer) {
         let waiter = lock(&self.waiting).remove(&ask);
         waiter.map(|waiter| waiter.send(answer));

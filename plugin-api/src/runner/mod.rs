@@ -21,11 +21,9 @@ use tokio::runtime::Runtime;
 use tracing::Instrument;
 
 use crate::{
-    Context, Definition, Error, Result,
+    Context, Definition, Error, Kind, Result,
     around::{self, Wrapped},
     definition::Instance,
-    error::Class,
-    limits,
     protocol::{self, End, How, Json, Refusal, RunId, ToHost, ToPlugin, Unreadable},
 };
 use leftovers::Leftovers;
@@ -85,7 +83,9 @@ impl Runner {
                     log::set_level(&log);
                     let works = self.definitions.iter().map(|definition| definition.meta.clone()).collect();
                     let clash = self.definitions.iter().find_map(|it| around::of(it.meta.package.as_deref()).err());
-                    let manifest = ToHost::Manifest { needs: protocol::OLDEST_LEVEL, works, on_failure: false };
+                    let has_workflows = self.definitions.iter().any(|it| it.meta.kind == Kind::Workflow);
+                    let needs = if has_workflows { protocol::WORKFLOW_LEVEL } else { protocol::OLDEST_LEVEL };
+                    let manifest = ToHost::Manifest { needs, works, on_failure: false };
                     self.outbox.send_now(&clash.map_or(manifest, |reason| ToHost::Refused { reason }));
                 }
                 ToPlugin::Check { id, uses, settings } => {
@@ -306,12 +306,6 @@ fn end(id: RunId, result: Result<Option<Json>>) -> End {
         Ok(result) => return End { result, ..End::new(id, How::Done) },
         Err(error) => error,
     };
-    let (how, delay) = match error.class {
-        Class::Retry | Class::Conflict => (How::Failed, None),
-        Class::Permanent => (How::Permanent, None),
-        Class::Later(delay) => (How::Later, Some(limits::millis(delay))),
-        Class::Unavailable => (How::Unavailable, None),
-        Class::Fatal => (How::Fatal, None),
-    };
-    End { delay, ..End::error(id, how, &error.message) }
+    let ((how, delay), step) = (error.how(), error.step.map(Into::into));
+    End { delay, step, ..End::error(id, how, &error.message) }
 }

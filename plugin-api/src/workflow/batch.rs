@@ -1,9 +1,9 @@
 //! Any number of jobs as one step.
 
-use super::{Subject, Wait, Workflow, book::BATCH, wait::own_job};
+use super::{Named, Workflow};
 use crate::{
     EndedBatch, NewJob, Result,
-    protocol::workflow::{Entry, event},
+    protocol::journal::{Ask, Is, Op},
 };
 
 /// A commit takes jobs until it has this many, or this many bytes of payloads.
@@ -24,33 +24,28 @@ impl Workflow {
     ///     Ok(flow.batch("resize", jobs).await?.dead)
     /// }
     /// ```
-    pub async fn batch(&self, name: &str, jobs: impl IntoIterator<Item = NewJob>) -> Result<EndedBatch> {
-        let step = self.reach(name, BATCH).await;
-        let saved = self.book().saved(&step).unwrap_or_default();
-        if !saved.is_closed && saved.end.is_none() {
-            let (mut jobs, mut count) = (jobs.into_iter().skip(saved.members).peekable(), saved.members);
-            loop {
+    pub fn batch<'a>(
+        &'a self,
+        name: &str,
+        jobs: impl IntoIterator<Item = NewJob, IntoIter: Send + 'a>,
+    ) -> Named<'a, Result<EndedBatch>> {
+        let jobs: Box<dyn Iterator<Item = NewJob> + Send + 'a> = Box::new(jobs.into_iter());
+        Named::new(Ask::named(Op::Batch, name), move |ask| async move {
+            let journal = self.journal();
+            let mut answer = journal.ask(ask).await?;
+            let saved = if answer.is == Is::Members { answer.value.take() } else { None };
+            let mut jobs = jobs.skip(saved.map_or(Ok(0), |count| count.get().parse())?).peekable();
+            while answer.is == Is::Members {
                 let (mut part, mut bytes) = (Vec::new(), 0);
                 while let Some(job) = jobs.next_if(|_| part.len() < PART_JOBS && bytes < PART_BYTES) {
-                    let job = own_job(job, "a step's job").inspect_err(|error| self.give_up(&step, error))?;
+                    let job = job.checked()?;
                     bytes += job.payload.get().len();
                     part.push(job);
                 }
-                count += part.len();
-                let (kind, data) = (Some(BATCH.into()), Some(count.to_string()));
-                let entry = Entry { kind, data, members: Some(part), ..Entry::default() };
-                if jobs.peek().is_none() {
-                    break self.book().record(&step, event::WAITING, entry);
-                }
-                self.begin(&step, entry).await;
+                let last = Some(jobs.peek().is_none());
+                answer = journal.ask(Ask { jobs: Some(part), last, ..Ask::of(Op::Members) }).await?;
             }
-        }
-        Wait::new(self, name, Subject::Answer(step)).await
-    }
-
-    /// The store cancels the parts that it has.
-    fn give_up(&self, step: &str, error: &crate::Error) {
-        let entry = Entry { kind: Some(BATCH.into()), error: Some(error.to_string()), ..Entry::default() };
-        self.book().record(step, event::FAILED, entry);
+            journal.outcome(answer).await
+        })
     }
 }

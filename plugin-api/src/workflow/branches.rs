@@ -1,22 +1,13 @@
 //! Branches that run side by side. Each has its own names for steps, so the order of polling cannot confuse them.
 
-use std::{
-    future::poll_fn,
-    task::{Context, Poll},
-};
+use std::{future::poll_fn, pin::pin};
 
-use super::{
-    Workflow,
-    book::{ALL, RACE},
-    or_halt,
-};
+use super::{Named, Workflow};
 use crate::{
     Error, Result,
     definition::Boxed,
-    protocol::workflow::{Entry, event},
+    protocol::journal::{Ask, Op},
 };
-
-const MOST: usize = 1000;
 
 /// One branch of [`Workflow::all`] or [`Workflow::first`].
 #[must_use]
@@ -38,15 +29,6 @@ pub fn branch<'a, T>(code: impl IntoFuture<Output = Result<T>, IntoFuture: Send 
     Branch(Box::pin(code.into_future()))
 }
 
-impl<T> Branch<'_, T> {
-    fn poll(&mut self, flow: &Workflow, step: &str, index: usize, cx: &mut Context) -> Poll<Result<T>> {
-        let outer = std::mem::replace(&mut flow.book().scope, format!("{step}/{index}/"));
-        let polled = self.0.as_mut().poll(cx);
-        flow.book().scope = outer;
-        polled
-    }
-}
-
 impl Workflow {
     /// Runs up to 1,000 branches until all have ended. It gives their results in order, or the first one's error.
     ///
@@ -57,26 +39,15 @@ impl Workflow {
     /// let prices = flow.all("quotes", [quote("north"), quote("south")]).await?;
     /// # Ok(()) }
     /// ```
-    pub async fn all<'a, T>(&self, name: &str, branches: impl Into<Vec<Branch<'a, T>>>) -> Result<Vec<T>> {
-        let mut branches = counted(name, branches.into(), 0)?;
-        let step = self.reach(name, ALL).await;
-        let mut results: Vec<_> = branches.iter().map(|_| None).collect();
-        poll_fn(|cx| {
-            for (index, (branch, result)) in branches.iter_mut().zip(&mut results).enumerate() {
-                if result.is_none()
-                    && let Poll::Ready(ended) = branch.poll(self, &step, index, cx)
-                {
-                    *result = Some(ended);
-                }
-                // The other branches must record nothing once one has parked or ended the instance.
-                if self.book().unsaved.halt.is_some() {
-                    return Poll::Pending;
-                }
-            }
-            if results.iter().all(Option::is_some) { Poll::Ready(()) } else { Poll::Pending }
+    pub fn all<'a, T: Send + 'a>(
+        &'a self,
+        name: &str,
+        branches: impl Into<Vec<Branch<'a, T>>>,
+    ) -> Named<'a, Result<Vec<T>>> {
+        let branches = branches.into();
+        Named::new(Ask::named(Op::All, name), move |ask| async move {
+            self.fork(ask, branches).await?.1.into_iter().flatten().collect()
         })
-        .await;
-        results.into_iter().flatten().collect()
     }
 
     /// Runs up to 1,000 branches until one has ended, and gives its index and result, or its error.
@@ -90,41 +61,46 @@ impl Workflow {
     /// let is_paid = flow.first("payment", answers).await?.0 == 0;
     /// # Ok(()) }
     /// ```
-    pub async fn first<'a, T>(&self, name: &str, branches: impl Into<Vec<Branch<'a, T>>>) -> Result<(usize, T)> {
-        let mut branches = counted(name, branches.into(), 1)?;
-        let step = self.reach(name, RACE).await;
-        let saved = self.book().saved(&step);
-        if saved.is_none() {
-            self.book().record(&step, event::STARTED, Entry { kind: Some(RACE.into()), ..Entry::default() });
-        }
-        if let Some(end) = saved.and_then(|saved| saved.end) {
-            let index: usize = self.replayed(&step, end).await?;
-            let gone = || self.book().park(format!("branch {index} won {step:?}, but the code no longer has it"));
-            let winner = or_halt(branches.get_mut(index).or_else(gone)).await;
-            return Ok((index, poll_fn(|cx| winner.poll(self, &step, index, cx)).await?));
-        }
-        let (index, result) = poll_fn(|cx| {
-            for (index, branch) in branches.iter_mut().enumerate() {
-                match branch.poll(self, &step, index, cx) {
-                    Poll::Ready(result) => return Poll::Ready((index, result)),
-                    Poll::Pending if self.book().unsaved.halt.is_some() => break,
-                    Poll::Pending => {}
+    pub fn first<'a, T: Send + 'a>(
+        &'a self,
+        name: &str,
+        branches: impl Into<Vec<Branch<'a, T>>>,
+    ) -> Named<'a, Result<(usize, T)>> {
+        let branches = branches.into();
+        Named::new(Ask::named(Op::First, name), move |ask| async move {
+            let (winner, mut outcomes) = self.fork(ask, branches).await?;
+            match winner.and_then(|index| Some((index, outcomes.get_mut(index)?.take()?))) {
+                Some((index, outcome)) => Ok((index, outcome?)),
+                None => Err(Error::new("the host has named a winner that has not ended")),
+            }
+        })
+    }
+
+    /// Polls the branches until the host joins them. Gives a race's winner, and the outcomes of those that have ended.
+    async fn fork<T>(&self, ask: Ask, mut branches: Vec<Branch<'_, T>>) -> Result<(Option<usize>, Outcomes<T>)> {
+        let journal = self.journal();
+        let forked = journal.ask(Ask { branches: Some(branches.len()), ..ask }).await?;
+        let first: u32 = journal.outcome(forked).await?;
+        let mut outcomes = Vec::from_iter(branches.iter().map(|_| None));
+        let mut join = pin!(journal.ask(Ask::of(Op::Join)));
+        let joined = poll_fn(|cx| {
+            let parent = journal.position().branch;
+            for (id, (branch, outcome)) in (first..).zip(branches.iter_mut().zip(&mut outcomes)) {
+                if outcome.is_some() {
+                    continue;
+                }
+                journal.position().branch = id;
+                if let std::task::Poll::Ready(ended) = branch.0.as_mut().poll(cx) {
+                    *outcome = Some(ended);
+                    journal.end_branch(id);
                 }
             }
-            Poll::Pending
-        })
-        .await;
-        drop(branches);
-        let mut book = self.book();
-        book.cancel_under(&format!("{step}/"));
-        book.record(&step, event::DONE, Entry { data: Some(index.to_string()), ..Entry::default() });
-        Ok((index, result?))
+            journal.position().branch = parent;
+            join.as_mut().poll(cx)
+        });
+        let joined = joined.await?;
+        Ok((journal.outcome(joined).await?, outcomes))
     }
 }
 
-fn counted<B>(name: &str, branches: Vec<B>, least: usize) -> Result<Vec<B>> {
-    match branches.len() {
-        count if (least..=MOST).contains(&count) => Ok(branches),
-        count => Err(Error::permanent(format!("{name:?} has {count} branches; give it from {least} to {MOST}"))),
-    }
-}
+type Outcomes<T> = Vec<Option<Result<T>>>;

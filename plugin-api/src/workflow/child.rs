@@ -4,8 +4,13 @@ use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{OnTimeout, Subject, TimedWait, Wait, Workflow};
-use crate::{NewJob, Result, context::start, definition::Boxed};
+use super::{OnTimeout, TimedWait, Wait, Workflow};
+use crate::{
+    NewJob, Result,
+    context::start,
+    definition::Boxed,
+    protocol::journal::{Ask, Op},
+};
 
 /// A wait for a child's result. See [`Workflow::child`].
 ///
@@ -39,17 +44,24 @@ impl Workflow {
         key: impl AsRef<str>,
         input: &(impl Serialize + ?Sized),
     ) -> Child<'a, T> {
-        Child(Wait::new(self, name, Subject::Child(start(workflow, key.as_ref(), input))))
+        let ask = start(workflow, key.as_ref(), input).map(|start| Ask {
+            key: Some(start.key),
+            job: Some(start.job),
+            ..Ask::named(Op::Child, name)
+        });
+        Child(Wait::new(self, ask))
     }
 }
 
 impl<'a, T> Child<'a, T> {
     /// Lets the child go on when its parent ends, restarts or ceases to wait.
-    pub fn detached(mut self) -> Self {
-        if let Subject::Child(Ok(start)) = &mut self.0.subject {
-            start.detached = true;
-        }
-        self
+    pub fn detached(self) -> Self {
+        Self(self.0.with(|ask| ask.detached = Some(true)))
+    }
+
+    /// As [`Step::was`](super::Step::was).
+    pub fn was(self, name: &str) -> Self {
+        Self(self.0.was(name))
     }
 
     /// As [`Step::compensate`](super::Step::compensate), for a child that has succeeded.

@@ -1,42 +1,42 @@
-//! Workflows. The plugin replays an instance; the store keeps its history, mail, notices and compensations.
+//! Workflows and steps. Each call is a request to the host's journal, which replays, waits, retries and parks.
 
 mod batch;
-mod book;
 mod branches;
 mod child;
-mod replay;
+mod function;
+mod journal;
+mod named;
 mod step;
 mod wait;
 
 use std::{
-    future::{pending, poll_fn},
-    sync::{Mutex, MutexGuard},
-    task::Poll,
+    collections::BTreeSet,
+    future::pending,
+    sync::Mutex,
     time::{Duration, SystemTime},
 };
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Context, Error, NewJob, Result,
-    definition::{decode, encode},
+    definition::encode,
     job::millis_since_1970,
     limits,
     protocol::{
-        Job,
-        workflow::{Entry, Halt, Journal, SLEEP_UNTIL, Save, Watcher, event},
+        durations::Written,
+        journal::{Ask, Op},
     },
     runner::lock,
 };
-use book::Book;
 pub use branches::{Branch, branch};
 pub use child::Child;
-pub(crate) use replay::Replay;
+pub(crate) use function::Function;
+use journal::Journal;
+pub(crate) use journal::Position;
+pub use named::Named;
 pub use step::Step;
-use wait::Subject;
 pub use wait::{OnTimeout, TimedWait, Wait};
-
-const WATCHERS: usize = 100;
 
 /// One instance of a workflow, as its function sees it.
 ///
@@ -58,10 +58,8 @@ const WATCHERS: usize = 100;
 /// ```
 pub struct Workflow {
     ctx: Context,
-    key: String,
-    attempts: u32,
-    backoff: i64,
-    book: Mutex<Book>,
+    /// Each queue and name that `notify` has had.
+    watchers: Mutex<BTreeSet<(String, String)>>,
 }
 
 /// The payload of the job that tells someone of a workflow's progress. The `email` and `webhook` builtins take it.
@@ -97,7 +95,7 @@ pub struct Notice {
 impl Workflow {
     /// The business key that the instance was started with.
     pub fn key(&self) -> &str {
-        &self.key
+        self.ctx.instance_key()
     }
 
     /// For use inside a step: state, cancellation and progress.
@@ -114,17 +112,11 @@ impl Workflow {
     /// # Ok(()) }
     /// ```
     pub fn notify(&self, queue: &str, to: impl Into<String>) -> Result<()> {
-        let (to, mut book) = (to.into(), self.book());
-        limits::name(queue).and(limits::key(&to)).map_err(Error::permanent)?;
-        let Save { watchers, entries, .. } = &mut book.unsaved;
-        if !watchers.iter().any(|watcher| watcher.queue == queue && watcher.to == to) {
-            if watchers.len() == WATCHERS {
-                return Err(Error::permanent(format!(
-                    "an instance can notify at most {WATCHERS}; tell a list instead"
-                )));
-            }
-            watchers.push(Watcher { queue: queue.into(), to, skip: entries.len() });
-        }
+        let (to, mut watchers) = (to.into(), lock(&self.watchers));
+        limits::watcher(queue, &to, watchers.len() - usize::from(watchers.contains(&(queue.into(), to.clone()))))
+            .map_err(Error::permanent)?;
+        watchers.insert((queue.into(), to.clone()));
+        self.journal().tell(Ask { queue: Some(queue.into()), to: Some(to), ..Ask::of(Op::Notify) });
         Ok(())
     }
 
@@ -145,7 +137,7 @@ impl Workflow {
     /// # Ok(()) }
     /// ```
     pub fn step<'a, T>(&'a self, name: &'a str, code: impl Future<Output = Result<T>> + Send + 'a) -> Step<'a, T> {
-        Step::new(self, name, Box::pin(code))
+        Step::new(self.journal(), name, Box::pin(code))
     }
 
     /// Waits for a signal of this name. One that was sent earlier is kept until a wait takes it.
@@ -157,7 +149,7 @@ impl Workflow {
     /// # Ok(()) }
     /// ```
     pub fn signal<'a, T>(&'a self, name: &'a str) -> Wait<'a, T> {
-        Wait::new(self, name, Subject::Signal)
+        Wait::new(self, Ok(Ask::named(Op::Signal, name)))
     }
 
     /// Enqueues a job, which is retried like any other, and waits for its result.
@@ -172,7 +164,7 @@ impl Workflow {
     /// # Ok(()) }
     /// ```
     pub fn call<'a, T>(&'a self, name: &'a str, job: NewJob) -> Wait<'a, T> {
-        Wait::new(self, name, Subject::Call(job))
+        Wait::new(self, job.checked().map(|job| Ask { job: Some(job), ..Ask::named(Op::Call, name) }))
     }
 
     /// Enqueues a job exactly once, and does not wait for it.
@@ -183,21 +175,10 @@ impl Workflow {
     /// flow.enqueue("thank", NewJob::new("send-mail", "ada@example.com")).await?;
     /// # Ok(()) }
     /// ```
-    pub async fn enqueue(&self, name: &str, job: NewJob) -> Result<()> {
-        let job = job.checked()?;
-        let step = self.reach(name, "enqueue").await;
-        let (saved, entry) = (self.book().saved(&step), Entry { kind: Some("enqueue".into()), ..Entry::default() });
-        if saved.is_some_and(|saved| saved.end.is_some()) {
-            return Ok(());
-        }
-        // Its batch may refuse it, and that must not take the steps before it, and their compensations, along.
-        if job.options().batch.is_some() {
-            self.begin(&step, entry.clone()).await;
-        }
-        let mut book = self.book();
-        book.jobs.push(job);
-        book.record(&step, event::DONE, entry);
-        Ok(())
+    pub fn enqueue(&self, name: &str, job: NewJob) -> Named<'_, Result<()>> {
+        Named::new(Ask::named(Op::Enqueue, name), move |ask| async move {
+            self.journal().ask(Ask { job: Some(job.checked()?), ..ask }).await.map(drop)
+        })
     }
 
     /// Waits, holding no slot and no memory, however long it is.
@@ -209,13 +190,32 @@ impl Workflow {
     /// flow.sleep_until("new-year", UNIX_EPOCH + Duration::from_secs(1_893_456_000)).await;
     /// # Ok(()) }
     /// ```
-    pub async fn sleep(&self, name: &str, duration: Duration) {
-        self.doze(name, "sleep", |now| now + limits::millis(duration)).await;
+    pub fn sleep(&self, name: &str, duration: Duration) -> Named<'_, ()> {
+        self.timer(Ask { delay: written(duration), ..Ask::named(Op::Sleep, name) })
     }
 
     /// Like [`sleep`](Self::sleep), until a time by the store's clock. The time that it first reaches is saved.
-    pub async fn sleep_until(&self, name: &str, time: SystemTime) {
-        self.doze(name, SLEEP_UNTIL, |_| millis_since_1970(time).min(Job::LATEST)).await;
+    pub fn sleep_until(&self, name: &str, time: SystemTime) -> Named<'_, ()> {
+        self.timer(Ask { at: Some(Written::Millis(millis_since_1970(time))), ..Ask::named(Op::SleepUntil, name) })
+    }
+
+    /// False for an instance that had passed this place before the code changed, and true for all others. So new code
+    /// can add or reorder steps, and still replay the old ones. An instance gets one answer for a name, wherever it asks.
+    ///
+    /// ```
+    /// # use {std::time::*, workrole_plugin::prelude::*};
+    /// # async fn f(flow: &Workflow) -> Result<()> {
+    /// if flow.patched("fraud-check").await {
+    ///     flow.call::<()>("check", NewJob::new("check-fraud", flow.key())).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn patched(&self, name: &str) -> bool {
+        match self.journal().ask(Ask::named(Op::Patched, name)).await {
+            Ok(answer) => answer.value.is_some_and(|value| value.get() == "true"),
+            // Only a run that is over is refused this.
+            Err(_) => pending().await,
+        }
     }
 
     /// Goes on under the same key, from the top, with this input and an empty history. So an instance can run for ever.
@@ -233,128 +233,30 @@ impl Workflow {
     /// }
     /// ```
     pub async fn restart<T>(&self, input: &(impl Serialize + ?Sized)) -> Result<T> {
-        let input = encode("input", input)?;
-        {
-            let mut book = self.book();
-            let refusal = |outer| Halt::Failed {
-                error: format!("the restart is inside the step {outer:?}; move it out"),
-                step: None,
-            };
-            let halt = book.inside.as_ref().map_or(Halt::Restart { input }, refusal);
-            book.halt::<()>(halt);
-        }
+        self.journal().ask(Ask { input: Some(encode("input", input)?), ..Ask::of(Op::Restart) }).await?;
         pending().await
     }
 
-    async fn doze(&self, name: &str, kind: &str, until: impl FnOnce(i64) -> i64) {
-        let step = self.reach(name, kind).await;
-        let saved = self.book().saved(&step);
-        let until = match saved {
-            Some(saved) if saved.end.is_some() => return,
-            Some(saved) => saved.until,
-            None => {
-                let mut book = self.book();
-                let until = Some(until(book.now()));
-                book.record(&step, event::WAITING, Entry { kind: Some(kind.into()), until, ..Entry::default() });
-                until
+    fn new(ctx: Context) -> Self {
+        Self { ctx, watchers: Mutex::default() }
+    }
+
+    fn journal(&self) -> Journal<'_> {
+        Journal { ctx: &self.ctx, is_workflow: true }
+    }
+
+    fn timer(&self, ask: Ask) -> Named<'_, ()> {
+        Named::new(ask, move |ask| async move {
+            // Only a run that is over is refused this.
+            if self.journal().ask(ask).await.is_err() {
+                pending().await
             }
-        };
-        self.block(&step, |_| until).await;
-        self.book().record(&step, event::DONE, Entry::default());
-    }
-
-    fn new(ctx: Context, mut journal: Journal) -> Self {
-        let (key, attempts, backoff) = (std::mem::take(&mut journal.key), journal.attempts, journal.backoff);
-        Self { ctx, key, attempts, backoff, book: Mutex::new(Book::new(journal)) }
-    }
-
-    fn book(&self) -> MutexGuard<'_, Book> {
-        lock(&self.book)
-    }
-
-    async fn reach(&self, name: &str, kind: &str) -> String {
-        let step = self.book().reach(name, kind);
-        let step = or_halt(step).await;
-        if self.book().closed_at(&step, kind) {
-            self.block(&step, |_| None).await;
-        }
-        step
-    }
-
-    /// Saves that a step has started, and waits for that commit. The step counts as running until the result is dropped.
-    async fn begin(&self, step: &str, entry: Entry) -> Finally<impl FnMut()> {
-        let commits = {
-            let mut book = self.book();
-            book.record(step, event::STARTED, entry);
-            book.running += 1;
-            book.commits
-        };
-        let running = Finally(|| self.book().running -= 1);
-        poll_fn(|cx| {
-            let mut book = self.book();
-            if book.commits > commits {
-                return Poll::Ready(());
-            }
-            book.wakers.push(cx.waker().clone());
-            Poll::Pending
         })
-        .await;
-        running
-    }
-
-    /// Waits until replay has come to the time that `due` gives.
-    async fn block(&self, step: &str, due: impl Fn(&Book) -> Option<i64>) {
-        let _blocked = Finally(|| _ = self.book().blocked.remove(step));
-        poll_fn(|cx| {
-            let mut book = self.book();
-            let due = due(&book);
-            if due.is_some_and(|due| due <= book.horizon) {
-                return Poll::Ready(());
-            }
-            book.blocked.insert(step.into(), due);
-            book.wakers.push(cx.waker().clone());
-            Poll::Pending
-        })
-        .await;
-    }
-
-    /// What a finished step gives. A value that no longer fits its type parks the instance.
-    async fn replayed<T: DeserializeOwned>(&self, step: &str, end: Entry) -> Result<T> {
-        if let Some(error) = end.error {
-            return Err(Error { step: Some(step.into()), ..Error::permanent(format!("{step:?} failed: {error}")) });
-        }
-        match decode("saved result", serde_json::from_str(end.data.as_deref().unwrap_or("null"))?) {
-            Ok(value) => return Ok(value),
-            Err(error) => self.book().park::<()>(format!("in {step:?}, {error}")),
-        };
-        pending().await
     }
 }
 
 type Undo<'a, T> = Option<Box<dyn FnOnce(&T) -> NewJob + Send + 'a>>;
 
-/// The entry that ends a step well.
-fn success<T: Serialize + DeserializeOwned>(value: &T, undo: Undo<'_, T>) -> Result<Entry> {
-    let json = encode("result", value)?;
-    // What cannot be read back would park the instance for good.
-    decode::<T>("result back from JSON", &json).map_err(Error::permanent)?;
-    let data = Some(json.get().into());
-    Ok(Entry { data, undo: undo.map(|undo| undo(value).checked()).transpose()?, ..Entry::default() })
-}
-
-/// `None` comes with a `Halt` in the book, which ends the run before this is polled again.
-async fn or_halt<T>(value: Option<T>) -> T {
-    match value {
-        Some(value) => value,
-        None => pending().await,
-    }
-}
-
-/// Runs also when the future is dropped, as a race's losers are.
-struct Finally<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for Finally<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
+fn written(duration: Duration) -> Option<Written> {
+    Some(Written::Millis(limits::millis(duration)))
 }

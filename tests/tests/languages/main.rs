@@ -1,7 +1,9 @@
 //! Plugins in Rust, Python and TypeScript, through the real host.
 #![cfg(target_os = "linux")]
 
+#[macro_use]
 mod conformance;
+mod durable;
 mod failures;
 mod leftovers;
 mod neighbours;

@@ -68,6 +68,11 @@ fn a_library_that_cannot_be_understood_while_it_loads_is_refused_with_the_reason
     for (file, text, why) in [
         ("on-hello", r#"{"manifest": {"needs": 2, "works": "secret"}}"#, "`manifest` that cannot be read"),
         ("on-hello", r#"{"manifest": {"needs": 1, "works": []}}"#, "at least 2; rebuild it"),
+        (
+            "on-hello",
+            r#"{"manifest": {"needs": 2, "works": [{"name": "w", "kind": "workflow", "template": false, "options": {}}]}}"#,
+            "its workflows were built for an earlier workrole; rebuild it",
+        ),
         ("on-check", r#"{"end": {"id": ID, "error": "secret"}}"#, "`end` that cannot be read"),
     ] {
         let project = garbled("process");

@@ -1,19 +1,21 @@
 //! Hosts that really run and restart, on the kind of store under test.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use tokio::task::JoinSet;
 use workrole::{Client, Host, InstanceState, JobFilter};
 use workrole_tests::{Project, json, until};
 
 use super::*;
 
-async fn serve(project: &Project) -> Result<Host> {
+pub async fn serve(project: &Project) -> Result<Host> {
     let host = Host::new(project.config()).await?;
     let running = host.clone();
     tokio::spawn(async move { running.run().await.unwrap() });
     Ok(host)
 }
 
-async fn finished(client: &Client, name: &str, key: &str) -> Instance {
+pub async fn finished(client: &Client, name: &str, key: &str) -> Instance {
     until(async || Some(client.workflow(name, key).await.unwrap()).filter(|found| found.state.is_finished())).await
 }
 
@@ -133,5 +135,58 @@ async fn a_waiting_instance_holds_no_slot_and_a_cancel_stops_a_running_step() ->
     assert_eq!((cancelled.state, count(&cancelled, "first compensated")), (InstanceState::Cancelled, 1));
     until(async || (client.workflow("woken", "k").await.ok()?.state == InstanceState::Waiting).then_some(())).await;
     host.stop();
+    Ok(())
+}
+
+/// Its step succeeds just as it hears of the cancel.
+#[workflow(name = "stubborn")]
+async fn stubborn(flow: &Workflow, (): ()) -> Result<()> {
+    let code = async {
+        flow.context().cancelled().await;
+        Ok(())
+    };
+    flow.step("book", code).compensate(|()| NewJob::new("undo", "undo book")).await?;
+    act(flow, "never").await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_step_that_succeeds_as_a_cancel_arrives_is_compensated() -> Result<()> {
+    let project = Project::new("");
+    let host = serve(&project).await?;
+    let client = host.client();
+    client.start_workflow("stubborn", "k", &()).await?;
+    until(async || (count(&client.workflow("stubborn", "k").await.ok()?, "book started") > 0).then_some(())).await;
+    client.cancel_workflow("stubborn", "k").await?;
+    let expected = ["created", "book started", "book done", "book compensating", "book compensated", "cancelled"];
+    assert_eq!(story(&finished(client, "stubborn", "k").await), expected);
+    host.stop();
+    Ok(())
+}
+
+static REPLAYS: AtomicU32 = AtomicU32::new(0);
+
+#[workflow(name = "marathon")]
+async fn marathon(flow: &Workflow, calls: u32) -> Result<u32> {
+    REPLAYS.fetch_add(1, Relaxed);
+    let mut sum = 0;
+    for number in 0..calls {
+        sum += flow.call::<u32>("lap", NewJob::new("lap", &number)).await?;
+    }
+    Ok(sum)
+}
+
+#[work(name = "lap")]
+async fn lap(_ctx: &Context, number: u32) -> Result<u32> {
+    Ok(number)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_instance_is_not_replayed_at_each_wake_also_if_hosts_take_turns_with_it() -> Result<()> {
+    let project = Project::new("");
+    let hosts = [serve(&project).await?, serve(&project).await?];
+    hosts[0].client().start_workflow("marathon", "k", &300).await?;
+    assert_eq!(result(&finished(hosts[0].client(), "marathon", "k").await), 299 * 150);
+    assert!(REPLAYS.load(Relaxed) < 30, "it was replayed {REPLAYS:?} times");
+    hosts.iter().for_each(Host::stop);
     Ok(())
 }

@@ -1,12 +1,15 @@
 //! Workflows. A step shows that it ran by a job on the queue `ran`, and fails while the state says that it is broken.
 
 mod branches;
+mod changes;
 mod endings;
 mod families;
 mod hosts;
+mod jobs;
 mod plugins;
 mod retries;
 mod steps;
+mod transactions;
 mod waits;
 
 use std::time::Duration;

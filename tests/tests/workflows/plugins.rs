@@ -34,9 +34,9 @@ fn the_sample_runs_from_the_command_line_with_no_mail_server() {
 /// Two instances are frozen at each point of the sample, one to be approved and one to time out. Then the host dies.
 #[tokio::test]
 async fn the_sample_survives_a_kill_at_every_step_boundary() -> Result<()> {
-    const POINTS: u32 = 24;
+    const POINTS: u32 = 36;
     const NAME: &str = "frozen-vacation";
-    let project = Project::new("lease = \"1s\"\nconcurrency = 64\nkeep_done = \"1 year\"").with_plugin("flows");
+    let project = Project::new("lease = \"1s\"\nconcurrency = 96\nkeep_done = \"1 year\"").with_plugin("flows");
     let client = Client::from_config(&project.config()).await?;
     let mut keys = Vec::new();
     // Point 0 never comes.
@@ -126,13 +126,13 @@ impl Shop {
 }
 
 #[tokio::test]
-async fn steps_that_are_added_under_a_waiting_instance_run() -> Result<()> {
+async fn steps_that_are_added_behind_a_waiting_instance_run() -> Result<()> {
     let shop = Shop::open().await?;
     shop.waiting("k").await?;
     shop.deploy('b').await?;
     shop.client.signal("order", "k", "paid", &()).await?;
     assert_eq!(result(&reaches(&shop.client, "order", "k", InstanceState::Done).await), "b");
-    assert_eq!(payloads::<String>(&shop.client, "ran").await?, ["reserve", "added-before", "added-after", "ship"]);
+    assert_eq!(payloads::<String>(&shop.client, "ran").await?, ["reserve", "added-after", "ship"]);
     Ok(())
 }
 
@@ -143,7 +143,7 @@ async fn a_change_that_cannot_be_replayed_parks_the_instance_until_the_code_is_p
     for (release, why) in [
         ('c', "\"reserve\" was saved as \"step\", but the code now makes it \"sleep\""),
         ('d', "in \"reserve\", cannot read the saved result"),
-        ('e', "it stands at \"paid\", but the code now waits for \"settled\""),
+        ('e', "it expected \"paid\", and met \"settled\""),
         ('f', "it stands at \"paid\", which the code no longer reaches"),
     ] {
         shop.deploy(release).await?;

@@ -18,7 +18,10 @@ use workrole_plugin::__private::protocol::{self, Effects, Progress};
 use super::types::{Cx, Event, Purpose, TICK, Then, Verdict};
 use crate::{
     Enqueued, Error, ErrorKind, JobId, Result, WorkInfo,
-    store::types::{BULK, Claim, Claimed, Failure, Log, Outcome, Request, Write, WriteBatch},
+    store::{
+        history::Halt,
+        types::{BULK, Claim, Claimed, Failure, Log, Outcome, Request, Write, WriteBatch},
+    },
 };
 
 /// Past either, nothing starts until the store has caught up.
@@ -73,6 +76,8 @@ pub(super) struct Completer {
     gathered: VecDeque<(Write, Then)>,
     progress: BTreeMap<JobId, (Claim, Progress)>,
     logs: BTreeMap<JobId, Write>,
+    /// The claims whose steps are being saved, each with what must not overtake that.
+    behind: BTreeMap<(JobId, i64), Vec<(Write, Then)>>,
     acknowledged: Vec<i64>,
     plain: Lane,
     contended: Lane,
@@ -93,17 +98,20 @@ fn size(write: &Write) -> usize {
     let own = match write {
         Write::Outcome(_, Outcome::Done { result: Some(result), .. }) => result.get().len(),
         Write::Outcome(_, Outcome::Failed(failure)) => failure.error.len(),
+        Write::Outcome(_, Outcome::Halted(save, Halt::Done(Some(value)) | Halt::Restart(value))) => {
+            save.bytes() + value.get().len()
+        }
+        Write::Outcome(_, Outcome::Halted(save, _)) | Write::Save(_, save) => save.bytes(),
+        Write::Step(_, _, result) => result.len(),
         Write::Log(_, log) => log.text.len(),
         _ => 0,
     };
     own + effects(write).map_or(0, |effects| {
-        let members = effects.workflow.iter().flat_map(|save| &save.entries).flat_map(|it| it.members.iter().flatten());
-        let jobs = effects.jobs.iter().chain(members).chain(effects.starts.iter().map(|start| &start.job));
+        let jobs = effects.jobs.iter().chain(effects.starts.iter().map(|start| &start.job));
         let jobs =
             jobs.map(|job| &job.payload).chain(effects.signals.iter().map(|it| &it.data)).map(|it| it.get().len());
         let values = effects.writes.iter().flat_map(|write| &write.value).map(|value| value.0.len());
-        let steps = effects.workflow.iter().flat_map(|save| &save.entries).flat_map(|entry| &entry.data);
-        jobs.chain(values).chain(steps.map(String::len)).sum()
+        jobs.chain(values).sum()
     })
 }
 
@@ -116,6 +124,19 @@ impl Completer {
             self.push(log, Then::Nothing);
         }
         (self.writes, self.bytes) = (self.writes + 1, self.bytes + size(&write));
+        self.line_up(write, then);
+    }
+
+    /// A batch that is halved changes the order of its writes, so those of one run's journal go one at a time.
+    fn line_up(&mut self, write: Write, then: Then) {
+        if let Write::Save(claim, _) | Write::Step(claim, ..) | Write::Outcome(claim, _) = &write {
+            if let Some(behind) = self.behind.get_mut(&(claim.id, claim.token)) {
+                return behind.push((write, then));
+            }
+            if !matches!(write, Write::Outcome(..)) {
+                self.behind.insert((claim.id, claim.token), Vec::new());
+            }
+        }
         self.gathered.push_back((write, then));
     }
 
@@ -141,6 +162,9 @@ impl Completer {
             Verdict::Done { result, effects } => {
                 let instead = effects.is_some().then(|| failure(String::new(), false, false).into());
                 (Outcome::Done { result, effects }, instead)
+            }
+            Verdict::Halted(save, halt) => {
+                (Outcome::Halted(save, halt), Some(failure(String::new(), false, false).into()))
             }
             Verdict::Failed { error, permanent, crashed } => (failure(error, permanent, crashed), None),
             Verdict::Later(delay) => (Outcome::Later(delay), None),
@@ -183,7 +207,7 @@ impl Completer {
     pub fn claims(&self) -> impl Iterator<Item = &Claim> {
         let batched = self.plain.batches().chain(self.contended.batches()).flat_map(|batch| &*batch.writes);
         batched
-            .chain(self.gathered.iter().map(|(write, _)| write))
+            .chain(self.gathered.iter().chain(self.behind.values().flatten()).map(|(write, _)| write))
             .filter_map(|write| if let Write::Outcome(claim, _) = write { Some(claim) } else { None })
     }
 
@@ -254,7 +278,8 @@ impl Completer {
     fn split(&mut self, batch: Batch) {
         let is_repeat = batch.is_repeat;
         // What attaches nothing touches only rows of the host's own, and is seldom to blame.
-        let (mut suspects, others): (Vec<_>, Vec<_>) = batch.entries().partition(|(write, _)| effects(write).is_some());
+        let (mut suspects, others): (Vec<_>, Vec<_>) =
+            batch.entries().partition(|(write, _)| effects(write).is_some() || write.saves_instance());
         if suspects.is_empty() {
             suspects = others;
         } else if !others.is_empty() {
@@ -279,6 +304,17 @@ impl Completer {
                 continue;
             }
             self.acknowledged.extend(if let Write::Effects { id, .. } = write { Some(*id) } else { None });
+            match write {
+                Write::Save(claim, _) | Write::Step(claim, ..) => {
+                    for (write, then) in self.behind.remove(&(claim.id, claim.token)).unwrap_or_default() {
+                        self.line_up(write, then);
+                    }
+                }
+                Write::Outcome(claim, Outcome::Halted(save, _)) if answer.is_ok() => {
+                    cx.emit(Event::Halted(claim.id, save.id))
+                }
+                _ => {}
+            }
             recorded |= matches!(then, Then::Job(_) | Then::Work { .. } | Then::OneTime);
             let report = if let Write::Outcome(claim, _) = write { self.refusals.remove(&claim.id) } else { None };
             match (write, then, answer) {
@@ -288,7 +324,7 @@ impl Completer {
                         tracing::warn!(job = claim.id, "an outcome was refused, because the job's claim is void");
                     }
                     (kind, Some(instead)) => {
-                        let lost_race = kind == ErrorKind::Conflict && effects(write).is_some_and(|it| it.fresh);
+                        let lost_race = kind == ErrorKind::Conflict && effects(write).is_none_or(|it| it.fresh);
                         let outcome = match *instead {
                             Outcome::Failed(failure) if !lost_race => {
                                 tracing::warn!(job = claim.id, %error, "an outcome was refused, so the attempt has failed");

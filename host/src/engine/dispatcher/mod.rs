@@ -201,7 +201,7 @@ impl Dispatcher {
             (Some(job), Verdict::Unavailable(error)) if is_current => {
                 outage::judge(cx, &mut self.works, id, job.claim.id, error)
             }
-            (Some(job), done @ Verdict::Done { .. }) => {
+            (Some(job), done @ (Verdict::Done { .. } | Verdict::Halted(..))) => {
                 self.works[id].outage.succeeded(job.claim.id);
                 done
             }

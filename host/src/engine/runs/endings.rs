@@ -27,13 +27,14 @@ impl Runs {
         let debugged = Vec::from_iter(self.all.values().filter(|run| run.is_debugged).map(|run| run.place.process));
         for id in self.select(|run| run.deadline <= now) {
             let Some(run) = self.all.get_mut(&id) else { continue };
+            let asked = run.asked.or(self.journals.waits_for_store_since(id));
             match run.stop {
                 None if debugged.contains(&run.place.process) => {
                     let deadline = now + run.limit();
                     run.deadline = deadline;
                     self.note_deadline(deadline);
                 }
-                None if run.asked.is_some_and(|at| now - at > KEPT_WAITING) => self.cancel(cx, id, Stop::Asked),
+                None if asked.is_some_and(|at| now - at > KEPT_WAITING) => self.cancel(cx, id, Stop::Asked),
                 None if run.calls.as_ref().is_some_and(|calls| calls.has_met_outage) => {
                     self.cancel(cx, id, Stop::Asked)
                 }
@@ -124,6 +125,7 @@ impl Runs {
     /// A crash is held against a job only if no other has ever run in the process.
     pub fn exited(&mut self, cx: &mut Cx, process: ProcessId, how: &str, killed: bool) {
         self.constructed.retain(|(other, _), _| *other != process);
+        self.journals.drop_resting(cx, |other| other == process);
         let runs: Vec<_> = self.all.extract_if(.., |_, run| run.place.process == process).collect();
         let present = runs.iter().filter(|(_, run)| run.phase != Phase::Queued).count();
         let had_overdue = runs.iter().any(|(_, run)| run.stop.is_some() && run.deadline <= cx.now);

@@ -3,7 +3,11 @@
 use workrole_plugin::__private::protocol::{Failure, FailureKind, RunId};
 
 use super::run::{Phase, Run, Stop};
-use crate::{engine::types::Verdict, plugins::Spec, store::types::Claimed};
+use crate::{
+    engine::types::Verdict,
+    plugins::Spec,
+    store::{history::Halt, types::Claimed},
+};
 
 impl Run {
     pub fn failure(&self, id: RunId, verdict: &Verdict) -> Option<Box<Failure>> {
@@ -16,6 +20,9 @@ impl Run {
                 (error, FailureKind::Crash, true, *permanent)
             }
             Verdict::Failed { error, permanent, .. } => (error, FailureKind::Error, true, *permanent),
+            Verdict::Halted(_, Halt::Failed { error, .. } | Halt::TimedOut(error)) => {
+                (error, FailureKind::Error, true, true)
+            }
             Verdict::Suspect(error, _) => (error, FailureKind::Crash, false, false),
             Verdict::Unavailable(error) => (error, FailureKind::Unavailable, false, false),
             _ => return None,

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use workrole_plugin::__private::protocol::workflow::Halt;
-
 use crate::{
     config::redact,
     engine::types::{Cx, Metric, Output, Start, Verdict},
+    store::history::Halt,
     traces::Span,
 };
 
@@ -21,24 +20,21 @@ pub(super) fn ended(cx: &mut Cx, start: &Start, took: Duration, verdict: &Verdic
     let duration_ms = (seconds * 1e5).round() / 100.0;
     let mut succeeded = false;
     match verdict {
-        // A workflow's run is done whatever has become of its instance.
-        Verdict::Done { effects, .. } => match effects.as_ref().and_then(|it| it.workflow.as_ref()?.halt.as_ref()) {
-            Some(Halt::Failed { error, .. } | Halt::TimedOut { error }) => {
-                tracing::error!(work, job, duration_ms, error = &*redact(error), "failed for good");
-            }
-            Some(Halt::Parked { error }) => {
-                return tracing::warn!(work, job, duration_ms, error = &*redact(error), "parked");
-            }
-            halt => {
-                succeeded = true;
-                let how = match halt {
-                    Some(Halt::Waiting { .. }) => "waiting",
-                    Some(Halt::Restart { .. }) => "restarted",
-                    _ => "finished",
-                };
-                tracing::info!(work, job, duration_ms, "{how}");
-            }
-        },
+        Verdict::Halted(_, Halt::Failed { error, .. } | Halt::TimedOut(error)) => {
+            tracing::error!(work, job, duration_ms, error = &*redact(error), "failed for good");
+        }
+        Verdict::Halted(_, Halt::Parked(parked)) => {
+            return tracing::warn!(work, job, duration_ms, error = &*redact(&parked.error), "parked");
+        }
+        Verdict::Done { .. } | Verdict::Halted(..) => {
+            succeeded = true;
+            let how = match verdict {
+                Verdict::Halted(_, Halt::Waiting(_)) => "waiting",
+                Verdict::Halted(_, Halt::Restart(_)) => "restarted",
+                _ => "finished",
+            };
+            tracing::info!(work, job, duration_ms, "{how}");
+        }
         Verdict::Failed { error, permanent, .. } => {
             match start.task.job().is_some_and(|job| *permanent || job.is_last_attempt(&start.spec.info)) {
                 true => tracing::error!(work, job, duration_ms, error, attempt, "failed for good"),
@@ -54,13 +50,11 @@ pub(super) fn ended(cx: &mut Cx, start: &Start, took: Duration, verdict: &Verdic
 
 pub(super) fn end_span(span: Span, verdict: &Verdict) {
     match verdict {
-        Verdict::Done { effects, .. } => match effects.as_ref().and_then(|it| it.workflow.as_ref()?.halt.as_ref()) {
-            Some(Halt::Failed { .. }) => span.end("failed", true),
-            Some(Halt::TimedOut { .. }) => span.end("timed-out", true),
-            Some(Halt::Parked { .. }) => span.end("parked", true),
-            Some(Halt::Waiting { .. }) => span.end("waiting", false),
-            _ => span.end("done", false),
-        },
+        Verdict::Halted(_, Halt::Failed { .. }) => span.end("failed", true),
+        Verdict::Halted(_, Halt::TimedOut(_)) => span.end("timed-out", true),
+        Verdict::Halted(_, Halt::Parked(_)) => span.end("parked", true),
+        Verdict::Halted(_, Halt::Waiting(_)) => span.end("waiting", false),
+        Verdict::Done { .. } | Verdict::Halted(..) => span.end("done", false),
         Verdict::Failed { crashed: true, .. } => span.end("crashed", true),
         Verdict::Failed { .. } => span.end("failed", true),
         Verdict::Later(_) => span.end("later", false),

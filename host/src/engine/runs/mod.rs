@@ -11,7 +11,6 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -20,8 +19,9 @@ use workrole_plugin::__private::{
     protocol::{self, End, How, Json, Progress, Refusal, RunId, ToHost, ToPlugin},
 };
 
-use super::types::{
-    Asker, Cx, Ended, Event, OVERDUE, Output, Place, ProcessId, Purpose, Start, Task, Then, Verdict, WorkId,
+use super::{
+    journal::{self, Journals},
+    types::{Asker, Cx, Ended, Event, OVERDUE, Output, Place, ProcessId, Purpose, Start, Task, Then, Verdict, WorkId},
 };
 use crate::{
     Error, ErrorKind, Result,
@@ -60,17 +60,27 @@ pub(super) struct Runs {
     /// The polled works whose last run was killed for a neighbour.
     displaced: BTreeSet<WorkId>,
     tails: Tails,
+    /// A run with steps ends as its journal says.
+    pub journals: Journals,
     /// Like the log, it only takes note, and waits for nothing.
     traces: Option<Traces>,
 }
 
 impl Runs {
-    pub fn new(traces: Option<Traces>) -> Self {
-        Self { traces, ..Self::default() }
+    pub fn new(traces: Option<Traces>, schema: Option<String>) -> Self {
+        Self { traces, journals: Journals::new(schema), ..Self::default() }
     }
 
     pub fn save_logs(&mut self, cx: &mut Cx) {
         self.tails.save_due(cx, |id| self.all.get(&id)?.start.task.job());
+    }
+
+    pub fn advance_journals(&mut self, cx: &mut Cx) {
+        for id in self.journals.advance(cx) {
+            if let Some(run) = self.all.remove(&id) {
+                self.finish(cx, id, run, Verdict::Interrupted);
+            }
+        }
     }
 
     pub fn running(&self) -> usize {
@@ -114,6 +124,9 @@ impl Runs {
                 }
             },
         };
+        // A workflow's function that is kept goes on under the number that it has.
+        let job = claim.filter(|_| phase == Phase::Running).map(|claim| claim.id);
+        let id = job.and_then(|job| self.journals.resting_run(cx, job, place.process, &start.spec)).unwrap_or(id);
         (self.running, self.slots) = (self.running + usize::from(has_slot), self.slots + usize::from(has_slot));
         self.bytes += start.task.bytes();
         let (stop, host_at_fault, asked, calls) = (None, false, None, None);
@@ -131,7 +144,6 @@ impl Runs {
             outcome: None,
             host_at_fault,
             asked,
-            saves_progress: false,
             is_debugged: false,
             calls,
             span: None,
@@ -152,7 +164,12 @@ impl Runs {
         }
         (run.started, run.deadline) = (cx.now, cx.now + run.limit());
         self.note_deadline(run.deadline);
-        cx.outputs.extend(run.message(id).map(|message| Output::Send(run.place.process, message)));
+        match (run.message(id), run.start.task.job()) {
+            (Some(ToPlugin::Run(message)), Some(job)) if run.is_workflow() => {
+                self.journals.begin(cx, run.place.process, job, &run.start.spec, message);
+            }
+            (message, _) => cx.outputs.extend(message.map(|message| Output::Send(run.place.process, message))),
+        }
         self.all.insert(id, run);
     }
 
@@ -186,7 +203,7 @@ impl Runs {
         }
     }
 
-    fn ended(&mut self, cx: &mut Cx, process: ProcessId, end: End) {
+    fn ended(&mut self, cx: &mut Cx, process: ProcessId, mut end: End) {
         let id = end.id;
         let Some((_, run)) = self.all.extract_if(id..=id, |_, run| run.place.process == process).next() else { return };
         let error = match (&end.error, end.how) {
@@ -198,6 +215,14 @@ impl Runs {
             cx.emit(Event::Fail(format!("the work {:?} reported a fatal error: {error}", run.start.spec.name)));
         }
         let lingers = end.lingers && end.how != How::Done && run.phase == Phase::Running && run.place.killable;
+        if run.is_workflow() {
+            match run.stop {
+                None => self.journals.returned(id, end.how, end.step.take()),
+                // What the function makes of being stopped must not fail its instance.
+                Some(_) if end.how != How::Done => end.how = How::Cancelled,
+                Some(_) => {}
+            }
+        }
         let verdict = run.verdict(end, error);
         if let (Task::Work, Some(work)) = (&run.start.task, run.start.work) {
             self.displaced.remove(&work);
@@ -229,7 +254,11 @@ impl Runs {
     }
 
     /// Frees what the run held. It has left `all`.
-    fn finish(&mut self, cx: &mut Cx, id: RunId, run: Box<Run>, verdict: Verdict) {
+    fn finish(&mut self, cx: &mut Cx, id: RunId, mut run: Box<Run>, verdict: Verdict) {
+        let (verdict, has_progressed) = self.journals.end(cx, id, verdict);
+        if let (true, Task::Job(job)) = (has_progressed, &mut run.start.task) {
+            job.attempts = 0;
+        }
         cx.events.extend(run.failure(id, &verdict).map(|failure| Event::Failed(failure, Some(run.place.process))));
         let Run { start, place: Place { process, .. }, fence, phase, has_slot, started, calls, span, .. } = *run;
         for (ask, queue) in calls.into_iter().flat_map(|calls| calls.open) {
@@ -268,7 +297,8 @@ impl Runs {
 
     /// The run keeps its slot, its claim and its permit until it has really ended.
     fn cancel(&mut self, cx: &mut Cx, id: RunId, why: Stop) {
-        if let Some((_, run)) = self.all.extract_if(id..=id, |_, run| run.phase == Phase::Queued).next() {
+        let is_known = self.journals.cancel(id);
+        if let Some((_, run)) = self.all.extract_if(id..=id, |_, run| run.phase == Phase::Queued || !is_known).next() {
             self.finish(cx, id, run, Verdict::Interrupted);
         } else if let Some(run) = self.all.get_mut(&id) {
             run.is_unwanted |= why == Stop::Asked;
@@ -297,13 +327,20 @@ impl Runs {
     }
 
     fn serve(&mut self, cx: &mut Cx, asker: Asker, request: &Json) -> Result<()> {
-        let run = self.all.get_mut(&asker.run).ok_or_else(|| Error::invalid("this context's run has ended"))?;
         // The parser's own words could quote a payload.
         let unknown = |_| match protocol::bad_duration(request.get()) {
             Some(rule) => Error::invalid(rule),
             None => Error::invalid("this host cannot read the request; if the plugin is the newer, upgrade workrole"),
         };
         let request = serde_json::from_str(request.get()).map_err(unknown)?;
+        let run = match (self.all.get_mut(&asker.run), &request) {
+            (Some(run), _) => run,
+            (None, protocol::Request::Journal(_)) => {
+                journal::stop(cx, asker);
+                return Ok(());
+            }
+            (None, _) => return Err(Error::invalid("this context's run has ended")),
+        };
         let event = match request {
             protocol::Request::Call { mut job, timeout } => {
                 Enqueue::read_written(&mut job).map_err(Error::invalid)?;
@@ -311,7 +348,6 @@ impl Runs {
             }
             protocol::Request::Commit(mut effects) => {
                 run.adopt(&mut effects).map_err(Error::invalid)?;
-                run.saves_progress |= effects.workflow.as_ref().is_some_and(|save| save.is_progress());
                 let write =
                     Write::Effects { id: cx.random_id(), fence: run.fence, effects: effects.into(), once: None };
                 Event::Write(write, Then::Answer(asker))
@@ -343,9 +379,12 @@ impl Runs {
                 limits::key(&key).map_err(Error::invalid)?;
                 Event::Request(Purpose::Run(asker), Request::Read(key))
             }
-            protocol::Request::Journal => {
-                let job = run.start.task.job().map_or(0, |job| job.claim.id);
-                Event::Request(Purpose::Run(asker), Request::Journal(job, Arc::new(run.start.spec.info.clone())))
+            protocol::Request::Journal(ask) => {
+                let job = run.start.task.job().filter(|_| run.phase == Phase::Running);
+                let job = job.ok_or_else(|| {
+                    Error::invalid("only a job can save steps; keep what this work has done in state")
+                })?;
+                return self.journals.ask(cx, asker, job, &run.start.spec, *ask, run.stop.is_some());
             }
         };
         run.asked.get_or_insert(cx.now);
@@ -363,11 +402,6 @@ impl Runs {
     /// Passes on the store's answer.
     pub fn answered(&mut self, cx: &mut Cx, asker: Asker, reply: Result<impl serde::Serialize>) {
         if let Some(run) = self.all.get_mut(&asker.run) {
-            if let (true, Ok(_), Task::Job(job)) =
-                (std::mem::take(&mut run.saves_progress), &reply, &mut run.start.task)
-            {
-                job.attempts = 0;
-            }
             (run.asked, run.host_at_fault) =
                 (None, run.host_at_fault || reply.as_ref().is_err_and(Error::is_transient));
         }

@@ -11,7 +11,7 @@ use workrole_plugin::__private::{
 };
 
 use crate::{
-    Json, Result,
+    Json, Kind, Result,
     commands::Enqueue,
     engine::types::{Place, Start, Task, Verdict},
     store::types::{Claimed, Fence},
@@ -59,8 +59,6 @@ pub(super) struct Run {
     pub host_at_fault: bool,
     /// Since when it has been waiting for the store to answer a request.
     pub asked: Option<Instant>,
-    /// It has asked to save a finished step, which gives its job the attempts back unless that is refused.
-    pub saves_progress: bool,
     /// Somebody is stepping through it, so nothing in its process times out.
     pub is_debugged: bool,
     pub calls: Option<Box<Calls>>,
@@ -81,6 +79,10 @@ pub(super) struct Calls {
 impl Run {
     pub fn is_running_job(&self) -> bool {
         self.phase == Phase::Running && self.start.task.job().is_some()
+    }
+
+    pub fn is_workflow(&self) -> bool {
+        self.is_running_job() && self.start.spec.info.kind == Kind::Workflow
     }
 
     /// Whether its plugin has shown a sign of life since it was stopped.
@@ -123,6 +125,7 @@ impl Run {
                 group: job.and_then(|job| job.claim.group.clone()),
                 batch: job.and_then(|job| job.claim.batch.clone()),
                 meta: job.map(|job| job.meta.clone()).unwrap_or_default(),
+                key: None,
             }),
         })
     }
@@ -138,7 +141,7 @@ impl Run {
     pub fn verdict(&self, End { how, result, delay, mut effects, .. }: End, error: String) -> Verdict {
         let failed = |error, permanent| Verdict::Failed { error, permanent, crashed: false };
         match how {
-            How::Cancelled if self.stop.is_some() => self.verdict_of_stop(),
+            How::Cancelled | How::Suspended if self.stop.is_some() => self.verdict_of_stop(),
             How::Done => {
                 let checked = effects.iter_mut().try_for_each(|effects| self.adopt(effects));
                 match checked.and(result.iter().try_for_each(|result| limits::json("result", result.get()))) {

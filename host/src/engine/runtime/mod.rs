@@ -146,6 +146,7 @@ impl Runtime {
             machine: gethostname::gethostname().to_string_lossy().into(),
             pid: std::process::id(),
             has_one_writer: client.store.has_one_writer(),
+            schema: client.store.location().schema().map(Into::into),
             unmatched: found.warnings,
             traces: traces.clone(),
             traces_error,

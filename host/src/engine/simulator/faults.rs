@@ -18,6 +18,8 @@ pub enum Incident {
     /// A job that replaces the one with this key.
     Edit(u8, Script),
     StartWorkflow(Script),
+    /// The latest that was started.
+    CancelWorkflow,
     PauseGroup(bool),
     Todo,
     Cancel(usize),
@@ -67,8 +69,12 @@ pub fn draw(rng: &mut fastrand::Rng, full_hosts: usize) -> Vec<(Duration, Incide
     incidents.extend((rng.u8(..5) == 0).then(|| (when(rng), Incident::Enqueue(0, "inside", vec![Script::KillHost]))));
     for _ in 0..4 {
         let (paused, cancel) = (when(rng), Incident::Cancel(rng.usize(..)));
-        let workflow = Incident::StartWorkflow(if rng.bool() { Script::Parent } else { Script::Workflow });
-        incidents.extend([workflow, Incident::Todo, Incident::Todo, cancel].map(|it| (when(rng), it)));
+        incidents.extend([Incident::Todo, Incident::Todo, cancel].map(|it| (when(rng), it)));
+        for script in [Script::Workflow, Script::Parent, Script::Doomed] {
+            let at = when(rng);
+            incidents.push((at, Incident::StartWorkflow(script)));
+            incidents.extend(rng.bool().then(|| (at + LEASE.mul_f64(rng.f64()), Incident::CancelWorkflow)));
+        }
         incidents.extend([(paused, Incident::Pause(true)), (paused + LEASE / 4, Incident::Pause(false))]);
     }
     for import in 0..6 {

@@ -6,6 +6,7 @@ mod faults;
 mod plugins;
 mod promises;
 mod wire;
+mod workflows;
 mod world;
 
 use std::panic::catch_unwind;

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use workrole_plugin::__private::protocol::{
     Bytes, Effects, End, How, Job, Json, Progress, Refusal, Request, RunId, Stored, ToHost, ToPlugin, Write,
-    workflow::{Entry, Halt, Journal, Save, Start, event},
 };
 
+use super::workflows::{Functions, StepRun, WORKFLOW};
 use crate::{
     JobId,
     engine::{
@@ -46,7 +46,7 @@ pub fn drop_in(has_all: bool) -> Code {
         queue("debounced", json!({})),
         queue("callee", json!({"priority": 3})),
         queue("cron", json!({"schedule": "2s"})),
-        ("flow", "workflow", json!({"backoff": 50})),
+        (WORKFLOW, "workflow", json!({"backoff": 50})),
         ("poll", "work", json!({"global_concurrency": 1, "poll": 1500, "backoff": 50})),
         ("once", "one-time", json!({"once_per_store": "1"})),
     ];
@@ -87,6 +87,8 @@ pub enum Script {
     Grow,
     Workflow,
     Parent,
+    /// A workflow that fails after its last step.
+    Doomed,
 }
 
 #[derive(Clone, Debug)]
@@ -125,11 +127,15 @@ pub enum Act {
     Succeeded(Run),
     /// It failed or timed out by itself, which may cost its job an attempt.
     Failed(Run),
+    StepRuns(StepRun),
+    StepSucceeded(StepRun),
 }
 
 #[derive(Default)]
 pub struct Plugins {
     pub runs: BTreeMap<(Life, RunId), Run>,
+    /// Apart, since one that waits is no run to its host.
+    functions: Functions,
     /// What `poll` has left to do.
     pub todo: u32,
     names: BTreeMap<(Life, ProcessId, usize), String>,
@@ -164,6 +170,9 @@ impl Plugins {
                 let Some(work) = self.names.get(&(life, process, run.work)).cloned() else {
                     return vec![Act::Say(ToHost::End(End::new(run.id, How::Unavailable)))];
                 };
+                if work == WORKFLOW {
+                    return self.functions.start(life, process, run);
+                }
                 let script = serde_json::from_str::<Option<Script>>(run.payload.get()).unwrap().unwrap_or_default();
                 let (id, job, attempt, group, batch) = (run.id, run.job, run.attempt, run.group, run.batch);
                 let edit = run.meta.into_iter().next();
@@ -200,6 +209,9 @@ impl Plugins {
                 self.runs.insert((life, id), run.clone());
                 vec![Act::Started(run), Act::Step(id, 0, Duration::from_millis(millis))]
             }
+            ToPlugin::Cancel { id } if self.functions.has(life, id) => {
+                vec![Act::Say(ToHost::Cancelling { id, stalled: 0 })]
+            }
             ToPlugin::Cancel { id } => {
                 let Some(run) = self.runs.get_mut(&(life, id)).filter(|run| !run.lingers) else { return Vec::new() };
                 let mut acts = Vec::from_iter((now - run.started >= TIMEOUT).then(|| Act::Failed(run.clone())));
@@ -216,13 +228,18 @@ impl Plugins {
             }
             ToPlugin::Answer { ask, answer } => match self.runs.get(&(life, ask)) {
                 Some(run) if !run.cancelled => self.answered(run.clone(), answer),
-                _ => Vec::new(),
+                _ => {
+                    answer.ok().and_then(|it| self.functions.answered(rng, (life, owner), ask, &it)).unwrap_or_default()
+                }
             },
             other => panic!("a host sent {other:?}"),
         }
     }
 
     pub fn step(&mut self, rng: &mut fastrand::Rng, life: Life, id: RunId, step: u64) -> Vec<Act> {
+        if self.functions.has(life, id) && !self.blocked.contains(&(life, self.functions.process_of(life, id))) {
+            return self.functions.step_ends(life, id, step as u32);
+        }
         let Some(run) = self.runs.get_mut(&(life, id)).filter(|run| run.step == step) else { return Vec::new() };
         if self.blocked.contains(&(life, run.process)) {
             return Vec::new();
@@ -251,7 +268,6 @@ impl Plugins {
             Script::Enqueue => ask(Request::Commit(follow_up)),
             Script::Increment => ask(Request::Read { key: COUNTER.into() }),
             Script::Call => ask(Request::Call { job: Job::new("callee", raw("null")), timeout: 2000 }),
-            Script::Workflow | Script::Parent => ask(Request::Journal),
             Script::Grow => {
                 let mut job = Job::new("plain", raw("null"));
                 job.options_mut().batch = run.batch.clone();
@@ -289,10 +305,6 @@ impl Plugins {
                 let value = Some(Bytes(vec![0; value.map_or(0, |bytes| bytes.0.len()) + 1]));
                 effects.writes.push(Write { key: COUNTER.into(), value, expect: Some(version) });
             }
-            Script::Workflow | Script::Parent => {
-                effects.workflow =
-                    Some(replay(serde_json::from_str(answer.get()).unwrap(), run.script == Script::Parent));
-            }
             _ => return self.end(run, How::Done, None),
         }
         self.end(run, How::Done, Some(effects))
@@ -312,30 +324,8 @@ impl Plugins {
 
     /// Ends one process of a host, or all, and gives what ran in it.
     pub fn kill(&mut self, life: Life, process: Option<ProcessId>) -> Vec<Run> {
+        self.functions.kill(life, process);
         let is_hit = |run: &mut Run| run.life == life && process.is_none_or(|process| process == run.process);
         self.runs.extract_if(.., |_, run| is_hit(run)).map(|(_, run)| run).collect()
-    }
-}
-
-/// A workflow of one step, which calls `callee` or starts a child, and waits for its answer.
-fn replay(Journal { key, history, inbox, mails, .. }: Journal, is_parent: bool) -> Save {
-    let entry = |event: &str, call| Entry { event: event.into(), step: Some("call".into()), call, ..Entry::default() };
-    let waiting = Save { mails, halt: Some(Halt::Waiting { until: None, mails }), ..Save::default() };
-    match inbox.first() {
-        Some(mail) => Save {
-            entries: vec![entry(event::DONE, None)],
-            consumed: vec![mail.number],
-            halt: Some(Halt::Done),
-            ..waiting
-        },
-        None if history.is_empty() && is_parent => {
-            let job = Job::new("flow", raw(json!(Script::Workflow)));
-            let child = Some(Start { key: format!("child of {key}"), job, detached: false });
-            Save { entries: vec![Entry { child, ..entry(event::WAITING, None) }], ..waiting }
-        }
-        None if history.is_empty() => {
-            Save { entries: vec![entry(event::WAITING, Some(Job::new("callee", raw("null"))))], ..waiting }
-        }
-        None => waiting,
     }
 }

@@ -5,9 +5,12 @@ use std::{
     time::Duration,
 };
 
-use super::plugins::{COUNTER, Life, RATE, Run, Script};
+use super::{
+    plugins::{COUNTER, Life, RATE, Run, Script},
+    workflows::{self, StepRun, WORKFLOW},
+};
 use crate::{
-    InstanceFilter, InstanceState, Job, JobFilter, JobId, JobState, Result,
+    Job, JobFilter, JobId, JobState, Result,
     store::{
         Tx,
         rules::groups::{self, GroupRules},
@@ -48,6 +51,10 @@ pub struct Promises {
     enqueued: BTreeSet<u64>,
     pub acknowledged: BTreeSet<JobId>,
     pub cancelled: BTreeSet<JobId>,
+    pub steps: Vec<StepRun>,
+    /// The keys of the instances that were started, and of those that were cancelled.
+    pub instances: Vec<String>,
+    pub cancelled_instances: BTreeSet<String>,
 
     /// The batches that are closed, and those whose last jobs are there.
     pub closed: BTreeSet<String>,
@@ -220,7 +227,7 @@ impl Promises {
             promise!(has_run || self.cancelled.contains(job), "the last payload of the key {key} never ran");
         }
         let mut kept = BTreeSet::new();
-        for job in jobs.values() {
+        for job in jobs.values().filter(|job| job.queue != WORKFLOW) {
             kept.extend(self.check_job(job)?);
         }
         for Run { serial, job, script, owner, life, .. } in self.succeeded.values() {
@@ -242,13 +249,8 @@ impl Promises {
         let increments = kept.iter().filter(|serial| self.succeeded[*serial].script == Script::Increment).count();
         let counter = state::read(tx, COUNTER).unwrap().value.map_or(0, |bytes| bytes.0.len());
         promise!(counter == increments, "{increments} jobs have counted to {counter}");
-        for flow in views::instances::list(tx, &InstanceFilter::default(), 1000).unwrap() {
-            let history = views::instances::show(tx, &flow.name, &flow.key).unwrap().history;
-            let calls = history.iter().filter(|entry| entry.job.is_some()).count();
-            let expected = usize::from(flow.input.decode::<Script>().unwrap() == Script::Workflow);
-            promise!((flow.state, calls) == (InstanceState::Done, expected), "{flow:?} has made {calls} calls");
-        }
-        Ok(())
+        let was_heard = |run: &&StepRun| !self.rescued.contains(&run.owner) && !lost.contains(&run.life);
+        workflows::check_end(tx, &Vec::from_iter(self.steps.iter().filter(was_heard)), &self.cancelled_instances)
     }
 
     /// Gives the run whose result was kept.

@@ -153,7 +153,7 @@ impl Supervisor {
         self.remove_where(cx, |other, library| other != id && library.file == file);
         let Some(Library { code, process, staged, .. }) = self.libraries.get_mut(&id) else { return };
         *staged = false;
-        process.iter().for_each(|first| _ = self.processes.least_busy(cx, id, *first, code.catalog.processes));
+        process.iter().for_each(|first| _ = self.processes.least_busy(cx, id, *first, code.catalog.processes, None));
         let is_picked = |spec: &&Arc<Spec>| spec.info.kind != Kind::OneTime && !spec.info.is_remote();
         let works = code.catalog.works.iter().filter(is_picked).cloned().collect();
         cx.emit(Event::Installed { library: id, works, isolated: code.isolated });
@@ -232,13 +232,15 @@ impl Supervisor {
         id: LibraryId,
         cohort: Option<Cohort>,
         is_job: bool,
+        wanted: Option<ProcessId>,
     ) -> Result<Place, Option<String>> {
         let library = self.libraries.get(&id).ok_or(None)?;
         let first = *library.process.as_ref().map_err(|(_, why)| why.clone())?;
         let process = match (cohort, library.code.catalog.processes) {
             (Some(cohort), _) => self.processes.of_cohort(cx, id, cohort),
             (None, count @ 2..) if is_job => {
-                self.processes.least_busy(cx, id, first, if cx.now < library.spreads_from { 1 } else { count })
+                let count = if cx.now < library.spreads_from { 1 } else { count };
+                self.processes.least_busy(cx, id, first, count, wanted)
             }
             _ => first,
         };

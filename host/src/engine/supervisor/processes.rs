@@ -73,14 +73,22 @@ impl Processes {
         open.map(|(id, _)| *id).unwrap_or_else(|| self.spawn(cx, library, Some(cohort)))
     }
 
-    /// The least busy of those that the library's jobs are spread over, once there are `wanted`.
-    pub fn least_busy(&mut self, cx: &mut Cx, library: LibraryId, first: ProcessId, wanted: usize) -> ProcessId {
+    /// The least busy of those that the library's jobs are spread over, once there are `wanted`, unless `preferred` is one.
+    pub fn least_busy(
+        &mut self,
+        cx: &mut Cx,
+        library: LibraryId,
+        first: ProcessId,
+        wanted: usize,
+        preferred: Option<ProcessId>,
+    ) -> ProcessId {
         let serves = |it: &Process| it.library == library && it.serves();
         for _ in self.0.values().filter(|it| serves(it)).count()..wanted {
             self.spawn(cx, library, None);
         }
         let all = self.0.iter().filter(|(_, it)| serves(it));
-        all.min_by_key(|(id, it)| (it.is_spent, it.runs, **id != first)).map_or(first, |(id, _)| *id)
+        all.min_by_key(|(id, it)| (it.is_spent, Some(**id) != preferred, it.runs, **id != first))
+            .map_or(first, |(id, _)| *id)
     }
 
     pub fn retire_all(&mut self, cx: &mut Cx, library: LibraryId) {

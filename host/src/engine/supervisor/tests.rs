@@ -32,10 +32,10 @@ fn old_code_serves_until_the_new_takes_over_and_ends_with_its_last_run() {
     let [overtaken, new] = [(); 2].map(|()| write(&mut supervisor, cx, "a.so"));
     [new, overtaken].into_iter().for_each(|id| supervisor.loaded(cx, id, Ok(library("a"))));
     assert_eq!((closed(cx), supervisor.is_changing()), (vec![overtaken], true));
-    assert_eq!(supervisor.enter(cx, old, None, true).unwrap().process, old);
+    assert_eq!(supervisor.enter(cx, old, None, true, None).unwrap().process, old);
     supervisor.activate(cx, new);
     assert_eq!(events!(*cx, Event::Serving(library, process) => (library, process)), [(new, Some(new))]);
-    assert_eq!((supervisor.enter(cx, old, None, true), closed(cx)), (Err(None), vec![]));
+    assert_eq!((supervisor.enter(cx, old, None, true, None), closed(cx)), (Err(None), vec![]));
     supervisor.leave(cx, old);
     assert_eq!(closed(cx), [old]);
 }
@@ -62,17 +62,18 @@ fn only_crashes_with_no_job_to_blame_back_a_library_off() {
         process = events!(*cx, Event::Serving(_, Some(process)) => process)[0];
     }
     supervisor.exited(cx, process, "crashed", false);
-    assert_eq!(supervisor.enter(cx, id, None, true), Err(Some("crashed, 2 times in a row".into())));
+    assert_eq!(supervisor.enter(cx, id, None, true, None), Err(Some("crashed, 2 times in a row".into())));
     cx.now += Duration::from_secs(1);
     supervisor.advance(cx);
-    assert!(supervisor.enter(cx, id, None, true).is_ok());
+    assert!(supervisor.enter(cx, id, None, true, None).is_ok());
 }
 
 #[test]
 fn a_cohort_has_one_process_for_as_long_as_it_runs() {
     let cx = &mut cx();
     let (mut supervisor, id) = serving(cx);
-    let [first, second, other] = [1, 1, 2].map(|cohort| supervisor.enter(cx, id, Some(cohort), true).unwrap().process);
+    let [first, second, other] =
+        [1, 1, 2].map(|cohort| supervisor.enter(cx, id, Some(cohort), true, None).unwrap().process);
     assert!(first == second && first != other && first != id);
     for expected in [vec![], vec![first]] {
         supervisor.leave(cx, first);
@@ -86,15 +87,15 @@ fn jobs_are_spread_over_a_programs_processes_and_all_end_with_it() {
     let id = cx.id();
     code.catalog.processes = 2;
     supervisor.adopt(cx, id, Some("plugin.a".into()), code);
-    let mut enter = |is_job| supervisor.enter(cx, id, None, is_job).unwrap().process;
+    let mut enter = |is_job| supervisor.enter(cx, id, None, is_job, None).unwrap().process;
     let [first, second, third, probe] = [true, true, true, false].map(&mut enter);
     assert!([first, third, probe] == [id; 3] && second != id);
 
     // One that cannot start is not tried again for every job.
     supervisor.exited(cx, second, "exited with code 1", false);
-    assert_eq!(supervisor.enter(cx, id, None, true).unwrap().process, id);
+    assert_eq!(supervisor.enter(cx, id, None, true, None).unwrap().process, id);
     cx.now += SETTLED;
-    let second = supervisor.enter(cx, id, None, true).unwrap().process;
+    let second = supervisor.enter(cx, id, None, true, None).unwrap().process;
     supervisor.leave(cx, second);
     closed(cx);
     supervisor.file_changed(cx, Change::Removed("plugin.a".into()));
@@ -108,11 +109,11 @@ fn a_spent_process_takes_no_further_job_and_ends_with_its_last_run() {
     code.catalog.recycling = crate::config::Recycling { max_jobs: Some(1), max_memory: Some(100) };
     supervisor.adopt(cx, id, Some("plugin.a".into()), code);
     supervisor.measured(cx, id, 200);
-    assert_eq!(supervisor.enter(cx, id, None, true).unwrap().process, id, "a fresh one would be as large");
+    assert_eq!(supervisor.enter(cx, id, None, true, None).unwrap().process, id, "a fresh one would be as large");
     supervisor.count_run(cx, id);
-    assert_eq!(supervisor.enter(cx, id, None, true), Err(None));
+    assert_eq!(supervisor.enter(cx, id, None, true, None), Err(None));
     supervisor.advance(cx);
-    assert_ne!(supervisor.enter(cx, id, None, true).unwrap().process, id);
+    assert_ne!(supervisor.enter(cx, id, None, true, None).unwrap().process, id);
     assert!(closed(cx).is_empty());
     supervisor.leave(cx, id);
     assert_eq!(closed(cx), [id]);

@@ -33,7 +33,7 @@ const fn inner(name: &'static str, key: &'static [&'static str], long: &'static 
 }
 
 /// Every table but `properties`, `revisions`, `counts` and `ready`.
-pub(in crate::store) const TABLES: [Table; 35] = [
+pub(in crate::store) const TABLES: [Table; 36] = [
     shown("jobs", &["id"], &["payload"]),
     inner("scheduled", &["job"], &[]),
     inner("claims", &["token"], &["jobs"]),
@@ -41,6 +41,7 @@ pub(in crate::store) const TABLES: [Table; 35] = [
     inner("attempts", &["job"], &["progress"]),
     shown("errors", &["job", "number"], &["error"]),
     shown("logs", &["job", "token"], &["text"]),
+    shown("steps", &["job", "name"], &["result", "undo"]),
     shown("replies", &["job"], &["result", "error"]),
     inner("keys", &["key", "queue", "is_successor"], &[]),
     inner("group_changes", &["queue", "id"], &["names"]),

@@ -77,6 +77,17 @@ pub(crate) fn retry(tx: &mut Tx, id: JobId) -> Result<()> {
     retry_each(tx, &[id])?.pop().ok_or_else(|| no_such_job(id))?.map(drop)
 }
 
+/// The same, without the steps that it has saved.
+pub(crate) fn retry_afresh(tx: &mut Tx, id: JobId) -> Result<()> {
+    if let Some(instance) = lock(tx, id)?.workflow
+        && workflows::runs_instance(tx, instance, id)?
+    {
+        return Err(Error::conflict(format!("job {id} runs an instance; `workflow fork` runs that again from a step")));
+    }
+    retry(tx, id)?;
+    workflows::drop_steps(tx, &[id])
+}
+
 /// Empties `ids`, and gives the number of jobs that it has made ready.
 pub(crate) fn retry_all(tx: &mut Tx, ids: &mut Vec<JobId>) -> Result<usize> {
     Ok(retry_each(tx, &std::mem::take(ids))?.iter().filter(|retried| matches!(retried, Ok(true))).count())

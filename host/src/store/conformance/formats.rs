@@ -87,6 +87,7 @@ fn a_copy_has_every_row_and_reuses_no_id(store: &Fixture) {
         "reloads VALUES (1, 1, 1)",
         "declarations VALUES ('other', 1, 1, 0, '{}')",
         "batch_waits VALUES (1, 1)",
+        "steps (job, name, at, token, result) VALUES (1, 'a', 1, 7, 'null')",
         "turns (queue, grp, priority) VALUES ('other', 'h', 0)",
     ] {
         store.rows(&format!("INSERT INTO {row}"));

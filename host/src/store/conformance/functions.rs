@@ -144,12 +144,11 @@ fn a_workflow_is_started_and_signalled() {
     Fixture::postgres().test(|store| {
         let id = call(store, "start_workflow('q', 'k', jsonb_build_array(1))").unwrap();
         assert_eq!(call(store, "start_workflow('q', 'k')").unwrap(), id);
-        let waits = protocol::workflow::Halt::Waiting { until: None, mails: 0 };
+        let waits = crate::store::history::Halt::Waiting(None);
         store.write(vec![super::writes::saving(store.take(1, 1).remove(0), vec![], waits)]);
         call(store, "signal('q', 'k', 'go', '1.10')").unwrap();
-        let work = std::sync::Arc::new(store.declare(json!({"kind": "workflow"})));
-        let journal = reply!(store, Journal, store.take(1, 1)[0].id, work);
-        assert_eq!((&*journal.inbox[0].name, journal.inbox[0].data.get(), journal.mails), ("go", "1.10", 1));
+        let journal = journal(store, store.take(1, 1)[0].id);
+        assert_eq!((&*journal.inbox[0].name, &*journal.inbox[0].data, journal.version.mails), ("go", "1.10", 1));
         let instance = block_on(store.client().workflow("q", "k")).unwrap();
         assert_eq!(
             (instance.state, instance.input.as_str(), instance.history.len()),

@@ -172,10 +172,10 @@ fn a_tick_fires_once_among_hosts(store: &Fixture) {
 
 fn a_workflow_is_started_signalled_and_cancelled(store: &Fixture) {
     let started = super::claims::race(store, |store, _| vec![store.ok(|tx| start(tx, "k", &job(1)))]);
-    let (id, work) = (started[0], store.declare(json!({"kind": "workflow"})));
+    let id = started[0];
     assert_eq!(started.last(), Some(&id));
     store.ok(|tx| signal(tx, "q", "k", "go", "2"));
-    assert_eq!(store.ok(move |tx| workflows::journal(tx, id, &work)).inbox[0].data.get(), "2");
+    assert_eq!(journal(store, id).inbox[0].data, "2");
     store.ok(|tx| workflows::cancel(tx, "q", "k"));
     assert_eq!(store.ok(|tx| instances::show(tx, "q", "k")).state, InstanceState::Cancelled);
     let listed = || store.ok(|tx| instances::list(tx, &InstanceFilter::default(), 9)).len();

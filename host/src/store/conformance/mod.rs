@@ -71,6 +71,13 @@ macro_rules! reply {
 }
 use reply;
 
+/// All that a run of this job would read.
+fn journal(store: &Fixture, job: JobId) -> super::history::Journal {
+    reply!(store, Journals, vec![super::history::Query { job, wants: super::history::Wants::Instance }])
+        .remove(0)
+        .unwrap()
+}
+
 /// A store that does not exist until it is first used.
 struct Fixture {
     store: Store,

@@ -2,10 +2,7 @@
 
 use std::cell::Cell;
 
-use workrole_plugin::__private::protocol::{
-    Job, Progress,
-    workflow::{Entry, Halt, Save, event},
-};
+use workrole_plugin::__private::protocol::{Job, Progress, workflow::Start};
 
 use super::*;
 use crate::{
@@ -13,6 +10,7 @@ use crate::{
     store::{
         Simulated,
         db::{NewJob, Param, ParamRows, Rows, Spans, Sql, Statements},
+        history::{Entry, Halt, Open, Query, Save, Starts, Wants, event},
     },
 };
 
@@ -22,7 +20,8 @@ on_both_stores!(
     repeated_effects_get_the_first_answer,
     a_repeated_call_is_sent_once,
     round_trips_do_not_grow,
-    a_batch_leaves_what_it_has_no_time_for,
+    round_trips_do_not_grow_with_the_instances,
+    a_save_takes_effect_once_and_in_order,
     a_retry_forgets_only_the_failure_that_was_returned,
 );
 
@@ -93,12 +92,12 @@ fn a_repeated_call_is_sent_once(store: &Fixture) {
 }
 
 /// Counts the statements of a transaction.
-struct Counted<'a>(&'a mut dyn Driver, &'a Cell<usize>);
+struct Counted<'a>(&'a mut dyn Driver, &'a Cell<usize>, fn(&str) -> bool);
 
 macro_rules! counted {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
         $(fn $name(&mut self, $($argument: $type),*) -> $result {
-            self.1.update(|trips| trips + 1);
+            self.1.update(|trips| trips + usize::from(self.2(stringify!($name))));
             self.0.$name($($argument),*)
         })*
     };
@@ -136,8 +135,17 @@ impl Driver for Counted<'_> {
 }
 
 fn trips(store: &Fixture, request: Request) -> usize {
+    count_calls(store, request, |_| true)
+}
+
+/// A statement that gives nothing back goes with the next that does.
+fn answers(store: &Fixture, request: Request) -> usize {
+    count_calls(store, request, |call| !call.starts_with("execute"))
+}
+
+fn count_calls(store: &Fixture, request: Request, counts: fn(&str) -> bool) -> usize {
     let (mut db, trips) = (store.connect(), Cell::new(0));
-    let mut db = Counted(&mut *db, &trips);
+    let mut db = Counted(&mut *db, &trips, counts);
     let now = db.begin(Access::WRITE).unwrap();
     let cursors = Default::default();
     let mut tx = Tx::new(&mut db, &cursors, now, crate::store::random_id() as u64);
@@ -197,25 +205,88 @@ fn round_trips_do_not_grow(store: &Fixture) {
 }
 
 pub(super) fn saving(claim: Claim, entries: Vec<Entry>, halt: Halt) -> Write {
-    let workflow = Some(Save { entries, halt: Some(halt), ..Save::default() });
-    Write::Outcome(
-        claim,
-        Outcome::Done { result: None, effects: Some(protocol::Effects { workflow, ..Default::default() }.into()) },
-    )
+    Write::Outcome(claim, Outcome::Halted(Save { id: 1, entries, ..Save::default() }.into(), halt))
 }
 
-fn a_batch_leaves_what_it_has_no_time_for(store: &Fixture) {
-    let started = ["a", "b"].map(|key| store.ok(move |tx| start(tx, key, &job(0))));
-    let request =
-        Request::Write(batch(store.take(1, 2).into_iter().map(|claim| saving(claim, vec![], Halt::Done)).collect()));
-    let reply = store.ok(move |tx| {
-        tx.deadline = Some(std::time::Instant::now());
-        execute(tx, &request)
-    });
-    assert!(
-        matches!(&reply, Reply::Write(written) if matches!(&written[..], [Ok(_), Err(error)] if error.is_transient()))
+fn round_trips_do_not_grow_with_the_instances(store: &Fixture) {
+    let entry = |event, kind: &str, starts: Option<Starts>| Entry {
+        kind: Some(kind.into()),
+        starts: starts.map(Box::new),
+        undo: (event == event::DONE).then(|| job(0).into()),
+        ..Entry::new(event, Some(kind))
+    };
+    let of_size = |size: usize| {
+        let keys = Vec::from_iter((0..6 * size).map(|place| format!("{size}-{place}")));
+        keys.iter().cloned().for_each(|key| _ = store.ok(move |tx| start(tx, &key, &job(0))));
+        let claims = store.take(1, keys.len());
+        let queries =
+            || Request::Journals(claims.iter().map(|it| Query { job: it.id, wants: Wants::Instance }).collect());
+        let save = |id, entries: Vec<Entry>| {
+            let open =
+                entries.iter().filter(|entry| entry.event == event::WAITING).flat_map(|entry| entry.kind.clone());
+            let open = open.map(|kind| Open {
+                step: kind.clone(),
+                kind,
+                since: 0,
+                until: None,
+                on_timeout: None,
+                deadline: None,
+            });
+            Box::new(Save { id, after: id - 1, open: open.collect(), entries, ..Save::default() })
+        };
+        let first = |(claim, key): (&Claim, &String)| {
+            let child = Starts::Child(Start { key: format!("{key}+"), job: job(0), detached: false });
+            let entries = vec![
+                entry(event::DONE, "step", None),
+                entry(event::WAITING, "call to q", Some(Starts::Call(job(0)))),
+                entry(event::WAITING, "child q", Some(child)),
+                entry(event::WAITING, "batch", Some(Starts::Members { jobs: vec![job(0)], fails_fast: true })),
+            ];
+            Write::Save(claim.clone(), save(1, entries))
+        };
+        let saved = answers(store, Request::Write(batch(claims.iter().zip(&keys).map(first).collect())));
+        let read = answers(store, queries());
+        let last = |(place, claim): (usize, &Claim)| {
+            let mut save = save(2, vec![entry(event::WAITING, "call to other", Some(Starts::Call(job(0))))]);
+            save.withdrawn = vec!["call to q".into(), "child q".into(), "batch".into()];
+            let halt = match place % 6 {
+                0 => Halt::Waiting(None),
+                1 => Halt::Done(None),
+                2 => Halt::Failed { error: "no".into(), step: None },
+                3 => Halt::TimedOut("late".into()),
+                4 => Halt::Parked(Default::default()),
+                _ => Halt::Restart(Default::default()),
+            };
+            Write::Outcome(claim.clone(), Outcome::Halted(save, halt))
+        };
+        let halted = answers(store, Request::Write(batch(claims.iter().enumerate().map(last).collect())));
+        let others = store.take(1, 100 * size);
+        let answered = answers(store, Request::Write(batch(others.iter().map(success).collect())));
+        let woken =
+            Vec::from_iter(store.take(1, 100 * size).iter().map(|it| Query { job: it.id, wants: Wants::Instance }));
+        assert_eq!(woken.len(), size);
+        [saved, read, halted, answered, answers(store, Request::Journals(woken))]
+    };
+    assert_eq!(of_size(2), of_size(20));
+}
+
+fn a_save_takes_effect_once_and_in_order(store: &Fixture) {
+    let id = store.ok(|tx| start(tx, "k", &job(0)));
+    let claim = store.take(1, 1).remove(0);
+    let save = |id, after| {
+        let entries = vec![Entry::new(event::DONE, Some(&format!("step-{id}")))];
+        let save = Save { id, after, entries, jobs: vec![job(0)], ..Save::default() };
+        reply!(store, Write, batch(vec![Write::Save(claim.clone(), save.into())]))
+            .remove(0)
+            .map(drop)
+            .map_err(|it| it.kind())
+    };
+    let conflict = Err(ErrorKind::Conflict);
+    assert_eq!(
+        [save(7, 0), save(7, 0), save(9, 8), save(8, 7), save(7, 0)],
+        [Ok(()), Ok(()), conflict, Ok(()), conflict]
     );
-    assert_eq!(started.map(|id| store.job(id).state), [Done, Running]);
+    assert_eq!((journal(store, id).history.len(), store.take(1, 9).len()), (2, 2));
 }
 
 fn a_retry_forgets_only_the_failure_that_was_returned(store: &Fixture) {
@@ -226,7 +297,6 @@ fn a_retry_forgets_only_the_failure_that_was_returned(store: &Fixture) {
         error: error.map(Into::into),
         ..Entry::default()
     };
-    let work = std::sync::Arc::new(store.declare(json!({"kind": "workflow"})));
     for (last, error, returned, kept) in [
         (None, "in other words", Some("pay"), "tidy"),
         (None, r#""pay" failed: no funds"#, None, "pay tidy"),
@@ -238,7 +308,7 @@ fn a_retry_forgets_only_the_failure_that_was_returned(store: &Fixture) {
         let halt = Halt::Failed { error: error.into(), step: returned.map(Into::into) };
         store.write(vec![saving(store.take(1, 1).remove(0), entries, halt)]);
         store.ok(move |tx| workflows::retry(tx, "q", error));
-        let journal = reply!(store, Journal, store.take(1, 1)[0].id, work.clone());
+        let journal = journal(store, store.take(1, 1)[0].id);
         assert_eq!(Vec::from_iter(journal.history.into_iter().flat_map(|entry| entry.step)).join(" "), kept, "{error}");
     }
 }

@@ -48,6 +48,10 @@ impl Location {
         ))
     }
 
+    pub fn schema(&self) -> Option<&str> {
+        if let Self::Postgres { schema, .. } = self { Some(schema) } else { None }
+    }
+
     pub fn is_postgres(&self) -> bool {
         matches!(self, Self::Postgres { .. })
     }

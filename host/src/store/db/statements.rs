@@ -80,6 +80,7 @@ statements! {
         remove_attempts(first_job, last_job);
         remove_errors(first_job, last_job);
         remove_logs(first_job, last_job);
+        remove_steps(first_job, last_job);
     }
 }
 
@@ -103,6 +104,32 @@ statements! {
         /// It fails with `Busy` if the first write is still being committed.
         add_receipts(id, expires_at, jobs);
         remove_receipts(id);
+
+        /// It does nothing for a step that is there.
+        add_steps(job, name, at, result);
+        /// Gives those that no history has taken over.
+        read_steps(job);
+        /// Gives `name`, `key` and `id`.
+        find_instance_keys(name, key);
+        /// Gives the instance that the job runs, as far as a run needs it.
+        find_instances(job);
+        /// Gives all that a change needs.
+        lock_instances(id);
+        link_first_jobs(job);
+        add_instances(id, name, key, created_at, input, priority, meta);
+        /// A `result` of NULL leaves that as it is.
+        save_instances(
+            id, state, ending, job, undoing, entries, received, last_save, has_steps, refused_by, moved_at, finished_at,
+            watchers, open, error, undo_errors, failed_step, result
+        );
+        add_history(workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error);
+        /// These two give `job` back with each row, and their rows in any order.
+        read_history(job, workflow, after);
+        read_mail(job, workflow, after, last);
+        /// Gives `job`, and the `step` and `event` of the entry that has enqueued it.
+        find_job_steps(workflow, job);
+        add_mail(workflow, number, at, name, is_answer, data, error);
+        remove_mail(workflow, number);
 
         /// Gives a row for each work, which sums up its rows of `permits` that still count.
         count_starts(work, now, since);

@@ -27,6 +27,9 @@ pub(in crate::store) fn sync(tx: &mut Tx, request: &SyncRequest) -> Result<SyncR
     if let Some(held) = &request.held {
         claims::hand_back_all_but(tx, &[request.owner], held)?;
     }
+    if request.adopts {
+        workflows::adopt(tx, request.owner)?;
+    }
     let mut is_stuck = false;
     if request.promote {
         let has_ticked = schedules::fire_due(tx)?;

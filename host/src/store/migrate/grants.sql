@@ -25,7 +25,8 @@ BEGIN
     FOR given IN SELECT role FROM old_callers LOOP
         EXECUTE format(
             'GRANT EXECUTE ON FUNCTION enqueue(text, text, integer, timestamptz, text), enqueue_job(text, text, jsonb), '
-            'close_batch(text, text, text), start_workflow(text, text, text), signal(text, text, text, text) TO %s',
+            'close_batch(text, text, text), start_workflow(text, text, text), signal(text, text, text, text), '
+            'save_step(text) TO %s',
             given.role);
     END LOOP;
 END $$;

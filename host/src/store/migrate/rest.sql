@@ -54,6 +54,11 @@ FROM (SELECT *, strpos('; ' || error, '; the compensation of') AS note FROM old_
 INSERT INTO history (workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error)
 SELECT workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error FROM old_history;
 
+-- A step that a retry runs again comes before later ones in the code, and after them in the history.
+UPDATE history SET loose = 1
+FROM (SELECT workflow, max(number) AS number FROM old_history WHERE event = 'retried' GROUP BY workflow) AS retry
+WHERE history.workflow = retry.workflow AND history.number < retry.number AND history.live = 1;
+
 -- Only its error said which step's failure an instance had returned. One error may quote another, so the longest counts.
 UPDATE workflows SET failed_step = (
     SELECT step FROM history

@@ -97,8 +97,13 @@ impl Connection {
         if self.lane == Lane::Contended || self.queue.front().is_some_and(Task::is_heartbeat) {
             return self.queue.pop_front().into_iter().collect();
         }
-        let (mut batch, mut enqueues) = (Vec::new(), None::<Task>);
+        let (mut batch, mut enqueues) = (Vec::<Task>::new(), None::<Task>);
         for task in self.queue.drain(..) {
+            let unmerged = match batch.last_mut() {
+                Some(last) => last.merge(task),
+                None => Some(task),
+            };
+            let Some(task) = unmerged else { continue };
             match &mut enqueues {
                 None if task.is_enqueue() => enqueues = Some(task),
                 None => batch.push(task),
@@ -211,6 +216,9 @@ impl Connection {
     }
 
     fn fail(&mut self, mut task: Task, error: Error) {
+        if let Some(tasks) = task.split() {
+            return tasks.into_iter().rev().for_each(|task| self.queue.push_front(task));
+        }
         if error.kind() != ErrorKind::Busy || !task.is_clients() {
             return task.finish(Err(error));
         }

@@ -16,12 +16,9 @@ use crate::{
         db::{Listener, Location, Reader, Wake},
         migrate::OldStore,
         queue::{Tx, enqueue},
-        types::{Answer, BULK, Request, SyncRequest, Tag, Write},
+        types::{Answer, BULK, Request, SyncRequest, Tag},
     },
 };
-
-/// How many plain writes cost as much as one that takes round trips of its own.
-const WORKFLOW_WEIGHT: usize = 25;
 
 /// A handle to a store. Its threads end with the last clone.
 #[derive(Clone)]
@@ -74,15 +71,8 @@ impl Store {
             _ if self.has_one_writer() => Lane::Main,
             Request::Heartbeat(_) => Lane::Heartbeat,
             Request::Write(batch) if batch.contended => Lane::Contended,
-            Request::Write(batch) => {
-                let weight = |write: &Write| if write.involves_workflow() { WORKFLOW_WEIGHT } else { 1 };
-                if batch.writes.iter().map(weight).sum::<usize>() >= BULK && !is_limited {
-                    Lane::Bulk
-                } else {
-                    Lane::Main
-                }
-            }
-            Request::Sync(_) | Request::Declare(..) | Request::Leave(..) => Lane::Main,
+            Request::Write(batch) if batch.writes.len() >= BULK && !is_limited => Lane::Bulk,
+            Request::Write(_) | Request::Sync(_) | Request::Declare(..) | Request::Leave(..) => Lane::Main,
             _ => Lane::Side,
         }
     }
@@ -146,6 +136,11 @@ impl Store {
             return self.write(move |tx| enqueue::submit(tx, &jobs));
         }
         self.queue(Lane::Main, Task::enqueue(jobs))
+    }
+
+    /// Starts an instance, in one statement with those of concurrent callers.
+    pub fn start(&self, start: protocol::workflow::Start) -> Pending<Enqueued> {
+        self.queue(Lane::Main, Task::start(start))
     }
 
     fn queue<T>(&self, lane: Lane, (task, pending): (Task, Pending<T>)) -> Pending<T> {

@@ -23,7 +23,7 @@ pub(in crate::store) fn execute(tx: &mut Tx, request: &Request) -> Result<Reply>
         }
         Request::Read(key) => Reply::Read(state::read(tx, key)?),
         Request::Waiting(queue) => Reply::Waiting(Counts::waiting(tx, queue)?),
-        Request::Journal(job, work) => Reply::Journal(workflows::journal(tx, *job, work)?),
+        Request::Journals(queries) => Reply::Journals(workflows::journals(tx, queries)?),
         Request::Declare(owner, works, on_dead) => {
             alerts::subscribe(tx, *owner, on_dead.as_deref())?;
             declarations::keep_only(tx, *owner, works)?;

@@ -8,7 +8,10 @@ use std::{
 };
 
 use tokio::sync::{mpsc::UnboundedSender, oneshot};
-use workrole_plugin::{__private::protocol, Enqueued};
+use workrole_plugin::{
+    __private::protocol::{self, workflow::Start},
+    Enqueued,
+};
 
 use super::requests::execute;
 use crate::{
@@ -17,7 +20,7 @@ use crate::{
         db::{Driver, Links, NewJob, Wake},
         queue::{Tx, enqueue::enqueue},
         types::{Answer, Reply, Request, Tag},
-        workflows::settle,
+        workflows::{settle, start_each},
     },
 };
 
@@ -67,6 +70,8 @@ enum Body {
     Request(Box<Asked>),
     /// Jobs without keys or batches, from any number of clients.
     Enqueue(Enqueues),
+    /// Instances, likewise.
+    Start(Starts),
     /// Anything else that a client does.
     Operation(Box<dyn Operation>),
 }
@@ -90,6 +95,14 @@ struct Enqueues {
     jobs: Vec<protocol::Job>,
     callers: Vec<(usize, oneshot::Sender<Result<Vec<Enqueued>>>)>,
     ids: Vec<Enqueued>,
+}
+
+struct Starts {
+    starts: Vec<Start>,
+    callers: Vec<oneshot::Sender<Result<Enqueued>>>,
+    answers: Vec<Result<Enqueued>>,
+    /// It has been in a task that failed, so it joins no other.
+    is_suspect: bool,
 }
 
 trait Operation: Send {
@@ -140,6 +153,23 @@ impl Task {
         (Self { body, writes: true, blocked: None, is_overdue: false }, Pending(result))
     }
 
+    pub fn start(start: Start) -> (Self, Pending<Enqueued>) {
+        let (reply, result) = oneshot::channel();
+        (Self::of_one_start(start, reply, false), Pending(result))
+    }
+
+    fn of_one_start(start: Start, reply: oneshot::Sender<Result<Enqueued>>, is_suspect: bool) -> Self {
+        let body = Body::Start(Starts { starts: vec![start], callers: vec![reply], answers: Vec::new(), is_suspect });
+        Self { body, writes: true, blocked: None, is_overdue: false }
+    }
+
+    /// If it has several starts, takes them out as a task for each. One of them may wait for an application's transaction.
+    pub fn split(&mut self) -> Option<Vec<Self>> {
+        let Body::Start(Starts { starts, callers, .. }) = &mut self.body else { return None };
+        let alone = |(start, reply)| Self::of_one_start(start, reply, true);
+        (starts.len() > 1).then(|| starts.drain(..).zip(callers.drain(..)).map(alone).collect())
+    }
+
     pub fn operation<T: Send + 'static>(
         writes: bool,
         op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
@@ -170,7 +200,7 @@ impl Task {
     pub fn can_wait(&self) -> bool {
         matches!(
             self.as_request(),
-            None | Some(Request::Read(_) | Request::Waiting(_) | Request::Journal(..) | Request::Acquire(..))
+            None | Some(Request::Read(_) | Request::Waiting(_) | Request::Journals(_) | Request::Acquire(..))
         )
     }
 
@@ -178,11 +208,18 @@ impl Task {
         Self { is_overdue: true, ..self }
     }
 
-    /// Takes on another's jobs, or gives it back.
+    /// Takes on another's jobs or starts, or gives it back.
     pub fn merge(&mut self, other: Self) -> Option<Self> {
         match (&mut self.body, other.body) {
             (Body::Enqueue(ours), Body::Enqueue(theirs)) if ours.jobs.len() < MERGED_JOBS => {
                 ours.jobs.extend(theirs.jobs);
+                ours.callers.extend(theirs.callers);
+                None
+            }
+            (Body::Start(ours), Body::Start(theirs))
+                if !ours.is_suspect && !theirs.is_suspect && ours.starts.len() < MERGED_JOBS =>
+            {
+                ours.starts.extend(theirs.starts);
                 ours.callers.extend(theirs.callers);
                 None
             }
@@ -196,6 +233,7 @@ impl Task {
             match &mut self.body {
                 Body::Request(asked) => keep(&mut asked.reply, execute(tx, &asked.request))?,
                 Body::Enqueue(all) => all.ids = enqueue(tx, &all.jobs)?,
+                Body::Start(all) => all.answers = start_each(tx, &all.starts)?,
                 Body::Operation(operation) => operation.run(tx)?,
             }
             settle(tx)
@@ -216,7 +254,7 @@ impl Task {
                 let jobs = Vec::from_iter(jobs.iter().map(|job| NewJob { job, batch: None, links: Links::default() }));
                 Some(db.commit_enqueue(&jobs).map(|enqueued| *ids = enqueued).map(|()| Wake::JOBS))
             }
-            Body::Operation(_) => None,
+            Body::Start(_) | Body::Operation(_) => None,
         }
     }
 
@@ -230,6 +268,12 @@ impl Task {
                 let mut ids = ids.into_iter();
                 for (count, reply) in callers {
                     _ = reply.send(committed.clone().map(|()| ids.by_ref().take(count).collect()));
+                }
+            }
+            Body::Start(Starts { callers, answers, .. }) => {
+                let mut answers = answers.into_iter();
+                for reply in callers {
+                    _ = reply.send(committed.clone().and_then(|()| answers.next().unwrap_or_else(gone)));
                 }
             }
             Body::Operation(operation) => operation.finish(committed),

@@ -53,8 +53,18 @@ pub(super) struct ChangedGroups {
 
 /// What an instance has yet to hear of.
 pub(in crate::store) enum ForWorkflow {
-    JobEnded { instance: i64, job: JobId, end: JobEnd },
-    BatchEnded { instance: i64, step: String, counts: String },
+    JobEnded {
+        instance: i64,
+        job: JobId,
+        end: JobEnd,
+    },
+    /// The end of a step's batch or child.
+    Answer {
+        instance: i64,
+        step: String,
+        data: String,
+        error: Option<String>,
+    },
 }
 
 pub(in crate::store) enum JobEnd {

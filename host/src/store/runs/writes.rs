@@ -1,20 +1,21 @@
 //! All that runs write: outcomes, effects, progress and logs, in any mix.
 //!
 //! The rows that decide are locked first, each write is then decided in memory, in order, and what they add up to is
-//! written with one statement for each kind. Only a workflow's own jobs take round trips of their own.
+//! written with one statement for each kind.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use workrole_plugin::{
-    __private::protocol::{self, Effects, workflow::Save},
+    __private::protocol::{self, Effects},
     Enqueued, JobId,
 };
 
 use super::{fences::Fences, receipts, state};
 use crate::{
-    Error, ErrorKind, Result,
+    Error, Result,
     store::{
         db::{params, to_json},
+        history::Halt,
         queue::{
             Tx,
             batches::{self, Gate},
@@ -26,7 +27,7 @@ use crate::{
             transitions::{self, Change, Changed},
         },
         types::{Claim, Failure, Fence, Outcome, PermitId, Write},
-        workflows::{self, Signals, Startable},
+        workflows::{self, Saving, Signals, Startable},
     },
 };
 
@@ -39,16 +40,42 @@ type Written = Result<Vec<Enqueued>>;
 pub(in crate::store) fn write(tx: &mut Tx, writes: &[Write]) -> Result<Vec<Written>> {
     let fences = Fences::lock(tx, writes.iter().filter_map(Write::fence))?;
     save_logs(tx, writes)?;
-    let mut written = Vec::with_capacity(writes.len());
-    // A workflow may change its other jobs, so what came before must be written, and what follows read anew.
-    for writes in writes.chunk_by(|a, b| !a.involves_workflow() && !b.involves_workflow()) {
-        written.extend(write_together(tx, &fences, writes)?);
-        if tx.is_late() {
-            break;
-        }
-    }
-    written.resize_with(writes.len(), || Err(Error::new(ErrorKind::Busy, "the transaction had no time left")));
+    // Instances come last, so that a run which gives a call up finds that call's outcome of the same batch.
+    let mut written = write_together(tx, &fences, writes)?;
+    save_instances(tx, writes, &mut written)?;
     Ok(written)
+}
+
+fn save_instances(tx: &mut Tx, writes: &[Write], written: &mut [Written]) -> Result<()> {
+    let saves = Vec::from_iter(writes.iter().enumerate().filter_map(|(place, write)| match write {
+        Write::Save(claim, save) => Some((place, claim, save, None)),
+        Write::Outcome(claim, Outcome::Halted(save, halt)) => Some((place, claim, save, Some(halt))),
+        _ => None,
+    }));
+    if saves.is_empty() {
+        return Ok(());
+    }
+    let moving = saves.iter().filter(|(.., halt)| halt.is_some_and(|halt| !matches!(halt, Halt::Done(_))));
+    let jobs = locks::read(tx, moving.map(|(_, claim, ..)| claim.id))?;
+    let mut jobs = HashMap::<JobId, LockedJob>::from_iter(jobs.into_iter().map(|job| (job.id, job)));
+    let (mut places, mut savings) = (Vec::new(), Vec::new());
+    for (place, claim, save, halt) in saves {
+        let Some(run) = locks::run_of(tx, claim.id, claim.token) else {
+            written[place] = Err(claims::void(claim.id));
+            continue;
+        };
+        let job = jobs.remove(&claim.id).map(|job| LockedJob { run: Some(run), ..job });
+        places.push(place);
+        savings.push(Saving {
+            job: job.unwrap_or_else(|| LockedJob::remembered(claim, run, Default::default())),
+            save,
+            halt,
+        });
+    }
+    for (place, answer) in places.into_iter().zip(workflows::save_all(tx, savings)?) {
+        written[place] = answer.map(|()| Vec::new());
+    }
+    workflows::hear_of_ends(tx)
 }
 
 /// The log of a void claim is dropped.
@@ -74,20 +101,14 @@ impl Write {
         }
     }
 
-    fn saves_workflow(&self) -> bool {
-        self.effects().is_some_and(|effects| effects.workflow.is_some())
-    }
-
-    /// If so, it takes round trips of its own.
-    pub(in crate::store) fn involves_workflow(&self) -> bool {
-        self.saves_workflow() || matches!(self, Self::Outcome(claim, _) if claim.workflow.is_some())
-    }
-
     fn fence(&self) -> Option<Fence> {
         match self {
-            Self::Outcome(claim, _) | Self::Progress(claim, _) | Self::Accuse(claim) | Self::Log(claim, _) => {
-                Some(Fence::Job { id: claim.id, token: claim.token })
-            }
+            Self::Outcome(claim, _)
+            | Self::Save(claim, _)
+            | Self::Step(claim, ..)
+            | Self::Progress(claim, _)
+            | Self::Accuse(claim)
+            | Self::Log(claim, _) => Some(Fence::Job { id: claim.id, token: claim.token }),
             Self::Effects { fence, .. } => Some(*fence),
             Self::ReturnPermit { .. } => None,
         }
@@ -96,7 +117,7 @@ impl Write {
     /// The job, where what its host remembers of it is not enough.
     fn job_to_read(&self) -> Option<JobId> {
         match self {
-            Self::Outcome(claim, Outcome::Done { .. } | Outcome::HandBack) if claim.workflow.is_none() => None,
+            Self::Outcome(_, Outcome::Done { .. } | Outcome::HandBack | Outcome::Halted(..)) => None,
             Self::Outcome(..) if self.job_to_retry().is_some() => None,
             Self::Outcome(claim, _) => Some(claim.id),
             Self::Effects { fence: Fence::Job { id, .. }, .. } => Some(*id),
@@ -125,7 +146,7 @@ fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<
     // Read after the locks are taken, which waits for a first attempt that is still being committed.
     let mut known = receipts::find(tx, writes.iter().filter_map(Write::receipt))?;
     let (mut written, mut accepted) = (vec![Ok(Vec::new()); writes.len()], Vec::new());
-    for (place, write) in writes.iter().enumerate() {
+    for (place, write) in writes.iter().enumerate().filter(|(_, write)| !write.saves_instance()) {
         if let Some(jobs) = write.receipt().and_then(|id| known.remove(&id)) {
             written[place] = Ok(jobs);
             continue;
@@ -136,7 +157,6 @@ fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<
             Err(error) => return Err(error),
         }
     }
-    let halt = plan.halt.take();
     plan.flush(tx)?;
 
     // After the ends, so that no follow-up yields its key to a job that this very commit finishes.
@@ -159,17 +179,7 @@ fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<
     }
     let receipt = |(place, _): &(usize, _)| Some((writes[*place].receipt()?, written[*place].as_deref().ok()?));
     receipts::keep(tx, accepted.iter().filter_map(receipt))?;
-    if let Some(Halt { job, save, result }) = halt {
-        workflows::halt(tx, job, save, result)?;
-    }
     workflows::hear_of_ends(tx).map(|()| written)
-}
-
-/// A workflow's run that ends.
-struct Halt<'a> {
-    job: LockedJob,
-    save: &'a Save,
-    result: &'a str,
 }
 
 struct Plan<'a> {
@@ -184,7 +194,7 @@ struct Plan<'a> {
     /// The jobs whose outcomes it has, and whose claims are void from then on.
     ended: HashSet<JobId>,
     changes: Vec<Changed<'a>>,
-    halt: Option<Halt<'a>>,
+    steps: Vec<(JobId, &'a str, &'a str)>,
     progress: BTreeMap<JobId, String>,
     accused: Vec<(JobId, i64)>,
     permits: Vec<(PermitId, bool)>,
@@ -205,7 +215,7 @@ impl<'a> Plan<'a> {
             signals: Signals::lock(tx, effects().flat_map(|it| &it.signals))?,
             ended: HashSet::with_capacity(writes.len()),
             changes: Vec::with_capacity(writes.len()),
-            halt: None,
+            steps: Vec::new(),
             progress: BTreeMap::new(),
             accused: Vec::new(),
             permits: Vec::new(),
@@ -229,37 +239,28 @@ impl<'a> Plan<'a> {
         match write {
             Write::Outcome(claim, outcome) => {
                 let run = run.ok_or_else(|| claims::void(claim.id))?;
-                // A cancelled workflow must still learn what it has to compensate.
-                let effects = write.effects().filter(|_| !run.is_stopping || write.saves_workflow());
+                let effects = write.effects().filter(|_| !run.is_stopping);
                 return self.add_outcome(tx, claim, run, outcome, effects).map(|()| effects);
             }
             Write::Effects { effects, once, .. } => {
                 let job = write.job_to_read().and_then(|id| self.jobs.get(&id));
-                self.add_effects(tx, effects, job.and_then(|job| job.batch), job.and_then(|job| job.workflow))?;
+                self.add_effects(tx, effects, job.and_then(|job| job.batch))?;
                 self.one_time_runs.extend(once.iter().map(|(work, version)| (&**work, &**version)));
             }
             Write::Progress(claim, progress) => _ = self.progress.insert(claim.id, to_json(progress)),
             Write::Accuse(claim) => self.accused.push((claim.id, claim.token)),
             Write::ReturnPermit { id, used } => self.permits.push((*id, *used)),
-            Write::Log(..) => {}
+            Write::Step(claim, name, result) => self.steps.push((claim.id, name, result)),
+            Write::Log(..) | Write::Save(..) => {}
         }
         Ok(write.effects())
     }
 
-    /// `batch` and `instance` are those of the job whose run has them.
-    fn add_effects(
-        &mut self,
-        tx: &mut Tx,
-        effects: &'a Effects,
-        batch: Option<i64>,
-        instance: Option<i64>,
-    ) -> Result<()> {
+    /// `batch` is that of the job whose run has them.
+    fn add_effects(&mut self, tx: &mut Tx, effects: &'a Effects, batch: Option<i64>) -> Result<()> {
         self.state.check(&effects.writes)?;
         // Neither a void claim nor a lost race, for which the other kinds stand.
         self.check_effects(tx.now, effects, batch).map_err(Error::invalid)?;
-        if let (Some(instance), Some(save)) = (instance, &effects.workflow) {
-            workflows::save(tx, instance, save)?;
-        }
         self.state.add(tx, &effects.writes);
         self.signals.add(&effects.signals, &effects.starts);
         for close in &effects.closes {
@@ -270,9 +271,7 @@ impl<'a> Plan<'a> {
 
     fn check_effects(&self, now: i64, effects: &Effects, batch: Option<i64>) -> Result<()> {
         self.batches.check_jobs(&effects.jobs, batch)?;
-        let steps = effects.workflow.iter().flat_map(|save| &save.entries);
-        let of_steps = steps.flat_map(|entry| entry.call.iter().chain(entry.members.iter().flatten()));
-        effects.jobs.iter().chain(of_steps).try_for_each(|job| check_expiry(now, job))?;
+        effects.jobs.iter().try_for_each(|job| check_expiry(now, job))?;
         effects.closes.iter().try_for_each(|close| self.batches.check_close(close))?;
         effects.starts.iter().try_for_each(|start| self.starts.check(start))?;
         self.signals.check(&effects.signals, &effects.starts)
@@ -291,22 +290,19 @@ impl<'a> Plan<'a> {
             None => LockedJob::remembered(claim, run, self.attempts.get(&claim.id).copied().unwrap_or_default()),
         };
         if let Some(effects) = effects {
-            self.add_effects(tx, effects, job.batch, job.workflow)?;
+            self.add_effects(tx, effects, job.batch)?;
             // A job that reschedules itself passes its key on.
             if effects.jobs.iter().any(|next| *next.queue == *job.queue && next.key == job.key) {
                 job.keep_key = None;
             }
         }
         self.ended.insert(claim.id);
-        let change = match (outcome, effects.and_then(|effects| effects.workflow.as_ref())) {
-            (Outcome::Done { result, .. }, Some(save)) => {
-                self.halt = Some(Halt { job, save, result: text(result) });
-                return Ok(());
-            }
-            (Outcome::Done { result, .. }, None) => Change::Done(text(result)),
-            (Outcome::Failed(failure), _) => Change::Failed(failure),
-            (Outcome::Later(delay), _) => Change::Due(tx.now.saturating_add(*delay)),
-            (Outcome::HandBack, _) => Change::HandedBack,
+        let change = match outcome {
+            Outcome::Done { result, .. } => Change::Done(text(result)),
+            Outcome::Failed(failure) => Change::Failed(failure),
+            Outcome::Later(delay) => Change::Due(tx.now.saturating_add(*delay)),
+            Outcome::HandBack => Change::HandedBack,
+            Outcome::Halted(..) => return Err(Error::failed("a halt is saved with its instance")),
         };
         self.changes.push(job.unless_stopped(change));
         Ok(())
@@ -314,6 +310,7 @@ impl<'a> Plan<'a> {
 
     fn flush(mut self, tx: &mut Tx) -> Result<()> {
         self.state.flush(tx)?;
+        workflows::save_steps(tx, &self.steps)?;
         tx.execute_bulk(|sql| sql.save_progress, self.progress.iter().map(|(id, progress)| params![*id, progress]))?;
         claims::accuse(tx, &self.accused)?;
         permits::release(tx, &self.permits)?;

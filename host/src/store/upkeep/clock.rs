@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use workrole_plugin::{__private::protocol::workflow::SLEEP_UNTIL, JobId};
+use workrole_plugin::JobId;
 
 use super::STEP;
 use crate::{
@@ -58,7 +58,7 @@ fn correct_delays(tx: &mut Tx, now: i64) -> Result<bool> {
         "UPDATE history SET until = until - at + $2, deadline = deadline - at + $2, at = $2
          WHERE workflow = $1 AND at > $2 AND live + 0 = 1 AND coalesce(kind, '') <> $3"
     );
-    tx.execute_each(sql, instances.iter().map(|id| params![*id, now, SLEEP_UNTIL]))?;
+    tx.execute_each(sql, instances.iter().map(|id| params![*id, now, crate::store::history::kind::SLEEP_UNTIL]))?;
     let sql = sql!("UPDATE inbox SET at = $2 WHERE workflow = $1 AND at > $2");
     tx.execute_each(sql, instances.iter().map(|id| params![*id, now])).map(|()| jobs.len() == STEP)
 }

@@ -1,21 +1,23 @@
 //! Instances as people see them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use workrole_plugin::{
     __private::{
         limits,
-        protocol::workflow::{Open, Signal, event},
+        protocol::{JobMeta, workflow::Signal},
     },
     JobId,
 };
 
 use super::{jobs::check_size, search};
 use crate::{
-    HistoryEntry, Instance, InstanceFilter, InstanceLink, InstanceState, KeptSignal, OpenStep, Result, Time,
+    HistoryEntry, Instance, InstanceFilter, InstanceLink, InstanceState, Json, KeptSignal, OpenStep, Result, Time,
     store::{
         db::{FromRow, Reader, Row, instance_error, no_such_instance, params, sql},
+        history::{Journal, Open, Query, Wants, event},
         types::SentSignal,
+        workflows,
     },
     text,
 };
@@ -30,7 +32,7 @@ fn id_of(tx: &mut Reader, name: &str, key: &str) -> Result<i64> {
 pub(crate) fn show(tx: &mut Reader, name: &str, key: &str) -> Result<Instance> {
     let sql = sql!("SELECT * FROM workflows WHERE name = $1 AND key = $2");
     let mut it: Instance = tx.first(sql, &params![name, key])?.ok_or_else(|| no_such_instance(name, key))?;
-    let sql = sql!("SELECT at, event, step, data, error, job FROM history WHERE workflow = $1 ORDER BY number");
+    let sql = sql!("SELECT at, event, step, kind, data, error, job FROM history WHERE workflow = $1 ORDER BY number");
     it.history = tx.all(sql, &params![it.id])?;
     let sql = sql!("SELECT name, at, data FROM inbox WHERE workflow = $1 AND is_answer = 0 ORDER BY number");
     it.signals = tx.query(sql, &params![it.id], |row| {
@@ -95,6 +97,35 @@ pub(crate) fn jobs(tx: &mut Reader, name: &str, key: &str) -> Result<Vec<JobId>>
     tx.all(sql!("SELECT id FROM jobs WHERE id >= $1 AND coalesce(workflow, erased_with) = $1"), &params![id])
 }
 
+/// How many instances of each workflow may still run.
+pub(crate) fn count_unfinished(tx: &mut Reader) -> Result<BTreeMap<String, usize>> {
+    let sql = sql!("SELECT name, count(*) AS instances FROM workflows WHERE ending IS NULL GROUP BY name");
+    tx.query(sql, &[], |row| Ok((row.get("name")?, row.get("instances")?))).map(BTreeMap::from_iter)
+}
+
+/// All that replaying an instance takes.
+pub(crate) struct Unfinished {
+    pub job: JobId,
+    pub input: Json,
+    pub meta: JobMeta,
+    pub journal: Journal,
+}
+
+/// A page of those, by key.
+pub(crate) fn unfinished(tx: &mut Reader, name: &str, after: &str, most: usize) -> Result<Vec<Unfinished>> {
+    let sql = sql!(
+        "SELECT job, input, meta FROM workflows WHERE name = $1 AND key > $2 AND ending IS NULL ORDER BY key LIMIT $3"
+    );
+    let page: Vec<(JobId, Json, JobMeta)> = tx.query(sql, &params![name, after, most], |row| {
+        Ok((row.get("job")?, row.get("input")?, row.json("meta")?.unwrap_or_default()))
+    })?;
+    let queries = Vec::from_iter(page.iter().map(|(job, ..)| Query { job: *job, wants: Wants::Instance }));
+    let found = page.into_iter().zip(workflows::journals(tx, &queries)?);
+    Ok(found
+        .filter_map(|((job, input, meta), journal)| Some(Unfinished { job, input, meta, journal: journal? }))
+        .collect())
+}
+
 /// The names of the signals that no wait has taken.
 pub(crate) fn kept_signals(tx: &mut Reader, name: &str, key: &str) -> Result<Vec<String>> {
     let sql = sql!(
@@ -145,6 +176,7 @@ impl FromRow for HistoryEntry {
             at: row.get("at")?,
             event: row.get("event")?,
             step: row.get("step")?,
+            kind: row.get("kind")?,
             data: row.get("data")?,
             error: row.get("error")?,
             job: row.get("job")?,

@@ -6,7 +6,7 @@ use workrole_plugin::JobId;
 
 use super::listing;
 use crate::{
-    Attempt, Error, Job, JobFilter, JobLog, JobState, Json, Result, Time,
+    Attempt, Error, Job, JobFilter, JobLog, JobState, Json, Result, SavedStep, Time,
     store::{
         db::{ClaimRecord, FromRow, NEVER, Reader, Row, Sql, no_such_job, params, sql},
         types::OwnerId,
@@ -20,6 +20,8 @@ pub(crate) fn show(tx: &mut Reader, id: JobId) -> Result<Job> {
     job.errors = tx.query(sql, &params![id], |row| {
         Ok(Attempt { attempt: row.get("attempt")?, at: row.get("at")?, error: row.get("error")? })
     })?;
+    let sql = sql!("SELECT name, at FROM steps WHERE job = $1 ORDER BY at, name");
+    job.steps = tx.query(sql, &params![id], |row| Ok(SavedStep { name: row.get("name")?, at: row.get("at")? }))?;
     let sql = sql!("SELECT id, name, key, state FROM workflows WHERE id = (SELECT workflow FROM jobs WHERE id = $1)");
     Ok(Job { workflow: tx.first(sql, &params![id])?, ..job })
 }
@@ -97,6 +99,7 @@ fn without_values(row: &mut Row) -> Result<Job> {
         expires_at: row.get("expires_at")?,
         meta: row.json("meta")?.unwrap_or_default(),
         errors: Vec::new(),
+        steps: Vec::new(),
         cancelling: false,
         payload: Json::default(),
         result: None,

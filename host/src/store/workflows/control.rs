@@ -2,13 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use workrole_plugin::{__private::protocol::workflow::event, JobId};
+use workrole_plugin::JobId;
 
-use super::{ending, instance::Flow};
+use super::{
+    ending,
+    instance::{self, Flow, Flows},
+};
 use crate::{
     InstanceState, Result,
     store::{
         db::{FromRow, Row, params, sql},
+        history::{event, kind},
         queue::{Tx, locks, promotion, transitions},
     },
 };
@@ -41,6 +45,11 @@ pub(in crate::store) fn waiting_jobs(tx: &mut Tx, instances: &[i64]) -> Result<V
     tx.query_each(sql, instances.iter().map(|id| params![*id]), JobId::from_row)
 }
 
+/// A call and a compensation belong to an instance too.
+pub(in crate::store) fn runs_instance(tx: &mut Tx, instance: i64, job: JobId) -> Result<bool> {
+    tx.exists(sql!("SELECT 1 FROM workflows WHERE id = $1 AND job = $2"), &params![instance, job])
+}
+
 pub(crate) fn cancel(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
     let mut flow = Flow::by_key(tx, name, key)?;
     match flow.ending {
@@ -70,14 +79,16 @@ pub(crate) fn retry(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
     let sql = sql!("SELECT 1 FROM history WHERE workflow = $1 AND live = 1 AND undo IS NOT NULL LIMIT 1");
     match flow.state {
         InstanceState::Cancelled if tx.exists(sql, &params![flow.id])? => {
-            flow.note(tx, event::RETRIED, None, None, None)?;
-            ending::unwind(tx, &mut flow, i64::MAX)?;
-            return flow.store(tx);
+            flow.note(tx.now, event::RETRIED, None, None, None);
+            let (unwinding, mut flows) = ([(flow.id, i64::MAX)].into(), Flows::from([(flow.id, flow)]));
+            ending::unwind(tx, &mut flows, &unwinding)?;
+            return instance::store_all(tx, flows.values_mut());
         }
         InstanceState::Parked => promotion::wake_soon(tx, flow.job),
         InstanceState::Failed | InstanceState::TimedOut => {
             forget_failures(tx, &flow)?;
-            flow.restart(tx)?;
+            loosen(tx, &flow)?;
+            flow.renew_job(tx)?;
         }
         _ => {
             return Err(flow.refusal(
@@ -86,7 +97,7 @@ pub(crate) fn retry(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
         }
     }
     flow.reopen();
-    flow.note(tx, event::RETRIED, None, None, None)?;
+    flow.note(tx.now, event::RETRIED, None, None, None);
     flow.store(tx)
 }
 
@@ -108,7 +119,9 @@ impl FromRow for Event {
 /// returned, and a wait whose timeout terminated it. Only such a timeout has an error.
 fn causes<'a>(history: &'a [Event], returned: Option<&str>) -> BTreeSet<&'a str> {
     // Telling someone of a failure is not going on from it.
-    let last_begun = history.iter().rposition(|entry| entry.kind.as_ref().is_some_and(|kind| kind != "enqueue"));
+    let last_begun = history
+        .iter()
+        .rposition(|entry| entry.kind.as_ref().is_some_and(|it| ![kind::ENQUEUE, kind::PATCH].contains(&it.as_str())));
     let is_cause = |(index, entry): &(usize, &Event)| {
         let is_last = *index >= last_begun.unwrap_or(0);
         match entry.event.as_str() {
@@ -144,11 +157,14 @@ fn enclosing(step: &str) -> impl Iterator<Item = &str> {
     step.match_indices('/').step_by(2).map(|(end, _)| &step[..end])
 }
 
-/// New code may be able to replay what the old could not.
-pub(in crate::store) fn wake_parked<'a>(tx: &mut Tx, names: impl Iterator<Item = &'a str>) -> Result<()> {
-    let sql = sql!("SELECT job FROM workflows WHERE state = 'parked' AND name = $1"; "FOR UPDATE SKIP LOCKED");
-    for job in tx.query_each(sql, names.map(|name| params![name]), JobId::from_row)? {
-        promotion::wake_soon(tx, job);
-    }
-    Ok(())
+/// A step that runs again may end otherwise, so the code need not come to the later ones as it did before.
+fn loosen(tx: &mut Tx, flow: &Flow) -> Result<()> {
+    let sql = sql!(
+        "UPDATE history SET loose = 1
+         WHERE workflow = $1 AND live = 1 AND number > (
+             SELECT min(number) FROM history AS forgotten
+             WHERE workflow = $1 AND live = 0 AND kind IS NOT NULL
+                 AND NOT EXISTS (SELECT 1 FROM history WHERE workflow = $1 AND live = 1 AND step = forgotten.step))"
+    );
+    tx.execute(sql, &params![flow.id])
 }

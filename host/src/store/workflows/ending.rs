@@ -1,91 +1,167 @@
 //! How an instance ends. Compensations are saved jobs, so they run even for a parked instance.
 
+use std::collections::BTreeMap;
+
 use workrole_plugin::{
-    __private::{
-        limits,
-        protocol::{self, workflow::event},
-    },
+    __private::{limits, protocol},
     JobId,
 };
 
-use super::instance::{Flow, answer};
+use super::{
+    instance::{self, Flow, Flows},
+    steps,
+    withdrawal::withdraw,
+};
 use crate::{
     Error, InstanceState, Result,
     store::{
-        db::{params, sql, unreadable},
-        queue::{ForWorkflow, JobEnd, Tx},
+        db::{FromRow, Row, params, sql, unreadable},
+        history::event,
+        queue::{ForWorkflow, JobEnd, Tx, enqueue::enqueue_linked},
     },
 };
 
-/// Tells instances of their jobs and batches that have ended in this transaction.
+/// The instances that go on to their next compensation, each with the entry of its history before which that stands.
+pub(super) type Unwinding = BTreeMap<i64, i64>;
+
+/// Tells instances of their jobs, children and batches that have ended in this transaction.
 pub(in crate::store) fn hear_of_ends(tx: &mut Tx) -> Result<()> {
     while !tx.for_workflows.is_empty() {
-        for news in std::mem::take(&mut tx.for_workflows) {
-            match news {
-                ForWorkflow::JobEnded { instance, job, end } => job_ended(tx, instance, job, &end)?,
-                ForWorkflow::BatchEnded { instance, step, counts } => answer(tx, instance, &step, &counts, None)?,
-            }
-        }
+        let news = std::mem::take(&mut tx.for_workflows);
+        hear(tx, &news)?;
     }
     Ok(())
 }
 
-/// One of the instance's jobs has finished: its own, a compensation, or a call.
-fn job_ended(tx: &mut Tx, instance: i64, job: JobId, end: &JobEnd) -> Result<()> {
-    let Some(mut flow) = Flow::by_id(tx, instance)? else { return Ok(()) };
-    let (state, result, error) = match end {
-        JobEnd::Done { result } => (InstanceState::Done, Some(&**result), None),
-        JobEnd::Dead { error } => (InstanceState::Failed, None, Some(&**error)),
-        JobEnd::Expired => (InstanceState::Cancelled, None, Some("the job has expired")),
-        JobEnd::Cancelled => (InstanceState::Cancelled, None, Some("the job was cancelled")),
+fn hear(tx: &mut Tx, news: &[ForWorkflow]) -> Result<()> {
+    let instance_of = |news: &ForWorkflow| match news {
+        ForWorkflow::JobEnded { instance, .. } | ForWorkflow::Answer { instance, .. } => *instance,
     };
-    if job == flow.job {
-        flow.withdraw(tx, None)?;
-        tx.execute(sql!("UPDATE workflows SET result = $2, open = NULL WHERE id = $1"), &params![flow.id, result])?;
-        if flow.ending.is_none() {
-            flow.ending = Some(state);
-            flow.error = error.filter(|_| state == InstanceState::Failed).map(Into::into);
+    let mut flows = instance::lock(tx, news.iter().map(instance_of))?;
+    let (mut own, mut others) = (BTreeMap::new(), Vec::new());
+    for news in news {
+        let Some(flow) = flows.get_mut(&instance_of(news)) else { continue };
+        match news {
+            ForWorkflow::JobEnded { job, end, .. } if *job == flow.job => _ = own.insert(flow.id, end),
+            ForWorkflow::JobEnded { job, end, .. } => others.push((flow.id, *job, end)),
+            ForWorkflow::Answer { step, data, error, .. } if flow.takes_answers() => {
+                flow.deliver(tx, step, true, data, error.as_deref());
+            }
+            ForWorkflow::Answer { .. } => {}
         }
-        if needs_last_run(tx, &flow)? {
-            flow.restart(tx)?;
+    }
+    // The answers come first, so that an instance which ends in the same commit still compensates them.
+    let mut unwinding = Unwinding::new();
+    other_jobs_ended(tx, &mut flows, &others, &mut unwinding)?;
+    let awaiting = Vec::from_iter(own.keys().filter(|id| flows[id].awaits_jobs()).map(|id| (*id, None)));
+    own_jobs_ended(tx, &mut flows, &own, &mut unwinding)?;
+    unwind(tx, &mut flows, &unwinding)?;
+    instance::store_all(tx, flows.values_mut())?;
+    withdraw(tx, &awaiting)
+}
+
+impl JobEnd {
+    fn result(&self) -> Option<&str> {
+        if let Self::Done { result } = self { Some(result) } else { None }
+    }
+
+    fn error(&self) -> Option<&str> {
+        match self {
+            Self::Done { .. } => None,
+            Self::Dead { error } => Some(error),
+            Self::Expired => Some("the job has expired"),
+            Self::Cancelled => Some("the job was cancelled"),
+        }
+    }
+}
+
+fn own_jobs_ended(
+    tx: &mut Tx,
+    flows: &mut Flows,
+    ends: &BTreeMap<i64, &JobEnd>,
+    unwinding: &mut Unwinding,
+) -> Result<()> {
+    let mut ended = Vec::from_iter(flows.values_mut().filter(|flow| ends.contains_key(&flow.id)));
+    steps::take_over(tx, ended.iter_mut().map(|flow| &mut **flow))?;
+    for flow in &mut ended {
+        let end = ends[&flow.id];
+        flow.result = end.result().map(Into::into);
+        if flow.ending.is_none() {
+            (flow.ending, flow.error) = match end {
+                JobEnd::Done { .. } => (Some(InstanceState::Done), None),
+                JobEnd::Dead { error } => (Some(InstanceState::Failed), Some(error.clone())),
+                JobEnd::Expired | JobEnd::Cancelled => (Some(InstanceState::Cancelled), None),
+            };
+        }
+    }
+    instance::write_gathered(tx, ended.iter_mut().map(|flow| &mut **flow))?;
+
+    // A call that succeeded just before a cancel must be compensated too, and only the workflow's code knows how.
+    let sql = sql!("SELECT workflow FROM inbox WHERE workflow = $1 AND is_answer = 1 AND error IS NULL LIMIT 1");
+    let cancelled = ended.iter().filter(|flow| flow.ending == Some(InstanceState::Cancelled) && flow.undoing.is_none());
+    let need_last_run = tx.query_each(sql, cancelled.map(|flow| params![flow.id]), i64::from_row)?;
+    for flow in ended {
+        let may_have_answers = flow.awaits_jobs() || flow.ending != Some(InstanceState::Done);
+        flow.open = None;
+        if need_last_run.contains(&flow.id) {
+            flow.renew_job(tx)?;
             flow.state = InstanceState::Compensating;
             flow.undoing = Some(flow.job);
-        } else {
-            flow.drop_answers(tx, None)?;
-            unwind(tx, &mut flow, i64::MAX)?;
+            continue;
         }
-        return flow.store(tx);
+        if may_have_answers {
+            flow.drop_answers(tx, None)?;
+        }
+        unwinding.insert(flow.id, i64::MAX);
     }
-    let sql = sql!("SELECT step FROM history WHERE workflow = $1 AND job = $2");
-    let Some(step) = tx.first::<String>(sql, &params![flow.id, job])? else { return Ok(()) };
-    if flow.undoing == Some(job) || is_compensation(tx, &flow, job)? {
-        compensation_ended(tx, &mut flow, job, &step, error)?;
-    } else if flow.ending.is_none() {
-        flow.deliver(tx, &step, true, result.unwrap_or("null"), error)?;
-    }
-    flow.store(tx)
+    Ok(())
 }
 
-fn is_compensation(tx: &mut Tx, flow: &Flow, job: JobId) -> Result<bool> {
-    let sql = sql!("SELECT 1 FROM history WHERE workflow = $1 AND job = $2 AND event = $3");
-    Ok(flow.ending.is_some() && tx.exists(sql, &params![flow.id, job, event::COMPENSATING])?)
-}
+/// Takes the instance, the job and the end of each call and compensation.
+fn other_jobs_ended(
+    tx: &mut Tx,
+    flows: &mut Flows,
+    ends: &[(i64, JobId, &JobEnd)],
+    unwinding: &mut Unwinding,
+) -> Result<()> {
+    let read = |row: &mut Row| -> Result<(JobId, (String, String))> {
+        Ok((row.get("job")?, (row.get("step")?, row.get("event")?)))
+    };
+    let jobs = ends.iter().map(|(instance, job, _)| params![*instance, *job]);
+    let steps = BTreeMap::from_iter(tx.query_bulk(|sql| sql.find_job_steps, jobs, read)?);
+    let mut compensations = Vec::new();
+    for &(instance, job, end) in ends {
+        let (Some(flow), Some((step, event))) = (flows.get_mut(&instance), steps.get(&job)) else { continue };
+        if event != event::WAITING {
+            compensations.push((instance, job, step, end.error()));
+        } else if flow.takes_answers() {
+            flow.deliver(tx, step, true, end.result().unwrap_or("null"), end.error());
+        }
+    }
 
-fn compensation_ended(tx: &mut Tx, flow: &mut Flow, job: JobId, step: &str, error: Option<&str>) -> Result<()> {
-    let sql = sql!("SELECT number FROM history WHERE workflow = $1 AND live = 1 AND step = $2 AND undo IS NOT NULL");
-    let undone = tx.first(sql, &params![flow.id, step])?;
-    let undone = undone.ok_or_else(|| Error::failed(format!("the history has lost the step {step:?}; restore it")))?;
-    let event = if error.is_some() { event::COMPENSATION_FAILED } else { event::COMPENSATED };
-    flow.note(tx, event, Some(step), error, Some(job))?;
-    if error.is_none() {
-        // The step's effect is gone, so a retry must run it again.
-        flow.forget(tx, step)?;
-    }
-    if error.is_some() || flow.undo_errors.is_some() {
-        flow.undo_errors = undo_errors(tx, flow)?;
-    }
-    if flow.undoing == Some(job) {
-        unwind(tx, flow, undone)?;
+    let sql = sql!(
+        "SELECT workflow, step, number FROM history WHERE workflow = $1 AND live = 1 AND step = $2 AND undo IS NOT NULL"
+    );
+    let rows = compensations.iter().map(|(instance, _, step, _)| params![*instance, *step]);
+    let undone = tx.query_each(sql, rows, |row| Ok(((row.get("workflow")?, row.get("step")?), row.get("number")?)))?;
+    let undone: BTreeMap<(i64, String), i64> = undone.into_iter().collect();
+    for (instance, job, step, error) in compensations {
+        let Some(flow) = flows.get_mut(&instance) else { continue };
+        let lost = || Error::failed(format!("the history has lost the step {step:?}; restore it"));
+        let number = *undone.get(&(instance, step.clone())).ok_or_else(lost)?;
+        let event = if error.is_some() { event::COMPENSATION_FAILED } else { event::COMPENSATED };
+        flow.note(tx.now, event, Some(step), error, Some(job));
+        if error.is_none() {
+            // The step's effect is gone, so a retry must run it again.
+            flow.forget(tx, step)?;
+        }
+        if error.is_some() || flow.undo_errors.is_some() {
+            instance::write_gathered(tx, [&mut *flow])?;
+            flow.undo_errors = undo_errors(tx, flow)?;
+        }
+        if flow.undoing == Some(job) {
+            unwinding.insert(instance, number);
+        }
     }
     Ok(())
 }
@@ -128,45 +204,43 @@ pub(in crate::store) fn allow_retry(tx: &mut Tx, instance: i64, job: JobId) -> R
     Err(Error::conflict(format!("job {job} belongs to a workflow; use `workflow retry` on its instance")))
 }
 
-/// A call that succeeded just before a cancel must be compensated too, and only the workflow's code knows how.
-fn needs_last_run(tx: &mut Tx, flow: &Flow) -> Result<bool> {
-    let sql = sql!("SELECT 1 FROM inbox WHERE workflow = $1 AND is_answer = 1 AND error IS NULL LIMIT 1");
-    let is_first_end = flow.ending == Some(InstanceState::Cancelled) && flow.undoing.is_none();
-    Ok(is_first_end && tx.exists(sql, &params![flow.id])?)
-}
-
-/// Starts the latest compensation before this entry of the history, or else ends the instance.
-pub(super) fn unwind(tx: &mut Tx, flow: &mut Flow, before: i64) -> Result<()> {
-    let ending = flow.ending.unwrap_or(InstanceState::Failed);
+/// Starts each instance's next compensation, or else ends the instance.
+pub(super) fn unwind(tx: &mut Tx, flows: &mut Flows, unwinding: &Unwinding) -> Result<()> {
     let sql = sql!(
-        "SELECT step, undo FROM history WHERE workflow = $1 AND live = 1 AND undo IS NOT NULL AND number < $2
+        "SELECT workflow, step, undo FROM history WHERE workflow = $1 AND live = 1 AND undo IS NOT NULL AND number < $2
          ORDER BY number DESC LIMIT 1"
     );
-    let mut next: Vec<(String, protocol::Job)> = Vec::new();
-    if ending != InstanceState::Done {
-        next = tx.query(sql, &params![flow.id, before], |row| {
-            Ok((row.get("step")?, row.json("undo")?.ok_or_else(|| unreadable("undo"))?))
-        })?;
+    let unsuccessful = unwinding.iter().filter(|(id, _)| flows[id].ending != Some(InstanceState::Done));
+    let next = tx.query_each(sql, unsuccessful.map(|(id, before)| params![*id, *before]), |row| {
+        let undo: protocol::Job = row.json("undo")?.ok_or_else(|| unreadable("undo"))?;
+        Ok((row.get::<i64>("workflow")?, row.get::<String>("step")?, protocol::Job { key: None, ..undo }))
+    })?;
+    let jobs = enqueue_linked(tx, next.iter().map(|(id, _, undo)| (undo, flows[id].links())))?;
+    let next = BTreeMap::from_iter(next.iter().zip(jobs).map(|((id, step, _), job)| (*id, (step, job.id))));
+    for flow in flows.values_mut().filter(|flow| unwinding.contains_key(&flow.id)) {
+        if let Some((step, job)) = next.get(&flow.id) {
+            flow.state = InstanceState::Compensating;
+            flow.undoing = Some(*job);
+            flow.note(tx.now, event::COMPENSATING, Some(step), None, flow.undoing);
+            continue;
+        }
+        flow.state = flow.ending.unwrap_or(InstanceState::Failed);
+        flow.undoing = None;
+        flow.note(tx.now, flow.state.as_str(), None, flow.whole_error().as_deref(), None);
+        tell_parent(tx, flow)?;
     }
-    if let Some((step, undo)) = next.pop() {
-        flow.state = InstanceState::Compensating;
-        flow.undoing = Some(flow.enqueue(tx, &undo)?);
-        return flow.note(tx, event::COMPENSATING, Some(&step), None, flow.undoing);
-    }
-    flow.state = ending;
-    flow.undoing = None;
-    let error = flow.whole_error();
-    flow.note(tx, ending.as_str(), None, error.as_deref(), None)?;
-    tell_parent(tx, flow)
+    Ok(())
 }
 
 /// Once, however often the child is retried by hand.
 fn tell_parent(tx: &mut Tx, flow: &Flow) -> Result<()> {
-    let Some((parent, step)) = flow.parent.zip(flow.parent_step.as_ref()) else { return Ok(()) };
-    let sql = sql!("UPDATE workflows SET awaited = 0 WHERE id = $1 AND awaited = 1 RETURNING result");
-    let Some(result) = tx.first::<Option<String>>(sql, &params![flow.id])? else { return Ok(()) };
+    let (Some(instance), Some(step), true) = (flow.parent, flow.parent_step.clone(), flow.is_awaited) else {
+        return Ok(());
+    };
     let error = flow.whole_error().map_or(String::new(), |error| format!(": {error}"));
-    let error =
-        (flow.state != InstanceState::Done).then(|| format!("the child {:?} ended {}{error}", flow.key, flow.state));
-    answer(tx, parent, step, result.as_deref().unwrap_or("null"), error.as_deref().map(limits::storable).as_deref())
+    let error = format!("the child {:?} ended {}{error}", flow.key, flow.state);
+    let error = (flow.state != InstanceState::Done).then(|| limits::storable(&error));
+    let data = flow.result.clone().unwrap_or_else(|| "null".into());
+    tx.for_workflows.push(ForWorkflow::Answer { instance, step, data, error });
+    tx.execute(sql!("UPDATE workflows SET awaited = 0 WHERE id = $1"), &params![flow.id])
 }

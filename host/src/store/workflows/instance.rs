@@ -1,35 +1,37 @@
 //! One instance's row, history and inbox.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::json;
-use workrole_plugin::{
-    __private::protocol::{
-        self,
-        workflow::{Entry, Watcher, event},
-    },
-    JobId,
-};
+use workrole_plugin::{__private::protocol, JobId};
 
 use crate::{
-    Error, InstanceState, JobState, Json, Result,
+    Error, InstanceState, Json, Result,
     store::{
         db::{FromRow, Links, Row, instance_error, no_such_instance, params, sql, to_json},
+        history::{Entry, Mail, Open, Watcher, event, kind},
         queue::{
             Tx,
             enqueue::{enqueue, enqueue_linked},
-            locks::{self, LockedJob},
             promotion,
-            transitions::{self, Change},
         },
     },
 };
 
 /// The events that watchers are not told of.
-const QUIET: [&str; 6] =
-    [event::CREATED, event::RESTARTED, event::STARTED, event::RETRYING, event::SIGNALLED, event::COMPENSATING];
+const QUIET: [&str; 7] = [
+    event::CREATED,
+    event::FORKED,
+    event::RESTARTED,
+    event::STARTED,
+    event::RETRYING,
+    event::SIGNALLED,
+    event::COMPENSATING,
+];
 /// The events that are no progress.
 const IDLE: [&str; 5] = [event::REMINDED, event::RETRYING, event::REJECTED, event::SIGNALLED, event::PARKED];
 
-/// An instance's row, locked. Changes reach the store with `store`.
+/// An instance's row, locked. Changes, entries and mail reach the store with `store`.
 pub(super) struct Flow {
     pub id: i64,
     pub name: String,
@@ -41,8 +43,15 @@ pub(super) struct Flow {
     pub entries: i64,
     /// The number of the latest message that its inbox has had.
     pub received: i64,
+    pub last_save: i64,
+    /// Applications may have saved steps of its job in their own transactions.
+    pub has_steps: bool,
+    /// The hosts whose code cannot replay it, each between spaces.
+    pub refused_by: Option<String>,
     moved_at: i64,
     watchers: Vec<Watcher>,
+    /// A list of [`Open`], which is seldom read.
+    pub open: Option<String>,
     pub error: Option<String>,
     /// The step whose failure its code has returned.
     pub failed_step: Option<String>,
@@ -50,17 +59,29 @@ pub(super) struct Flow {
     pub undo_errors: Option<String>,
     pub parent: Option<i64>,
     pub parent_step: Option<String>,
+    /// Its parent has yet to hear of its end.
+    pub is_awaited: bool,
     pub depth: i64,
-    priority: i32,
-    meta: protocol::JobMeta,
+    pub priority: i32,
+    pub meta: protocol::JobMeta,
+    /// Only if this transaction has set it.
+    pub result: Option<String>,
+    unwritten: Unwritten,
 }
 
-macro_rules! select_flow {
-    () => {
-        "SELECT id, name, key, state, ending, job, undoing, entries, received, moved_at, watchers, error, undo_errors,
-             failed_step, parent, parent_step, depth, priority, meta
-         FROM workflows "
-    };
+#[derive(Default)]
+struct Unwritten {
+    history: Vec<Recorded>,
+    inbox: Vec<Mail>,
+    notices: Vec<protocol::Job>,
+}
+
+struct Recorded {
+    number: i64,
+    is_live: bool,
+    job: Option<JobId>,
+    undo: Option<String>,
+    entry: Entry,
 }
 
 impl FromRow for Flow {
@@ -75,23 +96,91 @@ impl FromRow for Flow {
             undoing: row.get("undoing")?,
             entries: row.get("entries")?,
             received: row.get("received")?,
+            last_save: row.get("last_save")?,
+            has_steps: row.get("has_steps")?,
+            refused_by: row.get("refused_by")?,
             moved_at: row.get("moved_at")?,
             watchers: row.json("watchers")?.unwrap_or_default(),
+            open: row.get("open")?,
             error: row.get("error")?,
-            failed_step: row.get("failed_step")?,
             undo_errors: row.get("undo_errors")?,
+            failed_step: row.get("failed_step")?,
             parent: row.get("parent")?,
             parent_step: row.get("parent_step")?,
+            is_awaited: row.get("awaited")?,
             depth: row.get("depth")?,
             priority: row.get("priority")?,
             meta: row.json("meta")?.unwrap_or_default(),
+            result: None,
+            unwritten: Unwritten::default(),
         })
     }
 }
 
+/// Locked instances, by their ids.
+pub(super) type Flows = BTreeMap<i64, Flow>;
+
+/// Those that exist.
+pub(super) fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Result<Flows> {
+    let ids = BTreeSet::from_iter(ids).into_iter().map(|id| params![id]);
+    let flows = tx.query_bulk(|sql| sql.lock_instances, ids, Flow::from_row)?;
+    Ok(flows.into_iter().map(|flow| (flow.id, flow)).collect())
+}
+
+/// Writes the entries, the mail and the notices that the instances have gathered, so that queries find them.
+pub(super) fn write_gathered<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'a mut Flow>) -> Result<()> {
+    let all = Vec::from_iter(flows.into_iter().map(|flow| (flow.id, std::mem::take(&mut flow.unwritten))));
+    let (mut history, mut inbox, now) = (Vec::new(), Vec::new(), tx.now);
+    for (id, unwritten) in &all {
+        for Recorded { number, is_live, job, undo, entry } in &unwritten.history {
+            let Entry { event, step, kind, until, deadline, data, error, .. } = entry;
+            history.push(params![
+                *id, *number, *is_live, now, event, step, kind, *until, *deadline, *job, undo, data, error
+            ]);
+        }
+        for Mail { number, at, name, is_answer, data, error } in &unwritten.inbox {
+            inbox.push(params![*id, *number, *at, name, *is_answer, data, error]);
+        }
+    }
+    tx.execute_bulk(|sql| sql.add_history, history)?;
+    tx.execute_bulk(|sql| sql.add_mail, inbox)?;
+    enqueue(tx, all.iter().flat_map(|(_, unwritten)| &unwritten.notices)).map(drop)
+}
+
+pub(super) fn store_all<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'a mut Flow>) -> Result<()> {
+    let mut flows = Vec::from_iter(flows);
+    write_gathered(tx, flows.iter_mut().map(|flow| &mut **flow))?;
+    let watchers =
+        Vec::from_iter(flows.iter().map(|flow| (!flow.watchers.is_empty()).then(|| to_json(&flow.watchers))));
+    let now = tx.now;
+    let rows = flows.iter().zip(&watchers).map(|(flow, watchers)| {
+        params![
+            flow.id,
+            flow.state.as_str(),
+            flow.ending.map(InstanceState::as_str),
+            flow.job,
+            flow.undoing,
+            flow.entries,
+            flow.received,
+            flow.last_save,
+            flow.has_steps,
+            &flow.refused_by,
+            flow.moved_at,
+            flow.state.is_finished().then_some(now),
+            watchers,
+            &flow.open,
+            &flow.error,
+            &flow.undo_errors,
+            &flow.failed_step,
+            &flow.result
+        ]
+    });
+    tx.execute_bulk(|sql| sql.save_instances, rows)
+}
+
 impl Flow {
     pub fn by_id(tx: &mut Tx, id: i64) -> Result<Option<Self>> {
-        tx.first(sql!(select_flow!(), "WHERE id = $1"; "FOR UPDATE"), &params![id])
+        Ok(lock(tx, [id])?.remove(&id))
     }
 
     pub fn by_key(tx: &mut Tx, name: &str, key: &str) -> Result<Self> {
@@ -100,34 +189,18 @@ impl Flow {
 
     /// Those that exist. Takes names and keys.
     pub fn by_keys<'a>(tx: &mut Tx, keys: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Vec<Self>> {
-        let sql = sql!(select_flow!(), "WHERE name = $1 AND key = $2"; "FOR UPDATE");
+        let sql = sql!(
+            "SELECT id, name, key, state, ending, job, undoing, entries, received, last_save, has_steps, refused_by,
+                 moved_at, watchers, open, error, undo_errors, failed_step, parent, parent_step, awaited,
+                 depth, priority, meta
+             FROM workflows WHERE name = $1 AND key = $2";
+            "FOR UPDATE"
+        );
         tx.query_each(sql, keys.into_iter().map(|(name, key)| params![name, key]), Self::from_row)
     }
 
-    pub fn store(&self, tx: &mut Tx) -> Result<()> {
-        let sql = sql!(
-            "UPDATE workflows
-             SET state = $2, ending = $3, job = $4, undoing = $5, entries = $6, received = $7, moved_at = $8, watchers = $9,
-                 error = $10, undo_errors = $11, finished_at = $12, failed_step = $13
-             WHERE id = $1"
-        );
-        let watchers = to_json(&self.watchers);
-        let params = params![
-            self.id,
-            self.state.as_str(),
-            self.ending.map(InstanceState::as_str),
-            self.job,
-            self.undoing,
-            self.entries,
-            self.received,
-            self.moved_at,
-            &watchers,
-            &self.error,
-            &self.undo_errors,
-            self.state.is_finished().then_some(tx.now),
-            &self.failed_step
-        ];
-        tx.execute(sql, &params)
+    pub fn store(&mut self, tx: &mut Tx) -> Result<()> {
+        store_all(tx, [self])
     }
 
     pub fn whole_error(&self) -> Option<String> {
@@ -138,6 +211,17 @@ impl Flow {
         Error::conflict(format!("the instance {:?} of {:?} is {}; {rule}", self.key, self.name, self.state))
     }
 
+    /// Whether it may be waiting for a call, a child or a batch.
+    pub fn awaits_jobs(&self) -> bool {
+        let open = self.open.as_deref().map_or(Ok(Vec::new()), serde_json::from_str::<Vec<Open>>);
+        open.map_or(true, |open| open.iter().any(|step| kind::awaits_jobs(&step.kind)))
+    }
+
+    /// One that is cancelled does until its run is over, since it must still compensate what has succeeded by then.
+    pub fn takes_answers(&self) -> bool {
+        !self.state.is_finished() && self.undoing.is_none()
+    }
+
     /// It runs again, as if it had never ended.
     pub fn reopen(&mut self) {
         self.state = InstanceState::Running;
@@ -145,41 +229,35 @@ impl Flow {
         self.error = None;
         self.failed_step = None;
         self.undo_errors = None;
+        self.refused_by = None;
     }
 
-    /// Adds to the history, and enqueues the notices. Replay reads only the entries that are `live`.
-    pub fn record(&mut self, tx: &mut Tx, entry: &Entry, live: bool, job: Option<JobId>) -> Result<()> {
-        let Entry { event, step, kind, until, deadline, data, error, .. } = entry;
+    /// Adds to the history, and makes the notices. Replay reads only the entries that are live.
+    pub fn record(&mut self, now: i64, entry: &Entry, is_live: bool, job: Option<JobId>) {
         self.entries += 1;
-        if !IDLE.contains(&event.as_str()) {
-            self.moved_at = tx.now;
+        if !IDLE.contains(&entry.event.as_str()) {
+            self.moved_at = now;
         }
-        let sql = sql!(
-            "INSERT INTO history (workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)"
-        );
-        let undo = entry.undo.as_ref().map(to_json);
-        let params =
-            params![self.id, self.entries, live, tx.now, event, step, kind, *until, *deadline, job, &undo, data, error];
-        tx.execute(sql, &params)?;
-        if QUIET.contains(&event.as_str()) {
-            return Ok(());
+        if !QUIET.contains(&entry.event.as_str()) && entry.kind.as_deref() != Some(kind::PATCH) {
+            let notices = Vec::from_iter(self.watchers.iter().map(|watcher| self.notice(watcher, entry)));
+            self.unwritten.notices.extend(notices);
         }
-        enqueue(tx, &Vec::from_iter(self.watchers.iter().map(|watcher| self.notice(watcher, entry)))).map(drop)
+        let Entry { event, step, kind, data, error, until, deadline, undo, .. } = entry;
+        let entry = Entry {
+            kind: kind.clone(),
+            data: data.clone(),
+            error: error.clone(),
+            until: *until,
+            deadline: *deadline,
+            ..Entry::new(event, step.as_deref())
+        };
+        let undo = undo.as_ref().map(to_json);
+        self.unwritten.history.push(Recorded { number: self.entries, is_live, job, undo, entry });
     }
 
     /// Records what the store itself did, which replay has no use for.
-    pub fn note(
-        &mut self,
-        tx: &mut Tx,
-        event: &str,
-        step: Option<&str>,
-        error: Option<&str>,
-        job: Option<JobId>,
-    ) -> Result<()> {
-        let entry =
-            Entry { event: event.into(), step: step.map(Into::into), error: error.map(Into::into), ..Entry::default() };
-        self.record(tx, &entry, false, job)
+    pub fn note(&mut self, now: i64, event: &str, step: Option<&str>, error: Option<&str>, job: Option<JobId>) {
+        self.record(now, &Entry { error: error.map(Into::into), ..Entry::new(event, step) }, false, job);
     }
 
     /// Watchers are only added, since a run that parks or is cancelled may not get as far as naming them all.
@@ -219,96 +297,50 @@ impl Flow {
         job
     }
 
-    /// Enqueues a job of whose end the instance hears.
-    pub fn enqueue(&self, tx: &mut Tx, job: &protocol::Job) -> Result<JobId> {
-        let job = protocol::Job { key: None, ..job.clone() };
-        Ok(enqueue_linked(tx, [(&job, Links { workflow: Some(self.id), ..Links::default() })])?[0].id)
+    /// For a job of whose end the instance hears.
+    pub fn links(&self) -> Links<'static> {
+        Links { workflow: Some(self.id), ..Links::default() }
+    }
+
+    pub fn input(&self, tx: &mut Tx) -> Result<Json> {
+        let input = tx.first(sql!("SELECT input FROM workflows WHERE id = $1"), &params![self.id])?;
+        input.ok_or_else(|| no_such_instance(&self.name, &self.key))
     }
 
     /// Gives the instance a new job in place of one that has finished.
-    pub fn restart(&mut self, tx: &mut Tx) -> Result<()> {
-        let input = tx.first::<Json>(sql!("SELECT input FROM workflows WHERE id = $1"), &params![self.id])?;
-        let input = input.ok_or_else(|| no_such_instance(&self.name, &self.key))?;
-        let mut job = protocol::Job { priority: self.priority, ..protocol::Job::new(&self.name, input.0) };
+    pub fn renew_job(&mut self, tx: &mut Tx) -> Result<()> {
+        let mut job = protocol::Job { priority: self.priority, ..protocol::Job::new(&self.name, self.input(tx)?.0) };
         job.inherit(&self.meta);
-        self.job = self.enqueue(tx, &job)?;
+        self.job = enqueue_linked(tx, [(&job, self.links())])?[0].id;
+        self.has_steps = false;
         Ok(())
     }
 
-    /// Empties the history, and forgets the children. The signals that wait stay.
-    pub fn begin_again(&mut self, tx: &mut Tx, input: &str) -> Result<()> {
-        self.withdraw(tx, None)?;
-        self.drop_answers(tx, None)?;
-        tx.execute(sql!("UPDATE workflows SET parent = NULL WHERE parent = $1"), &params![self.id])?;
-        tx.execute(sql!("DELETE FROM history WHERE workflow = $1"), &params![self.id])?;
-        let sql = sql!("UPDATE workflows SET input = $2, result = NULL, open = NULL WHERE id = $1");
-        tx.execute(sql, &params![self.id, input])?;
+    /// Begins a new history, with no watchers. `forget_past` must follow, once the instance is stored.
+    pub fn begin_again(&mut self, now: i64) {
         self.reopen();
-        self.entries = 0;
+        self.open = None;
         self.watchers.clear();
-        self.note(tx, event::RESTARTED, None, None, None)
+        // It is live, so that a run which a host has kept in memory finds out.
+        self.record(now, &Entry::new(event::RESTARTED, None), true, None);
     }
 
-    pub fn deliver(&mut self, tx: &mut Tx, name: &str, is_answer: bool, data: &str, error: Option<&str>) -> Result<()> {
+    /// Removes all that came before the latest entry, and forgets the children. The signals that wait stay.
+    pub fn forget_past(&self, tx: &mut Tx, input: &str) -> Result<()> {
+        self.drop_answers(tx, None)?;
+        tx.execute(sql!("UPDATE workflows SET parent = NULL WHERE parent = $1"), &params![self.id])?;
+        tx.execute(sql!("DELETE FROM history WHERE workflow = $1 AND number < $2"), &params![self.id, self.entries])?;
+        tx.execute(sql!("UPDATE workflows SET input = $2, result = NULL WHERE id = $1"), &params![self.id, input])
+    }
+
+    pub fn deliver(&mut self, tx: &mut Tx, name: &str, is_answer: bool, data: &str, error: Option<&str>) {
         self.received += 1;
-        let sql = sql!(
-            "INSERT INTO inbox (workflow, number, at, name, is_answer, data, error) VALUES ($1, $2, $3, $4, $5, $6, $7)"
-        );
-        tx.execute(sql, &params![self.id, self.received, tx.now, name, is_answer, data, error])?;
+        let (name, data, error) = (name.into(), data.into(), error.map(Into::into));
+        self.unwritten.inbox.push(Mail { number: self.received, at: tx.now, name, is_answer, data, error });
         if self.state == InstanceState::Waiting {
             self.state = InstanceState::Running;
             promotion::wake_soon(tx, self.job);
         }
-        Ok(())
-    }
-
-    /// Cancels the calls, children and batches of one step, or of all, and sees that no answer comes.
-    pub fn withdraw(&self, tx: &mut Tx, step: Option<&str>) -> Result<()> {
-        self.withdraw_children(tx, step)?;
-        let sql = sql!(
-            "UPDATE batches SET state = 'closed', is_cancelled = 1, workflow = NULL
-             WHERE workflow = $1 AND step = coalesce($2, step)"
-        );
-        tx.execute(sql, &params![self.id, step])?;
-        let ids = match step {
-            Some(step) => tx.all(
-                sql!("SELECT job FROM history WHERE workflow = $1 AND live = 1 AND job + 0 IS NOT NULL AND step = $2"),
-                &params![self.id, step],
-            )?,
-            None => tx.all(
-                sql!("SELECT job FROM history WHERE workflow = $1 AND live = 1 AND job + 0 IS NOT NULL"),
-                &params![self.id],
-            )?,
-        };
-        let mut calls = locks::lock_unfinished(tx, &ids)?;
-        calls.retain(|job| job.workflow == Some(self.id));
-        transitions::leave_workflow(tx, &mut calls)?;
-        transitions::apply(
-            tx,
-            calls.into_iter().filter_map(|job| job.cancel(Some("its workflow no longer waits for it"))),
-        )
-    }
-
-    /// Each child ends in a run of its own, so that a large family takes no long transaction.
-    fn withdraw_children(&self, tx: &mut Tx, step: Option<&str>) -> Result<()> {
-        let sql = sql!(
-            "UPDATE workflows SET awaited = 0
-             WHERE parent = $1 AND awaited = 1 AND parent_step = coalesce($2, parent_step)
-             RETURNING id, job, CASE WHEN detached = 0 AND ending IS NULL THEN 1 ELSE 0 END AS is_cancelled"
-        );
-        let children = tx.query(sql, &params![self.id, step], |row| {
-            let child: (i64, JobId) = (row.get("id")?, row.get("job")?);
-            Ok(row.get::<bool>("is_cancelled")?.then_some(child))
-        })?;
-        let (ids, jobs): (Vec<_>, Vec<_>) = children.into_iter().flatten().unzip();
-        let sql = sql!("UPDATE workflows SET state = 'compensating', ending = 'cancelled', error = NULL WHERE id = $1");
-        tx.execute_each(sql, ids.into_iter().map(|id| params![id]))?;
-        let (jobs, now) = (locks::lock_unfinished(tx, &jobs)?, tx.now);
-        let change = |job: LockedJob| match job.state {
-            JobState::Running => job.cancel(None),
-            _ => Some((job, Change::Due(now))),
-        };
-        transitions::apply(tx, jobs.into_iter().filter_map(change))
     }
 
     /// Those of one step, or of all.
@@ -316,11 +348,4 @@ impl Flow {
         let sql = sql!("DELETE FROM inbox WHERE workflow = $1 AND is_answer = 1 AND name = coalesce($2, name)");
         tx.execute(sql, &params![self.id, step])
     }
-}
-
-/// Tells a step of the end of its child or its batch.
-pub(super) fn answer(tx: &mut Tx, instance: i64, step: &str, data: &str, error: Option<&str>) -> Result<()> {
-    let Some(mut flow) = Flow::by_id(tx, instance)?.filter(|flow| flow.ending.is_none()) else { return Ok(()) };
-    flow.deliver(tx, step, true, data, error)?;
-    flow.store(tx)
 }

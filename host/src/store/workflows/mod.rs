@@ -1,27 +1,38 @@
 //! Workflow instances. Each has one job, which is scheduled while the instance waits and made ready by its inbox.
 //!
 //! Whoever changes an instance locks its row first, so a signal and the end of a run are always in some order: either
-//! the signal finds the job scheduled, or the run finds the signal.
+//! the signal finds the job scheduled, or the run finds the signal. What comes in any number is done for all instances at
+//! once, in a fixed number of round trips.
 
 mod children;
 mod control;
 mod ending;
+mod forking;
 mod instance;
+mod journals;
+mod parking;
 mod removal;
-mod runs;
+mod saves;
 mod signals;
 mod starting;
+mod steps;
+mod withdrawal;
 
 pub(crate) use control::{Meant, cancel, expect, retry};
-pub(super) use control::{waiting_jobs, wake_parked};
+pub(super) use control::{runs_instance, waiting_jobs};
 pub(super) use ending::{allow_retry, hear_of_ends};
+pub(crate) use forking::fork;
+pub(crate) use journals::journals;
+pub(super) use parking::{adopt, wake_parked};
 pub(crate) use removal::delete;
 pub(super) use removal::prune;
-pub(super) use runs::{halt, journal, save};
+pub(super) use saves::{Saving, save_all};
 pub(crate) use signals::signal;
 pub(super) use signals::{Signals, deliver_signals};
+#[cfg(test)]
 pub(crate) use starting::start;
-pub(super) use starting::{Startable, start_all};
+pub(super) use starting::{Startable, start_all, start_each};
+pub(super) use steps::{drop_steps, save_steps};
 
 use super::queue::{self, Tx};
 use crate::Result;

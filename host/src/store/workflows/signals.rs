@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use workrole_plugin::__private::protocol::workflow::{BYTES, Entry, Signal, Start, event};
+use workrole_plugin::__private::protocol::workflow::{Signal, Start};
 
-use super::instance::Flow;
+use super::instance::{self, Flow};
 use crate::{
     Result,
     store::{
         db::{no_such_instance, params, sql},
+        history::{BYTES, Entry, event},
         queue::Tx,
         types::SentSignal,
     },
@@ -109,15 +110,10 @@ pub(in crate::store) fn deliver_signals(tx: &mut Tx, signals: &[&Signal]) -> Res
     for signal in signals {
         let Signal { workflow, key, name, data } = signal;
         let flow = flows.get_mut(&address(signal)).ok_or_else(|| no_such_instance(workflow, key))?;
-        let (step, stored) = (Some(name.clone()), Some(data.get().into()));
-        flow.record(
-            tx,
-            &Entry { event: event::SIGNALLED.into(), step, data: stored, ..Entry::default() },
-            false,
-            None,
-        )?;
-        flow.deliver(tx, name, false, data.get(), None)?;
+        let entry = Entry { data: Some(data.get().into()), ..Entry::new(event::SIGNALLED, Some(name)) };
+        flow.record(tx.now, &entry, false, None);
+        flow.deliver(tx, name, false, data.get(), None);
         sent.push(SentSignal { instance: flow.id, number: flow.received, entry: flow.entries, at: tx.now });
     }
-    flows.values().try_for_each(|flow| flow.store(tx)).map(|()| sent)
+    instance::store_all(tx, flows.values_mut()).map(|()| sent)
 }

@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use workrole_plugin::{
-    __private::protocol::workflow::{Start, event},
-    Enqueued,
-};
+use workrole_plugin::{__private::protocol::workflow::Start, Enqueued};
 
 use crate::{
     Error, Kind, Result, WorkInfo,
     store::{
-        db::{params, sql, to_json},
+        db::{Row, params, to_json},
+        history::event,
         queue::{
             Tx,
             enqueue::{check_expiry, enqueue},
@@ -45,13 +43,22 @@ pub(crate) fn start(tx: &mut Tx, start: &Start) -> Result<Enqueued> {
     Ok(start_all(tx, &[start])?[0])
 }
 
+/// Starts those that are not refused.
+pub(in crate::store) fn start_each(tx: &mut Tx, starts: &[Start]) -> Result<Vec<Result<Enqueued>>> {
+    let startable = Startable::read(tx, starts)?;
+    let checks = Vec::from_iter(starts.iter().map(|start| startable.check(start)));
+    let allowed = starts.iter().zip(&checks).filter(|(_, checked)| checked.is_ok()).map(|(start, _)| start);
+    let mut started = start_all(tx, &Vec::from_iter(allowed))?.into_iter();
+    let mut next = || started.next().ok_or_else(|| Error::failed("an instance was not started"));
+    Ok(checks.into_iter().map(|checked| checked.and_then(|()| next())).collect())
+}
+
 /// Gives each instance's id, or that of the one which has its key.
 pub(in crate::store) fn start_all(tx: &mut Tx, starts: &[&Start]) -> Result<Vec<Enqueued>> {
     let address = |start: &Start| (start.job.queue.clone(), start.key.clone());
-    let sql = sql!("SELECT name, key, id FROM workflows WHERE name = $1 AND key = $2");
-    let found = tx.query_each(sql, starts.iter().map(|start| params![&start.job.queue, &start.key]), |row| {
-        Ok(((row.get("name")?, row.get("key")?), row.get("id")?))
-    })?;
+    let keys = starts.iter().map(|start| params![&start.job.queue, &start.key]);
+    let read = |row: &mut Row| Ok(((row.get("name")?, row.get("key")?), row.get("id")?));
+    let found = tx.query_bulk(|sql| sql.find_instance_keys, keys, read)?;
     let mut ids: BTreeMap<(String, String), i64> = found.into_iter().collect();
     let mut seen = BTreeSet::new();
     let is_new =
@@ -59,19 +66,16 @@ pub(in crate::store) fn start_all(tx: &mut Tx, starts: &[&Start]) -> Result<Vec<
     let new = Vec::from_iter(starts.iter().zip(&is_new).filter(|(_, is_new)| **is_new).map(|(start, _)| *start));
 
     let jobs = enqueue(tx, new.iter().map(|start| &start.job))?;
-    let now = tx.now;
-    for (Enqueued { id, .. }, start) in jobs.into_iter().zip(new) {
-        let Start { job, key, .. } = start;
-        tx.execute(sql!("UPDATE jobs SET workflow = id WHERE id = $1"), &params![id])?;
-        let sql = sql!(
-            "INSERT INTO workflows (id, name, key, state, job, entries, created_at, moved_at, input, priority, meta)
-             VALUES ($1, $2, $3, 'running', $1, 1, $4, $4, $5, $6, $7)"
-        );
-        let meta = to_json(&job.options().meta);
-        tx.execute(sql, &params![id, &job.queue, key, now, job.payload.get(), job.priority, &meta])?;
-        let sql = sql!("INSERT INTO history (workflow, number, live, at, event) VALUES ($1, 1, 0, $2, $3)");
-        tx.execute(sql, &params![id, now, event::CREATED])?;
-        ids.insert(address(start), id);
+    let (now, metas) = (tx.now, Vec::from_iter(new.iter().map(|start| to_json(&start.job.options().meta))));
+    let (mut instances, mut history, none) = (Vec::new(), Vec::new(), None::<&str>);
+    for ((Enqueued { id, .. }, start), meta) in jobs.iter().zip(new).zip(&metas) {
+        let (Start { job, key, .. }, never) = (start, None::<i64>);
+        instances.push(params![*id, &job.queue, key, now, job.payload.get(), job.priority, meta]);
+        history.push(params![*id, 1, false, now, event::CREATED, none, none, never, never, never, none, none, none]);
+        ids.insert(address(start), *id);
     }
+    tx.execute_bulk(|sql| sql.link_first_jobs, jobs.iter().map(|job| params![job.id]))?;
+    tx.execute_bulk(|sql| sql.add_instances, instances)?;
+    tx.execute_bulk(|sql| sql.add_history, history)?;
     Ok(starts.iter().zip(is_new).map(|(start, is_new)| Enqueued::new(ids[&address(start)], is_new)).collect())
 }

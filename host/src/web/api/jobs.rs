@@ -164,11 +164,24 @@ pub(super) struct MeantJob {
     state: Option<JobState>,
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RetryJob {
+    /// The state that this is meant for. A job in another is left alone, which is a 409.
+    state: Option<JobState>,
+    /// Drops the steps that the job has saved, so that all run again.
+    fresh: Option<bool>,
+}
+
 /// Makes a dead, cancelled or scheduled job ready now.
-#[utoipa::path(post, path = "/jobs/{id}/retry", params(("id" = i64, Path)), request_body = MeantJob, responses(
+#[utoipa::path(post, path = "/jobs/{id}/retry", params(("id" = i64, Path)), request_body = RetryJob, responses(
     (status = 200, description = "Ready.", body = Warned),
 ))]
-pub(super) async fn retry_job(app: Caller, Path(id): Path<i64>, Body(meant): Body<MeantJob>) -> Reply<Warned> {
+pub(super) async fn retry_job(app: Caller, Path(id): Path<i64>, Body(meant): Body<RetryJob>) -> Reply<Warned> {
+    if meant.fresh == Some(true) {
+        app.client.retry_afresh_if(id, meant.state).await?;
+        return warned(None);
+    }
     warned((app.client.retry_if(id, meant.state).await? == JobState::Ready).then(|| "it was ready already".into()))
 }
 

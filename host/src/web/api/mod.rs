@@ -111,6 +111,7 @@ pub(super) fn routes(places: &Arc<Limits>) -> OpenApiRouter {
         .routes(routes!(workflows::delete_workflow))
         .routes(routes!(workflows::cancel_workflow))
         .routes(routes!(workflows::retry_workflow))
+        .routes(routes!(workflows::fork_workflow))
         .route_layer(middleware::from_fn_with_state(places.clone(), limits::in_turn))
         // These wait, so they take places of their own.
         .routes(routes!(calls::call))

@@ -129,6 +129,26 @@ pub(super) async fn retry_workflow(app: Caller, Path(which): Path<Which>, Body(m
     warned(app.client.retry_workflow_if(&which.name, &which.key.0, meant).await?)
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Fork {
+    /// The first step to run again, as the history names it.
+    from: String,
+    /// The new instance's key.
+    #[serde(rename = "as")]
+    #[schema(value_type = Key)]
+    new_key: String,
+}
+
+/// Starts a new instance with this one's input, and with its steps before `from`. This one is untouched.
+#[utoipa::path(post, path = "/workflows/{name}/{key}/fork", params(Which), request_body = Fork, responses(
+    (status = 201, description = "Stored.", body = Stored),
+))]
+pub(super) async fn fork_workflow(app: Caller, Path(which): Path<Which>, Body(fork): Body<Fork>) -> Created<Stored> {
+    let id = app.client.fork_workflow(&which.name, &which.key.0, &fork.from, &fork.new_key).await?;
+    Ok((StatusCode::CREATED, Stored { id, created: true, warning: None }.into()))
+}
+
 /// Erases an instance that has ended, with its history and its jobs.
 #[utoipa::path(post, path = "/workflows/{name}/{key}/delete", params(Which), request_body = Meant, responses(
     (status = 200, description = "Erased, with this many jobs.", body = Changed),

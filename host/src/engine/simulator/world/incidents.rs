@@ -46,6 +46,15 @@ impl World {
                 let start =
                     Start { key: format!("{now:?}"), job: Job::new("flow", raw(json!(script))), detached: false };
                 self.write(|tx| workflows::start(tx, &start)).unwrap();
+                self.promises.instances.push(start.key);
+                self.notify();
+            }
+            Incident::CancelWorkflow => {
+                if let Some(key) = self.promises.instances.last().cloned() {
+                    let is_cancelled = self.write(|tx| workflows::cancel(tx, "flow", &key)).is_ok();
+                    self.promises.cancelled_instances.extend(is_cancelled.then_some(key));
+                    self.notify();
+                }
             }
             Incident::Todo => self.plugins.todo += 1,
             Incident::Cancel(pick) => {

@@ -141,8 +141,10 @@ impl World {
                 return Err(format!("at {at:?}: a host spins"));
             }
         }
-        if !self.store.ints("SELECT id FROM workflows WHERE received <> 1").is_empty() {
-            return Err("the end of a call or a child has not reached its instance exactly once".into());
+        let too_many = "SELECT id FROM workflows WHERE received > (
+            SELECT count(*) FROM history WHERE workflow = workflows.id AND event = 'waiting' AND kind <> 'sleep')";
+        if !self.store.ints(too_many).is_empty() {
+            return Err("the end of a call or a child has reached its instance more than once".into());
         }
         self.store.run(self.clock(), |tx| Ok(self.promises.check_end(tx, &self.lost))).unwrap()
     }
@@ -382,6 +384,12 @@ impl World {
                 Act::Enqueued(run) => self.promises.enqueued(&run),
                 Act::Succeeded(run) => self.promises.succeeded(run),
                 Act::Failed(run) => self.promises.failed(run.job),
+                Act::StepRuns(run) => {
+                    self.count("steps");
+                    let check = |tx: &mut Tx| Ok(super::workflows::check_run(tx, &run, &self.promises.rescued));
+                    self.store.run(self.clock(), check).unwrap()?;
+                }
+                Act::StepSucceeded(run) => self.promises.steps.push(run),
             }
         }
         Ok(())

@@ -226,6 +226,46 @@ BEGIN
     END IF;
 END $$;
 
+-- Saves a step of a job or a workflow, with the ticket that its run was given.
+CREATE OR REPLACE FUNCTION save_step(ticket text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+DECLARE
+    given record;
+BEGIN
+    SELECT * INTO given FROM json_to_record(ticket::json) AS fields (job bigint, token bigint, name text, result text, undo text);
+    IF num_nulls(given.job, given.token, given.name, given.result) > 0 THEN
+        PERFORM refuse('this is not the ticket of a step; pass that on as the run was given it');
+    END IF;
+    INSERT INTO steps (job, name, at, undo, result) VALUES (given.job, given.name, clock(), given.undo, given.result)
+    ON CONFLICT DO NOTHING;
+    IF NOT FOUND THEN
+        RAISE SQLSTATE 'WR001' USING MESSAGE = format('another run has saved the step %s', to_json(given.name));
+    END IF;
+    PERFORM require_claim(given.job, given.token, false);
+    UPDATE steps SET token = given.token WHERE job = given.job AND name = given.name COLLATE "C";
+END $$;
+
+CREATE FUNCTION require_claim(job bigint, given_token bigint, locks boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF locks THEN
+        PERFORM FROM claims WHERE token = given_token FOR KEY SHARE;
+    END IF;
+    IF NOT EXISTS (SELECT FROM claims WHERE token = given_token AND jobs::jsonb @> to_jsonb(job)) THEN
+        RAISE SQLSTATE 'WR001' USING MESSAGE = format('the run no longer has job %s, so its step is not saved', job);
+    END IF;
+END $$;
+
+-- The claim is locked only as the application commits. So a transaction that hangs holds up no rescue, and none commits
+-- once its job is another's, or its instance has ended. With an old snapshot, the lock would fail for any neighbour's
+-- outcome; the key of `steps` then still keeps the step from taking effect twice.
+CREATE FUNCTION fence_step() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
+BEGIN
+    PERFORM require_claim(NEW.job, NEW.token, NOT has_old_snapshot());
+    RETURN NULL;
+END $$;
+CREATE CONSTRAINT TRIGGER fence_step AFTER UPDATE OF token ON steps DEFERRABLE INITIALLY DEFERRED
+FOR EACH ROW EXECUTE FUNCTION fence_step();
+
 -- The same, for a value of the type json or jsonb.
 DO $$
 DECLARE
@@ -251,5 +291,6 @@ END $$;
 
 -- The others run with their caller's rights, and so give nobody anything.
 REVOKE EXECUTE ON FUNCTION enqueue(text, text, integer, timestamptz, text), enqueue_job(text, text, jsonb),
-    close_batch(text, text, text), start_workflow(text, text, text), signal(text, text, text, text)
+    close_batch(text, text, text), start_workflow(text, text, text), signal(text, text, text, text), save_step(text),
+    fence_step()
 FROM PUBLIC;

@@ -119,6 +119,7 @@ BEGIN
         expires_at = given.expires_at, keep_key = given.keep_key, meta = given.meta
     WHERE id = holder;
     UPDATE attempts SET used = 0, interruptions = 0, strikes = 0, run_at = NULL WHERE job = holder;
+    DELETE FROM steps WHERE job = holder;
     given.id := holder;
     given.grp := stored.grp;
     given.batch := stored.batch;

@@ -165,6 +165,19 @@ CREATE TABLE logs (
     PRIMARY KEY (job, token)
 );
 
+-- The steps that a plain job has saved. Also those that applications have saved in their own transactions, for any job.
+CREATE TABLE steps (
+    job    BIGINT NOT NULL,
+    name   TEXT COLLATE "C" NOT NULL,
+    at     BIGINT NOT NULL,
+    is_new BIGINT NOT NULL DEFAULT 1, -- until an instance's history has taken it over
+    token  BIGINT,                    -- the claim that must hold as an application commits it
+    undo   TEXT,
+    result TEXT NOT NULL,
+    PRIMARY KEY (job, name)
+);
+CREATE INDEX steps_new ON steps (job, is_new) WHERE is_new = 1;
+
 -- Apart from `outcomes`, so that retention cannot take a reply that is still awaited.
 CREATE TABLE replies (
     job        BIGINT PRIMARY KEY,
@@ -270,6 +283,7 @@ CREATE TABLE batches (
     dead         BIGINT NOT NULL DEFAULT 0,
     cancelled    BIGINT NOT NULL DEFAULT 0,
     is_cancelled BIGINT NOT NULL DEFAULT 0,
+    fails_fast   BIGINT NOT NULL DEFAULT 0, -- its step fails at its first dead job
     workflow     BIGINT,                    -- the instance that awaits its end, and in which step
     step         TEXT COLLATE "C",
     last_job     TEXT
@@ -362,6 +376,9 @@ CREATE TABLE workflows (
     undoing     BIGINT,                    -- the compensation under way
     entries     BIGINT NOT NULL DEFAULT 0, -- numbers its history
     received    BIGINT NOT NULL DEFAULT 0, -- numbers its inbox
+    last_save   BIGINT NOT NULL DEFAULT 0, -- by which a run's save is known if it is sent again
+    has_steps   BIGINT NOT NULL DEFAULT 0, -- its job may have rows in `steps`
+    refused_by  TEXT,                      -- the hosts whose code cannot replay it, each between spaces
     created_at  BIGINT NOT NULL,
     moved_at    BIGINT NOT NULL,
     finished_at BIGINT,
@@ -382,6 +399,7 @@ CREATE TABLE workflows (
     UNIQUE (name, key)
 );
 CREATE INDEX workflows_parked ON workflows (name) WHERE state = 'parked';
+CREATE INDEX workflows_offered ON workflows (name) WHERE refused_by IS NOT NULL AND state = 'waiting';
 CREATE INDEX workflows_children ON workflows (parent, awaited) WHERE parent IS NOT NULL;
 CREATE INDEX workflows_age ON workflows (name, finished_at) WHERE finished_at IS NOT NULL;
 
@@ -389,6 +407,7 @@ CREATE TABLE history (
     workflow BIGINT NOT NULL,
     number   BIGINT NOT NULL,
     live     BIGINT NOT NULL, -- replay reads it
+    loose    BIGINT NOT NULL DEFAULT 0, -- it follows a step that a retry runs again, so it may come in any order
     at       BIGINT NOT NULL,
     event    TEXT NOT NULL,
     step     TEXT COLLATE "C",

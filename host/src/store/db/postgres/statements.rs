@@ -289,6 +289,10 @@ const JOBS: JobStatements = JobStatements {
         "DELETE FROM logs USING unnest($1::bigint[], $2::bigint[]) AS given (first_job, last_job)
          WHERE job BETWEEN first_job AND last_job",
     ),
+    remove_steps: Bulk(
+        "DELETE FROM steps USING unnest($1::bigint[], $2::bigint[]) AS given (first_job, last_job)
+         WHERE job BETWEEN first_job AND last_job",
+    ),
 };
 
 const RUNS: RunStatements = RunStatements {
@@ -326,6 +330,96 @@ const RUNS: RunStatements = RunStatements {
         "INSERT INTO receipts (id, expires_at, jobs) SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::text[])",
     ),
     remove_receipts: Bulk("DELETE FROM receipts WHERE id = ANY($1)"),
+
+    add_steps: Bulk(
+        "INSERT INTO steps (job, name, at, result)
+         SELECT * FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::text[])
+         ON CONFLICT DO NOTHING",
+    ),
+    read_steps: Bulk("SELECT job, name, at, result, undo FROM steps WHERE job = ANY($1) AND is_new = 1"),
+    find_instance_keys: Bulk(
+        "SELECT found.* FROM unnest($1::text[], $2::text[]) AS given (name, key),
+         LATERAL (SELECT name, key, id FROM workflows WHERE name = given.name AND key = given.key LIMIT 1) AS found",
+    ),
+    find_instances: Bulk(
+        "SELECT found.* FROM unnest($1::bigint[]) AS given (job),
+         LATERAL (
+             SELECT job, id, key, last_save, entries, received, ending, has_steps FROM workflows
+             WHERE id = (SELECT workflow FROM jobs WHERE id = given.job) AND job = given.job
+             LIMIT 1
+         ) AS found",
+    ),
+    lock_instances: Bulk(
+        "SELECT id, name, key, state, ending, job, undoing, entries, received, last_save, has_steps, refused_by,
+             moved_at, watchers, open, error, undo_errors, failed_step, parent, parent_step, awaited, depth, priority, meta
+         FROM workflows WHERE id = ANY($1)
+         FOR UPDATE",
+    ),
+    link_first_jobs: Bulk("UPDATE jobs SET workflow = id WHERE id = ANY($1)"),
+    add_instances: Bulk(
+        "INSERT INTO workflows (id, name, key, state, job, entries, created_at, moved_at, input, priority, meta)
+         SELECT id, name, key, 'running', id, 1, at, at, input, priority, meta
+         FROM unnest($1::bigint[], $2::text[], $3::text[], $4::bigint[], $5::text[], $6::bigint[], $7::text[])
+             AS given (id, name, key, at, input, priority, meta)",
+    ),
+    save_instances: Bulk(
+        "UPDATE workflows
+         SET state = given.state, ending = given.ending, job = given.job, undoing = given.undoing, entries = given.entries,
+             received = given.received, last_save = given.last_save, has_steps = given.has_steps,
+             refused_by = given.refused_by, moved_at = given.moved_at, finished_at = given.finished_at,
+             watchers = given.watchers, open = given.open, error = given.error, undo_errors = given.undo_errors,
+             failed_step = given.failed_step, result = coalesce(given.result, workflows.result)
+         FROM unnest(
+             $1::bigint[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[],
+             $9::bigint[], $10::text[], $11::bigint[], $12::bigint[], $13::text[], $14::text[], $15::text[], $16::text[],
+             $17::text[], $18::text[]
+         ) AS given (
+             id, state, ending, job, undoing, entries, received, last_save, has_steps, refused_by, moved_at, finished_at,
+             watchers, open, error, undo_errors, failed_step, result
+         )
+         WHERE workflows.id BETWEEN given.id AND given.id",
+    ),
+    add_history: Bulk(
+        "INSERT INTO history (workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error)
+         SELECT * FROM unnest(
+             $1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[], $5::text[], $6::text[], $7::text[], $8::bigint[],
+             $9::bigint[], $10::bigint[], $11::text[], $12::text[], $13::text[]
+         )",
+    ),
+    read_history: Bulk(
+        "SELECT given.job, entry.* FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) AS given (job, workflow, after),
+         LATERAL (
+             SELECT number, at, event, step, kind, until, deadline, loose, data, error FROM history
+             WHERE workflow = given.workflow AND live = 1 AND number > given.after
+             ORDER BY number
+         ) AS entry",
+    ),
+    read_mail: Bulk(
+        "SELECT given.job, mail.*
+         FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[]) AS given (job, workflow, after, last),
+         LATERAL (
+             SELECT number, at, name, is_answer, data, error FROM inbox
+             WHERE workflow = given.workflow AND number > given.after AND number <= given.last
+             ORDER BY number
+         ) AS mail",
+    ),
+    find_job_steps: Bulk(
+        "SELECT entry.* FROM unnest($1::bigint[], $2::bigint[]) AS given (workflow, job),
+         LATERAL (
+             SELECT job, step, event FROM history
+             WHERE workflow = given.workflow AND job BETWEEN given.job AND given.job AND job IS NOT NULL
+             ORDER BY job
+             LIMIT 1
+         ) AS entry",
+    ),
+    add_mail: Bulk(
+        "INSERT INTO inbox (workflow, number, at, name, is_answer, data, error)
+         SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::text[], $5::bigint[], $6::text[], $7::text[])",
+    ),
+    remove_mail: Bulk(
+        "DELETE FROM inbox USING unnest($1::bigint[], $2::bigint[]) AS given (workflow, number)
+         WHERE inbox.workflow BETWEEN given.workflow AND given.workflow AND inbox.number BETWEEN given.number AND given.number",
+    ),
 
     count_starts: Bulk(
         "SELECT given.work, spent.*

@@ -197,6 +197,7 @@ impl<'a> Adding<'a> {
         )?;
         let reset = "UPDATE attempts SET used = 0, interruptions = 0, strikes = 0, run_at = NULL WHERE job = $1";
         self.db.run(reset, &params![id])?;
+        self.db.run("DELETE FROM steps WHERE job = $1", &params![id])?;
         self.add_ticket(id, new, &group, batch, run_at).map(|()| true)
     }
 

@@ -162,6 +162,19 @@ CREATE TABLE logs (
     PRIMARY KEY (job, token)
 );
 
+-- The steps that a plain job has saved. Also those that applications have saved in their own transactions, for any job.
+CREATE TABLE steps (
+    job    INTEGER NOT NULL,
+    name   TEXT NOT NULL,
+    at     INTEGER NOT NULL,
+    is_new INTEGER NOT NULL DEFAULT 1, -- until an instance's history has taken it over
+    token  INTEGER,                    -- the claim that must hold as an application commits it
+    undo   TEXT,
+    result TEXT NOT NULL,
+    PRIMARY KEY (job, name)
+);
+CREATE INDEX steps_new ON steps (job, is_new) WHERE is_new = 1;
+
 -- Apart from `outcomes`, so that retention cannot take a reply that is still awaited.
 CREATE TABLE replies (
     job        INTEGER PRIMARY KEY,
@@ -264,6 +277,7 @@ CREATE TABLE batches (
     dead         INTEGER NOT NULL DEFAULT 0,
     cancelled    INTEGER NOT NULL DEFAULT 0,
     is_cancelled INTEGER NOT NULL DEFAULT 0,
+    fails_fast   INTEGER NOT NULL DEFAULT 0, -- its step fails at its first dead job
     workflow     INTEGER,                           -- the instance that awaits its end, and in which step
     step         TEXT,
     last_job     TEXT
@@ -356,6 +370,9 @@ CREATE TABLE workflows (
     undoing     INTEGER,                    -- the compensation under way
     entries     INTEGER NOT NULL DEFAULT 0, -- numbers its history
     received    INTEGER NOT NULL DEFAULT 0, -- numbers its inbox
+    last_save   INTEGER NOT NULL DEFAULT 0, -- by which a run's save is known if it is sent again
+    has_steps   INTEGER NOT NULL DEFAULT 0, -- its job may have rows in `steps`
+    refused_by  TEXT,                       -- the hosts whose code cannot replay it, each between spaces
     created_at  INTEGER NOT NULL,
     moved_at    INTEGER NOT NULL,
     finished_at INTEGER,
@@ -376,6 +393,7 @@ CREATE TABLE workflows (
     UNIQUE (name, key)
 );
 CREATE INDEX workflows_parked ON workflows (name) WHERE state = 'parked';
+CREATE INDEX workflows_offered ON workflows (name) WHERE refused_by IS NOT NULL AND state = 'waiting';
 CREATE INDEX workflows_children ON workflows (parent, awaited) WHERE parent IS NOT NULL;
 CREATE INDEX workflows_age ON workflows (name, finished_at) WHERE finished_at IS NOT NULL;
 
@@ -383,6 +401,7 @@ CREATE TABLE history (
     workflow INTEGER NOT NULL,
     number   INTEGER NOT NULL,
     live     INTEGER NOT NULL, -- replay reads it
+    loose    INTEGER NOT NULL DEFAULT 0, -- it follows a step that a retry runs again, so it may come in any order
     at       INTEGER NOT NULL,
     event    TEXT NOT NULL,
     step     TEXT,

@@ -95,6 +95,7 @@ const JOBS: JobStatements = JobStatements {
     remove_attempts: Bulk("DELETE FROM attempts WHERE job BETWEEN $1 AND $2"),
     remove_errors: Bulk("DELETE FROM errors WHERE job BETWEEN $1 AND $2"),
     remove_logs: Bulk("DELETE FROM logs WHERE job BETWEEN $1 AND $2"),
+    remove_steps: Bulk("DELETE FROM steps WHERE job BETWEEN $1 AND $2"),
 };
 
 const RUNS: RunStatements = RunStatements {
@@ -119,6 +120,50 @@ const RUNS: RunStatements = RunStatements {
     find_receipts: Bulk("SELECT id, jobs FROM receipts WHERE id = $1"),
     add_receipts: Bulk("INSERT OR FAIL INTO receipts (id, expires_at, jobs) VALUES ($1, $2, $3)"),
     remove_receipts: Bulk("DELETE FROM receipts WHERE id = $1"),
+
+    add_steps: Bulk("INSERT INTO steps (job, name, at, result) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING"),
+    read_steps: Bulk("SELECT job, name, at, result, undo FROM steps WHERE job = $1 AND is_new = 1"),
+    find_instance_keys: Bulk("SELECT name, key, id FROM workflows WHERE name = $1 AND key = $2"),
+    find_instances: Bulk(
+        "SELECT job, id, key, last_save, entries, received, ending, has_steps FROM workflows
+         WHERE id = (SELECT workflow FROM jobs WHERE id = $1) AND job = $1",
+    ),
+    lock_instances: Bulk(
+        "SELECT id, name, key, state, ending, job, undoing, entries, received, last_save, has_steps, refused_by,
+             moved_at, watchers, open, error, undo_errors, failed_step, parent, parent_step, awaited, depth, priority, meta
+         FROM workflows WHERE id = $1",
+    ),
+    link_first_jobs: Bulk("UPDATE jobs SET workflow = id WHERE id = $1"),
+    add_instances: Bulk(
+        "INSERT INTO workflows (id, name, key, state, job, entries, created_at, moved_at, input, priority, meta)
+         VALUES ($1, $2, $3, 'running', $1, 1, $4, $4, $5, $6, $7)",
+    ),
+    save_instances: Bulk(
+        "UPDATE workflows
+         SET state = $2, ending = $3, job = $4, undoing = $5, entries = $6, received = $7, last_save = $8, has_steps = $9,
+             refused_by = $10, moved_at = $11, finished_at = $12, watchers = $13, open = $14, error = $15, undo_errors = $16,
+             failed_step = $17, result = coalesce($18, result)
+         WHERE id = $1",
+    ),
+    add_history: Bulk(
+        "INSERT INTO history (workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+    ),
+    read_history: Bulk(
+        "SELECT $1 AS job, number, at, event, step, kind, until, deadline, loose, data, error
+         FROM history INDEXED BY history_live WHERE workflow = $2 AND live = 1 AND number > $3",
+    ),
+    read_mail: Bulk(
+        "SELECT $1 AS job, number, at, name, is_answer, data, error FROM inbox
+         WHERE workflow = $2 AND number > $3 AND number <= $4",
+    ),
+    find_job_steps: Bulk(
+        "SELECT job, step, event FROM history INDEXED BY history_job WHERE workflow = $1 AND job = $2 LIMIT 1",
+    ),
+    add_mail: Bulk(
+        "INSERT INTO inbox (workflow, number, at, name, is_answer, data, error) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+    ),
+    remove_mail: Bulk("DELETE FROM inbox WHERE workflow = $1 AND number = $2"),
 
     count_starts: Bulk(
         "SELECT $1 AS work, coalesce(sum(starts), 0) AS starts, min(free_at) AS first_free_at,

@@ -71,17 +71,38 @@ pub(super) fn settle(tx: &mut Tx) -> Result<()> {
     tx.execute_each(sql, changed.map(|(batch, it)| params![*batch, it.done, it.dead, it.cancelled]))?;
 
     let sql = sql!(
-        "SELECT id, coalesce(octet_length(last_job), 0) AS bytes FROM batches
-         WHERE id = $1 AND state || '' = 'closed' AND (SELECT unfinished FROM batch_counts WHERE id = $1) = 0";
+        "SELECT id, fails_fast, coalesce(octet_length(last_job), 0) AS bytes FROM batches
+         WHERE id = $1 AND state || '' = 'closed'
+             AND (SELECT 1 FROM batch_counts WHERE id = $1 AND (unfinished = 0 OR dead > 0 AND batches.fails_fast = 1)) = 1";
         "FOR UPDATE SKIP LOCKED"
     );
-    let mut bytes = 0;
+    let (mut bytes, mut failing) = (0, Vec::new());
     let complete = tx.query_each(sql, changes.keys().map(|batch| params![*batch]), |row| {
         let (id, fits) = (row.get::<i64>("id")?, bytes < ENDING_BYTES);
         bytes += row.get::<usize>("bytes")?;
+        failing.extend(row.get::<bool>("fails_fast")?.then_some(id));
         Ok(fits.then_some(id))
     })?;
+    fail(tx, &failing)?;
     end(tx, &Vec::from_iter(complete.into_iter().flatten()))
+}
+
+/// Tells the steps that fail at their first dead job, and has the hosts cancel the other jobs.
+fn fail(tx: &mut Tx, locked: &[i64]) -> Result<()> {
+    let sql =
+        sql!("SELECT id, name, workflow, step FROM batch_counts WHERE id = $1 AND dead > 0 AND workflow IS NOT NULL");
+    let failed = tx.query_each(sql, locked.iter().map(|batch| params![*batch]), |row| {
+        let (id, name): (i64, String) = (row.get("id")?, row.get("name")?);
+        let error = Some(format!("one of its jobs is dead; `jobs list --batch {name} --state dead` shows why"));
+        Ok((
+            id,
+            ForWorkflow::Answer { instance: row.get("workflow")?, step: row.get("step")?, data: "null".into(), error },
+        ))
+    })?;
+    let sql = sql!("UPDATE batches SET is_cancelled = 1, fails_fast = 0, workflow = NULL WHERE id = $1");
+    tx.execute_each(sql, failed.iter().map(|(batch, _)| params![*batch]))?;
+    tx.for_workflows.extend(failed.into_iter().map(|(_, answer)| answer));
+    Ok(())
 }
 
 fn end(tx: &mut Tx, locked: &[i64]) -> Result<()> {
@@ -94,7 +115,7 @@ fn end(tx: &mut Tx, locked: &[i64]) -> Result<()> {
         let (name, data) = (json!(name), last_job.as_ref().map_or("null", |job| job.payload.get()));
         let counts = format!(r#"{{"batch":{name},"done":{done},"dead":{dead},"cancelled":{cancelled},"data":{data}}}"#);
         if let (Some(instance), Some(step)) = (row.get("workflow")?, row.get("step")?) {
-            answers.push(ForWorkflow::BatchEnded { instance, step, counts: counts.clone() });
+            answers.push(ForWorkflow::Answer { instance, step, data: counts.clone(), error: None });
         }
         last_jobs.extend(last_job.map(|job| protocol::Job { payload: Json::stored(counts).0, ..job }));
         row.get::<i64>("id")

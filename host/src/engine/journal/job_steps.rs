@@ -1,0 +1,154 @@
+//! The steps of a plain job. They are matched by name alone, and only a success is saved.
+
+use std::collections::HashMap;
+
+use workrole_plugin::__private::{
+    limits,
+    protocol::{
+        How,
+        journal::{Answer, Ask, Is, Op},
+    },
+};
+
+use super::{
+    replay::{Reply, value},
+    requests::{self, out_of_turn},
+};
+use crate::store::{
+    history::{BYTES, Journal, STEPS, Ticket},
+    types::Claim,
+};
+
+#[derive(Default)]
+pub(super) struct JobSteps {
+    /// Each step's result, once they are read.
+    saved: Option<HashMap<String, String>>,
+    bytes: usize,
+    /// How often the run has come through each name.
+    counts: HashMap<String, usize>,
+    open: Option<OpenStep>,
+    pub is_cancelled: bool,
+    pub replies: Vec<Reply>,
+    /// A step and its result, to be written.
+    pub unsaved: Option<(String, String)>,
+}
+
+struct OpenStep {
+    ask: u64,
+    name: String,
+    was: Option<String>,
+    is_in_transaction: bool,
+    stage: Stage,
+}
+
+enum Stage {
+    Asked,
+    Running,
+    /// With its result.
+    Saving(String),
+}
+
+impl JobSteps {
+    pub fn ask(&mut self, number: u64, ask: Ask, claim: &Claim) {
+        let taken = match ask.op {
+            Op::Step => self.begin(number, ask),
+            Op::StepEnd => self.end(number, ask, claim),
+            _ => Err("a job has only steps; to wait, call or branch, make it a workflow".into()),
+        };
+        self.replies.extend(taken.err().map(|rule| (number, Err(rule))));
+    }
+
+    pub fn read(&mut self, journal: Journal) {
+        let steps = journal.history.into_iter().filter_map(|entry| entry.step.zip(entry.data));
+        let saved = self.saved.insert(steps.collect());
+        self.bytes = saved.values().map(String::len).sum();
+        self.answer_open();
+    }
+
+    fn numbered(&self, name: &str) -> String {
+        self.counts.get(name).map_or_else(|| name.into(), |count| format!("{name}#{}", count + 1))
+    }
+
+    fn begin(&mut self, number: u64, ask: Ask) -> limits::Check {
+        let name = ask.name.unwrap_or_default();
+        limits::name(&name).map_err(|rule| format!("the step {rule}"))?;
+        if let Some(open) = &self.open {
+            return Err(out_of_turn(&name, &open.name, ask.inside == Some(true), "await one step at a time"));
+        }
+        let is_in_transaction = ask.transaction == Some(true);
+        self.open = Some(OpenStep { ask: number, name, was: ask.was, is_in_transaction, stage: Stage::Asked });
+        self.answer_open();
+        Ok(())
+    }
+
+    fn answer_open(&mut self) {
+        let (Some(saved), Some(open @ OpenStep { stage: Stage::Asked, .. })) = (&self.saved, &self.open) else {
+            return;
+        };
+        let mut names = std::iter::once(&open.name).chain(&open.was);
+        let answer = match names.find_map(|name| Some((name.clone(), saved.get_key_value(&self.numbered(name))?))) {
+            Some((name, (step, result))) => {
+                let answer = Answer { step: Some(step.clone()), ..value(result) };
+                if name != open.name {
+                    *self.counts.entry(name).or_default() += 1;
+                }
+                return self.succeed(answer);
+            }
+            None if self.is_cancelled => Ok(Answer::of(Is::Stop)),
+            None if saved.len() >= STEPS || self.bytes > BYTES => {
+                Err("the job is at its limit of 10,000 steps or 32 MiB; enqueue the rest as another job".into())
+            }
+            None => Ok(Answer::of(Is::Run)),
+        };
+        let (ask, runs) = (open.ask, matches!(answer, Ok(Answer { is: Is::Run, .. })));
+        self.open = self.open.take().filter(|_| runs).map(|open| OpenStep { stage: Stage::Running, ..open });
+        self.replies.push((ask, answer));
+    }
+
+    fn end(&mut self, number: u64, ask: Ask, claim: &Claim) -> limits::Check {
+        let open = self.open.take_if(|open| matches!(open.stage, Stage::Running)).ok_or("no step is running")?;
+        let step = self.numbered(&open.name);
+        if ask.how != Some(How::Done) {
+            self.replies.push((number, Ok(Answer { error: ask.error, step: Some(step), ..Answer::of(Is::Error) })));
+            return Ok(());
+        }
+        if ask.compensate.is_some() {
+            let fix = "give the work a `compensate` queue, or make it a workflow";
+            return Err(format!("the step {step:?} of a job cannot be compensated; {fix}"));
+        }
+        let result = requests::result(&ask)?;
+        if open.is_in_transaction {
+            let ticket = Ticket { job: claim.id, token: claim.token, name: &step, result: &result, undo: None };
+            let answer = Answer { ticket: serde_json::to_string(&ticket).ok(), step: Some(step), ..value(&result) };
+            self.open = Some(OpenStep { ask: number, ..open });
+            self.succeed(answer);
+            return Ok(());
+        }
+        self.unsaved = Some((step, result.clone()));
+        self.open = Some(OpenStep { ask: number, stage: Stage::Saving(result), ..open });
+        Ok(())
+    }
+
+    pub fn saved(&mut self) {
+        let Some(OpenStep { name, stage: Stage::Saving(result), .. }) = &self.open else { return };
+        let step = self.numbered(name);
+        self.bytes += result.len();
+        // Only its number counts from now on.
+        self.saved.get_or_insert_default().insert(step.clone(), String::new());
+        self.succeed(Answer { step: Some(step), ..value(result) });
+    }
+
+    /// The store has failed the step that is open, so the run cannot go on.
+    pub fn stop(&mut self) {
+        self.is_cancelled = true;
+        self.saved.get_or_insert_default();
+        self.replies.extend(self.open.take().map(|open| (open.ask, Ok(Answer::of(Is::Stop)))));
+    }
+
+    fn succeed(&mut self, answer: Answer) {
+        if let Some(open) = self.open.take() {
+            *self.counts.entry(open.name).or_default() += 1;
+            self.replies.push((open.ask, Ok(answer)));
+        }
+    }
+}

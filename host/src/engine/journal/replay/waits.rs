@@ -1,0 +1,191 @@
+//! Mail and timers. They are taken in the order in which they came, also if that was while no host ran.
+
+use workrole_plugin::__private::protocol::{
+    How,
+    journal::{Answer, Ask, Is},
+};
+
+use super::{BranchId, Replay, Request, Stage, steps::error_of, value};
+use crate::{
+    engine::journal::{
+        history::name_and_number,
+        requests::{self, Policy, SHORTEST_REMINDER, Wait, Wanted},
+    },
+    store::history::{Entry, Halt, Mail, Starts, event, kind},
+};
+
+impl Request {
+    fn wait(&self) -> Option<&Wait> {
+        if let Wanted::Wait(wait) = &self.wanted { Some(wait) } else { None }
+    }
+}
+
+impl Replay {
+    pub(super) fn begin_wait(&mut self, id: BranchId, step: &str, is_new: bool) {
+        let now = self.now;
+        let Some(Request { wanted: Wanted::Wait(wait), .. }) = self.request_mut(id) else { return };
+        let (timeout, starts) = (wait.timeout, wait.starts.take());
+        if is_new {
+            let step_kind = match starts.as_deref() {
+                Some(Starts::Call(job)) => format!("{}{}", kind::CALL, job.queue),
+                Some(Starts::Child(start)) => format!("{}{}", kind::CHILD, start.job.queue),
+                _ => kind::SIGNAL.into(),
+            };
+            let (until, deadline) = (timeout.map(|(after, _)| now + after), wait.deadline.map(|after| now + after));
+            self.begin(
+                id,
+                Entry { until, deadline, starts, ..Entry::new(event::WAITING, Some(step)) },
+                &step_kind,
+                false,
+            );
+        }
+        if let Some(saved) = self.history.get_mut(step) {
+            saved.on_timeout = timeout.map(|(_, policy)| policy.as_str());
+        }
+    }
+
+    /// The oldest mail that the request could take.
+    fn mail_for(&self, request: &Request) -> Option<&Mail> {
+        match &request.wanted {
+            Wanted::Wait(wait) if !wait.signals.is_empty() => {
+                // Only a wait that began under its old name takes signals of that.
+                let own = name_and_number(&request.step).0;
+                let names = wait.signals.iter().enumerate().filter(|(index, name)| *index == 0 || *name == own);
+                names.filter_map(|(_, name)| self.inbox.signal(name)).min_by_key(|mail| mail.number)
+            }
+            Wanted::Wait(_) | Wanted::Batch { .. } => self.inbox.answer(&request.step),
+            _ => None,
+        }
+    }
+
+    /// When something happens to a request that waits, and the mail if that is what does.
+    fn event_of(&self, request: &Request) -> Option<(i64, Option<&Mail>)> {
+        let saved = self.history.get(&request.step).filter(|saved| saved.end.is_none())?;
+        let next = saved.until.into_iter().chain(saved.deadline).min();
+        // A reminder for what has since been answered or given up would only confuse, so it yields to both.
+        let reminds = request.wait().is_some_and(|wait| matches!(wait.timeout, Some((_, Policy::Remind))));
+        let last = if reminds { saved.deadline } else { next };
+        match self.mail_for(request).filter(|mail| last.is_none_or(|last| mail.at <= last)) {
+            Some(mail) => Some((mail.at.min(self.known_until), Some(mail))),
+            None => Some((last.filter(|last| *last <= self.known_until).or(next)?, None)),
+        }
+    }
+
+    pub(super) fn next_timer(&self) -> Option<i64> {
+        let waiting = self.requests().filter(|(_, it)| matches!(it.stage, Stage::Waiting | Stage::Retrying));
+        waiting.filter_map(|(_, request)| Some(self.event_of(request)?.0)).min()
+    }
+
+    /// Takes the earliest mail or timer, and says whether there was any.
+    pub(super) fn take_event(&mut self) -> bool {
+        let waiting = self.requests().filter(|(_, request)| matches!(request.stage, Stage::Waiting));
+        let events = waiting.filter_map(|(id, request)| Some((id, request, self.event_of(request)?)));
+        let earliest = events.min_by_key(|(.., (at, _))| *at).filter(|(.., (at, _))| *at <= self.known_until);
+        let Some((id, request, (_, mail))) = earliest else { return false };
+        let (step, wants_offer) = (request.step.clone(), request.wait().is_some_and(|wait| wait.wants_offer));
+        match (mail.cloned(), &request.wanted) {
+            (Some(mail), _) if wants_offer && mail.error.is_none() => self.offer(id, mail, false),
+            (Some(mail), _) => {
+                let (event, data) =
+                    if mail.error.is_some() { (event::FAILED, None) } else { (event::DONE, Some(mail.data.clone())) };
+                self.take_mail(&mail, Entry { data, error: mail.error.clone(), ..Entry::new(event, Some(&step)) });
+            }
+            (None, Wanted::Step { .. }) => self.begin_step(id, &step),
+            (None, Wanted::Wait(_)) => self.time_out(id, step),
+            (None, _) => _ = self.record(Entry::new(event::DONE, Some(&step)), false),
+        }
+        true
+    }
+
+    fn take_mail(&mut self, mail: &Mail, entry: Entry) {
+        self.inbox.remove(mail);
+        self.unsaved.next.consumed.push(mail.number);
+        self.record(entry, false);
+    }
+
+    fn offer(&mut self, id: BranchId, mail: Mail, is_late: bool) {
+        self.prompt(id, Answer { is: Is::Offer, ..value(&mail.data) }, Stage::Offered { mail, is_late });
+    }
+
+    pub(super) fn end_offer(&mut self, id: BranchId, step: &str, mail: Mail, is_late: bool, ask: Ask) {
+        let (how, error) = (ask.how, error_of(&ask));
+        let undo = requests::compensation(ask.compensate, &self.rules.meta);
+        let entry = |event| Entry { data: Some(mail.data.clone()), ..Entry::new(event, Some(step)) };
+        let failed = |error| Entry { error: Some(error), ..Entry::new(event::FAILED, Some(step)) };
+        if is_late {
+            if let Some(Request { wanted: Wanted::Wait(wait), late, .. }) = self.request_mut(id) {
+                wait.wants_offer = false;
+                *late = undo.ok().flatten().map(|undo| Entry { undo: Some(undo), ..entry(event::DONE) }.into());
+            }
+            return;
+        }
+        let entry = match (how, undo) {
+            (Some(How::Done), Ok(undo)) => Entry { undo, ..entry(event::DONE) },
+            (Some(How::Done), Err(rule)) => failed(rule),
+            (Some(How::Permanent), _) => failed(error),
+            // The answer stays in the inbox for code that can read it.
+            _ if mail.is_answer => {
+                return self.park(format!("in {step:?}, {error}"), Some(step.into()), Some(step.into()));
+            }
+            // A person's slip must not end a process that has waited for days.
+            _ => Entry { error: Some(error), ..entry(event::REJECTED) },
+        };
+        self.take_mail(&mail, entry);
+    }
+
+    /// A call can succeed too late for its timeout or its race. Its effect is there all the same, and must be undone if the
+    /// instance is.
+    fn late_answer(&self, request: &Request) -> Option<Mail> {
+        let is_open = matches!(request.stage, Stage::Asked | Stage::Waiting) && !self.has_outcome(&request.step);
+        let wants_offer = request.wait().is_some_and(|wait| wait.wants_offer && wait.signals.is_empty());
+        self.inbox.answer(&request.step).filter(|mail| is_open && wants_offer && mail.error.is_none()).cloned()
+    }
+
+    /// Offers one such answer of a branch in the scope, and says whether there was any.
+    pub(super) fn offer_late(&mut self, scope: &str) -> bool {
+        let is_inside = |(_, request): &(BranchId, &Request)| request.step.starts_with(scope);
+        let late = self.requests().filter(is_inside).find_map(|(id, request)| Some((id, self.late_answer(request)?)));
+        let Some((id, mail)) = late else { return false };
+        self.offer(id, mail, true);
+        true
+    }
+
+    /// Saves those answers with their compensations.
+    pub(super) fn record_late(&mut self, scope: &str) {
+        let inside = self.branches.values_mut().filter(|branch| branch.scope.starts_with(scope));
+        for entry in Vec::from_iter(inside.filter_map(|branch| branch.request.as_mut()?.late.take())) {
+            if let Some(mail) = entry.step.as_deref().and_then(|step| self.inbox.answer(step)).cloned() {
+                self.take_mail(&mail, *entry);
+            }
+        }
+    }
+
+    fn time_out(&mut self, id: BranchId, step: String) {
+        let Some(request) = self.branches[&id].request.as_ref() else { return };
+        let Some(wait) = request.wait() else { return };
+        let deadline = self.history.get(&step).and_then(|saved| saved.deadline);
+        let error = match wait.timeout {
+            Some((interval, Policy::Remind)) if deadline.is_none_or(|deadline| deadline > self.known_until) => {
+                let until = Some(self.now + interval.max(SHORTEST_REMINDER));
+                if let Some(reminder) = wait.reminder.clone() {
+                    self.unsaved.add_job(reminder);
+                }
+                self.record(Entry { until, ..Entry::new(event::REMINDED, Some(&step)) }, false);
+                return;
+            }
+            Some((_, Policy::Continue)) => None,
+            Some(_) => Some(format!("{step:?} had no answer in time")),
+            None => {
+                let why = format!("{step:?} has timed out, but the code now gives it no timeout");
+                return self.park(why, Some(step.clone()), Some(step));
+            }
+        };
+        if let Some(mail) = self.late_answer(request) {
+            return self.offer(id, mail, true);
+        }
+        let Entry { data, undo, .. } =
+            self.request_mut(id).and_then(|it| it.late.take()).map(|it| *it).unwrap_or_default();
+        self.ending = error.clone().map(Halt::TimedOut);
+        self.cut_short(Entry { data, undo, error, ..Entry::new(event::TIMED_OUT, Some(&step)) });
+    }
+}

@@ -1,0 +1,228 @@
+//! Workflows' functions as a package runs them, against the real journal, and the two promises about their steps.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use serde_json::json;
+use workrole_plugin::__private::protocol::{
+    self, End, How, Job, Json, Request, RunId, ToHost,
+    durations::Written,
+    journal::{Answer, Ask, Is, Op},
+};
+
+use super::{
+    plugins::{Act, Life, Script},
+    promises::Kept,
+};
+use crate::{
+    InstanceFilter, InstanceState, JobState,
+    engine::{testkit::raw, types::ProcessId},
+    store::{Tx, history::event, types::OwnerId, views},
+};
+
+pub const WORKFLOW: &str = "flow";
+/// The numbers of these requests lie above those of other runs.
+const FIRST_ASK: u64 = 1 << 40;
+
+/// A step's code, as it runs.
+#[derive(Clone, Debug)]
+pub struct StepRun {
+    pub key: String,
+    pub step: String,
+    pub life: Life,
+    pub owner: OwnerId,
+}
+
+struct Function {
+    process: ProcessId,
+    key: String,
+    script: Script,
+    /// What branch 0 has yet to ask, beginning with what it is asking.
+    todo: VecDeque<Ask>,
+    ahead: VecDeque<Answer>,
+    /// By branch.
+    running: BTreeMap<u32, StepRun>,
+    /// Sent once no step runs.
+    end: Option<How>,
+}
+
+#[derive(Default)]
+pub struct Functions {
+    all: BTreeMap<(Life, RunId), Function>,
+    /// Each open request's run, branch and step.
+    asks: BTreeMap<(Life, u64), (RunId, u32, String)>,
+    last_ask: u64,
+}
+
+fn job(queue: &str, script: Script) -> Option<Job> {
+    Some(Job::new(queue, raw(json!(script))))
+}
+
+fn program(script: Script, key: &str) -> VecDeque<Ask> {
+    let timed = |op, name| Ask {
+        offer: Some(true),
+        timeout: Some(Written::Millis(1500)),
+        on_timeout: Some("continue".into()),
+        ..Ask::named(op, name)
+    };
+    let call = |name| Ask { job: job("callee", Script::Succeed), ..timed(Op::Call, name) };
+    let awaited = match script {
+        Script::Parent => Ask {
+            job: job(WORKFLOW, Script::Workflow),
+            key: Some(format!("child of {key}")),
+            ..Ask::named(Op::Child, "child")
+        },
+        _ => call("ask"),
+    };
+    let race = Ask { branches: Some(2), ..Ask::named(Op::First, "race") };
+    [Ask::named(Op::Step, "book"), awaited, call("ask"), race, Ask::named(Op::Step, "pay")].into()
+}
+
+fn succeeded() -> Ask {
+    Ask { how: Some(How::Done), compensate: job("callee", Script::Succeed), ..Ask::of(Op::StepEnd) }
+}
+
+impl Functions {
+    pub fn has(&self, life: Life, id: RunId) -> bool {
+        self.all.contains_key(&(life, id))
+    }
+
+    pub fn kill(&mut self, life: Life, process: Option<ProcessId>) {
+        self.all.retain(|(own, _), it| *own != life || process.is_some_and(|process| process != it.process));
+    }
+
+    pub fn start(&mut self, life: Life, process: ProcessId, run: protocol::Run) -> Vec<Act> {
+        let (key, script) = (run.key.unwrap(), serde_json::from_str(run.payload.get()).unwrap());
+        let (todo, (ahead, running, end)) = (program(script, &key), Default::default());
+        self.all.insert((life, run.id), Function { process, key, script, todo, ahead, running, end });
+        self.go_on(life, run.id)
+    }
+
+    fn ask(&mut self, life: Life, id: RunId, branch: u32, step: &str, ask: Ask) -> Act {
+        self.last_ask += 1;
+        let number = FIRST_ASK + self.last_ask;
+        self.asks.insert((life, number), (id, branch, step.into()));
+        let request = raw(json!(Request::Journal(Ask { branch: Some(branch), ..ask }.into())));
+        Act::Say(ToHost::Ask { id, ask: number, request })
+    }
+
+    /// Branch 0 goes to its next request.
+    fn go_on(&mut self, life: Life, id: RunId) -> Vec<Act> {
+        let (function, mut replayed) = (self.all.get_mut(&(life, id)).unwrap(), 0);
+        while let Some(ask) = function.todo.pop_front() {
+            if function.ahead.pop_front_if(|answer| answer.is_for(&ask)).is_none() {
+                let step = ask.name.clone().unwrap();
+                return vec![self.ask(life, id, 0, &step, Ask { replayed: Some(replayed), ..ask })];
+            }
+            replayed += 1;
+        }
+        let how = if function.script == Script::Doomed { How::Permanent } else { How::Done };
+        self.end(life, id, how)
+    }
+
+    fn end(&mut self, life: Life, id: RunId, how: How) -> Vec<Act> {
+        let function = self.all.get_mut(&(life, id)).unwrap();
+        function.end = Some(how);
+        if !function.running.is_empty() {
+            return Vec::new();
+        }
+        self.all.remove(&(life, id));
+        vec![Act::Say(ToHost::End(End::error(id, how, "it is doomed")))]
+    }
+
+    /// None if the request is not one of these.
+    pub fn answered(
+        &mut self,
+        rng: &mut fastrand::Rng,
+        (life, owner): (Life, OwnerId),
+        ask: u64,
+        answer: &Json,
+    ) -> Option<Vec<Act>> {
+        let (id, branch, step) = self.asks.remove(&(life, ask))?;
+        let Some(function) = self.all.get_mut(&(life, id)).filter(|_| !step.is_empty()) else {
+            return Some(Vec::new());
+        };
+        let answer: Answer = serde_json::from_str(answer.get()).unwrap();
+        Some(match answer.is {
+            Is::Stop if branch == 0 => self.end(life, id, How::Suspended),
+            Is::Stop => Vec::new(),
+            Is::Run => {
+                let run = StepRun { key: function.key.clone(), step, life, owner };
+                function.running.insert(branch, run.clone());
+                let takes = Duration::from_millis(if rng.bool() { rng.u64(..600) } else { 0 });
+                vec![Act::StepRuns(run), Act::Step(id, branch.into(), takes)]
+            }
+            Is::Offer => vec![self.ask(life, id, branch, &step, succeeded())],
+            _ if branch != 0 => vec![self.ask(life, id, branch, "", Ask::of(Op::BranchEnd))],
+            _ if step == "race" => {
+                let first: u32 = answer.value.unwrap().get().parse().unwrap();
+                let limit = Ask { delay: Some(Written::Millis(100)), ..Ask::named(Op::Sleep, "limit") };
+                vec![
+                    self.ask(life, id, first, "race/0/try", Ask::named(Op::Step, "try")),
+                    self.ask(life, id, first + 1, "race/1/limit", limit),
+                    self.ask(life, id, 0, "join", Ask::of(Op::Join)),
+                ]
+            }
+            _ => {
+                function.ahead = answer.ahead.unwrap_or_default().into();
+                self.go_on(life, id)
+            }
+        })
+    }
+
+    /// The code of the branch's step has succeeded. It never looks whether it is cancelled.
+    pub fn step_ends(&mut self, life: Life, id: RunId, branch: u32) -> Vec<Act> {
+        let function = self.all.get_mut(&(life, id)).unwrap();
+        let (Some(run), end) = (function.running.remove(&branch), function.end) else { return Vec::new() };
+        let mut acts = vec![self.ask(life, id, branch, &run.step, succeeded()), Act::StepSucceeded(run)];
+        acts.extend(end.into_iter().flat_map(|how| self.end(life, id, how)));
+        acts
+    }
+
+    pub fn process_of(&self, life: Life, id: RunId) -> ProcessId {
+        self.all[&(life, id)].process
+    }
+}
+
+/// No step that is saved runs again, except in a host that the store has written off.
+pub fn check_run(tx: &mut Tx, run: &StepRun, rescued: &BTreeSet<OwnerId>) -> Kept {
+    let history = views::instances::show(tx, WORKFLOW, &run.key).unwrap().history;
+    let is_saved = history.iter().any(|entry| entry.event == event::DONE && entry.step.as_ref() == Some(&run.step));
+    if is_saved && !rescued.contains(&run.owner) { Err(format!("{run:?} was saved, and runs again")) } else { Ok(()) }
+}
+
+/// Every instance has ended as it should, and has compensated all that succeeded unless it is done. `succeeded` are the
+/// steps whose hosts have lived to hear of it.
+pub fn check_end(tx: &mut Tx, succeeded: &[&StepRun], cancelled: &BTreeSet<String>) -> Kept {
+    for flow in views::instances::list(tx, &InstanceFilter::default(), 1000).unwrap() {
+        let history = views::instances::show(tx, WORKFLOW, &flow.key).unwrap().history;
+        let is_doomed = flow.input.decode::<Script>().unwrap() == Script::Doomed;
+        let is_right = match flow.state {
+            InstanceState::Done => !is_doomed,
+            InstanceState::Failed => is_doomed,
+            state => state == InstanceState::Cancelled && cancelled.iter().any(|key| flow.key.ends_with(key)),
+        };
+        if !is_right {
+            return Err(format!("{flow:?} has not ended as it should"));
+        }
+        let steps = |event: &str| Vec::from_iter(history.iter().filter(|it| it.event == event).flat_map(|it| &it.step));
+        let (begun, undone) = (steps(event::WAITING), steps(event::COMPENSATING));
+        if BTreeSet::from_iter(&begun).len() < begun.len() || BTreeSet::from_iter(&undone).len() < undone.len() {
+            return Err(format!("{flow:?} has begun a wait or a compensation twice"));
+        }
+        let is_done = |job| views::jobs::show(tx, job).unwrap().state == JobState::Done;
+        let calls = history.iter().filter(|entry| entry.event == event::WAITING);
+        let (calls, done): (Vec<_>, Vec<_>) = calls.filter_map(|entry| entry.step.as_ref().zip(entry.job)).unzip();
+        let calls = calls.into_iter().zip(done.into_iter().map(is_done)).filter(|(_, is_done)| *is_done);
+        let own = succeeded.iter().filter(|run| run.key == flow.key).map(|run| &run.step);
+        let left = calls.map(|(step, _)| step).chain(own).find(|step| !undone.contains(step));
+        match (flow.state == InstanceState::Done, left) {
+            (true, _) if !undone.is_empty() => return Err(format!("{flow:?} is done, and has compensated")),
+            (false, Some(step)) => return Err(format!("{step:?} has succeeded, and {flow:?} has not compensated it")),
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! What runs read of their instances and steps.
+
+use std::collections::BTreeMap;
+
+use workrole_plugin::JobId;
+
+use super::steps;
+use crate::{
+    InstanceState, Result,
+    store::{
+        db::{FromRow, Reader, Row, params},
+        history::{Entry, Journal, Mail, Query, Version, Wants},
+    },
+};
+
+impl FromRow for Entry {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            at: row.get("at")?,
+            event: row.get("event")?,
+            step: row.get("step")?,
+            kind: row.get("kind")?,
+            until: row.get("until")?,
+            deadline: row.get("deadline")?,
+            is_loose: row.get("loose")?,
+            data: row.get("data")?,
+            error: row.get("error")?,
+            ..Self::default()
+        })
+    }
+}
+
+impl FromRow for Mail {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self {
+            number: row.get("number")?,
+            at: row.get("at")?,
+            name: row.get("name")?,
+            is_answer: row.get("is_answer")?,
+            data: row.get("data")?,
+            error: row.get("error")?,
+        })
+    }
+}
+
+struct Found {
+    instance: i64,
+    has_steps: bool,
+    journal: Journal,
+}
+
+/// Answers each query, or gives `None` for a job that runs no instance. A call or a compensation is tied to an instance
+/// too, and must not be mistaken for it.
+pub(crate) fn journals(tx: &mut Reader, queries: &[Query]) -> Result<Vec<Option<Journal>>> {
+    let now = tx.now;
+    // The counts are read first: mail that comes after them wakes the instance again.
+    let of_instances = queries.iter().filter(|query| !matches!(query.wants, Wants::Steps));
+    let read = |row: &mut Row| -> Result<(JobId, Found)> {
+        let (job, instance, key) = (row.get("job")?, row.get("id")?, row.get("key")?);
+        let version =
+            Version { last_save: row.get("last_save")?, entries: row.get("entries")?, mails: row.get("received")? };
+        let is_closing = row.get::<Option<InstanceState>>("ending")?.is_some();
+        let journal = Journal { key, now, version, is_closing, ..Journal::default() };
+        Ok((job, Found { instance, has_steps: row.get("has_steps")?, journal }))
+    };
+    let found = tx.query_bulk(|sql| sql.find_instances, of_instances.map(|query| params![query.job]), read)?;
+    let mut found = BTreeMap::from_iter(found);
+
+    let (mut entries, mut mails, mut with_steps) = (Vec::new(), Vec::new(), Vec::new());
+    for &Query { job, wants } in queries {
+        let Some(Found { instance, has_steps, journal: Journal { version, .. } }) = found.get(&job) else {
+            with_steps.extend(matches!(wants, Wants::Steps).then_some(job));
+            continue;
+        };
+        let (after_entry, after_mail) = match wants {
+            Wants::Mail(seen) => (None, seen),
+            Wants::Since(known) if known.last_save == version.last_save => (None, known.mails),
+            Wants::Since(known) => (Some(known.entries), 0),
+            // No run has saved anything in an instance that has only been created.
+            Wants::Instance | Wants::Steps => ((version.entries > 1).then_some(0), 0),
+        };
+        entries.extend(after_entry.map(|after| params![job, *instance, after]));
+        with_steps.extend((*has_steps && after_entry.is_some()).then_some(job));
+        mails.extend((version.mails > after_mail).then(|| params![job, *instance, after_mail, version.mails]));
+    }
+
+    let entry = |row: &mut Row| Ok((row.get::<JobId>("job")?, row.get::<i64>("number")?, Entry::from_row(row)?));
+    let mut entries = tx.query_bulk(|sql| sql.read_history, entries, entry)?;
+    entries.sort_by_key(|(_, number, _)| *number);
+    for (job, _, entry) in entries {
+        found.entry(job).and_modify(|found| found.journal.history.push(entry));
+    }
+    let mut mails = tx.query_bulk(|sql| sql.read_mail, mails, |row| Ok((row.get("job")?, Mail::from_row(row)?)))?;
+    mails.sort_by_key(|(_, mail): &(JobId, Mail)| mail.number);
+    for (job, mail) in mails {
+        found.entry(job).and_modify(|found| found.journal.inbox.push(mail));
+    }
+
+    let mut steps = steps::read(tx, with_steps.into_iter())?;
+    let answer = |query: &Query| {
+        let mut journal = match query.wants {
+            Wants::Steps => Journal { now, ..Journal::default() },
+            _ => found.remove(&query.job)?.journal,
+        };
+        journal.history.extend(steps.remove(&query.job).unwrap_or_default());
+        Some(journal)
+    };
+    Ok(queries.iter().map(answer).collect())
+}

@@ -1,0 +1,61 @@
+//! The table `steps`: what plain jobs have saved, and what applications have in their own transactions.
+
+use std::collections::BTreeMap;
+
+use workrole_plugin::JobId;
+
+use super::instance::Flow;
+use crate::{
+    Result,
+    store::{
+        db::{Reader, Row, params, sql},
+        history::{Entry, event},
+        queue::Tx,
+    },
+};
+
+/// Takes each step's job, name and result. A repeat changes nothing.
+pub(in crate::store) fn save_steps(tx: &mut Tx, steps: &[(JobId, &str, &str)]) -> Result<()> {
+    let now = tx.now;
+    tx.execute_bulk(|sql| sql.add_steps, steps.iter().map(|(job, name, result)| params![*job, *name, now, *result]))
+}
+
+pub(in crate::store) fn drop_steps(tx: &mut Tx, jobs: &[JobId]) -> Result<()> {
+    tx.execute_each(sql!("DELETE FROM steps WHERE job = $1"), jobs.iter().map(|job| params![*job]))
+}
+
+/// The steps of these jobs that no history has taken over, as entries, oldest first.
+pub(super) fn read(tx: &mut Reader, jobs: impl Iterator<Item = JobId>) -> Result<BTreeMap<JobId, Vec<Entry>>> {
+    let mut found = BTreeMap::<JobId, Vec<Entry>>::new();
+    let add = |row: &mut Row| {
+        let entry = Entry {
+            step: row.get("name")?,
+            at: row.get("at")?,
+            data: row.get("result")?,
+            undo: row.json("undo")?,
+            ..Entry::new(event::DONE, None)
+        };
+        found.entry(row.get("job")?).or_default().push(entry);
+        Ok(())
+    };
+    tx.query_bulk(|sql| sql.read_steps, jobs.map(|job| params![job]), add)?;
+    for entries in found.values_mut() {
+        entries.sort_by(|a, b| (a.at, &a.step).cmp(&(b.at, &b.step)));
+    }
+    Ok(found)
+}
+
+/// Copies the steps that applications have committed into the histories, where they are compensated like any other.
+/// The rows stay, since their keys are what refuses a second run.
+pub(super) fn take_over<'a>(tx: &mut Tx, flows: impl Iterator<Item = &'a mut Flow>) -> Result<()> {
+    let flows = Vec::from_iter(flows.filter(|flow| flow.has_steps));
+    let mut found = read(tx, flows.iter().map(|flow| flow.job))?;
+    for flow in flows {
+        for entry in found.remove(&flow.job).unwrap_or_default() {
+            let sql = sql!("UPDATE steps SET is_new = 0, result = 'null', undo = NULL WHERE job = $1 AND name = $2");
+            tx.execute(sql, &params![flow.job, &entry.step])?;
+            flow.record(tx.now, &entry, true, None);
+        }
+    }
+    Ok(())
+}
