@@ -157,8 +157,6 @@ export interface StepOptions<Value> {
   validate?: Validator<Value, any>;
   /** The step is saved in this open transaction on the store's database, and so takes effect exactly once. */
   transaction?: Connection;
-  /** The store's, if `transaction` is given and that is not "workrole". */
-  schema?: string;
 }
 
 /** A method that ends in `OnSuccess` takes effect in the same commit as the run's success, and so exactly once. */
@@ -317,12 +315,16 @@ export interface Client extends Producer, AsyncDisposable {
   /** Cancels the unfinished job that has this key, and tells whether there was one. */
   cancel(queue: Target<never>, key: string): Promise<boolean>;
   cancelJob(id: number): Promise<void>;
+  /** With `fresh`, its saved steps are dropped first. */
+  retryJob(id: number, options?: { fresh?: boolean }): Promise<void>;
   /** Up to 1,000, which are stored all or none. Gives their ids. */
   enqueueMany<Payload = any>(jobs: Iterable<Job<Payload>>): Promise<number[]>;
   job(id: number): Promise<Record<string, any>>;
   workflow<Result = any>(workflow: Target<never, Result>, key: string): Promise<Instance<Result>>;
   cancelWorkflow(workflow: Target<never>, key: string): Promise<void>;
   retryWorkflow(workflow: Target<never>, key: string): Promise<void>;
+  /** Starts an instance under the key `as`, with the history before the step `from`, and gives its id. */
+  forkWorkflow(workflow: Target<never>, key: string, options: { from: string; as: string }): Promise<number>;
   /** Any route under `/api/v1`, such as `schedules` or `limits`. An answer with no content gives `undefined`. */
   request(method: "GET" | "POST", route: string, body?: object): Promise<any>;
   /** Ends the child process, once what is in flight has ended. A program can exit without this. */

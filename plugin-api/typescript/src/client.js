@@ -45,6 +45,11 @@ class Routes extends Producer {
     await this.#command(path("jobs", id, "cancel"), {});
   }
 
+  /** @param {number} id @param {{ fresh?: boolean }} options */
+  async retryJob(id, options = {}) {
+    await this.#command(path("jobs", id, "retry"), options);
+  }
+
   /** @param {Iterable<Api.Job>} given @returns {Promise<number[]>} */
   async enqueueMany(given) {
     const jobs = Array.from(given, ({ queue, payload, ...options }) => commands.enqueue(queue, payload, options).route()[1]);
@@ -69,6 +74,11 @@ class Routes extends Producer {
   /** @param {Api.Target} workflow @param {string} key */
   async retryWorkflow(workflow, key) {
     await this.#command(path("workflows", nameOf(workflow), key, "retry"), {});
+  }
+
+  /** @param {Api.Target} workflow @param {string} key @param {{ from: string, as: string }} options @returns {Promise<number>} */
+  async forkWorkflow(workflow, key, options) {
+    return (await this.#command(path("workflows", nameOf(workflow), key, "fork"), options)).id;
   }
 
   /** @param {string} method @param {string} route @param {object} [body] */

@@ -10,7 +10,7 @@ const { parse, stringify } = require("./json.js");
 const { requireSize } = require("./outcomes.js");
 const { currentScope, inScope } = require("./runs.js");
 const { fromSaved, toSaved } = require("./saved.js");
-const { functionsOf } = require("./transaction.js");
+const { functionsOf, queryOf } = require("./transaction.js");
 const { validated } = require("./validate.js");
 
 /** Another run has saved the step, or this run has lost its job. */
@@ -26,19 +26,17 @@ class Step {
   #code;
   #validate;
   #connection;
-  #schema;
 
   /** @param {string} name @param {(about: Api.StepAbout) => unknown} code @param {object} options */
   constructor(name, code, options) {
     if (typeof code !== "function") {
       throw new Permanent(`the step ${JSON.stringify(name)} needs a function, as in step(name, () => work()); a promise would run in each replay`);
     }
-    const { was, validate, transaction, schema } = renamed(options, ["was", "validate", "transaction", "schema"]);
-    if (transaction) functionsOf(transaction, schema);
+    const { was, validate, transaction } = renamed(options, ["was", "validate", "transaction"]);
+    if (transaction) queryOf(transaction);
     this.#code = code;
     this.#validate = validate;
     this.#connection = transaction;
-    this.#schema = schema;
     this.isInTransaction = Boolean(transaction);
     this.request = { op: "step", name, was, transaction: this.isInTransaction || undefined };
   }
@@ -74,7 +72,7 @@ class Step {
   /** Writes the step in the application's transaction. @param {{ ticket: string, schema?: string }} answer */
   async save({ ticket, schema }) {
     try {
-      await functionsOf(this.#connection, this.#schema ?? schema)("save_step($1::text)", ticket);
+      await functionsOf(this.#connection, schema)("save_step($1::text)", ticket);
     } catch (error) {
       throw sqlStates(error).includes(OVERTAKEN) ? new Later(0) : error;
     }
@@ -82,8 +80,8 @@ class Step {
 
   /** After an error PostgreSQL commits nothing of a transaction, even if the application catches what is thrown at it. */
   async spoilTransaction() {
-    const call = functionsOf(this.#connection, this.#schema);
-    await call("refuse($1::text)", "this step has not succeeded, so its transaction must not commit").catch(() => {});
+    const statement = "DO $$ BEGIN RAISE 'a step has not succeeded, so its transaction must not commit'; END $$";
+    await queryOf(this.#connection)(statement, []).then(undefined, () => {});
   }
 }
 

@@ -48,6 +48,14 @@ const LIBRARIES = [
   },
 ];
 
+/** @param {Api.Connection} connection @returns {Query} */
+function queryOf(connection) {
+  const library = connection && LIBRARIES.find(({ is }) => is(connection));
+  if (!library) throw new TypeError("this is no transaction; give one of node-postgres, postgres.js, Drizzle, Kysely or Prisma");
+  if (library.isPool(connection)) throw new TypeError(`a pool has no transaction; ${library.fix}`);
+  return library.query(connection);
+}
+
 /**
  * Gives a function that calls one of the store's, in the connection's transaction.
  * @param {Api.Connection} connection @param {string} [schema]
@@ -58,10 +66,7 @@ function functionsOf(connection, schema = "workrole") {
     const rule = "use 1 to 63 lower-case letters, digits and `_`, and do not start with `pg_`";
     throw new TypeError(`${JSON.stringify(schema)} is not a schema's name; ${rule}`);
   }
-  const library = connection && LIBRARIES.find(({ is }) => is(connection));
-  if (!library) throw new TypeError("this is no transaction; give one of node-postgres, postgres.js, Drizzle, Kysely or Prisma");
-  if (library.isPool(connection)) throw new TypeError(`a pool has no transaction; ${library.fix}`);
-  const query = library.query(connection);
+  const query = queryOf(connection);
   // Only text goes in and out, since each library has its own ideas of JSON, of a bigint and of void.
   return async (call, ...values) => {
     const result = await query(`SELECT to_json(given)::text AS answer FROM "${schema}".${call} AS given`, values);
@@ -78,4 +83,4 @@ const transaction = (connection, { schema } = {}) => {
   });
 };
 
-module.exports = { functionsOf, transaction };
+module.exports = { functionsOf, queryOf, transaction };
