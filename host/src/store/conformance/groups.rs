@@ -6,6 +6,8 @@ use crate::NewLimit;
 on_both_stores!(
     groups_take_turns_below_priority,
     a_group_that_is_handed_back_keeps_its_turn,
+    a_groups_turn_follows_its_most_urgent_job,
+    long_turns_go_round_and_leave_none_behind,
     a_groups_concurrency_holds_in_a_race_and_holds_no_other,
     an_ordered_group_waits_for_a_retry_and_not_for_a_dead_job,
     an_order_holds_through_a_rescue_and_for_claimers,
@@ -36,6 +38,30 @@ fn a_group_that_is_handed_back_keeps_its_turn(store: &Fixture) {
     let claims = store.take(1, 3);
     store.write(claims[1..].iter().map(|claim| Write::Outcome(claim.clone(), Outcome::HandBack)).collect());
     assert_eq!([store.next(1), store.next(1), store.next(1)], ["b1", "c1", "a2"]);
+}
+
+fn a_groups_turn_follows_its_most_urgent_job(store: &Fixture) {
+    fill(store, "a1 a2 b1 b2 c1");
+    let cancelled = store.submit(new("c9").group("c").priority(9)).0;
+    store.submit(new("a9").group("a").priority(10));
+    assert_eq!(store.next(1), "a9");
+    store.ok(move |tx| changes::cancel(tx, cancelled));
+    store.submit(new("b5").group("b").priority(5));
+    assert_eq!([store.next(1), store.next(9)], ["b5", "c1 a1 b1 a2 b2"]);
+}
+
+fn long_turns_go_round_and_leave_none_behind(store: &Fixture) {
+    block_on(store.client().enqueue_all((0..64 * 32).map(|n| new("").group((n % 64).to_string())))).unwrap();
+    let request = ClaimRequest { queue: "q".into(), room: 0, ahead: 32 * 16, limits: Limits::default() };
+    let claim = || {
+        let request = request.clone();
+        let jobs = store.ok(move |tx| crate::store::queue::claims::take(tx, 1, &request)).jobs;
+        Vec::from_iter(jobs.into_iter().map(|job| job.claim.group.unwrap().parse::<usize>().unwrap()))
+    };
+    for first in [0, 32, 0, 32] {
+        assert_eq!(claim(), Vec::from_iter((0..32 * 16).map(|n| first + n % 32)));
+    }
+    assert!(claim().is_empty() && store.rows("SELECT place FROM turns").is_empty());
 }
 
 fn a_groups_concurrency_holds_in_a_race_and_holds_no_other(store: &Fixture) {

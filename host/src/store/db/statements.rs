@@ -65,11 +65,13 @@ statements! {
         /// Removes the job's rows of `batch_waits`, and gives them.
         take_batch_waits(job);
 
-        /// Gives a group that has a ready job a turn at the back, or brings the one that it has up to date.
+        /// Gives a group that has a ready job a turn at the back, or sees that the one that it has is due, and
+        /// has no lower priority than its jobs.
         give_turns(queue, grp);
         /// Takes the turn of a group that has no ready job.
         drop_idle_turns(queue, grp);
         move_turns_to_front(queue, grp);
+        move_turns_to_back(queue, grp);
         update_turns(queue, grp, priority, due_at);
         remove_turns(queue, grp);
         add_starts(id, work, starts, spent_at, free_at);

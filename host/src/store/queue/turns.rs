@@ -31,9 +31,11 @@ use crate::{
 
 /// The most turns that are served together.
 const PAGE: usize = 2000;
-/// The most changes that are folded together, and their bytes.
+/// The most changes that are read together, and their bytes.
 const FOLD_ROWS: usize = 1000;
 const FOLD_BYTES: usize = 256 << 10;
+/// A fold reads no further once it has met this many groups.
+const FOLD_GROUPS: usize = 10_000;
 /// A claim of jobs so quick that they are claimed ahead gives each group this many at a turn, if it serves `FEW` or more.
 const STRIDE: usize = 16;
 const FEW: usize = 32;
@@ -101,6 +103,34 @@ struct Folded {
 
 /// Gives the groups of the oldest changes their turns. It needs the queue's lock.
 fn fold(tx: &mut Tx, queue: &str) -> Result<Folded> {
+    let (mut groups, mut seen, mut returned) = (Vec::new(), HashSet::new(), Vec::new());
+    // A backlog names the same groups again and again, and each needs only one look.
+    let is_last = loop {
+        let changes = take_changes(tx, queue)?;
+        groups.extend(changes.names.into_iter().filter(|name| !seen.contains(name) && seen.insert(name.clone())));
+        returned.extend(changes.returned);
+        if changes.is_last || groups.len() + returned.len() >= FOLD_GROUPS || tx.is_late() {
+            break changes.is_last;
+        }
+    };
+
+    // The changes are taken away before the tickets are read, so one that is committed in between stays.
+    tx.db.change_jobs(|sql| sql.give_turns, groups.iter().map(|group| params![queue, group]))?;
+    // A group whose job was handed back has not had its turn.
+    let returned = distinct(&returned).into_iter().rev().map(|group| params![queue, group]);
+    tx.db.change_jobs(|sql| sql.move_turns_to_front, returned)?;
+    Ok(Folded { groups, is_last })
+}
+
+/// Rows of `group_changes`, joined in their order.
+struct Changes {
+    names: Vec<String>,
+    returned: Vec<String>,
+    is_last: bool,
+}
+
+/// Removes the oldest.
+fn take_changes(tx: &mut Tx, queue: &str) -> Result<Changes> {
     let sql = sql!(
         "DELETE FROM group_changes
          WHERE queue = $1 AND id <= (
@@ -120,15 +150,7 @@ fn fold(tx: &mut Tx, queue: &str) -> Result<Folded> {
     })?;
     let is_last = changes.len() < FOLD_ROWS && bytes < FOLD_BYTES;
     let (names, returned): (Vec<_>, Vec<_>) = BTreeMap::from_iter(changes).into_values().unzip();
-    let (names, returned) = (names.concat(), returned.concat());
-
-    // The changes are taken away before the tickets are read, so one that is committed in between stays.
-    let groups = distinct(&names);
-    tx.db.change_jobs(|sql| sql.give_turns, groups.iter().map(|group| params![queue, *group]))?;
-    // A group whose job was handed back has not had its turn.
-    let returned = distinct(&returned).into_iter().rev().map(|group| params![queue, group]);
-    tx.db.change_jobs(|sql| sql.move_turns_to_front, returned)?;
-    Ok(Folded { groups: groups.into_iter().map(String::from).collect(), is_last })
+    Ok(Changes { names: names.into_iter().flatten().collect(), returned: returned.concat(), is_last })
 }
 
 /// Folds the changes of the queues that nobody claims from, so that none outlives its jobs. Says whether more may be left.
@@ -290,6 +312,7 @@ impl Page {
         // With no other group about, the jobs without one need no turn.
         let is_alone = self.next_priority.is_none() && self.groups == [""];
         let (mut removed, mut to_back, mut updated, mut unserved) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut unchecked = Vec::new();
         for visit in visits {
             let turn = params![queue, visit.group];
             match (visit.standing.room(), visit.standing.oldest) {
@@ -297,6 +320,10 @@ impl Page {
                     updated.push(params![queue, visit.group, self.priority, at.min(tx.now + LATEST)])
                 }
                 (Room::Full, _) => removed.push(turn),
+                // It likely has more. To make sure would step over all the tickets that it has just given.
+                _ if !is_alone && visit.served >= STRIDE.max(visit.share) && visit.keeps_going() => {
+                    unchecked.push(turn)
+                }
                 _ if is_alone || visit.served > 0 => {
                     removed.push(turn);
                     if !is_alone && visit.standing.room_apart_from_rate().free() > visit.served {
@@ -329,8 +356,9 @@ impl Page {
             updated.push(params![queue, visit.group, priority, due_at]);
         }
 
-        let has_moved = !removed.is_empty() || !updated.is_empty();
+        let has_moved = !removed.is_empty() || !updated.is_empty() || !unchecked.is_empty();
         tx.db.change_jobs(|sql| sql.remove_turns, removed)?;
+        tx.db.change_jobs(|sql| sql.move_turns_to_back, unchecked)?;
         tx.db.change_jobs(|sql| sql.give_turns, to_back)?;
         tx.db.change_jobs(|sql| sql.update_turns, updated).map(|()| has_moved)
     }

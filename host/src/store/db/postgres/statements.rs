@@ -229,13 +229,20 @@ const JOBS: JobStatements = JobStatements {
     ),
     take_batch_waits: Bulk("DELETE FROM batch_waits WHERE job = ANY($1) RETURNING job, batch"),
 
+    // To find a group's first ticket reads a whole page of them. To find that none outranks its turn reads none.
     give_turns: Bulk(
         "INSERT INTO turns (queue, grp, priority)
          SELECT given.queue, given.grp, next.priority
          FROM unnest($1::text[], $2::text[]) AS given (queue, grp),
-         LATERAL (SELECT priority FROM ready WHERE queue = given.queue AND grp = given.grp ORDER BY priority DESC LIMIT 1) AS next
-         ON CONFLICT (grp, queue) DO UPDATE SET priority = excluded.priority, due_at = NULL
-         WHERE turns.priority <> excluded.priority OR turns.due_at IS NOT NULL",
+         LATERAL (
+             SELECT priority FROM ready
+             WHERE queue = given.queue AND grp = given.grp AND priority > coalesce(
+                 (SELECT CASE WHEN due_at IS NULL THEN priority END FROM turns WHERE grp = given.grp AND queue = given.queue),
+                 -9223372036854775807)
+             ORDER BY priority DESC
+             LIMIT 1
+         ) AS next
+         ON CONFLICT (grp, queue) DO UPDATE SET priority = excluded.priority, due_at = NULL",
     ),
     drop_idle_turns: Bulk(
         "DELETE FROM turns USING unnest($1::text[], $2::text[]) AS given (queue, grp)
@@ -244,6 +251,11 @@ const JOBS: JobStatements = JobStatements {
     ),
     move_turns_to_front: Bulk(
         "UPDATE turns SET place = -nextval(pg_get_serial_sequence('turns', 'place'))
+         FROM unnest($1::text[], $2::text[]) AS given (queue, grp)
+         WHERE turns.grp BETWEEN given.grp AND given.grp AND turns.queue || '' BETWEEN given.queue AND given.queue",
+    ),
+    move_turns_to_back: Bulk(
+        "UPDATE turns SET place = DEFAULT
          FROM unnest($1::text[], $2::text[]) AS given (queue, grp)
          WHERE turns.grp BETWEEN given.grp AND given.grp AND turns.queue || '' BETWEEN given.queue AND given.queue",
     ),

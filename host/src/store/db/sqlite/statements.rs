@@ -83,6 +83,7 @@ const JOBS: JobStatements = JobStatements {
         "DELETE FROM turns WHERE queue = $1 AND grp = $2 AND NOT EXISTS (SELECT 1 FROM ready WHERE queue = $1 AND grp = $2)",
     ),
     move_turns_to_front: Bulk("UPDATE turns SET place = (SELECT min(place) - 1 FROM turns) WHERE queue = $1 AND grp = $2"),
+    move_turns_to_back: Bulk("UPDATE OR FAIL turns SET place = (SELECT max(place) + 1 FROM turns) WHERE queue = $1 AND grp = $2"),
     update_turns: Bulk("UPDATE OR FAIL turns SET priority = $3, due_at = $4 WHERE queue = $1 AND grp = $2"),
     remove_turns: Bulk("DELETE FROM turns WHERE queue = $1 AND grp = $2"),
     add_starts: Bulk("INSERT OR FAIL INTO permits (id, work, starts, spent_at, free_at) VALUES ($1, $2, $3, $4, $5)"),
