@@ -184,7 +184,7 @@ export interface Context extends Producer {
   /** Runs the code and saves its result, so that a retry of the job goes on after it. */
   step<Result, Value = Saved<Awaited<Result>>>(
     name: string,
-    code: (about: StepAbout) => Result,
+    code: (about: StepAbout) => Result | PromiseLike<Result>,
     options?: StepOptions<Value>,
   ): Promise<NoInfer<Value>>;
   /** A record that is absent has no value, and the version 0. */

@@ -49,7 +49,7 @@ export interface Workflow<Input = unknown> {
   /** Runs the code, and saves its result, which every replay then gets. An error is retried with the workflow's `attempts`. */
   step<Result, Value = Saved<Awaited<Result>>, Payload = any>(
     name: string,
-    code: (about: StepAbout) => Result,
+    code: (about: StepAbout) => Result | PromiseLike<Result>,
     options?: StepOptions<Value> & Undo<NoInfer<Value>, Payload>,
   ): Promise<NoInfer<Value>>;
 

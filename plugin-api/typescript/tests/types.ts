@@ -68,6 +68,9 @@ const refund = workflow({ name: "refund" }, async (flow, customer: string) => {
   flow.notify(tell, customer);
   const hold = await flow.step("hold", async () => 41, { compensate: (held) => ({ queue: release, payload: held }) });
   is<number>()(hold);
+  is<Review>()(await flow.step<Review>("named", async () => review));
+  is<[unknown, number]>()(await flow.all("by-name", [() => flow.call("a", "fee", hold), () => flow.call<number>("b", "tax", hold)]));
+  await flow.step("by-name", () => "held", { compensate: (payload) => ({ queue: "release-funds", payload }) });
   is<void>()(await flow.step("nothing", async () => {}));
   is<{ at: Date; url: string }>()(await flow.step("kept", () => ({ at: new Date(), url: new URL("a:b") })));
   is<number | null>()(await flow.step("maybe", () => [1].find(Boolean)));

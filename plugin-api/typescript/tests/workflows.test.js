@@ -132,6 +132,16 @@ test("a race aborts its loser's step, and one that still succeeds is compensated
   assert.deepEqual([(await host.workflow("w", "k")).error, await host.enqueued("undo")], ["won by 1,7", ["late"]]);
 });
 
+test("a step that succeeds while a cancel arrives is compensated", async (t) => {
+  let hasBegun = false;
+  const stubborn = ({ signal }) => ((hasBegun = true), once(signal, "abort").then(() => "late"));
+  const code = (flow) => flow.step("slow", stubborn, { compensate: (payload) => ({ queue: "undo", payload }) });
+  const host = await hostOf(t, [workflow({ name: "w" }, code), work({ name: "undo" }, () => {})]);
+  await Promise.all([host.start("w", "k"), until(() => hasBegun).then(() => host.client.cancelWorkflow("w", "k"))]);
+  await host.runUntilIdle();
+  assert.deepEqual([(await host.workflow("w", "k")).state, await host.enqueued("undo")], ["cancelled", ["late"]]);
+});
+
 test("a failed step is a StepFailed, and a retry goes on from it, also behind a cause", async (t) => {
   let isBroken = true;
   const [host, { state }] = await started(t, async (flow) => {
