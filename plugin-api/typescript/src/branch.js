@@ -27,7 +27,7 @@ class Branch {
   /** The saved outcomes that come next. @type {(Answer & { op: string, name: string, queue?: string })[]} */
   #ahead = [];
   /** How many of those it has taken. */
-  replayed = 0;
+  #replayed = 0;
   /** How to abandon each request that has no answer yet. @type {Set<() => void>} */
   #open = new Set();
   /** @type {AbortController | undefined} */
@@ -68,10 +68,10 @@ class Branch {
    */
   ask(request, mustUnwind = false) {
     const inside = isInsideStep(this.replay);
-    const saved = this.#ahead[this.replayed];
+    const saved = this.#ahead[this.#replayed];
     const isSaved = saved && saved.op === request.op && saved.name === request.name && (!saved.queue || saved.queue === request.job?.queue);
     if (isSaved && !inside && !this.isStopped) {
-      this.replayed++;
+      this.#replayed++;
       return Promise.resolve(saved);
     }
     return new Promise((resolve, reject) => {
@@ -94,9 +94,9 @@ class Branch {
 
   /** @param {Request} request @param {(answer: any) => void} [onAnswer] */
   tell(request, onAnswer) {
-    const number = this.aside({ ...request, replayed: this.replayed || undefined }, onAnswer);
+    const number = this.aside({ ...request, replayed: this.#replayed || undefined }, onAnswer);
     this.#ahead = [];
-    this.replayed = 0;
+    this.#replayed = 0;
     this.onRequest?.();
     return number;
   }

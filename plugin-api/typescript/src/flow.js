@@ -270,7 +270,6 @@ async function replay(link, run, { id, key, payload }, validate, code) {
     const isCareless = !root.isStopped && (root.isInStep || root.children.length > 0);
     root.onStop = undefined;
     root.stop();
-    run.replayed = root.replayed || undefined;
     if (!isCareless) await Promise.allSettled(root.replay.steps);
   }
 }

@@ -124,9 +124,9 @@ class Runner {
     try {
       const result = run.check(await body(run));
       if (run.isSuspended) end = { id, how: "suspended" };
-      else end = { id, how: "done", result, effects: Context.attached(ctx), replayed: run.replayed };
+      else end = { id, how: "done", result, effects: Context.attached(ctx) };
     } catch (error) {
-      end = { id, ...failure(error), step: failedStep(error), replayed: run.replayed };
+      end = { id, ...failure(error), step: failedStep(error) };
       if (end.how !== "later" && !Context.isCancelled(ctx)) this.#failures.keep(id, error);
     }
     run.hasEnded = true;
@@ -138,7 +138,7 @@ class Runner {
       try {
         return this.#link.send({ end });
       } catch (error) {
-        end = { id, how: "permanent", error: storable(`the outcome cannot be sent: ${error}`), replayed: run.replayed };
+        end = { id, how: "permanent", error: storable(`the outcome cannot be sent: ${error}`) };
         this.#failures.keep(id, error);
       }
     }

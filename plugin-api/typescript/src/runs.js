@@ -24,8 +24,6 @@ class Run {
   hasEnded = false;
   /** The host has stopped its workflow's function, which has no outcome. */
   isSuspended = false;
-  /** How many saved outcomes that function has taken since its last request. @type {number | undefined} */
-  replayed;
   /** @type {(() => void) | undefined} */
   onCancel;
   /** The first rejection that it has left unhandled. @type {{ error: unknown } | undefined} */
