@@ -44,6 +44,7 @@ _ROUTES = {
     "workflow": ("GET", "workflows/{name}/{key}"),
     "signal": ("POST", "workflows/{name}/{key}/signal"),
     "cancel_workflow": ("POST", "workflows/{name}/{key}/cancel"),
+    "fork_workflow": ("POST", "workflows/{name}/{key}/fork"),
     "retry_workflow": ("POST", "workflows/{name}/{key}/retry"),
 }
 
@@ -153,8 +154,9 @@ class _Commands(
     def cancel_job(self, id: int) -> GivesNone:
         return self._run(Command("cancel_job", {"id": id}, nothing))
 
-    def retry_job(self, id: int) -> GivesNone:
-        return self._run(Command("retry_job", {"id": id}, nothing))
+    def retry_job(self, id: int, *, fresh: bool = False) -> GivesNone:
+        """If it is `fresh`, its saved steps run again too."""
+        return self._run(Command("retry_job", {"id": id, "fresh": fresh}, nothing))
 
     def workflow(self, name: str | Handle[Any, Any, Any], key: str) -> GivesRecord:
         """As `workflow show --json` prints it."""
@@ -165,6 +167,11 @@ class _Commands(
 
     def retry_workflow(self, name: str | Handle[Any, Any, Any], key: str) -> GivesNone:
         return self._run(Command("retry_workflow", {"name": name_of(name), "key": key}, nothing))
+
+    def fork_workflow(self, name: str | Handle[Any, Any, Any], key: str, from_step: str, as_key: str) -> GivesId:
+        """Starts a new instance with the history before that step, and gives its id."""
+        fields = {"name": name_of(name), "key": key, "from": from_step, "as": as_key}
+        return self._run(Command("fork_workflow", fields, lambda answer: answer["id"]))
 
 
 class Client(_Commands[Enqueued, list[Enqueued], int, dict[str, Any], bool, None]):

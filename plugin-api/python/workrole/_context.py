@@ -19,7 +19,7 @@ from ._job import Duration, Enqueued, Job, JobOptions, as_message, duration_text
 from ._journal import Journal
 from ._mailbox import Mailbox
 from ._steps import step
-from ._values import dumps
+from ._values import as_json, dumps
 
 GivesState = TypeVar("GivesState")
 
@@ -68,7 +68,7 @@ def _as_effects(command: Command[Any]) -> Message | None:
 
 def _as_request(command: Command[Any]) -> Message:
     effects = _as_effects(command)
-    return {"commit": effects} if effects else {command.name: command.fields}
+    return dict(as_json({"commit": effects} if effects else {command.name: command.fields}))
 
 
 def _read(command: Command[Any], request: Message, answer: Message) -> Any:
@@ -167,7 +167,7 @@ class BaseContext:
             return None
         writes = list(self._effects.get("writes", {}).values())
         fresh = all(it["expect"] is None or (it["key"], it["expect"]) in self._versions_read for it in writes)
-        return self._effects | {"writes": writes, "fresh": fresh}
+        return self._effects | {"writes": as_json(writes), "fresh": fresh}
 
     def _cancel(self) -> None:
         self._is_cancelled = True

@@ -16,7 +16,7 @@ from ._outcomes import failure
 from ._payloads import sendable
 from ._records import EndedBatch
 from ._steps import Compensate, compensation, outcome, step
-from ._values import Misfit, dumps
+from ._values import Misfit, as_json, plain_dumps
 
 _PART_JOBS, _PART_CHARACTERS = 5000, 1 << 20
 _WAIT_OPTIONS = ("timeout", "on_timeout", "deadline", "reminder", "compensate", "was")
@@ -68,7 +68,7 @@ class Flow:
     ) -> Any:
         of_wait = {option: options.pop(option) for option in _WAIT_OPTIONS if option in options}
         job = as_message(Job(workflow, input, **options))
-        request = {"op": "child", "name": name, "key": key, "job": job, "detached": detached}
+        request = {"op": "child", "name": name, "key": as_json(key), "job": job, "detached": detached}
         return self._wait(request, result_reader(workflow), of_wait)
 
     def enqueue(self, name: str, queue: Any, payload: object = None, *, was: str | None = None, **options: Any) -> Any:
@@ -178,7 +178,7 @@ def _parts(jobs: Iterable[Job], saved: Any) -> Iterator[Message]:
             yield {"op": "members", "jobs": part}
             part, size = [], 0
         part.append(as_message(job))
-        size += len(dumps(part[-1]))
+        size += len(plain_dumps(part[-1]))
     yield {"op": "members", "jobs": part, "last": True}
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ._values import dumps
+from ._values import plain_dumps
 
 Message = dict[str, Any]
 
@@ -16,7 +16,8 @@ def storable(text: object) -> str:
 
 
 def framed(message: Message) -> bytes:
-    body = dumps(message).encode()
+    """It has only dicts, lists and scalars."""
+    body = plain_dumps(message).encode()
     if len(body) > _MESSAGE_BYTES:
         raise ValueError("it exceeds 64 MiB; enqueue the jobs one by one instead")
     return len(body).to_bytes(4, "little") + body

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 from ._frames import Message
 from ._handles import NOTHING, Handle, P, Q, name_of
 from ._payloads import sendable
+from ._values import as_json
 
 Duration = timedelta | float | str
 """A number is seconds, and text is like "500ms", "90s" or "2h 30m"."""
@@ -66,7 +67,7 @@ class Job:
 
     def __init__(self, queue: str | Handle[P, Q, Any], payload: P | Q = NOTHING, **options: Unpack[JobOptions]) -> None:
         self.queue, self.payload = name_of(queue), sendable(payload)
-        self.options = keywords(options, JobOptions.__annotations__) if options else {}
+        self.options = as_json(keywords(options, JobOptions.__annotations__)) if options else {}
 
     def __repr__(self) -> str:
         return f"<Job for {self.queue!r}>"

@@ -18,6 +18,7 @@ from ._django import as_request
 from ._errors import Cancelled, Permanent, Suspended
 from ._frames import Message
 from ._mailbox import Mailbox
+from ._values import as_json
 
 if TYPE_CHECKING:
     from ._context import BaseContext
@@ -57,8 +58,8 @@ class Branch:
         self.journal, self.context, self.number = journal, context, number
         self._is_stopped = False
         self.is_in_step = False
-        self.replayed = 0
-        """How many saved outcomes it has taken since the host last heard from it."""
+        # How many saved outcomes it has taken since the host last heard from it.
+        self._replayed = 0
         self.unawaited: dict[object, str] = {}
         self.on_request: Callable[[Any], None] | None = None
         self._ahead: deque[Message] = deque()
@@ -76,7 +77,7 @@ class Branch:
         if self._ahead:
             saved = self._ahead[0]
             if (saved["op"], saved.get("name"), saved.get("queue")) == (request["op"], request.get("name"), queue):
-                self.replayed += 1
+                self._replayed += 1
                 return self._ahead.popleft()
         answers = Handover(self.journal.is_async)
         self._waiting.add(answers)
@@ -103,19 +104,18 @@ class Branch:
         """It takes no turn, and leaves the saved outcomes alone."""
         if self.is_stopped:
             self.abandon()
-        request = {"op": "notify", "branch": self.number, "queue": queue, "to": to}
+        request = {"op": "notify", "branch": self.number, "queue": queue, "to": as_json(to)}
         self.context._host.ask(self.context._about["id"], {"journal": request}, None)
 
     def _send(self, request: Message, deliver: Callable[[Message], None] | None) -> int:
-        fields = {name: value for name, value in request.items() if value is not None}
         if self.number:
-            fields["branch"] = self.number
-        if self.replayed:
-            fields["replayed"] = self.replayed
+            request["branch"] = self.number
+        if self._replayed:
+            request["replayed"] = self._replayed
         if IS_INSIDE_STEP.get():
-            fields["inside"] = True
-        number = self.context._host.ask(self.context._about["id"], {"journal": fields}, deliver)
-        self.replayed = 0
+            request["inside"] = True
+        number = self.context._host.ask(self.context._about["id"], {"journal": request}, deliver)
+        self._replayed = 0
         self._ahead.clear()
         if self.on_request:
             self.on_request(None)
@@ -147,6 +147,8 @@ class Journal:
         self.root = Branch(self, context, 0)
         self.verdict: Exception | None = None
         """What ends the run, whatever its code makes of it."""
+        self.raised: dict[str | None, BaseException] = {}
+        """By the code of each step that has failed for good in this run. The function gets only the text."""
         self._branches: dict[Branch, threading.Thread | asyncio.Task[None]] = {}
 
     def branch(self) -> Branch:

@@ -15,6 +15,7 @@ from ._errors import Error
 from ._frames import Message, framed, read_frames
 from ._mailbox import Mailbox
 from ._program import program
+from ._values import as_json
 
 Outcome = tuple[int, Any] | Exception
 """A status and a body, or why there are none."""
@@ -210,7 +211,7 @@ class Pipe:
         self, method: str, path: str, body: Message | None, deliver: Callable[[Outcome], object]
     ) -> tuple[Child, int]:
         number = next(self._numbers)
-        frame = framed({"request": {"id": number, "method": method, "path": path, "body": body}})
+        frame = framed({"request": {"id": number, "method": method, "path": path, "body": as_json(body)}})
         # The first child may have died while it was idle.
         for _ in range(2):
             if (child := self.child()).request(number, frame, deliver):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ._context import CURRENT, AsyncContext, BaseContext, Context
 from ._django import as_async_request, as_request
-from ._errors import Cancelled, Permanent
+from ._errors import Cancelled, Permanent, StepFailed
 from ._flow import SUSPENDED
 from ._frames import Message, storable
 from ._hooks import AROUND, ON_FAILURE, Listeners, surrounded
@@ -25,7 +25,7 @@ from ._link import Link
 from ._outcomes import failed_step, failure, refuse_coroutine, require_sendable
 from ._stalls import TICK, Stalls
 from ._threads import THREADS, LoopThreads
-from ._values import Misfit, dumps
+from ._values import Misfit, as_json, dumps
 from ._work import Definition, Function
 from ._workflow import AsyncWorkflow, Workflow
 
@@ -158,7 +158,7 @@ class Runner:
     def _listen(self) -> None:
         try:
             for messages in self._link.read():
-                for message in messages:
+                for message in self._decoded(messages):
                     self._receive(message)
                 if self._starting:
                     self._loop.call_soon_threadsafe(self._create_tasks, self._starting)
@@ -173,20 +173,28 @@ class Runner:
         # So that `atexit` runs. The host ends a process that lingers.
         self._loop.call_soon_threadsafe(self._loop.stop)
 
-    def _receive(self, message: bytes) -> None:
+    def _decoded(self, messages: list[bytes]) -> list[Message]:
         try:
-            [(kind, body)] = json.loads(message.decode()).items()
+            # One call for all costs far less than one for each.
+            return list(json.loads(b"[%b]" % b",".join(messages)))
         except ValueError as error:
+            if len(messages) > 1:
+                return [decoded for message in messages for decoded in self._decoded([message])]
             # Python reads no integer of over 4,300 digits.
-            if not (found := re.match(rb'\{"(run|answer)":\{"\w+":(\d+)', message)):
+            if not (found := re.match(rb'\{"(run|answer)":\{"\w+":(\d+)', messages[0])):
                 raise
             if found[1] == b"answer":
-                return self._link.answered(int(found[2]), {"Err": {"message": str(error)}})
-            return self._link.send({"end": {"id": int(found[2]), "how": "failed", "error": str(error)}})
-        if kind in ("run", "has_work"):
-            self._start(body, is_probe=kind == "has_work")
-        elif kind == "answer":
+                self._link.answered(int(found[2]), {"Err": {"message": str(error)}})
+            else:
+                self._link.send({"end": {"id": int(found[2]), "how": "failed", "error": str(error)}})
+            return []
+
+    def _receive(self, message: Message) -> None:
+        [(kind, body)] = message.items()
+        if kind == "answer":
             self._link.answered(body["ask"], body["answer"])
+        elif kind in ("run", "has_work"):
+            self._start(body, is_probe=kind == "has_work")
         elif kind == "cancel" and (running := self._runs.get(body["id"])):
             self._cancel(body["id"], running)
         elif kind in ("check", "prepare"):
@@ -199,7 +207,7 @@ class Runner:
         elif kind == "hello":
             self._on_hello(body["log"])
             self._loop.set_default_executor(LoopThreads(body["slots"]))
-            works = [it.describe() for it in self._definitions]
+            works = as_json([it.describe() for it in self._definitions])
             level = 4 if any(it.kind == "workflow" for it in self._definitions) else 3
             self._link.send({"manifest": {"needs": level, "works": works, "on_failure": bool(ON_FAILURE)}})
 
@@ -283,7 +291,8 @@ class Runner:
 
     def _raised(self, context: BaseContext, error: BaseException) -> Message:
         journal = context._journal
-        self._listeners.keep(context._about["id"], error)
+        original = journal.raised.get(error.step) if journal and isinstance(error, StepFailed) else None
+        self._listeners.keep(context._about["id"], original or error)
         return failure(error) | ({"step": failed_step(error)} if journal and journal.is_workflow else {})
 
     def _end(self, run: Run, end: Message) -> None:
@@ -291,8 +300,6 @@ class Runner:
         number = context._about["id"]
         del self._runs[number]
         self._link.send_progress(number)
-        if journal := context._journal:
-            end["replayed"] = journal.root.replayed
         if context.cancelled:
             end = {"how": "cancelled"}
         elif end["how"] in ("done", "suspended"):
@@ -300,6 +307,7 @@ class Runner:
                 end["effects"] = context._attached()
             end["id"] = number
             try:
+                end["result"] = as_json(end.get("result"))
                 return self._link.send({"end": end})
             except Exception as error:
                 self._listeners.keep(number, error)

@@ -44,6 +44,8 @@ def _reader(function: Any, hint: object) -> Reader | None:
 
 
 def to_saved(result: object, read: Reader | None) -> Any:
+    if result is None or type(result) in (bool, int, str):
+        return result
     saved = _tagged(sendable(result) if read else result)
     # Refuses NaN.
     encode(saved)
@@ -52,14 +54,12 @@ def to_saved(result: object, read: Reader | None) -> Any:
 
 def from_saved(saved: Any, read: Reader | None) -> Any:
     """Raises `Misfit`."""
+    if type(saved) in SCALARS:
+        return read(saved) if read else saved
     if read:
         # So an annotation can be added later, and can follow a class that has moved.
-        return read(sendable(_untagged(saved, lambda name, value: value)) if _may_have_tags(saved) else saved)
+        return read(sendable(_untagged(saved, lambda name, value: value)) if _TAG in encode(saved) else saved)
     return _untagged(saved, lambda name, value: type_reader(_class_named(name))(value))
-
-
-def _may_have_tags(saved: object) -> bool:
-    return type(saved) not in SCALARS and _TAG in encode(saved)
 
 
 def _tagged(value: Any) -> Any:

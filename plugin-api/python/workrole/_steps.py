@@ -24,10 +24,12 @@ async def step(
     if not callable(function):
         raise Permanent(f"the step {name!r} got a {type(function).__name__}; give it a function, as in `lambda: f(x)`")
     journal, read = branch.journal, annotated_reader(function)
+    request: Message = {"op": "step", "name": name, "was": was}
     joined = None
     if connection is not None:
         joined = open_transaction(connection, AsyncTransaction if journal.is_async else Transaction)
-    answer = await branch.ask({"op": "step", "name": name, "was": was, "transaction": joined and True})
+        request["transaction"] = True
+    answer = await branch.ask(request)
     if answer["is"] == "run":
         answer = await _run(branch, function, read, compensate)
     if joined and (ticket := answer.get("ticket")):
@@ -59,6 +61,8 @@ async def _run(branch: Branch, function: Callable[[], Any], read: Reader | None,
     answer = await branch.ask({"op": "step_end"} | end)
     if raised and not journal.is_workflow:
         raise raised
+    if raised:
+        journal.raised[answer.get("step")] = raised
     return answer
 
 

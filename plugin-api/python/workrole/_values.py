@@ -30,7 +30,12 @@ class Misfit(ValueError):
 
 
 def dumps(value: object) -> str:
-    text = encode(as_json(value))
+    return plain_dumps(as_json(value))
+
+
+def plain_dumps(value: object) -> str:
+    """Quicker, for what has only dicts, lists and scalars."""
+    text = encode(value)
     # Python's escape of a lone surrogate is also JSON's.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 

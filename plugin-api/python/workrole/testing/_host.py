@@ -5,7 +5,7 @@ import importlib
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, Self, Unpack
 
@@ -42,8 +42,8 @@ def _modules_in_reach(module: ModuleType) -> set[str]:
     return reached
 
 
-def _definitions(given: Iterable[Code]) -> list[Definition]:
-    by_name: dict[str, Definition] = {}
+def _definitions(given: Sequence[Code]) -> list[Definition]:
+    by_name = {} if given else {it.name: it for it in DEFINED}
     for code in given:
         if callable(code):
             found = [it for it in DEFINED if inspect.unwrap(it.run) is inspect.unwrap(code)]
@@ -70,14 +70,16 @@ class _OneChild(Pipe):
 class TestHost:
     """A host with a store of its own in memory. Works run only inside `run_until_idle`, and the methods that say so.
 
-    It takes modules, their names, and single works. A later work replaces an earlier one of its name, which is how to
-    give a double. `config` is the text of a `workrole.toml`.
+    It takes modules, their names, and single works; with none, it serves all that have been imported. A later work
+    replaces an earlier one of its name, which is how to give a double. `config` is the text of a `workrole.toml`.
     """
 
     __test__ = False  # For pytest, which goes by the name.
 
     def __init__(self, *modules: Code, config: str = "") -> None:
-        definitions = _definitions(modules)
+        self._open(_definitions(modules), config)
+
+    def _open(self, definitions: list[Definition], config: str) -> None:
         self._readers: dict[int, Callable[[Any], Any]] = {}
         self._serving: threading.Thread | None = None
         self.client = Client()

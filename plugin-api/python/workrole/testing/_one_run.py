@@ -39,8 +39,13 @@ class Outcome:
     progress: list[tuple[float, str]] = field(default_factory=list)
 
 
+class _Store(TestHost):
+    def __init__(self) -> None:
+        self._open([], "")
+
+
 class _Host:
-    """Answers a run from the store of a `TestHost` that has no works."""
+    """Answers a run from a real store, which no work serves."""
 
     def __init__(self, store: TestHost, state: Mapping[str, Any], calls: Mapping[str, Callable[[Any], Any]]) -> None:
         self._store, self._request, self._calls = store, store.client.request, calls
@@ -150,7 +155,7 @@ async def run_async(
         raise TypeError(f"{definition.name!r} is a workflow, which needs the engine; test it with a TestHost")
     definition.read_annotations()
     is_async, made = inspect.iscoroutinefunction(work), []
-    with TestHost() as store:
+    with _Store() as store:
         # A test's lambda has no name, and needs none.
         described = definition.describe() | {"name": definition.name.strip("<>")}
         store.client.request("POST", "check", {"works": [described]})

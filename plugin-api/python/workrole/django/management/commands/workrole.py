@@ -17,6 +17,13 @@ from ..._store import config_file, store_of
 _LOAD_CODE = (["run"], ["check"], ["plugins"], ["workflow", "check"])
 
 
+def _added_to_path() -> list[str]:
+    """By manage.py and its flags. Python's own folders would break any other Python that a task starts."""
+    own = tuple(os.path.join(it, "") for it in (sys.prefix, sys.base_prefix))
+    first, *rest = map(os.path.abspath, sys.path)
+    return [first, *(it for it in rest if not it.startswith(own))]
+
+
 class Command(BaseCommand):  # type: ignore[misc]
     help = (
         "Runs a host with the project's tasks and works, and takes the flags of `workrole run`. With a command, as in "
@@ -49,8 +56,7 @@ class Command(BaseCommand):  # type: ignore[misc]
             "WORKROLE_SCHEMA": schema or "",
             "WORKROLE_CONFIG": str(config_file().resolve()) if config_file().exists() else "",
             "WORKROLE_PYTHON": sys.executable,
-            # With what manage.py has added.
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+            "PYTHONPATH": os.pathsep.join(_added_to_path()),
         }
         environment = {**os.environ, **{name: value for name, value in variables.items() if value}}
         connections.close_all()
