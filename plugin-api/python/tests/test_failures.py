@@ -54,6 +54,8 @@ SENTRY = """
     def deaf(ctx): time.sleep(600)
     @once
     def killed(ctx): os.kill(os.getpid(), signal.SIGKILL)
+    @workflow(attempts=1)
+    def flow(flow): flow.step("divide", lambda: 1 / 0)
     @work(setup=lambda: 1 / 0, backoff="1h")
     def unprepared(ctx, state): ...
     """
@@ -69,6 +71,7 @@ def test_sentry_hears_of_each_kind(project):
         "refused": ("error", "Error"),
         "slow": ("timeout", "Error"),
         "deaf": ("timeout", "Error"),
+        "flow": ("error", "ZeroDivisionError"),
         "killed": ("crash", "Error"),
         "unprepared": ("setup", "ZeroDivisionError"),
     }
@@ -80,7 +83,7 @@ def test_sentry_hears_of_each_kind(project):
         client.enqueue("put_off")
         client.call("fine")
         for work, (kind, error) in expected.items():
-            client.enqueue(work)
+            client.start_workflow(work, "key") if work == "flow" else client.enqueue(work)
             is_last = lambda it: work == "unprepared" or not it["tags"]["retries"]  # noqa: B023
             [last, *_] = project.until(lambda: list(filter(is_last, events(work))))  # noqa: B023
             assert (last["tags"]["kind"], last["exception"]["values"][-1]["type"]) == (kind, error), work

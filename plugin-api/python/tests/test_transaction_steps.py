@@ -1,0 +1,100 @@
+"""A step in the application's transaction takes effect once, through each driver."""
+
+import psycopg
+import pytest
+from workrole import Client
+
+TASKS = """
+    import os, signal
+    from contextlib import asynccontextmanager, contextmanager
+    import asyncpg, django.conf, django.db, django.db.transaction, psycopg.conninfo
+    import sqlalchemy.ext.asyncio, sqlalchemy.orm
+    from workrole import *
+
+    URL = os.environ["SHOP"]
+    ALCHEMY = URL.replace("postgres://", "postgresql+psycopg://")
+    given = {name.upper(): value for name, value in psycopg.conninfo.conninfo_to_dict(URL).items()}
+    given |= {"ENGINE": "django.db.backends.postgresql", "NAME": given["DBNAME"]}
+    django.conf.settings.configure(DATABASES={"default": given})
+
+    @contextmanager
+    def opened(driver):
+        if driver == "django":
+            with django.db.transaction.atomic():
+                yield django.db.connection, django.db.connection.cursor().execute
+        elif driver == "sqlalchemy":
+            with sqlalchemy.orm.Session(sqlalchemy.create_engine(ALCHEMY)) as session, session.begin():
+                yield session, lambda sql: session.execute(sqlalchemy.text(sql))
+        else:
+            with psycopg.connect(URL, autocommit=driver == "autocommit") as connection:
+                yield connection, connection.execute
+
+    @asynccontextmanager
+    async def opened_async(driver):
+        if driver == "asyncpg":
+            connection = await asyncpg.connect(URL)
+            async with connection.transaction():
+                yield connection, connection.execute
+            await connection.close()
+        elif driver == "async-sqlalchemy":
+            async with sqlalchemy.ext.asyncio.create_async_engine(ALCHEMY).begin() as connection:
+                yield connection, lambda sql: connection.execute(sqlalchemy.text(sql))
+        else:
+            async with await psycopg.AsyncConnection.connect(URL) as connection:
+                yield connection, connection.execute
+
+    def fail_once(place, driver):
+        if not os.path.exists(mark := f"{place}-{driver}"):
+            open(mark, "w").close()
+            raise ConnectionError(place)
+
+    def pay(steps, driver: str):
+        with opened(driver) as (connection, execute):
+            def insert():
+                execute(f"INSERT INTO payments VALUES ('{driver}')")
+                return driver
+            paid = steps.step("pay", insert, transaction=connection)
+            fail_once("before-commit", driver)
+        fail_once("after-commit", driver)
+        return paid
+
+    async def pay_async(steps, driver: str):
+        async with opened_async(driver) as (connection, execute):
+            async def insert():
+                await execute(f"INSERT INTO payments VALUES ('{driver}')")
+                return driver
+            paid = await steps.step("pay", insert, transaction=connection)
+            fail_once("before-commit", driver)
+        fail_once("after-commit", driver)
+        return paid
+
+    KIND = {"job": work, "workflow": workflow}[os.environ["KIND"]]
+    KIND(backoff=0)(pay)
+    KIND(backoff=0)(pay_async)
+    """
+DRIVERS = {"pay": ["psycopg", "django", "sqlalchemy"], "pay_async": ["async-psycopg", "async-sqlalchemy", "asyncpg"]}
+
+
+@pytest.mark.parametrize("kind", ["job", "workflow"])
+def test_it_takes_effect_once_though_the_run_fails_before_and_after_the_commit(project, database, monkeypatch, kind):
+    project.write("tasks.py", TASKS)
+    project.write("workrole.toml", f"store = '{database}'\nschema = 'jobs'")
+    monkeypatch.setenv("SHOP", database)
+    monkeypatch.setenv("KIND", kind)
+
+    def ended(name, driver):
+        if kind == "job":
+            look = lambda id=client.enqueue(name, driver).id: client.job(id)  # noqa: B008
+        else:
+            client.start_workflow(name, driver, driver)
+            look = lambda: client.workflow(name, driver)
+        return project.until(lambda: (it := look())["finished_at"] and it)
+
+    with psycopg.connect(database, autocommit=True) as shop, Client() as client, project.host("tasks.py"):
+        shop.execute("CREATE TABLE payments (driver text)")
+        for name, drivers in DRIVERS.items():
+            for driver in drivers:
+                assert (it := ended(name, driver))["result"] == driver, it["error"]
+        assert "has no transaction open" in ended("pay", "autocommit")["error"]
+        paid = [driver for [driver] in shop.execute("SELECT driver FROM payments")]
+    assert sorted(paid) == sorted(DRIVERS["pay"] + DRIVERS["pay_async"])
