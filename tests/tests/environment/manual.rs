@@ -54,7 +54,8 @@ fn every_link_leads_to_a_file_and_a_heading() {
     };
     for (path, page) in pages() {
         let links = page.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
-        for link in links.filter(|link| !link.contains("://")) {
+        // Python's `Queue[A, B]("name")` is no link.
+        for link in links.filter(|link| !link.contains("://") && !link.starts_with('"')) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
             assert!(target.exists(), "{path:?} links to {link}");
