@@ -63,55 +63,50 @@ enum ToParent<'a> {
 
 type Inbox = mpsc::UnboundedReceiver<Result<FromParent, Unreadable>>;
 
-#[derive(Clone)]
-struct Outbox(std::sync::mpsc::Sender<Vec<u8>>);
-
-impl Outbox {
-    fn send(&self, message: &ToParent) {
-        let mut bytes = Vec::new();
-        protocol::write(&mut bytes, message);
-        _ = self.0.send(bytes);
-    }
+/// It waits while the parent does not read, when no other response could reach it either. A thread for this would
+/// cost each request a switch.
+fn send(message: &ToParent) {
+    let mut bytes = Vec::new();
+    protocol::write(&mut bytes, message);
+    // The parent has gone, which the end of stdin tells.
+    _ = io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush());
 }
 
 pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
     // Never listened to. A signal to the parent's group must leave it a client while it shuts down.
     let _signals = Signals::install()?;
-    let ((received, mut inbox), (outbox, unsent)) = (mpsc::unbounded_channel(), std::sync::mpsc::channel());
+    let (received, mut inbox) = mpsc::unbounded_channel();
     let (stop, stopping) = watch::channel(());
     let no_thread = |error| Error::failed(format!("cannot start a thread: {error}"));
     thread::Builder::new().spawn(move || read(&received, stop)).map_err(no_thread)?;
-    let writer = thread::Builder::new().spawn(move || write(&unsent)).map_err(no_thread)?;
 
-    let (outbox, mut parent) = (Outbox(outbox), stopping.clone());
+    let mut parent = stopping.clone();
     let parent_gone = async {
         _ = parent.changed().await;
         // A parent may send its requests and hang up before the store is even open.
         tokio::time::sleep(if args.test { Duration::ZERO } else { PARTING }).await;
     };
     let opened = tokio::select! {
-        opened = open(&args, global, &mut inbox, &outbox) => opened,
+        opened = open(&args, global, &mut inbox) => opened,
         () = parent_gone => return Ok(()),
     };
     match opened {
         Ok((client, host)) => {
             let who = system_user();
             let api = DirectApi::new(client.acting(&who, "library"), who, host, stopping);
-            outbox.send(&ToParent::Ready { version: env!("CARGO_PKG_VERSION") });
-            serve(api, inbox, outbox).await;
+            send(&ToParent::Ready { version: env!("CARGO_PKG_VERSION") });
+            serve(api, inbox).await;
             _ = tokio::time::timeout(PARTING, client.flush()).await;
         }
         Err(error) => {
             let code = if error.is_transient() { "unavailable" } else { "invalid" };
-            outbox.send(&ToParent::Refused { code, message: error.to_string() });
-            drop(outbox);
+            send(&ToParent::Refused { code, message: error.to_string() });
         }
     }
-    crate::linger(PARTING, || writer.is_finished());
     Ok(())
 }
 
-async fn open(args: &Args, global: &Global, inbox: &mut Inbox, outbox: &Outbox) -> Result<(Client, Option<TestHost>)> {
+async fn open(args: &Args, global: &Global, inbox: &mut Inbox) -> Result<(Client, Option<TestHost>)> {
     if !args.test {
         return Ok((Client::open(&global.config()?, OldStore::Upgrade).await?, None));
     }
@@ -120,13 +115,13 @@ async fn open(args: &Args, global: &Global, inbox: &mut Inbox, outbox: &Outbox) 
     };
     let no_connection = |error| Error::failed(format!("cannot take the connection of the test's works: {error}"));
     let (listener, key) = (TcpListener::bind("127.0.0.1:0").map_err(no_connection)?, plugins::make_key());
-    outbox.send(&ToParent::Connect { port: listener.local_addr().map_err(no_connection)?.port(), key: &key });
+    send(&ToParent::Connect { port: listener.local_addr().map_err(no_connection)?.port(), key: &key });
     let accepted = tokio::task::spawn_blocking(move || plugins::accept(listener, &key)).await;
     let host = TestHost::attached(&config, accepted.map_err(Error::failed)?.map_err(no_connection)?).await?;
     Ok((host.client().clone(), Some(host)))
 }
 
-async fn serve(api: DirectApi, mut inbox: Inbox, outbox: Outbox) {
+async fn serve(api: DirectApi, mut inbox: Inbox) {
     let (mut tasks, mut in_flight) = (JoinSet::new(), HashMap::<u64, AbortHandle>::new());
     loop {
         let message = tokio::select! {
@@ -138,7 +133,7 @@ async fn serve(api: DirectApi, mut inbox: Inbox, outbox: Outbox) {
         };
         match message {
             Some(Ok(FromParent::Request(request))) => {
-                in_flight.insert(request.id, tasks.spawn(answer(api.clone(), request, outbox.clone())));
+                in_flight.insert(request.id, tasks.spawn(answer(api.clone(), request)));
             }
             Some(Ok(FromParent::Forget { id })) => {
                 if let Some(task) = in_flight.remove(&id) {
@@ -147,7 +142,7 @@ async fn serve(api: DirectApi, mut inbox: Inbox, outbox: Outbox) {
             }
             Some(Ok(FromParent::Test { .. })) => tracing::error!("`test` is only the first message of `pipe --test`"),
             Some(Err(unreadable)) => match unreadable.id {
-                Some(id) => respond(id, DirectApi::refusal(format!("the pipe got {unreadable}")), &outbox).await,
+                Some(id) => respond(id, DirectApi::refusal(format!("the pipe got {unreadable}"))).await,
                 None => tracing::error!("the pipe got {unreadable}"),
             },
             None => break,
@@ -158,24 +153,24 @@ async fn serve(api: DirectApi, mut inbox: Inbox, outbox: Outbox) {
 }
 
 /// Gives the request's id back.
-async fn answer(api: DirectApi, Request { id, method, path, body, headers }: Request, outbox: Outbox) -> u64 {
+async fn answer(api: DirectApi, Request { id, method, path, body, headers }: Request) -> u64 {
     let body = body.map_or(String::new(), |body| Box::<str>::from(body).into());
-    respond(id, api.request(&method, &path, headers.unwrap_or_default(), body).await, &outbox).await;
+    respond(id, api.request(&method, &path, headers.unwrap_or_default(), body).await).await;
     id
 }
 
-async fn respond(id: u64, response: Response, outbox: &Outbox) {
+async fn respond(id: u64, response: Response) {
     let is_stream =
         response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
     let (status, mut body, mut whole) = (response.status().as_u16(), response.into_body(), Vec::new());
     while let Some(Ok(frame)) = body.frame().await {
         match frame.data_ref() {
-            Some(event) if is_stream => outbox.send(&ToParent::Chunk { id, text: &String::from_utf8_lossy(event) }),
+            Some(event) if is_stream => send(&ToParent::Chunk { id, text: &String::from_utf8_lossy(event) }),
             Some(part) => whole.extend_from_slice(part),
             None => {}
         }
     }
-    outbox.send(&ToParent::Response { id, status, body: serde_json::from_slice(&whole).ok() });
+    send(&ToParent::Response { id, status, body: serde_json::from_slice(&whole).ok() });
 }
 
 /// Until the parent hangs up, which dropping `_stop` makes known.
@@ -196,17 +191,4 @@ fn read(received: &mpsc::UnboundedSender<Result<FromParent, Unreadable>>, _stop:
             _ = received.send(message);
         }
     }
-}
-
-/// On a thread of its own, so that a parent which is slow to read holds up no request.
-fn write(unsent: &std::sync::mpsc::Receiver<Vec<u8>>) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    while let Ok(mut bytes) = unsent.recv() {
-        for more in unsent.try_iter() {
-            bytes.extend(more);
-        }
-        stdout.write_all(&bytes)?;
-        stdout.flush()?;
-    }
-    Ok(())
 }
