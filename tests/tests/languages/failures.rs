@@ -1,8 +1,8 @@
-//! The host's side of a failure hook, a debugger and a cancel by key, with a plugin that speaks the bare protocol.
+//! The host's side of a failure hook and a debugger, with a plugin that speaks the bare protocol.
 
 use super::*;
 
-fn project(config: &str) -> Project {
+pub fn project(config: &str) -> Project {
     let project =
         Project::new(&format!("[plugin.bare]\ncommand = ['python3', 'bare.py']\nstart_timeout = '1m'\n{config}"));
     project.write("bare.py", include_str!("bare.py"));
@@ -51,44 +51,4 @@ fn a_debugger_reads_the_hosts_terminal_and_does_not_time_out() {
     let mut python = command("python3");
     project.finish(python.args(["-c", terminal]).arg(program("workrole")).current_dir(project.folder()), "").ok();
     assert_eq!(project.job(id)["result"], json!({"Ok": "next\n"}));
-}
-
-#[test]
-fn every_road_cancels_by_key() {
-    let project = project("");
-    let site = Site::start(&project);
-    let remind = || project.enqueue_with("remind", json!(null), &["--key", "k", "--delay", "1h"]);
-    let bystander = project.enqueue_with("other", json!(null), &["--key", "k"]);
-    let key = json!({"queue": "remind", "key": "k"});
-    let run = |payload: Value| project.run(&["call", "do", &payload.to_string()]).ok().json();
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let client = runtime.block_on(workrole::Client::connect(project.store())).unwrap();
-    let roads: [&dyn Fn() -> bool; 4] = [
-        &|| project.json(&["jobs", "cancel", "--queue", "remind", "--key", "k"])["count"] == 1,
-        &|| site.post("jobs/cancel", key.clone()).json(200)["count"] == 1,
-        &|| runtime.block_on(client.cancel_by_key("remind", "k")).unwrap(),
-        &|| run(json!({"ask": {"cancel": key}}))["Ok"].as_bool().unwrap(),
-    ];
-    for cancel in roads {
-        let id = remind();
-        assert!(cancel() && !cancel());
-        assert_eq!(project.job(id)["state"], "cancelled");
-    }
-
-    let id = remind();
-    let effects = json!({"cancels": [key], "jobs": [{"queue": "remind", "payload": 2, "key": "k"}]});
-    run(json!({"end": {"how": "done", "effects": effects}}));
-    assert_eq!(project.job(id)["state"], "cancelled");
-    assert_eq!(project.jobs("remind").last().unwrap()["payload"], 2, "a follow-up takes the key");
-    assert_eq!(project.job(bystander)["state"], "ready");
-
-    let running = project.enqueue_with("do", json!("hang"), &["--key", "k"]);
-    project.wait_state(running, "running");
-    let successor = project.enqueue_with("do", json!("hang"), &["--key", "k", "--on-duplicate", "replace"]);
-    assert_eq!(project.json(&["jobs", "cancel", "--queue", "do", "--key", "k"])["count"], 2);
-    [running, successor].into_iter().for_each(|id| _ = project.wait_state(id, "cancelled"));
-
-    site.post("jobs/delete", key).json(400);
-    site.post("jobs/cancel", json!({"key": "k"})).json(400);
-    project.run(&["jobs", "cancel", "--key", "k"]).exits(2);
 }

@@ -1,6 +1,7 @@
 //! Plugins in Rust, Python and TypeScript, through the real host.
 #![cfg(target_os = "linux")]
 
+mod cancelling;
 #[macro_use]
 mod conformance;
 mod durable;
