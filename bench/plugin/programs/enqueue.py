@@ -1,0 +1,17 @@
+"""Enqueues one job at a time into the store that it is given, and prints how many and in how many seconds."""
+
+import logging
+import sys
+import time
+
+from workrole import Client
+
+# No host serves the queue, as in Rust's case, and the client says so.
+logging.disable(logging.WARNING)
+client = Client(sys.argv[1])
+client.request("GET", "status")
+count, started = 0, time.perf_counter()
+while time.perf_counter() - started < 1.5:
+    client.enqueue("bench0-noop", {"n": count, "msg": "hello world"})
+    count += 1
+print(count, time.perf_counter() - started)
