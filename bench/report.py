@@ -4,7 +4,7 @@ import math
 from html import escape
 from statistics import median
 
-from table import Row
+from table import CASES, Row
 
 Figures = dict[str, list[float]]
 
@@ -39,7 +39,7 @@ def table(rows: list[Row], figures: Figures) -> str:
 
 def chart(rows: list[Row], figures: Figures) -> str:
     """Our advantage over each peer or bare loop, on a log scale, so that twice and half are equally far from level."""
-    rows = [row for row in rows if row.theirs and not row.theirs.startswith(("sqlite", "pg"))]
+    rows = [row for row in rows if row.theirs and not CASES[row.theirs.split(":")[0]].startswith("workrole")]
     level, height = 520, 26 * len(rows) + 40
     parts = [f'<rect width="800" height="{height}" fill="#fff"/>']
     for index, row in enumerate(rows):

@@ -38,11 +38,11 @@ def build(program: str, smoke: bool) -> list[str | Path]:
         packages = ["--workspace"] if smoke else RELEASE
         subprocess.run(["cargo", "build", "--locked", *packages], cwd=HERE.parent, check=True)
         return [TARGET / ("debug" if smoke else "release") / "workrole-bench"]
-    if program == "python":
+    if program.startswith("python"):
         tools = CACHE / "python/bin"
         subprocess.run([sys.executable, "-m", "venv", tools.parent], check=True)
         subprocess.run([tools / "pip", "install", "--quiet", "-r", HERE / "peers/python/requirements.txt"], check=True)
-        return [tools / "python", HERE / "peers/python/drain.py"]
+        return [tools / "python", HERE / "peers" / program]
     if program.startswith("bullmq/"):
         folder = shutil.copytree(HERE / "peers/bullmq", CACHE / "bullmq", dirs_exist_ok=True)
         subprocess.run(["npm", "ci", "--no-audit", "--no-fund"], cwd=folder, check=True, stdout=sys.stderr)
@@ -163,6 +163,8 @@ def main() -> None:
     cases = {name: CASES[name.removeprefix(OLD)] for name in wanted}
     if options.smoke:
         cases = {name: case for name, case in cases.items() if case.startswith("workrole mode")}
+        # Tiny, a long workflow is the same as a short one.
+        cases = {name: case for name, case in cases.items() if ", 10000 " not in name}
     commands: dict[str, list[str | Path]] = {
         name: [old / OLD_BENCH] if old and name.startswith(OLD) else build(case.split()[0], options.smoke)
         for name, case in cases.items()

@@ -6,6 +6,8 @@ from typing import NamedTuple
 SLOTS = "conc=500"
 FAR = "away=20 warm=true n=20000"
 STORES = {"sqlite": "SQLite", "pg": "PostgreSQL"}
+LANGUAGES = {"Rust": "", "Python": "language=python", "TypeScript": "language=typescript"}
+WAITS = ("steps", "calls", "signals")
 
 # What is measured on each store.
 ON_BOTH = {
@@ -76,8 +78,17 @@ CASES: dict[str, str] = {
     "graphile pickup": "graphile pg mode=latency conc=24 lq=1000 queues=2",
     "bullmq replies": "bullmq/replies.js redis",
     "bullmq drain": "bullmq/drain.js redis",
-    "celery drain": "python redis peer=celery n=8000",
-    "dramatiq drain": "python redis peer=dramatiq n=16000",
+    "celery drain": "python/drain.py redis peer=celery n=8000",
+    "dramatiq drain": "python/drain.py redis peer=dramatiq n=16000",
+    "dbos steps": "python/workflows.py pg n=1000 conc=200 pool=10",
+    **{f"{name} steps": f"workrole pg mode=workflows conc=200 {words}" for name, words in LANGUAGES.items()},
+    "Rust calls": "workrole pg mode=workflows of=calls n=5000 conc=200",
+    **{
+        f"{name}, {n} {what}": f"workrole mode=long of={what} n={n} {words}"
+        for name, words in LANGUAGES.items()
+        for what in WAITS
+        for n in (1000, 10000)
+    },
 }
 
 # These take long, so they run once, after the rounds.
@@ -168,6 +179,21 @@ ROWS: list[Row] = [
     Row("Python drain, against Celery", "python drain:rate", "celery drain:rate", 10),
     Row("Python drain, against Dramatiq", "python drain:rate", "dramatiq drain:rate", 3),
     Row("TypeScript drain, against BullMQ", "typescript drain:rate", "bullmq drain:rate", 2),
+    Row("Workflows of five steps in Rust, against DBOS", "Rust steps:rate", "dbos steps:rate", 20),
+    Row("Workflows of five calls in Rust, against DBOS with steps", "Rust calls:rate", "dbos steps:rate", 10),
+    Row("Workflows of five steps in Python, against DBOS", "Python steps:rate", "dbos steps:rate", 10),
+    Row("Workflows of five steps in TypeScript, against DBOS", "TypeScript steps:rate", "dbos steps:rate", 10),
+    *(
+        Row(
+            f"CPU ms of a workflow in {name}, 10,000 {what} against 1,000",
+            f"{name}, 10000 {what}:cost",
+            f"{name}, 1000 {what}:cost",
+            15,
+            True,
+        )
+        for name in LANGUAGES
+        for what in WAITS
+    ),
     *(row for store, name in STORES.items() for row in on_store(store, name)),
     Row("PostgreSQL 20 ms away, drain of jobs that fail", "pg failures, far:rate", "pg drain, far:rate", 0.5),
     Row("PostgreSQL 20 ms away, drain with follow-ups", "pg follow-ups, far:rate", "pg drain, far:rate", 0.5),

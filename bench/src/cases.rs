@@ -120,7 +120,7 @@ pub async fn bulk(rig: &Rig, args: &Args) -> Result {
 }
 
 /// Runs `each` for the numbers from 0 on `callers` tasks, until it says no, and gives how many said yes.
-async fn together<F>(
+pub async fn together<F>(
     rig: &Rig,
     callers: usize,
     each: impl Fn(Client, usize) -> F + Copy + Send + 'static,

@@ -8,6 +8,7 @@ mod python;
 #[path = "../../tests/src/relay.rs"]
 mod relay;
 mod rig;
+mod workflows;
 
 use std::{collections::HashMap, str::FromStr};
 
@@ -45,6 +46,8 @@ async fn main() -> Result {
         "steady" => cases::steady(&rig, &args).await,
         "queues" => costs::queues(&rig, &args).await,
         "snapshot" => costs::snapshot(&rig, &args).await,
+        "workflows" => workflows::rate(&rig, &args).await,
+        "long" => workflows::long(&rig, &args).await,
         other => Err(format!("mode={other} is not one of those in table.py").into()),
     }
 }

@@ -151,10 +151,11 @@ impl Journals {
         let id = run.id;
         let state = match self.resting.take(job.claim.id) {
             Some(rest) if rest.run == id => State::Woken(rules, rest),
-            other => {
-                other.into_iter().for_each(|rest| drop_rest(cx, rest));
+            Some(rest) => {
+                drop_rest(cx, rest);
                 State::Unread(rules, run.into())
             }
+            None => State::Unread(rules, run.into()),
         };
         self.sessions.insert(id, Session::new(cx, process, job, spec, state));
         self.read_soon(cx, id);
@@ -288,7 +289,10 @@ impl Journals {
                 ended.push(id);
             }
         }
-        self.timers.first().into_iter().for_each(|(at, _)| _ = cx.due(*at));
+        // One that was just set needs a pass too.
+        if let Some(&(at, _)) = self.timers.first() {
+            cx.due(at);
+        }
         while let Some(rest) = self.resting.take_spent(cx) {
             drop_rest(cx, rest);
         }
@@ -390,7 +394,9 @@ impl Journals {
         let Some(session) = self.sessions.remove(&id) else { return (verdict, false) };
         let Session { process, claim, spec, state, timer, has_used_attempts, rests, returned, verdict: own, .. } =
             session;
-        timer.into_iter().for_each(|at| _ = self.timers.remove(&(at, id)));
+        if let Some(at) = timer {
+            self.timers.remove(&(at, id));
+        }
         let mut replay = match state {
             State::Instance(replay) => replay,
             State::Job(mut steps) => {
@@ -408,8 +414,10 @@ impl Journals {
         };
         if rests {
             let (halt, save) = (replay.waiting(), take_save(cx, &mut replay, false));
-            let replaced = self.resting.add(cx.now, claim.id, Rest { run: id, process, spec, replay, is_saved: false });
-            replaced.into_iter().for_each(|rest| drop_rest(cx, rest));
+            let rest = Rest { run: id, process, spec, replay, is_saved: false };
+            if let Some(replaced) = self.resting.add(cx.now, claim.id, rest) {
+                drop_rest(cx, replaced);
+            }
             return (Verdict::Halted(save, halt), false);
         }
         let verdict = note_return(&mut replay, verdict, returned);
