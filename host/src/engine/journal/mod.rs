@@ -9,6 +9,8 @@ mod job_steps;
 mod replay;
 mod requests;
 mod resting;
+#[cfg(test)]
+mod tests;
 mod unsaved;
 
 use std::{
