@@ -80,9 +80,11 @@ CASES: dict[str, str] = {
     "bullmq drain": "bullmq/drain.js redis",
     "celery drain": "python/drain.py redis peer=celery n=8000",
     "dramatiq drain": "python/drain.py redis peer=dramatiq n=16000",
-    "dbos steps": "python/workflows.py pg n=1000 conc=200 pool=10",
-    **{f"{name} steps": f"workrole pg mode=workflows conc=200 {words}" for name, words in LANGUAGES.items()},
-    "Rust calls": "workrole pg mode=workflows of=calls n=5000 conc=200",
+    "dbos steps": "python/workflows.py pg n=600 conc=200 pool=10",
+    "Rust steps": "workrole pg mode=workflows n=10000 conc=200",
+    "Python steps": "workrole pg mode=workflows n=5000 conc=200 language=python",
+    "TypeScript steps": "workrole pg mode=workflows n=5000 conc=200 language=typescript",
+    "Rust calls": "workrole pg mode=workflows of=calls n=3000 conc=200",
     **{
         f"{name}, {n} {what}": f"workrole mode=long of={what} n={n} {words}"
         for name, words in LANGUAGES.items()
