@@ -2,16 +2,21 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
     time::{Duration, Instant, SystemTime},
 };
 
 use tokio::{runtime::Handle, task::JoinHandle};
 use workrole::{Client, HostState, Status};
-use workrole_tests::{Process, Project, Relay, library, postgres::Postgres, workspace};
+use workrole_tests::{
+    Process, Project, Relay, command, library,
+    postgres::{Postgres, sql, succeed},
+    workspace,
+};
 
 const PYTHON: &str = include_str!("../../../fixtures/ledger/ledger.py");
-/// Texts in the commits of outcomes, and of the producers' enqueues.
-const MARKERS: [&str; 4] = ["stamp-", "tally-", "receipt", "flaky"];
+/// Texts in the commits of outcomes, of the producers' enqueues, and of steps in a transaction of their own.
+const MARKERS: [&str; 5] = ["stamp-", "tally-", "receipt", "flaky", "payments"];
 /// The run fails if no job ends for this long.
 const STUCK: Duration = Duration::from_secs(120);
 
@@ -39,6 +44,8 @@ pub struct Seen {
     pub lost_commits: usize,
     /// The lines that the timed works left.
     pub runs: String,
+    /// On PostgreSQL, the stamps that steps have committed for each number.
+    pub payments: Option<BTreeMap<u64, Vec<u64>>>,
 }
 
 struct Host {
@@ -51,6 +58,8 @@ pub struct Cluster {
     pub client: Client,
     pub project: Project,
     database: Option<(Postgres, Relay)>,
+    /// The table of the Python plugin, but for its processes.
+    python: String,
     runtime: Handle,
     dice: fastrand::Rng,
     /// Dealt like cards, so that even a short run has every kind.
@@ -62,12 +71,32 @@ pub struct Cluster {
 }
 
 /// Each reload changes the slots, and the number of Python's processes.
-fn config(reloads: u64) -> String {
-    let (slots, processes, package) = (16 + reloads % 2 * 8, 1 + reloads % 2, workspace().join("plugin-api/python"));
+fn config(python: &str, reloads: u64) -> String {
+    let (slots, processes) = (16 + reloads % 2 * 8, 1 + reloads % 2);
+    format!("lease = '1s'\nconcurrency = {slots}\n{python}\nprocesses = {processes}")
+}
+
+/// With a `database`, its steps write there in their own transactions.
+fn python_plugin(database: Option<String>) -> String {
+    let python = if database.is_some() { python_with_psycopg() } else { "python3".into() };
+    let (package, database) = (workspace().join("plugin-api/python"), database.unwrap_or_default());
     format!(
-        "lease = '1s'\nconcurrency = {slots}\n[plugin.python]\ncommand = ['python3', '-m', 'workrole', 'ledger']\n\
-         processes = {processes}\nwatch = ['ledger.py']\nenv = {{ PYTHONPATH = {package:?} }}"
+        "[plugin.python]\ncommand = [{python:?}, '-m', 'workrole', 'ledger']\nwatch = ['ledger.py']\n\
+         env = {{ PYTHONPATH = {package:?}, LEDGER_DATABASE = {database:?} }}"
     )
+}
+
+fn python_with_psycopg() -> PathBuf {
+    let tools = workspace().join("target/python-faults");
+    if !tools.join("bin/pip").exists() {
+        succeed(command("python3").args(["-m", "venv"]).arg(&tools));
+    }
+    succeed(command(tools.join("bin/pip")).args(["install", "--quiet", "psycopg[binary]==3.3.11"]));
+    tools.join("bin/python")
+}
+
+fn url(port: u16) -> String {
+    format!("postgres://postgres@127.0.0.1:{port}/postgres")
 }
 
 pub fn unfinished(status: &Status) -> u64 {
@@ -78,10 +107,13 @@ impl Cluster {
     pub fn start(on_postgres: bool, seed: u64, runtime: &Handle) -> Self {
         let database = on_postgres.then(Postgres::start).map(|server| (Relay::to(server.port), server));
         let database = database.map(|(relay, server)| (server, relay));
-        let url = |port| format!("postgres://postgres@127.0.0.1:{port}/postgres");
+        let python = python_plugin(database.as_ref().map(|(_, relay)| url(relay.port)));
         let project = match &database {
-            Some((_, relay)) => Project::on(&url(relay.port), &config(0)),
-            None => Project::sqlite(&config(0)),
+            Some((server, relay)) => {
+                sql(&url(server.port), "CREATE TABLE payments (number bigint, stamp bigint)");
+                Project::on(&url(relay.port), &config(&python, 0))
+            }
+            None => Project::sqlite(&config(&python, 0)),
         };
         let project = project.with_plugin("ledger");
         project.write("ledger.py", PYTHON);
@@ -92,6 +124,7 @@ impl Cluster {
             hosts: (0..3).map(|_| Host { process: start(&project), thaw_at: None }).collect(),
             project,
             database,
+            python,
             runtime: runtime.clone(),
             dice: fastrand::Rng::with_seed(seed),
             deck: Vec::new(),
@@ -133,10 +166,8 @@ impl Cluster {
             }
             (Reload, _) => {
                 let (count, client) = (self.faults[&Reload], self.client.clone());
-                self.put(
-                    "workrole.toml",
-                    self.project.read("workrole.toml").replace(&config(count - 1), &config(count)),
-                );
+                let [old, new] = [count - 1, count].map(|reloads| config(&self.python, reloads));
+                self.put("workrole.toml", self.project.read("workrole.toml").replace(&old, &new));
                 self.reloads.push(self.runtime.spawn(async move { client.reload(Duration::from_secs(5)).await }));
             }
             (Crash, Some((server, _))) => {
@@ -219,7 +250,14 @@ impl Cluster {
         self.seen.reloads.extend(answers.flatten());
         self.seen.lost_commits = self.database.as_ref().map_or(0, |(_, relay)| relay.lost_commits());
         self.seen.runs = self.project.read("runs");
+        self.seen.payments = self.database.as_ref().map(|(server, _)| payments(server));
     }
+}
+
+fn payments(server: &Postgres) -> BTreeMap<u64, Vec<u64>> {
+    let rows = "SELECT coalesce(json_object_agg(number, stamps), '{}') \
+                FROM (SELECT number, array_agg(stamp) AS stamps FROM payments GROUP BY number) AS paid";
+    serde_json::from_str(&sql(&url(server.port), rows)).unwrap()
 }
 
 /// Under a new name, since `status` lists a lost host only until one of its name starts.

@@ -62,6 +62,9 @@ pub async fn check(client: &Client, acknowledged: &Acknowledged, seen: &Seen) ->
     effects(client, &jobs, &mut receipts, &mut report).await?;
     workflows(client, acknowledged, &mut receipts, &mut report).await?;
     require!(report, receipts.is_empty(), "{} receipts belong to nothing", receipts.len());
+    if let Some(paid) = &seen.payments {
+        payments(client, &jobs, acknowledged, paid, &mut report).await?;
+    }
     let runs = Runs::read(seen);
     limits(&jobs, &runs, seen.most_limited, &mut report);
     groups_and_keys(&jobs, &runs, acknowledged, &mut report);
@@ -72,7 +75,7 @@ pub async fn check(client: &Client, acknowledged: &Acknowledged, seen: &Seen) ->
     batches(&jobs, acknowledged, &mut report)?;
     report.summary = format!(
         "{} jobs acknowledged, {} in all, {} workflows, {} jobs rescued, {} late outcomes refused, \
-         {} runs timed, {} reloads answered, {} commits unanswered",
+         {} runs timed, {} reloads answered, {} commits unanswered, {} steps in a transaction",
         acknowledged.jobs.len(),
         jobs.len(),
         acknowledged.workflows.len(),
@@ -81,6 +84,7 @@ pub async fn check(client: &Client, acknowledged: &Acknowledged, seen: &Seen) ->
         runs.count(),
         seen.reloads.iter().filter(|reload| reload.ok).count(),
         seen.lost_commits,
+        seen.payments.as_ref().map_or(0, BTreeMap::len),
     );
     Ok(report)
 }
@@ -149,8 +153,8 @@ async fn workflows(
     receipts: &mut HashMap<u64, Vec<u64>>,
     report: &mut Report,
 ) -> Result<()> {
-    for number in &acknowledged.workflows {
-        let instance = client.workflow("errand", &number.to_string()).await?;
+    for (name, number) in &acknowledged.workflows {
+        let instance = client.workflow(name, &number.to_string()).await?;
         if let Some(stamp) = instance.result.as_ref().filter(|_| instance.parent.is_some()) {
             let parent = client.workflow("family", &instance.key).await?;
             let answers = parent.history.iter().filter(|entry| entry.step.is_some() && entry.event == "done").count();
@@ -163,6 +167,33 @@ async fn workflows(
             None => state == InstanceState::Failed && instance.error.is_some_and(|error| error.contains(STRUCK_OUT)),
         };
         require!(report, sound, "the workflow {number} is {state}, with the receipts {found:?}");
+    }
+    Ok(())
+}
+
+/// Each step in a transaction has left one row, whose stamp is the result of its job or its instance.
+async fn payments(
+    client: &Client,
+    jobs: &Jobs,
+    acknowledged: &Acknowledged,
+    paid: &BTreeMap<u64, Vec<u64>>,
+    report: &mut Report,
+) -> Result<()> {
+    let mut results = BTreeMap::new();
+    for job in of(jobs, "python-payment") {
+        results.insert(job.payload.decode::<u64>()?, job.result.clone());
+    }
+    for (name, number) in acknowledged.workflows.iter().filter(|(name, _)| *name == "python-errand") {
+        results.insert(*number, client.workflow(name, &number.to_string()).await?.result);
+    }
+    require!(report, paid.keys().all(|number| results.contains_key(number)), "a payment belongs to nothing");
+    for (number, result) in results {
+        let stamps = paid.get(&number).map_or(&[][..], Vec::as_slice);
+        let is_sound = match result {
+            Some(stamp) => stamps == [stamp.decode::<u64>()?],
+            None => stamps.len() <= 1,
+        };
+        require!(report, is_sound, "{number} was paid with the stamps {stamps:?}");
     }
     Ok(())
 }

@@ -19,7 +19,8 @@ const BATCH: u64 = 50;
 pub struct Acknowledged {
     /// Each one's payload, and a time by which it was committed. Not a map, which would hide an id that was given twice.
     pub jobs: Vec<(JobId, (Value, SystemTime))>,
-    pub workflows: Vec<u64>,
+    /// Each errand's workflow, and the number that is its key.
+    pub workflows: Vec<(&'static str, u64)>,
     pub batches: Vec<String>,
     /// The last payload that each key was given.
     pub edits: BTreeMap<String, u64>,
@@ -72,6 +73,7 @@ fn job(number: u64) -> (&'static str, Value) {
         (10..22, _) => return ("metered", json!(number)),
         (_, 9) => return ("paired", json!(number)),
         (_, 10) => return ("in-order", json!(number)),
+        (_, 11) => return ("python-payment", json!(number)),
         (22..25, _) => "doomed",
         (_, 0..3) => "slow",
         (_, 3..6) => "follow",
@@ -104,16 +106,20 @@ async fn produce(client: Client, progress: Arc<Progress>) -> Acknowledged {
             continue;
         };
         record.jobs.extend(ids.into_iter().zip(jobs.into_iter().map(|(_, payload)| (payload, SystemTime::now()))));
-        if batch.is_multiple_of(4) {
+        if batch.is_multiple_of(2) {
             // Far above the jobs' numbers, since both leave receipts.
             let number = (1 << 40) + batch;
             let key = number.to_string();
-            insist(|| client.start_workflow(if batch.is_multiple_of(8) { "family" } else { "errand" }, &key, &number))
-                .await;
+            let (started, errand) = match batch % 8 {
+                0 => ("family", "errand"),
+                4 => ("errand", "errand"),
+                _ => ("python-errand", "python-errand"),
+            };
+            insist(|| client.start_workflow(started, &key, &number)).await;
             // A child is there only once a host has started it.
             let sender = client.clone();
-            signals.push(tokio::spawn(async move { insist(|| sender.signal("errand", &key, "go", &())).await }));
-            record.workflows.push(number);
+            signals.push(tokio::spawn(async move { insist(|| sender.signal(errand, &key, "go", &())).await }));
+            record.workflows.push((errand, number));
         }
         if batch % 4 == 1 {
             let name = batch.to_string();
