@@ -14,7 +14,7 @@ mod tests;
 mod unsaved;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque, btree_map::Entry},
     sync::Arc,
     time::Instant,
 };
@@ -185,10 +185,10 @@ impl Journals {
                 "a step in a transaction needs a store on PostgreSQL, in the application's database",
             ));
         }
-        if !self.sessions.contains_key(&asker.run) {
+        if let Entry::Vacant(entry) = self.sessions.entry(asker.run) {
             let mut steps = Box::<JobSteps>::default();
             steps.is_cancelled = is_cancelled;
-            self.sessions.insert(asker.run, Session::new(cx, asker.process, job, spec, State::Job(steps)));
+            entry.insert(Session::new(cx, asker.process, job, spec, State::Job(steps)));
             self.read_soon(cx, asker.run);
         }
         let Some(session) = self.sessions.get_mut(&asker.run) else { return Ok(()) };
