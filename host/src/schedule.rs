@@ -38,6 +38,7 @@ const FIELDS: [Field; 7] = [
     (0, 7, &["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]),
     (1970, 3000, &[]),
 ];
+const FIELD_NAMES: [&str; 7] = ["second", "minute", "hour", "day", "month", "weekday", "year"];
 const DAY: usize = 3;
 const WEEKDAY: usize = 5;
 
@@ -104,6 +105,7 @@ impl Pattern {
         if fields.len() == 5 {
             fields.insert(0, "0".into());
         }
+        let written = fields.clone();
         if fields.len() > 5 {
             let day = fields[DAY].as_str();
             let takes_either = takes_either(day, &fields[WEEKDAY]);
@@ -119,8 +121,21 @@ impl Pattern {
             }
         }
         // As in Vixie cron, only a pattern with a wildcard or a step in its time runs twice in a repeated hour.
-        let cron = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(&fields.join(" "));
-        Ok(Self { cron: cron.map_err(|error| error.to_string())?, before_last })
+        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
+        let error = match parser.parse(&fields.join(" ")) {
+            Ok(cron) => return Ok(Self { cron, before_last }),
+            Err(error) => error,
+        };
+        if !(6..=FIELDS.len()).contains(&fields.len()) {
+            return Err("a cron expression has five fields: minute, hour, day, month and weekday".into());
+        }
+        // croner does not say where the fault is, so each field is tried by itself.
+        let is_wrong = |index: &usize| {
+            let mut alone = vec!["*"; fields.len()];
+            alone[*index] = &fields[*index];
+            parser.parse(&alone.join(" ")).is_err()
+        };
+        Err((0..fields.len()).find(is_wrong).map_or(error.to_string(), |index| wrong_field(index, &written[index])))
     }
 
     fn next(&self, mut after: jiff::ZonedDateTime) -> Option<jiff::ZonedDateTime> {
@@ -134,6 +149,13 @@ impl Pattern {
         }
         None
     }
+}
+
+fn wrong_field(index: usize, text: &str) -> String {
+    let (first, count, names) = FIELDS[index];
+    let by_name = names.first().zip(names.last()).map_or(String::new(), |(from, to)| format!(" or {from} to {to}"));
+    let (field, last) = (FIELD_NAMES[index], first + count - 1);
+    format!("its {field} is {text:?}; give {first} to {last}{by_name}, or `*`, a list, a range or a step of those")
 }
 
 /// Whether a tick needs only one of the two fields to match.
@@ -171,8 +193,20 @@ pub(crate) fn time_zone(name: &str) -> Result<TimeZone, String> {
     let bundled = TimeZoneDatabase::bundled();
     TimeZone::get(name).or_else(|_| bundled.get(name)).map_err(|_| {
         let known: Vec<_> = bundled.available().map(|name| name.to_string()).collect();
-        format!("{name:?} is not an IANA time zone{}", text::suggestion(name, known.iter().map(String::as_str)))
+        format!("{name:?} is not an IANA time zone{}", nearest_zone(name, &known))
     })
+}
+
+/// People know the city, and seldom the region that stands before it.
+fn nearest_zone(name: &str, known: &[String]) -> String {
+    let city = |zone: &str| zone.rsplit('/').next().unwrap_or_default().trim().replace(' ', "_").to_lowercase();
+    let wanted = city(name);
+    let edits = |zone: &&String| strsim::damerau_levenshtein(&wanted, &city(zone));
+    let nearest = known.iter().min_by_key(|zone| (edits(zone), strsim::damerau_levenshtein(name, zone)));
+    match nearest.filter(|zone| edits(zone) * 3 <= wanted.len()) {
+        Some(zone) => format!("; did you mean {zone:?}?"),
+        None => "; give a region and a city, like \"Europe/Berlin\"".into(),
+    }
 }
 
 #[cfg(test)]
@@ -211,6 +245,24 @@ mod tests {
         for schedule in ["60/5 * * * *", "0 24-2 * * *", "0 9 L-31 * *", "0 9 L-3 * MON", "0 9 L-30 2 *", "5/0 * * * *"]
         {
             assert!(Schedule::parse(schedule, None).is_err(), "{schedule}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_the_field_or_the_zone_that_was_meant() {
+        for (schedule, zone, words) in [
+            ("61 * * * *", "UTC", r#"its minute is "61"; give 0 to 59"#),
+            ("0 25 * * *", "UTC", r#"its hour is "25"; give 0 to 23"#),
+            ("0 0 9 32 * *", "UTC", r#"its day is "32"; give 1 to 31"#),
+            ("0 9 * * FUN", "UTC", r#"its weekday is "FUN"; give 0 to 6 or SUN to SAT"#),
+            ("0 9 * *", "UTC", "five fields"),
+            ("@daily", "Berlin", r#"did you mean "Europe/Berlin"?"#),
+            ("@daily", "new york", r#"did you mean "America/New_York"?"#),
+            ("@daily", "Europe/Berln", r#"did you mean "Europe/Berlin"?"#),
+            ("@daily", "Germany", "a region and a city"),
+        ] {
+            let refusal = Schedule::parse(schedule, Some(zone)).unwrap_err();
+            assert!(refusal.contains(words), "{refusal}");
         }
     }
 

@@ -14,7 +14,9 @@ fn says(project: &Project, id: i64, text: &str) -> String {
         last = sentence;
         last.contains(text)
     });
-    assert!(last.starts_with(&format!("Job {id} ")) && last.ends_with(".\n") && last.lines().count() == 1);
+    assert!(
+        last.starts_with(&format!("Job {id} ")) && last.trim_end().ends_with(['.', '…']) && last.lines().count() == 1
+    );
     last
 }
 
@@ -57,7 +59,7 @@ fn a_job_that_runs_backs_off_or_has_ended() {
     project.wait_marks("started", 1);
     says(&project, running, "is running on ");
     project.run(&["jobs", "cancel", &failing.to_string()]).ok();
-    says(&project, failing, "was cancelled.");
+    says(&project, failing, "was cancelled by ");
     project.write("go", "");
 }
 

@@ -131,8 +131,8 @@ impl Command {
             }
             Self::Retry { target: Target { id: Some(id), filter, format, .. }, .. } => {
                 match client.retry_if(id, filter.state).await? {
-                    JobState::Ready => tell(format, 0, format!("Job {id} was ready already.")),
-                    _ => tell(format, 1, format!("Job {id} is ready.")),
+                    false => tell(format, 0, format!("Job {id} was ready already.")),
+                    true => tell(format, 1, format!("Job {id} is ready.")),
                 }
             }
             Self::Cancel { target: Target { filter, format, .. }, key: Some(key) } => {
@@ -140,8 +140,8 @@ impl Command {
             }
             Self::Cancel { target: Target { id: Some(id), filter, format, .. }, .. } => {
                 match client.cancel_if(id, filter.state).await? {
-                    JobState::Cancelled => tell(format, 0, format!("Job {id} was cancelled already.")),
-                    _ => tell(format, 1, await_stop(client, id).await?),
+                    false => tell(format, 0, format!("Job {id} was cancelled already.")),
+                    true => tell(format, 1, await_stop(client, id).await?),
                 }
             }
             Self::Delete(Target { id: Some(id), filter, format, .. }) => {

@@ -116,7 +116,7 @@ impl Command {
                 let data = argument(data.as_deref())?;
                 let warning = client.signal_and_watch(&name, &key, &signal, &data, Client::SIGNAL_WAIT).await?;
                 let verb = if warning.is_some() { "Stored" } else { "Sent" };
-                warn(warning);
+                warn(warning.map(|untaken| untaken.warning));
                 say(format!("{verb} {signal} {} {name} {key:?}.", if verb == "Sent" { "to" } else { "for" }))
             }
             Self::Show { instance: Which { name, key }, format } => {

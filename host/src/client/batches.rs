@@ -1,14 +1,9 @@
 use workrole_plugin::__private::{limits, protocol::Close};
 
-use super::{Client, checked, listable};
+use super::{Client, checked, listable, loose};
 use crate::{
     Batch, BatchState, Error, JobFilter, NewJob, Result,
-    store::{
-        Tx,
-        admin::{self, audit::Deed},
-        queue,
-        views::batches,
-    },
+    store::{Tx, admin, queue, views::batches},
 };
 
 impl Client {
@@ -29,23 +24,26 @@ impl Client {
         let close = Close { batch: name.into(), then: then.map(checked).transpose()? };
         close.check().map_err(Error::invalid)?;
         let deed = self.deed("close", format!("the batch {name:?}"));
-        self.store
-            .write(move |tx| admin::close_batch(tx, &close).and_then(|it| deed.record(tx, None).map(|_| it)))
-            .await
+        let close = move |tx: &mut Tx| {
+            let was_open = batches::find(tx, &close.batch)?.is_none_or(|it| it.state == BatchState::Open);
+            let batch = admin::close_batch(tx, &close)?;
+            deed.record_if(tx, was_open, None).map(|()| batch)
+        };
+        self.store.write(close).await
     }
 
     /// Closes a batch, even to its own jobs, and cancels those that are unfinished. A last job that it was closed with
     /// is still enqueued.
     pub async fn cancel_batch(&self, name: &str) -> Result<Batch> {
         let (batch, deed) = (named(name)?, self.deed("cancel", format!("the batch {name:?}")));
-        let own = deed.clone();
         // Hosts cancel its jobs too, so they are counted here, and not as they are cancelled.
         let cancel = move |tx: &mut Tx| {
-            let changed = queue::batches::cancel(tx, &batch)?;
-            batches::show(tx, &batch).and_then(|it| own.record_if(tx, changed, Some(it.unfinished as i64)))
+            let before = batches::show(tx, &batch)?;
+            let changed = queue::batches::cancel(tx, &batch)? && !before.is_cancelled;
+            deed.record_if(tx, changed, Some(before.unfinished as i64))
         };
         self.store.write(cancel).await?;
-        self.cancel_for(&JobFilter::default().batch(name), Deed { actor: None, ..deed }).await?;
+        self.cancel_for(&JobFilter::default().batch(name), None).await?;
         self.batch(name).await
     }
 
@@ -67,8 +65,19 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn batches(&self, state: Option<BatchState>, before: Option<&str>, limit: usize) -> Result<Vec<Batch>> {
+        self.find_batches(state, None, before, limit).await
+    }
+
+    pub(crate) async fn find_batches(
+        &self,
+        state: Option<BatchState>,
+        search: Option<&str>,
+        before: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Batch>> {
+        let search = loose(search)?;
         let (before, limit) = (before.map(named).transpose()?, listable(limit)?);
-        self.store.read(move |tx| batches::list(tx, state, before.as_deref(), limit)).await
+        self.store.read(move |tx| batches::list(tx, state, search.as_deref(), before.as_deref(), limit)).await
     }
 }
 

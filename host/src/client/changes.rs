@@ -107,7 +107,7 @@ impl Client {
         // A key may be the very data that is erased later.
         let deed = self.deed("cancel", format!("a job of the queue {queue:?}, by its key"));
         let change = move |tx: &mut Tx| {
-            let count = jobs::cancel_by_key(tx, &cancel.queue, &cancel.key)?;
+            let count = jobs::cancel_by_key(tx, &cancel.queue, &cancel.key, deed.actor.as_deref())?;
             deed.record_if(tx, count > 0, Some(count as i64)).map(|()| count as u64)
         };
         let count = self.store.write(change).await?;
@@ -120,13 +120,18 @@ impl Client {
         self.delete_if(id, None).await
     }
 
-    /// This and its neighbours act only on a job that is in the state `meant`, and give the state that it had.
-    pub(crate) async fn retry_if(&self, id: JobId, meant: Option<JobState>) -> Result<JobState> {
+    /// This and its neighbours act only on a job that is in the state `meant`. They say whether they have changed it.
+    pub(crate) async fn retry_if(&self, id: JobId, meant: Option<JobState>) -> Result<bool> {
         self.one("retry", id, meant, move |tx, state| jobs::retry(tx, id).map(|()| state != Ready)).await
     }
 
-    pub(crate) async fn cancel_if(&self, id: JobId, meant: Option<JobState>) -> Result<JobState> {
-        self.one("cancel", id, meant, move |tx, state| jobs::cancel(tx, id).map(|()| state != Cancelled)).await
+    pub(crate) async fn cancel_if(&self, id: JobId, meant: Option<JobState>) -> Result<bool> {
+        let actor = self.actor.clone();
+        let cancel = move |tx: &mut Tx, _| {
+            let changed = jobs::cancel(tx, id)?;
+            jobs::name_canceller(tx, changed.then_some(id), actor.as_deref()).map(|()| changed)
+        };
+        self.one("cancel", id, meant, cancel).await
     }
 
     pub(crate) async fn delete_if(&self, id: JobId, meant: Option<JobState>) -> Result<()> {
@@ -149,11 +154,12 @@ impl Client {
         id: JobId,
         meant: Option<JobState>,
         act: impl Fn(&mut Tx, JobState) -> Result<bool> + Send + 'static,
-    ) -> Result<JobState> {
+    ) -> Result<bool> {
         let deed = self.deed(did, format!("job {id}"));
         let change = move |tx: &mut Tx| {
             let state = jobs::expect(tx, id, meant)?;
-            act(tx, state).and_then(|changed| deed.record_if(tx, changed, Some(1))).map(|()| state)
+            let changed = act(tx, state)?;
+            deed.record_if(tx, changed, Some(1)).map(|()| changed)
         };
         self.store.write(change).await
     }
@@ -178,7 +184,7 @@ impl Client {
     /// asked to stop.
     pub async fn cancel_all(&self, filter: &JobFilter) -> Result<u64> {
         refuse_blank(filter)?;
-        self.cancel_for(filter, self.deed("cancel", describe(filter))).await
+        self.cancel_for(filter, Some(self.deed("cancel", describe(filter)))).await
     }
 
     /// Erases every matching job that has finished, and gives their number.
@@ -186,9 +192,10 @@ impl Client {
         Ok(self.delete_matches(filter).await?.count)
     }
 
-    pub(super) async fn cancel_for(&self, filter: &JobFilter, deed: Deed) -> Result<u64> {
+    pub(super) async fn cancel_for(&self, filter: &JobFilter, deed: Option<Deed>) -> Result<u64> {
         let ids = self.matches(filter, [Scheduled, Ready, Running]).await?;
-        self.each(ids, deed, jobs::cancel_all).await
+        let actor = self.actor.clone();
+        self.each(ids, deed, move |tx, ids| jobs::cancel_all(tx, ids, actor.as_deref())).await
     }
 
     pub(crate) async fn retry_matches(&self, filter: &JobFilter) -> Result<Changed> {
@@ -196,7 +203,7 @@ impl Client {
         let filter = filter.clone().state(filter.state.unwrap_or(Dead));
         let ids = self.matches(&filter, [Scheduled, Dead, Cancelled]).await?;
         let (all, count) =
-            (ids.len() as u64, self.each(ids, self.deed("retry", describe(&filter)), jobs::retry_all).await?);
+            (ids.len() as u64, self.each(ids, Some(self.deed("retry", describe(&filter))), jobs::retry_all).await?);
         let why = "another job has the same key, or the job is a workflow's own, or the state has changed";
         Ok(Changed { count, warning: left(all - count, why) })
     }
@@ -204,7 +211,7 @@ impl Client {
     pub(crate) async fn delete_matches(&self, filter: &JobFilter) -> Result<Changed> {
         refuse_blank(filter)?;
         let ids = self.matches(filter, [Done, Dead, Cancelled]).await?;
-        let count = self.each(ids, self.deed("delete", describe(filter)), jobs::delete_all).await?;
+        let count = self.each(ids, Some(self.deed("delete", describe(filter))), jobs::delete_all).await?;
         if count > 0 {
             let clear = |tx: &mut Tx| {
                 jobs::clear_traces(tx);
@@ -226,18 +233,20 @@ impl Client {
     async fn each(
         &self,
         mut ids: Vec<JobId>,
-        deed: Deed,
-        act: fn(&mut Tx, &mut Vec<JobId>) -> Result<usize>,
+        deed: Option<Deed>,
+        act: impl Fn(&mut Tx, &mut Vec<JobId>) -> Result<usize> + Clone + Send + 'static,
     ) -> Result<u64> {
         // The newest go first: hosts work from the other end.
         ids.reverse();
         let (mut changed, mut entry) = (0, None);
         while !ids.is_empty() {
             let (page, deed) = (ids.split_off(ids.len().saturating_sub(PAGE)), deed.clone());
+            let act = act.clone();
             let act = move |tx: &mut Tx| {
                 let mut left = page.clone();
                 let count = act(tx, &mut left)?;
-                Ok((count as u64, left, deed.count(tx, entry, count as i64)?))
+                let entry = deed.as_ref().map_or(Ok(None), |deed| deed.count(tx, entry, count as i64))?;
+                Ok((count as u64, left, entry))
             };
             let so_far = |error: Error| match changed {
                 0 => error,

@@ -1,6 +1,6 @@
 use workrole_plugin::__private::limits;
 
-use super::{Client, listable};
+use super::{Client, listable, loose};
 use crate::{
     Error, Groups, Limit, NewLimit, Result,
     model::Rate,
@@ -56,9 +56,14 @@ impl Client {
 
     /// Up to `limit` of a queue's largest groups, and as many of those that are held. It reads all that wait.
     pub async fn groups(&self, queue: &str, limit: usize) -> Result<Groups> {
+        self.find_groups(queue, None, limit).await
+    }
+
+    pub(crate) async fn find_groups(&self, queue: &str, search: Option<&str>, limit: usize) -> Result<Groups> {
+        let search = loose(search)?;
         limits::name(queue).map_err(Error::invalid)?;
         let (queue, limit) = (queue.to_owned(), listable(limit)?);
-        self.store.read(move |tx| views::groups::of(tx, &queue, limit)).await
+        self.store.read(move |tx| views::groups::of(tx, &queue, search.as_deref(), limit)).await
     }
 
     /// Gives it as it was, and as it is.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 use workrole_plugin::__private::limits;
 
-use super::{Client, listable};
+use super::{Client, listable, loose};
 use crate::{
     AuditEntry, HostState, HostStatus, Reload, Result, Time,
     model::{HostReport, ReloadAnswer},
@@ -81,8 +81,17 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn audit(&self, before: Option<i64>, limit: usize) -> Result<Vec<AuditEntry>> {
-        let limit = listable(limit)?;
-        self.store.read(move |tx| audit::list(tx, before, limit)).await
+        self.find_in_audit(None, before, limit).await
+    }
+
+    pub(crate) async fn find_in_audit(
+        &self,
+        search: Option<&str>,
+        before: Option<i64>,
+        limit: usize,
+    ) -> Result<Vec<AuditEntry>> {
+        let (search, limit) = (loose(search)?, listable(limit)?);
+        self.store.read(move |tx| audit::list(tx, search.as_deref(), before, limit)).await
     }
 
     /// A host cannot write down that it cannot write. So when all are silent, this tries the store itself, and gives the

@@ -1,7 +1,11 @@
 use workrole_plugin::__private::limits;
 
-use super::{Client, checked, listable};
-use crate::{Error, NewSchedule, Result, ScheduleStatus, schedule::Schedule, store::schedules};
+use super::{Client, checked, listable, loose};
+use crate::{
+    Error, NewSchedule, Result, ScheduleStatus,
+    schedule::Schedule,
+    store::{Tx, admin::audit::Deed, schedules, views::search},
+};
 
 /// Hundreds may tick in one commit.
 const PAYLOAD_BYTES: usize = 64 << 10;
@@ -29,10 +33,15 @@ impl Client {
         } else if new.is_workflow && job.options().group.is_some() {
             return Err(Error::invalid("an instance of a workflow has no group; leave that out"));
         }
-        let deed = self.deed("set", format!("the schedule {:?} to {:?} for {:?}", new.name, new.when, job.queue));
-        self.store
-            .write(move |tx| schedules::set(tx, &new, &parsed, &job).and_then(|it| deed.record(tx, None).map(|_| it)))
-            .await
+        let deed = self.deed("set", String::new());
+        let set = move |tx: &mut Tx| {
+            let (before, after) = schedules::set(tx, &new, &parsed, &job)?;
+            if let Some(what) = describe_change(before.as_ref(), &after) {
+                Deed { what, ..deed.clone() }.record(tx, None)?;
+            }
+            Ok(after)
+        };
+        self.store.write(set).await
     }
 
     /// Removes a schedule that was made at run time. Its jobs stay.
@@ -44,8 +53,50 @@ impl Client {
 
     /// Up to `limit` schedules by name, those of works too. `after` is the last name of the page before.
     pub async fn schedules(&self, after: Option<&str>, limit: usize) -> Result<Vec<ScheduleStatus>> {
+        self.find_schedules(None, after, limit).await
+    }
+
+    /// Only those with the search in their name, their queue or their group.
+    pub(crate) async fn find_schedules(
+        &self,
+        search: Option<&str>,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<ScheduleStatus>> {
+        let pattern = loose(search)?.as_deref().map(search::forgiving);
         after.map_or(Ok(()), |name| limits::label("schedule's name", name)).map_err(Error::invalid)?;
         let (after, limit) = (after.unwrap_or_default().to_owned(), listable(limit)?);
-        self.store.read(move |tx| schedules::list(tx, &after, limit)).await.map(|all| self.shown(all))
+        self.store
+            .read(move |tx| schedules::list(tx, pattern.as_deref(), &after, limit))
+            .await
+            .map(|all| self.shown(all))
     }
+}
+
+/// For the audit trail, or `None` if nothing has changed. The payload stays out, as all users' data does.
+fn describe_change(before: Option<&ScheduleStatus>, after: &ScheduleStatus) -> Option<String> {
+    let ScheduleStatus { name, when, timezone, queue, workflow, group, .. } = after;
+    let Some(before) = before else {
+        let zone = timezone.as_ref().map_or(String::new(), |zone| format!(" in {zone}"));
+        let group = group.as_ref().map_or(String::new(), |group| format!(", in the group {group:?}"));
+        let target = queue.as_ref().or(workflow.as_ref())?;
+        return Some(format!("the schedule {name:?} to {when:?}{zone} for {target:?}{group}"));
+    };
+    let shown = |value: Option<&String>| value.map_or("none".into(), |value| format!("{value:?}"));
+    let mut changes = Vec::new();
+    for (part, old, new) in [
+        ("times", Some(&before.when), Some(when)),
+        ("time zone", before.timezone.as_ref(), timezone.as_ref()),
+        ("queue", before.queue.as_ref(), queue.as_ref()),
+        ("workflow", before.workflow.as_ref(), workflow.as_ref()),
+        ("group", before.group.as_ref(), group.as_ref()),
+    ] {
+        if old != new {
+            changes.push(format!("its {part} from {} to {}", shown(old), shown(new)));
+        }
+    }
+    if before.payload.as_str() != after.payload.as_str() {
+        changes.push("its payload".into());
+    }
+    (!changes.is_empty()).then(|| format!("the schedule {name:?}: {}", changes.join(", and ")))
 }

@@ -17,6 +17,13 @@ use crate::{
     text,
 };
 
+/// Why a signal has not done what its sender expects.
+pub(crate) struct Untaken {
+    pub warning: String,
+    /// A wait for it is open, and the instance has only yet to run.
+    pub is_pending: bool,
+}
+
 impl Client {
     /// How long a person waits to hear what has become of a signal.
     pub(crate) const SIGNAL_WAIT: Duration = Duration::from_secs(2);
@@ -34,7 +41,7 @@ impl Client {
         signal: &str,
         data: &(impl Serialize + ?Sized),
         wait: Duration,
-    ) -> Result<Option<String>> {
+    ) -> Result<Option<Untaken>> {
         let mail = checked(NewJob::new(signal, data))?;
         let deed = self.deed("signal", format!("{signal:?} to {}", instance(name, key)?));
         let signal = Arc::new(Signal { workflow: name.into(), key: key.into(), name: mail.queue, data: mail.payload });
@@ -49,10 +56,8 @@ impl Client {
                 Ok(Fate::Kept(it, true)) if it.state == InstanceState::Running && began.elapsed() < wait => {}
                 Ok(Fate::Kept(it, _)) => return Ok(Some(untaken(&it, &signal.name, Time(sent.at)))),
                 Ok(Fate::Rejected(why)) => {
-                    return Ok(Some(format!(
-                        "its data was rejected, and the wait goes on: {}",
-                        text::without_types(&why)
-                    )));
+                    let warning = format!("its data was rejected, and the wait goes on: {}", text::without_types(&why));
+                    return Ok(Some(Untaken { warning, is_pending: false }));
                 }
                 Ok(Fate::Taken) | Err(_) => break,
             }
@@ -61,22 +66,24 @@ impl Client {
     }
 }
 
-fn untaken(it: &Instance, signal: &str, sent: Time) -> String {
+fn untaken(it: &Instance, signal: &str, sent: Time) -> Untaken {
     let awaited = || it.at.iter().filter_map(|open| open.signal.as_deref());
     let Some(wait) = it.at.iter().find(|open| open.signal.as_deref() == Some(signal)) else {
         let others = Vec::from_iter(awaited().take(5).map(|name| format!("{name:?}"))).join(" and ");
-        return match it.state {
+        let warning = match it.state {
             state if state.is_finished() || state == InstanceState::Compensating => {
                 format!("it came too late: no wait has taken it, and the instance is {state}")
             }
             _ if others.is_empty() => format!("nothing waits for {signal:?} now, so it is kept until something does"),
             _ => format!("nothing waits for {signal:?}, so it is only kept; the instance waits for {others}"),
         };
+        return Untaken { warning, is_pending: false };
     };
     let end = wait.on_timeout.as_deref().and_then(|policy| if policy == "remind" { wait.deadline } else { wait.until });
-    match end {
-        Some(end) if end < sent => format!("it came too late: the time of its wait was up at {end}"),
-        _ if it.state == InstanceState::Parked => "the instance is parked, so it is only kept".into(),
-        _ => "the instance has not run since, so nothing has read its data yet".into(),
-    }
+    let (warning, is_pending) = match end {
+        Some(end) if end < sent => (format!("it came too late: the time of its wait was up at {end}"), false),
+        _ if it.state == InstanceState::Parked => ("the instance is parked, so it is only kept".into(), false),
+        _ => ("the instance has not run since, so nothing has read its data yet".into(), true),
+    };
+    Untaken { warning, is_pending }
 }

@@ -1,24 +1,19 @@
 //! Why a job is not running.
 
-use workrole_plugin::__private::limits;
+mod obstacles;
 
 use super::Client;
 use crate::{
-    HostState, HostStatus, Instance, InstanceState, Job, JobId, JobState, QueueStatus, Result, Status, Time, WorkInfo,
-    WorkStatus,
-    model::{HostReport, Rate, Redact},
+    HostStatus, Instance, InstanceState, Job, JobId, JobState, Result, Time,
+    model::{HostReport, Redact},
     store::{
         Reader,
-        rules::{
-            groups::{self, GroupRules, Oldest, Standing},
-            limits as stored,
-            room::{self, Room},
-        },
-        types::Limits,
+        rules::holds,
         views::{instances, jobs, status},
     },
     text,
 };
+use obstacles::{held, left_by, obstacle};
 
 impl Client {
     /// Why this job is not running, in a sentence.
@@ -40,7 +35,7 @@ impl Client {
 
     /// `degraded` is what the asker's own host knows of the store.
     pub(crate) async fn why_given(&self, id: JobId, degraded: Option<String>) -> Result<String> {
-        Ok(format!("Job {id} {}.", self.reason(id, degraded).await?))
+        Ok(sentence(&format!("Job {id} {}", self.reason(id, degraded).await?)))
     }
 
     pub(crate) async fn why_workflow_given(&self, name: &str, key: &str, degraded: Option<String>) -> Result<String> {
@@ -52,7 +47,7 @@ impl Client {
             InstanceState::Compensating => format!("It ends once its job {job} has, which"),
             _ => format!("Its job {job}"),
         };
-        Ok(format!("{role} {}.", self.reason(job, degraded).await?))
+        Ok(sentence(&format!("{role} {}", self.reason(job, degraded).await?)))
     }
 
     /// Why a host that has found itself idle, and gone, has not run this job.
@@ -63,7 +58,7 @@ impl Client {
             if is_own { left_by(tx, &job, &host).map(|why| Some(format!("is ready, but {why}"))) } else { Ok(None) }
         };
         match self.store.read(read).await? {
-            Some(reason) => Ok(format!("Job {id} {}.", text::one_line(reason.trim_end_matches('.')))),
+            Some(reason) => Ok(sentence(&format!("Job {id} {reason}"))),
             None => self.why(id).await,
         }
     }
@@ -81,8 +76,14 @@ impl Client {
         {
             reason = format!("is {state}, but the store takes no writes: {cause}");
         }
-        Ok(text::one_line(reason.trim_end_matches('.')).into())
+        Ok(reason)
     }
+}
+
+/// On one line, and with one mark at its end, whatever it quotes.
+fn sentence(words: &str) -> String {
+    let words = text::one_line(words.trim_end_matches('.'));
+    if words.ends_with(['?', '!', '…']) { words.into() } else { format!("{words}.") }
 }
 
 /// What it quotes of other things is as hidden as the job's own data.
@@ -103,6 +104,7 @@ fn reason(tx: &mut Reader, job: &Job) -> Result<String> {
             }
         }
         JobState::Done => "is done".into(),
+        JobState::Cancelled if let Some(who) = &job.cancelled_by => format!("was cancelled by {who}"),
         JobState::Cancelled if job.error.is_some() && job.errors.last().map(|it| &it.error) != job.error.as_ref() => {
             format!("was cancelled: {}", quote(job.error.as_deref()))
         }
@@ -116,11 +118,15 @@ fn reason(tx: &mut Reader, job: &Job) -> Result<String> {
         JobState::Dead => format!("is dead after {failure}"),
         JobState::Scheduled => match (instance(tx, job)?, job.run_at) {
             (Some(instance), _) if instance.state != InstanceState::Running => {
-                let pause = stored::pauses(tx)?.into_iter().find(|name| name.is_empty() || *name == job.queue);
-                let pause = pause.map_or(String::new(), |name| format!("; besides, {}", paused(&name)));
+                let pause = holds::pause(tx, &job.queue)?.map(|pause| held(tx, job, None, pause)).transpose()?;
+                let pause = pause.map_or(String::new(), |pause| format!("; besides, {pause}"));
                 suspended(tx.now, &instance, job.run_at) + &pause
             }
-            (None, Some(at)) if job.started_at > job.errors.last().map(|failure| failure.at) => {
+            (_, Some(at)) if let Some(expiry) = job.expires_at.filter(|expiry| *expiry <= at) => {
+                let cause = if job.attempts > 0 { format!(", since {failure}") } else { String::new() };
+                format!("expires first, at {}: it is not due {}{cause}", moment(tx.now, expiry), until(tx.now, at))
+            }
+            (None, Some(at)) if is_put_off(tx, job)? => {
                 let words = job.progress.as_ref().map(|it| format!(", which last said: {}", quote(Some(&it.message))));
                 format!("is put off {} by its work{}", until(tx.now, at), words.unwrap_or_default())
             }
@@ -141,7 +147,16 @@ fn silence(now: i64, host: &HostStatus) -> String {
 }
 
 fn until(now: i64, time: Time) -> String {
-    format!("until {time} (in {})", text::roughly((time.0 - now + 999) / 1000))
+    format!("until {}", moment(now, time))
+}
+
+fn moment(now: i64, time: Time) -> String {
+    format!("{time} (in {})", text::roughly((time.0 - now + 999) / 1000))
+}
+
+/// Whether the latest run of a scheduled job has ended in `Later`, and nothing has replaced the job since.
+fn is_put_off(tx: &mut Reader, job: &Job) -> Result<bool> {
+    Ok(job.started_at > job.errors.last().map(|failure| failure.at) && jobs::is_timed_by_run(tx, job.id)?)
 }
 
 fn quote(error: Option<&str>) -> String {
@@ -169,213 +184,4 @@ fn suspended(now: i64, instance: &Instance, timer: Option<Time>) -> String {
     let effect = effect.map_or(String::new(), |effect| format!(", when it {effect}"));
     let timer = timer.map_or(String::new(), |at| format!(", and is not due {}{effect}", until(now, at)));
     format!("{subject} waits{}{timer}", waits.take(3).collect::<Vec<_>>().join(" and"))
-}
-
-/// What keeps a ready job from starting.
-fn obstacle(tx: &mut Reader, job: &Job) -> Result<Option<String>> {
-    let (mut status, name) = (status::status(tx)?, &job.queue);
-    job.redacted.then(|| status.redact());
-    if status.paused {
-        return Ok(Some(paused("")));
-    }
-    let Some(work) = status.works.iter().find(|work| work.info.name == *name) else {
-        match queue(&status, name) {
-            Some(queue) if queue.paused => return Ok(Some(paused(name))),
-            _ if let Some(hold) = limit_hold(tx, name, None)?.or(group_hold(tx, job, None)?) => return Ok(Some(hold)),
-            Some(queue) if queue.total_claimed > 0 => return Ok(Some("no HTTP claimer has asked for it".into())),
-            _ => {}
-        }
-        let hint = text::suggestion(name, status.works.iter().map(|work| work.info.name.as_str()));
-        let hint = hint.replace("did you mean", "the nearest is");
-        return Ok(Some(format!("no host has the work {name:?}{}", hint.trim_end_matches('?'))));
-    };
-    if !work.info.has_queue() {
-        return Ok(Some(format!("{name:?} is {}, which takes no jobs", text::kind(work.info.kind))));
-    }
-    if let Some(hold) = hold(tx, &status, work)?.or(group_hold(tx, job, Some(&work.info))?) {
-        return Ok(Some(hold));
-    }
-
-    if work.info.is_remote() {
-        return Ok(Some("no HTTP claimer has asked for it".into()));
-    }
-
-    // The rest is known from heartbeats, and told of the host that is most likely to run the job.
-    let rank = |host: &&HostStatus| {
-        (
-            host.silent,
-            host.state != HostState::Running,
-            host.errors.contains_key(name),
-            fullness(&status, host, name).is_some(),
-        )
-    };
-    let Some(host) = serving(&status, name).min_by_key(rank) else {
-        return Ok(Some(format!("no host that is running has the work {name:?}")));
-    };
-    if host.silent {
-        return Ok(Some(format!("its host is {}", silence(tx.now, host))));
-    }
-    if host.state != HostState::Running {
-        return Ok(Some(format!("its host {} is {}", host.name, host.state)));
-    }
-    if let Some(error) = host.errors.get(name) {
-        return Ok(Some(format!("{name:?} is backing off after: {}", quote(Some(error)))));
-    }
-    for rival in status.works.iter().filter(|other| other.info.priority > work.info.priority) {
-        if competes(&status, host, rival) && hold(tx, &status, rival)?.is_none() {
-            let (theirs, ours) = (rival.info.priority, work.info.priority);
-            return Ok(Some(format!("it is outranked by {:?} (priority {theirs} over {ours})", rival.info.name)));
-        }
-    }
-    let peers = serving(&status, name).filter(|other| rank(other) == rank(&host));
-    let reasons: Vec<_> = peers.filter_map(|host| fullness(&status, host, name)).take(5).collect();
-    Ok((!reasons.is_empty()).then(|| reasons.join(", and ")))
-}
-
-/// What has kept a host that has the job's work from starting it.
-fn left_by(tx: &mut Reader, job: &Job, host: &HostReport) -> Result<String> {
-    let (status, name) = (status::status(tx)?, &job.queue);
-    let work = status.works.iter().find(|work| work.info.name == *name);
-    let Some(work) = work.filter(|work| work.info.has_queue() && !work.info.is_remote() && !status.paused) else {
-        return Ok(obstacle(tx, job)?.unwrap_or_else(|| "it only waits for its turn".into()));
-    };
-    if let Some(error) = host.errors.get(name).filter(|_| !work.paused) {
-        return Ok(format!("{name:?} was backing off after: {}", quote(Some(error))));
-    }
-    if let Some(hold) = hold(tx, &status, work)?.or(group_hold(tx, job, Some(&work.info))?) {
-        return Ok(hold);
-    }
-    // A limit may have had no room a moment ago.
-    let limits = limits_on(tx, job, &work.info)?;
-    Ok(match limits.is_empty() {
-        true => "it became so only as the host left".into(),
-        false => format!("{name:?} has {}, and the host does not wait for room under a limit", limits.join(" and ")),
-    })
-}
-
-/// The limits over all hosts that apply to a job, in words.
-fn limits_on(tx: &mut Reader, job: &Job, work: &WorkInfo) -> Result<Vec<String>> {
-    let mut scopes = vec![(None, stored::in_force(tx, &job.queue, Some(work))?)];
-    if let Some(group) = &job.group {
-        let limits = standing(tx, &job.queue, group, Some(work))?.limits;
-        let concurrency = if work.ordered { Some(1) } else { limits.concurrency };
-        scopes.push((Some(group.as_str()), Limits { concurrency, ..limits }));
-    }
-    let mut found = Vec::new();
-    for (group, Limits { concurrency, rate }) in scopes {
-        let scope = if group.is_some() { " for the job's group" } else { "" };
-        let rate = rate.map(|rate| as_written(tx, rate, &job.queue, group, Some(work))).transpose()?;
-        found.extend(concurrency.map(|most| format!("a concurrency limit of {most}{scope}")));
-        found.extend(rate.map(|rate| format!("a rate limit of {rate}{scope}")));
-    }
-    Ok(found)
-}
-
-/// A rate that is in force, in the words of whoever has set it.
-fn as_written(tx: &mut Reader, rate: Rate, name: &str, group: Option<&str>, work: Option<&WorkInfo>) -> Result<String> {
-    let stored = stored::stored(tx, name, group)?.and_then(|limit| limit.rate);
-    let declared = work.and_then(|work| if group.is_some() { work.group_rate.clone() } else { work.rate.clone() });
-    Ok(stored.or(declared).filter(|text| Rate::parse(text) == Ok(rate)).unwrap_or_else(|| rate.to_string()))
-}
-
-fn standing(tx: &mut Reader, queue: &str, group: &str, work: Option<&WorkInfo>) -> Result<Standing> {
-    Ok(groups::standings(tx, queue, GroupRules::of(work), &[group])?[0])
-}
-
-fn serving<'a>(status: &'a Status, name: &'a String) -> impl Iterator<Item = &'a HostStatus> {
-    status.hosts.iter().filter(move |host| host.state.is_live() && host.works.contains(name))
-}
-
-/// The limit of its own that keeps a host from starting one more run of this work.
-fn fullness(status: &Status, host: &HostStatus, work: &str) -> Option<String> {
-    let (name, slots) = (&host.name, host.concurrency);
-    if host.running.values().sum::<u32>() >= slots {
-        let running = status.works.iter().map(|work| &work.info).filter(|info| host.running.contains_key(&info.name));
-        let busy: Vec<_> = running.map(|info| format!("{:?} (priority {})", info.name, info.priority)).collect();
-        let busy = limits::excerpt(&busy.join(", "));
-        return Some(format!("its host {name} is at its concurrency limit of {slots}, busy with {busy}"));
-    }
-    let most = host.work_concurrency.get(work).filter(|most| host.running.get(work) >= Some(most))?;
-    Some(format!("{work:?} is at its concurrency limit of {most} on {name}"))
-}
-
-/// The pause or the limit that keeps a work from starting anywhere.
-fn hold(tx: &mut Reader, status: &Status, work: &WorkStatus) -> Result<Option<String>> {
-    let (info, name) = (&work.info, &work.info.name);
-    if work.paused {
-        return Ok(Some(paused(name)));
-    }
-    let running = queue(status, name).map_or(work.running.into(), |queue| queue.running);
-    let own = |host: &HostStatus| Some((*host.work_concurrency.get(name)?, host.name.clone()));
-    let own: Vec<_> = serving(status, name).map(own).collect::<Option<_>>().unwrap_or_default();
-    let is_reached = running >= own.iter().map(|(most, _)| u64::from(*most)).sum();
-    let local = own.first().filter(|_| is_reached).map(|(first, _)| match own.iter().all(|(most, _)| most == first) {
-        true => format!("{name:?} is at its concurrency limit of {first}"),
-        false => {
-            let each = Vec::from_iter(own.iter().take(5).map(|(most, host)| format!("{most} on {host}")));
-            format!("{name:?} is at its concurrency limits of {}", each.join(" and "))
-        }
-    });
-    Ok(limit_hold(tx, name, Some(info))?.or(local))
-}
-
-fn limit_hold(tx: &mut Reader, name: &str, work: Option<&WorkInfo>) -> Result<Option<String>> {
-    let (stored, limits) = (stored::stored(tx, name, None)?, stored::in_force(tx, name, work)?);
-    Ok(match room::of_work(tx, name, limits)? {
-        Room::Full if let Some(most) = stored.and_then(|limit| limit.concurrency) => {
-            Some(format!("{name:?} is at the concurrency of {most} that `workrole limit` has set"))
-        }
-        Room::Full => limits.concurrency.map(|most| format!("{name:?} is at its global_concurrency limit of {most}")),
-        Room::Until(at) if let Some(rate) = limits.rate => {
-            let rate = as_written(tx, rate, name, None, work)?;
-            Some(format!("{name:?} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
-        }
-        _ => None,
-    })
-}
-
-/// The pause or the limit of a job's group, or the job ahead of it.
-fn group_hold(tx: &mut Reader, job: &Job, work: Option<&WorkInfo>) -> Result<Option<String>> {
-    let (name, Some(group)) = (&job.queue, &job.group) else { return Ok(None) };
-    let (standing, subject) = (standing(tx, name, group, work)?, format!("its group {group:?}"));
-    if standing.is_paused {
-        // Any other name would need a shell's quotes.
-        let word = if limits::name(group).is_ok() { group } else { "GROUP" };
-        return Ok(Some(format!("{subject} is paused; `workrole resume {name} --group {word}` lifts that")));
-    }
-    if work.is_some_and(|work| work.ordered) {
-        let first = groups::running_jobs(tx, name, group)?.first().copied().or(standing.oldest.map(Oldest::job));
-        if let Some(id) = first.filter(|id| *id != job.id) {
-            let state = jobs::show(tx, id)?.state;
-            return Ok(Some(format!("{subject} runs in order, and job {id}, which is {state}, is ahead of it")));
-        }
-    }
-    let Limits { concurrency, rate } = standing.limits;
-    Ok(match standing.room() {
-        Room::Full => concurrency.map(|most| format!("{subject} is at its concurrency limit of {most}")),
-        Room::Until(at) if let Some(rate) = rate => {
-            let rate = as_written(tx, rate, name, Some(group), work)?;
-            Some(format!("{subject} is at its rate limit of {rate} {}", until(tx.now, Time(at))))
-        }
-        _ => None,
-    })
-}
-
-/// The empty name stands for everything.
-fn paused(name: &str) -> String {
-    match name {
-        "" => "everything is paused; `workrole resume` lifts that".into(),
-        _ => format!("{name:?} is paused; `workrole resume {name}` lifts that"),
-    }
-}
-
-/// Whether this work has jobs for the host's next free slot. What `has_work` would say is not in the store.
-fn competes(status: &Status, host: &HostStatus, work: &WorkStatus) -> bool {
-    let name = &work.info.name;
-    let is_ready = work.info.has_queue() && queue(status, name).is_some_and(|queue| queue.ready > 0);
-    is_ready && host.works.contains(name) && !host.errors.contains_key(name)
-}
-
-fn queue<'a>(status: &'a Status, name: &str) -> Option<&'a QueueStatus> {
-    status.queues.iter().find(|queue| queue.name == name)
 }

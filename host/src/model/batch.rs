@@ -33,6 +33,10 @@ pub struct Batch {
     pub dead: u64,
     /// Those that were cancelled, or expired.
     pub cancelled: u64,
+    /// Whether the batch itself was cancelled.
+    pub is_cancelled: bool,
+    /// The queue of its last job, if it was closed with one.
+    pub then: Option<String>,
     /// When it was opened.
     pub created_at: Time,
 }

@@ -24,6 +24,10 @@ pub struct Group {
     pub name: String,
     /// Its jobs that are ready or scheduled.
     pub waiting: u64,
+    /// Those of them that are due.
+    pub ready: u64,
+    /// Those that are delayed, or wait to retry.
+    pub scheduled: u64,
     /// Its jobs that run.
     pub running: u64,
     /// Whether the group itself is paused.

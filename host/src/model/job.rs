@@ -66,6 +66,9 @@ pub struct Job {
     pub progress: Option<Progress>,
     /// Whether it runs and has been asked to stop.
     pub cancelling: bool,
+    /// The person who has cancelled it, as the audit trail names them. Lists leave this out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cancelled_by: Option<String>,
     /// When it was enqueued.
     pub created_at: Time,
     /// When it is or was due; `None` for a workflow's job that waits with no timer, and for a key's successor.
@@ -165,6 +168,8 @@ pub struct JobFilter {
     pub(crate) find: Option<String>,
     /// `find` looks only at ids and keys.
     pub(crate) is_blind: bool,
+    /// `find` is the id, or all of the key.
+    pub(crate) is_exact: bool,
     /// Leaves payloads and results out, and gives errors in short.
     pub(crate) is_brief: bool,
     pub(crate) group: Option<String>,

@@ -46,6 +46,8 @@ impl Redact for Reload {
 impl Redact for ScheduleStatus {
     fn redact(&mut self) {
         (self.payload, self.redacted) = (Json::default(), true);
+        // A guess at the payload could be tested against it.
+        self.version = None;
     }
 }
 

@@ -30,6 +30,9 @@ pub struct ScheduleStatus {
     pub skipped: u64,
     /// Whether it is a work's, from its code or configuration.
     pub from_code: bool,
+    /// Changes with all that can be set. A work's has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
     /// Whether its payload is hidden, for a token without the right `payloads`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub redacted: bool,
@@ -52,13 +55,15 @@ pub struct NewSchedule {
     pub(crate) job: NewJob,
     /// Whether it must be a change, or must be new.
     pub(crate) exists: Option<bool>,
+    /// The version that it is a change of.
+    pub(crate) version: Option<String>,
 }
 
 impl NewSchedule {
     /// Enqueues a job at each tick. `when` and the rules are those of a work's `schedule`.
     pub fn queue(name: &str, when: &str, queue: &str, payload: &(impl Serialize + ?Sized)) -> Self {
         let (when, job) = (when.trim().into(), NewJob::new(queue, payload));
-        Self { name: name.into(), when, timezone: None, is_workflow: false, job, exists: None }
+        Self { name: name.into(), when, timezone: None, is_workflow: false, job, exists: None, version: None }
     }
 
     /// Starts an instance at each tick, whose key is the name, a space, and the tick's time.

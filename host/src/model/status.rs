@@ -40,6 +40,8 @@ pub struct QueueStatus {
     pub name: String,
     /// Whether it is paused, by itself or with everything.
     pub paused: bool,
+    /// How many of its groups have a pause of their own.
+    pub paused_groups: u64,
     /// Jobs that are delayed or wait to retry.
     pub scheduled: u64,
     /// Jobs that wait for a slot.
@@ -212,6 +214,8 @@ pub struct HostStatus {
     pub heartbeat: Time,
     /// Whether it has not been heard of for five seconds, though its lease still lasts.
     pub silent: bool,
+    /// Whether it has failed, is lost or is silent, and no host has been started in its place.
+    pub missing: bool,
     /// Its slots.
     pub concurrency: u32,
     #[serde(skip)]

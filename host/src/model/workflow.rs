@@ -181,6 +181,8 @@ pub struct InstanceFilter {
     pub(crate) state: Option<InstanceState>,
     pub(crate) stalled: Option<Duration>,
     pub(crate) search: Option<String>,
+    /// `search` is all of the key.
+    pub(crate) is_exact: bool,
     pub(crate) before: Option<i64>,
     /// Leaves inputs and results out, and gives errors in short.
     pub(crate) is_brief: bool,

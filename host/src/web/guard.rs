@@ -22,7 +22,6 @@ use super::{
 use crate::{
     Client, Host,
     config::{Digest, Right, Token},
-    store::admin::sign_outs,
 };
 
 /// The paths that need no token.
@@ -33,6 +32,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 /// How long the store gets to say whether a session has been ended.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a sign-out waits for the store. The host goes on trying after that.
+const SIGN_OUT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Who asks. Its client records changes under that name, and shows only what the token may see.
 #[derive(Clone)]
@@ -69,6 +70,15 @@ impl Caller {
     /// Why the host that is asked cannot reach the store.
     pub fn degraded(&self) -> Option<String> {
         self.host()?.health().degraded
+    }
+
+    /// Ends its sessions, and says whether the store has that yet.
+    pub async fn sign_out(&self) -> bool {
+        let Some(app) = &self.server else { return true };
+        for session in &self.sessions {
+            app.sign_outs.end(session);
+        }
+        matches!(tokio::time::timeout(SIGN_OUT_PATIENCE, app.sign_outs.save(&self.client.store)).await, Ok(Ok(())))
     }
 
     /// Waits for a claim. A reload may take the token or its right away meanwhile, and then no job is taken.
@@ -155,24 +165,27 @@ async fn identify(app: &App, peer: &Peer, head: &Parts) -> Result<Option<Caller>
     {
         return Ok(caller(Some(token), Vec::new()));
     }
+    app.sign_outs.look_at(access);
     let mut sessions = Session::all_in(&head.headers, access);
-    while let Some(Session { id, token, .. }) = sessions.first().cloned() {
-        // The page's own files hold no data, and must load while the store is down, to say so.
-        let has_data = head.uri.path() != "/" && !head.uri.path().starts_with("/assets/");
-        match is_ended(app, id).await {
+    sessions.retain(|session| !app.sign_outs.is_signed_out(session.id));
+    while let Some(session) = sessions.first().cloned() {
+        // These give no data, and must work while the store is down.
+        let path = head.uri.path();
+        let has_data = !["/", "/api/v1/session/end"].contains(&path) && !path.starts_with("/assets/");
+        match is_ended(app, &session).await {
             Ok(true) => _ = sessions.remove(0),
             Err(refusal) if has_data => return Err(refusal),
-            _ => return Ok(caller(Some(token), sessions)),
+            _ => return Ok(caller(Some(session.token), sessions)),
         }
     }
     Ok(None)
 }
 
-async fn is_ended(app: &App, session: i64) -> Result<bool, Refusal> {
+async fn is_ended(app: &App, session: &Session) -> Result<bool, Refusal> {
     if let Some(cause) = app.host.health().degraded.filter(|_| !app.host.client().store.has_one_writer()) {
         return Err(Refusal::busy(format!("the store is away: {cause}")));
     }
-    let ended = app.host.client().store.look_up(move |tx| sign_outs::has(tx, session));
+    let ended = app.sign_outs.is_over(&app.host.client().store, session);
     Ok(tokio::time::timeout(PATIENCE, ended).await.map_err(|_| Refusal::busy("the store does not answer"))??)
 }
 

@@ -18,6 +18,7 @@ mod responses;
 mod rights;
 mod server;
 mod sessions;
+mod sign_outs;
 
 pub(crate) use api::input::{Key, Label, Name, Span};
 pub(crate) use direct::DirectApi;
@@ -37,7 +38,7 @@ use axum::{
 };
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
-use tokio::sync::watch;
+use tokio::{runtime::Handle, sync::watch};
 use utoipa_axum::routes;
 
 use crate::{
@@ -46,12 +47,14 @@ use crate::{
 };
 use guesses::Guesses;
 use limits::Limits;
+use sign_outs::SignOuts;
 
 /// What every route may use.
 struct Shared {
     host: Host,
     limits: Arc<Limits>,
     guesses: Guesses,
+    sign_outs: SignOuts,
     /// Stands in while no token is configured, where the system cannot tell whose connection it is.
     made_token: Option<Token>,
 }
@@ -97,6 +100,7 @@ pub struct Server {
     made_secret: Option<String>,
     /// `None` until there is a host to serve.
     routes: watch::Sender<Option<Router>>,
+    runtime: Handle,
     /// Dropping the sender stops the thread.
     running: Option<(watch::Sender<()>, JoinHandle<()>)>,
 }
@@ -153,7 +157,7 @@ impl Server {
             let served = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
                 runtime.block_on(async {
                     let listener = tokio::net::TcpListener::from_std(listener)?;
-                    _ = started.send(Ok(()));
+                    _ = started.send(Ok(Handle::current()));
                     server::serve(listener, Router::new().fallback(route).with_state(current), stopping).await;
                     Ok(())
                 })
@@ -161,20 +165,22 @@ impl Server {
             _ = served.map_err(|error| started.send(Err(error)));
         };
         let thread = std::thread::Builder::new().name("workrole-web".into()).spawn(serve)?;
-        outcome.recv().map_err(io::Error::other)??;
-        Ok(Self { address, made_secret: None, routes, running: Some((stop, thread)) })
+        let runtime = outcome.recv().map_err(io::Error::other)??;
+        Ok(Self { address, made_secret: None, routes, runtime, running: Some((stop, thread)) })
     }
 
     pub(crate) fn serve(&self, host: &Host) -> Result<()> {
         let (Some((stop, _)), _) = (&self.running, host.access()?) else { return Ok(()) };
         let made_token = self.made_secret.as_ref().map(|secret| Token::new("link", secret, Right::all()));
-        let app = Shared {
+        let app = Arc::new(Shared {
             host: host.clone(),
             limits: Limits::new(stop.subscribe()).into(),
             guesses: Guesses::default(),
+            sign_outs: SignOuts::default(),
             made_token: made_token.transpose().map_err(Error::failed)?,
-        };
-        self.routes.send_replace(Some(router(app.into())));
+        });
+        self.runtime.spawn(sign_outs::keep_saved(app.clone()));
+        self.routes.send_replace(Some(router(app)));
         Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! The page that trades a token for a cookie.
 //!
-//! A cookie is its expiry and an id, signed with its token. So every host that has the token takes it, it ends with the
-//! token, and signing in needs no store. Only one that is ended early gets a row there.
+//! A cookie is its times and an id, signed with its token. So every host that has the token takes it, it ends with the
+//! token, and signing in needs no store. `sign_outs` ends one early.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -28,6 +28,7 @@ use crate::{
 pub(super) struct Session {
     pub id: i64,
     /// In milliseconds, by the hosts' own clocks.
+    pub began_at: i64,
     pub expires_at: i64,
     pub token: Token,
 }
@@ -46,25 +47,34 @@ fn cookie_name(token: &Token) -> String {
     format!("workrole-{}", &sign(token, "name")[..8])
 }
 
+/// Sixteen bits that change with the token's secret.
+pub(super) fn mark(token: &Token) -> i64 {
+    u16::from_be_bytes([token.digest[0], token.digest[1]]).into()
+}
+
 impl Session {
     fn cookie(&self) -> String {
-        let text = format!("{}.{}", self.expires_at, self.id);
+        let text = format!("{}.{}.{}", self.expires_at, self.began_at, self.id);
         format!("{}={text}.{}", cookie_name(&self.token), sign(&self.token, &text))
+    }
+
+    fn read(cookie: &str, access: &Access) -> Option<Self> {
+        let (name, value) = cookie.split_once('=')?;
+        let token = access.tokens.iter().find(|token| cookie_name(token) == name)?.clone();
+        let mut numbers = value.split('.').map(|number| number.parse().ok());
+        let session = Self { expires_at: numbers.next()??, began_at: numbers.next()??, id: numbers.next()??, token };
+        let is_genuine: bool = session.cookie().as_bytes().ct_eq(cookie.as_bytes()).into();
+        (is_genuine && session.expires_at > now()).then_some(session)
     }
 
     /// Those whose cookies are genuine and have not expired, the latest first.
     pub fn all_in(headers: &HeaderMap, access: &Access) -> Vec<Self> {
-        let read = |cookie: &str| {
-            let mut numbers = cookie.strip_prefix("workrole-")?.split_once('=')?.1.split('.').map(|it| it.parse().ok());
-            let (expires_at, id) = (numbers.next()?.filter(|at| *at > now())?, numbers.next()??);
-            let mut sessions = access.tokens.iter().map(|token| Self { id, expires_at, token: token.clone() });
-            sessions.find(|session| session.cookie().as_bytes().ct_eq(cookie.as_bytes()).into())
-        };
         // Another application's cookie need not be ASCII.
         let lines: Vec<_> =
             headers.get_all(header::COOKIE).iter().map(|it| String::from_utf8_lossy(it.as_bytes())).collect();
         let cookies = lines.iter().flat_map(|line| line.split(';')).map(str::trim);
-        let mut found: Vec<_> = cookies.filter(|it| it.starts_with("workrole-")).take(20).filter_map(read).collect();
+        let ours = cookies.filter(|cookie| cookie.starts_with("workrole-")).take(20);
+        let mut found = Vec::from_iter(ours.filter_map(|cookie| Self::read(cookie, access)));
         found.sort_by_key(|session| std::cmp::Reverse(session.expires_at));
         found
     }
@@ -119,7 +129,10 @@ async fn sign_in(
     Ok(match app.guesses.judge(peer.address.ip(), &access, &form.token).await {
         Ok(Some(token)) => {
             let lasts = limits::millis(access.session_timeout);
-            let session = Session { id: random_id(), expires_at: now() + lasts, token };
+            // A secret that has just changed must not seem to have done so after this session began.
+            app.sign_outs.look_at(&access);
+            let began_at = now();
+            let session = Session { id: random_id(), began_at, expires_at: began_at + lasts, token };
             let is_https = guard::text(&headers, "origin").is_some_and(|origin| origin.starts_with("https://"));
             // `Lax` lets a link from another site lead in. No GET changes anything.
             let (seconds, secure) = (lasts / 1000, if is_https { "; Secure" } else { "" });

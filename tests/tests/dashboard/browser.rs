@@ -140,7 +140,9 @@ impl Browser {
             let element = self.find("xpath", &labelled(label))?;
             self.try_send("/execute/sync", json!({"script": script, "args": [element]})).ok()
         });
-        self.mouse(json!({"type": "mouseMoved"}), &place);
+        for place in [&json!({"x": 0, "y": 0}), &place] {
+            self.mouse(json!({"type": "mouseMoved"}), place);
+        }
         place
     }
 
@@ -150,6 +152,12 @@ impl Browser {
             self.mouse(json!({"type": kind, "button": "left", "clickCount": count}), place);
         }
         self.clicked.set(Some(Instant::now()));
+    }
+
+    /// A click of its own, with a mouse that has not moved since the last.
+    pub fn click_again(&self, place: &Value) {
+        self.react();
+        self.press_mouse(place, 1);
     }
 
     #[track_caller]
@@ -192,7 +200,9 @@ impl Browser {
 /// While a dialog is open, only its own count.
 fn labelled(label: &str) -> String {
     let reachable = "ancestor::dialog or not(//dialog)";
-    format!("(//button | //a | //option)[{reachable}][normalize-space() = '{label}' or @aria-label = '{label}']")
+    format!(
+        "(//button[not(@disabled)] | //a | //option)[{reachable}][normalize-space() = '{label}' or @aria-label = '{label}']"
+    )
 }
 
 impl Drop for Browser {

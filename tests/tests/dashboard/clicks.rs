@@ -96,3 +96,59 @@ fn an_open_dialog_does_not_act_on_what_has_taken_the_place_of_its_subject() {
     browser.sees("h1", "Jobs");
     assert_eq!(browser.eval("document.querySelector('dialog')"), Value::Null);
 }
+
+#[test]
+fn no_control_takes_the_place_of_another() {
+    let project = Project::misbehaving("");
+    let later = |group: &str| project.enqueue_with("echo", json!(1), &["--delay", "3 days", "--group", group]);
+    let (id, other) = (later("acme"), later("bolt"));
+    let (_host, browser) = visit(&project, &format!("jobs/{id}"));
+    let place = browser.point_at("Cancel");
+    browser.click_again(&place);
+    browser.sees("h1", "cancelled");
+    browser.click_again(&place);
+    await_update(&browser);
+    assert_eq!(project.job(id)["state"], "cancelled");
+
+    // Neither a message nor a question goes along to another job.
+    browser.sees("#toast", "Cancelled job");
+    browser.click("Delete…");
+    go(&browser, &format!("jobs/{other}"));
+    browser.until("!document.querySelector('dialog, #toast p')");
+
+    // The rows stay, though their order changes and one of them leaves the list.
+    later("acme");
+    let paused = || {
+        Vec::from_iter(
+            project.json(&["groups", "echo"])["held"].as_array().unwrap().iter().map(|it| it["name"].clone()),
+        )
+    };
+    go(&browser, "queues/echo");
+    let place = browser.point_at("Pause acme");
+    later("bolt");
+    browser.click_again(&place);
+    browser.sees("tr[data-key=acme]", "it is paused");
+    browser.click_again(&place);
+    browser.sees("#toast", "Resumed acme.");
+    assert_eq!(paused(), Vec::<Value>::new());
+    for group in ["acme", "bolt"] {
+        project.run(&["pause", "echo", "--group", group]).ok();
+    }
+    go(&browser, "queues/echo?only=held");
+    let place = browser.point_at("Resume bolt");
+    browser.click_again(&place);
+    browser.sees("tr.gone", "no longer listed");
+    browser.click_again(&place);
+    await_update(&browser);
+    assert_eq!(paused(), ["acme"]);
+
+    // Where a change does bring another button under the pointer, a click on it does nothing.
+    go(&browser, "");
+    let place = browser.point_at("Pause echo");
+    project.run(&["pause", "echo"]).ok();
+    browser.sees("tr[data-key=echo] button", "Resume");
+    browser.click_again(&place);
+    browser.sees("#toast", "nothing was done");
+    assert_eq!(project.status()["queues"][1]["paused"], true);
+    assert_eq!(browser.errors(), NO_ERRORS);
+}

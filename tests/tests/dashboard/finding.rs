@@ -93,4 +93,71 @@ fn back_and_reload_keep_the_place_and_pages_lead_both_ways() {
     browser.until("scrollY === 800");
     browser.eval("(window.old = true, location.reload())");
     browser.until("!window.old && scrollY === 800");
+
+    project.enqueue_all("unserved", (121..=1200).map(Value::from));
+    go(&browser, "jobs");
+    let turn = |label: &str, page: usize| {
+        browser.until(&format!("document.querySelector('tbody a').innerText === '#{}'", 1200 - 50 * page));
+        browser.eval(&format!(
+            "[...document.querySelectorAll('.pager a')].find((a) => a.innerText.includes('{label}')).click()"
+        ));
+    };
+    (0..23).for_each(|page| turn("Older", page));
+    (1..=23).rev().for_each(|page| turn("Newer", page));
+    browser.sees("tbody tr:first-child", "#1200");
+}
+
+#[test]
+fn what_is_on_the_screen_is_found_and_an_exact_name_comes_first() {
+    let project = Project::misbehaving("");
+    let site = Site::start(&project);
+    let browser = Browser::new();
+    let keyed = |key: &str| site.enqueue(json!({"queue": "unserved", "key": key}));
+    let exact = keyed("req-1");
+    let tenant = |n| json!({"queue": "unserved", "key": format!("req-1{n}"), "group": format!("t1{n}"), "batch": format!("b{n}")});
+    site.post("jobs/batch", json!({"jobs": Vec::from_iter((0..120).map(tenant))})).json(201);
+    site.enqueue(json!({"queue": "unserved", "group": "t1"}));
+    let traceback = format!(
+        "`py` exited with code 1: Traceback:\n  File \"x.py\", line 1\n\u{1b}[1mValueError\u{1b}[0m(no\nprice) {}",
+        "and so on ".repeat(40)
+    );
+    let failed = site.enqueue(json!({"queue": "do", "payload": {"permanent": traceback}}));
+    browser.open(&format!("http://{}/#/jobs?state=dead", site.address));
+    browser.sees("td .error", "…");
+    let line = browser.eval("document.querySelector('td .error').innerText");
+    let holding = |payload: &str| site.enqueue(json!({"queue": "unserved", "payload": payload}));
+    let greek = holding("ΟΔΌΣ");
+    let decomposed = holding("zoe\u{308}");
+    let spaced = keyed("山田\u{3000}太郎\u{a0}様");
+    for (text, id) in [
+        (line.as_str().unwrap(), failed),
+        ("山田\u{3000}太郎\u{a0}様", spaced),
+        ("οδός", greek),
+        ("ZOË", decomposed),
+        ("zoe\u{308} ", decomposed),
+        ("end of one start of", holding("end of one\nstart of another")),
+        ("STRASSE", holding("Straße")),
+        ("maß", holding("MASS")),
+    ] {
+        go(&browser, "jobs");
+        browser.sees("tbody", "req-1");
+        browser.fill("search", &format!("{text}{ENTER}"));
+        browser.until(&format!("[...document.querySelectorAll('tbody a')].map((a) => a.innerText).join() === '#{id}'"));
+    }
+    for longest in ["{", "s", "ǰ ", "é-"] {
+        let text = longest.repeat(500 / longest.len());
+        project.run(&["jobs", "list", "--find", &text]).ok();
+    }
+
+    let first_is = |page: &str, text: &str| {
+        go(&browser, page);
+        browser.until(&format!("document.querySelector('tbody td').innerText === '{text}'"));
+    };
+    first_is("jobs?search=req-1", &format!("#{exact}"));
+    first_is("queues/unserved?search=T1", "t1");
+    first_is("batches?search=B17", "b17");
+    first_is("queues/unserved?search=t199", "t199");
+    browser.click("Pause t199");
+    browser.sees("#toast", "Paused t199.");
+    assert_eq!(browser.errors(), NO_ERRORS);
 }

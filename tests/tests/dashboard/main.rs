@@ -4,6 +4,7 @@
 
 mod browser;
 mod clicks;
+mod figures;
 mod finding;
 mod outcomes;
 mod pages;
@@ -47,9 +48,13 @@ fn request(project: &Project, key: &str) {
 }
 
 fn advance(project: &Project, days: u64) {
+    advance_by(project, Duration::from_secs(days * 86_400));
+}
+
+fn advance_by(project: &Project, time: Duration) {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let client = workrole::Client::connect(project.store()).await.unwrap();
-        client.advance_clock(Duration::from_secs(days * 86_400)).await.unwrap();
+        client.advance_clock(time).await.unwrap();
     });
 }
 
@@ -147,6 +152,8 @@ fn the_overview_shows_the_store_and_pauses_it() {
     let (_host, browser) = visit(&project, "");
     browser.sees("tbody tr:first-child", "echo");
     browser.sees("[data-key=Hosts]", "running");
+    #[cfg(target_os = "linux")]
+    browser.until(r"/misbehave\S*\s+[\d.]+ MB · 0 runs/.test(document.querySelector('[data-key=Hosts]').innerText)");
     browser.sees("[data-key=Plugins] tr:has(.bad)", &library_file("broken"));
     browser.sees("[data-key=Plugins] tr:has(.good)", &library_file("misbehave"));
     browser.sees("[data-key=Schedules]", "0 6 1 1 *");
@@ -248,7 +255,7 @@ fn the_keyboard_reaches_everything_and_updates_leave_the_reader_alone() {
     // A row that has the focus outlives its place on the page.
     browser.eval("document.querySelector('tbody a').focus()");
     project.enqueue_all("unserved", (0..60).map(|_| json!("straw")));
-    browser.sees("tr.stale", "hay");
+    browser.sees("tr.gone", "no longer listed");
     assert_eq!(focused(), "#2");
 
     browser.eval("getSelection().selectAllChildren(document.querySelector('tbody code'))");
@@ -318,9 +325,16 @@ fn a_token_is_asked_for_and_a_silent_host_is_reported() {
     host.kill();
     browser.sees("#trouble", "The host does not answer");
     browser.sees("#live", "Offline");
-    let _host = serve(&project, &address, Some("the-second-long-enough-secret"));
+    let (host, _) = serve(&project, &address, Some("the-second-long-enough-secret"));
     browser.sees("h1", "Sign in");
     browser.fill("token", &format!("the-second-long-enough-secret{ENTER}"));
+    browser.sees("#live", "Live");
+
+    // The browser still has the cookie of the first secret.
+    assert_eq!(host.stop(), Some(0));
+    let _host = serve(&project, &address, Some("the-first-long-enough-secret"));
+    browser.sees("h1", "Sign in");
+    browser.fill("token", &format!("the-first-long-enough-secret{ENTER}"));
     browser.sees("#live", "Live");
 }
 

@@ -52,12 +52,16 @@ fn the_sender_learns_what_has_become_of_a_signal() {
     browser.sees("[data-key='Signals that no wait has taken']", "desicion");
     send("decision", r#"{"approved": "yes"}"#, "its data was rejected");
     browser.sees(".timeline .badge", "unreadable");
+    send("decision", "7", "expected an object");
+    browser.until("!/struct|Decision/.test(document.body.innerText)");
     let notices = || json!(project.jobs("vacation-notice")).to_string();
     assert!(notices().contains("could not be read") && !notices().contains("decision rejected"), "{}", notices());
 
     project.run(&["pause", "vacation"]).ok();
     browser.sees(".notice", "vacation is paused");
-    send("decision", r#"{"approved": 1}"#, "nothing has read its data yet");
+    browser.fill("data", r#"{"approved": 1}"#);
+    browser.click("Send");
+    browser.sees("#toast .done", "which reads it when it next runs");
     advance(&project, 31);
     send("decision", r#"{"approved": true}"#, "it came too late");
     project.run(&["pause", "vacation-release"]).ok();
@@ -68,6 +72,22 @@ fn the_sender_learns_what_has_become_of_a_signal() {
     browser.sees("h1", "timed-out");
     browser.click("Retry");
     browser.sees("dialog", "2 signals that no wait has taken");
+    browser.click("Back");
+
+    request(&project, "k-2");
+    project.run(&["pause", "vacation-release"]).ok();
+    go(&browser, "workflows?search=K");
+    browser.until("[...document.querySelectorAll('tbody a')].map((a) => a.innerText).join() === 'k,k-2'");
+    browser.click("k-2");
+    browser.click("Cancel");
+    browser.click("Cancel the instance");
+    browser.sees("#toast", "Cancelling k-2. It ends once its steps are compensated.");
+    project.run(&["resume", "vacation-release"]).ok();
+    browser.click("Delete…");
+    browser.sees("dialog", "stay, and so do the jobs that it has only enqueued, such as notices");
+    browser.click("Delete the instance");
+    browser.until("location.hash === '#/workflows?search=K'");
+    assert!(notices().contains("k-2"), "{}", notices());
 }
 
 #[test]
@@ -90,10 +110,28 @@ fn what_an_action_leaves_out_is_said() {
 }
 
 #[test]
-fn a_lost_answer_may_hide_an_action() {
+fn a_slow_answer_is_awaited_in_sight_and_a_lost_one_may_hide_an_action() {
     let project = Project::misbehaving("");
     let (_host, browser) = visit(&project, "");
     browser.sees("h1", "Overview");
+    let hold = "async (...args) => { if (args[1].method) await window.gate?.promise; return real(...args) }";
+    browser.eval(&format!("void ((real) => window.fetch = {hold})(fetch)"));
+    let slowly = |label: &str, meanwhile: &str, after: &str| {
+        browser.eval("void (window.gate = Promise.withResolvers())");
+        browser.click(label);
+        browser.sees("#toast .working", meanwhile);
+        browser.eval("window.gate.resolve()");
+        browser.sees("#toast .done", after);
+    };
+    slowly("Reload their configuration", "Waiting for the hosts to reload…", "has reloaded.");
+    let id = project.enqueue("do", json!([{"mark": "blocks"}, {"block_until": "go"}]));
+    project.wait_marks("blocks", 1);
+    go(&browser, &format!("jobs/{id}"));
+    slowly("Cancel", "Cancelling job 1…", "Asked job 1 to stop.");
+    project.run(&["jobs", "cancel", "1"]).ok();
+    assert_eq!(project.json(&["audit"]).as_array().unwrap().len(), 2, "the second cancel has changed nothing");
+
+    go(&browser, "");
     let lose = "async (...args) => { const answer = await real(...args); if (args[1].method) throw new TypeError(); return answer }";
     browser.eval(&format!("void ((real) => window.fetch = {lose})(fetch)"));
     browser.click("Pause echo");

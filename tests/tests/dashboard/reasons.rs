@@ -6,7 +6,10 @@ use super::*;
 fn a_locked_or_deleted_store_is_named_on_sqlite() {
     let project = Project::sqlite("").with_plugin("misbehave");
     let id = project.enqueue("unserved", json!(1));
-    let (_host, browser) = visit(&project, "");
+    let ((_host, address), browser) = (serve(&project, "127.0.0.1:0", Some(TOKEN)), Browser::new());
+    let sign_in = || browser.fill("token", &format!("{TOKEN}{ENTER}"));
+    browser.open(&format!("http://{address}/"));
+    sign_in();
     browser.sees("[data-key=Hosts]", "running");
     let lock = rusqlite::Connection::open(project.store()).unwrap();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
@@ -15,7 +18,11 @@ fn a_locked_or_deleted_store_is_named_on_sqlite() {
     browser.until("!document.body.innerText.includes('went silent')");
     go(&browser, &format!("jobs/{id}"));
     browser.sees("#why", "the store takes no writes");
+    browser.click("Sign out");
+    sign_in();
+    browser.sees("#live", "Degraded");
     drop(lock);
+    eventually(|| project.sql("SELECT count(*) FROM sign_outs").unwrap() == "1");
     browser.sees("#live", "Live");
 
     std::fs::remove_file(project.store()).unwrap();
@@ -64,27 +71,65 @@ fn a_frozen_host_is_not_live_and_each_hosts_limit_is_named() {
 }
 
 #[test]
-fn graphs_keep_peaks_and_waits_count_polled_works_and_survive_a_restart() {
-    let project = Project::misbehaving("[work.poll]\nuses = 'polled'\npoll = '50ms'\nsettings.run = { fail = 'no' }");
-    project.run(&["pause", "echo"]).ok();
-    let (host, browser) = visit(&project, "");
-    let has_peak =
-        |colour: &str| format!("/at most (?!0 )/.test(document.querySelector('.chart.{colour} svg').ariaLabel)");
-    browser.until(&has_peak("bad"));
-    project.enqueue_all("echo", (0..500).map(Value::from));
-    browser.sees(".chart.soon .peak", "peak 500");
-    browser.until(&has_peak("warn"));
-    project.run(&["resume", "echo"]).ok();
-    browser.sees(".totals [href$=done] strong", "500");
-    assert_eq!(host.stop(), Some(0));
+fn a_job_is_told_the_obstacle_that_it_has_and_offered_what_it_allows() {
+    let project = Project::misbehaving(
+        "name = 'alpha'
+         concurrency = 2
+         work.do.backoff = '1h'
+         work.single = {uses = 'script', concurrency = 1}
+         work.paused = {uses = 'script', priority = 30}
+         work.limited = {uses = 'script', priority = 20, group_rate = '1/h'}
+         work.ordered = {uses = 'script', priority = 10, ordered = true}",
+    );
+    let (_host, browser) = visit(&project, "");
+    let says = |id: i64, words: &str| {
+        go(&browser, &format!("jobs/{id}"));
+        browser.sees("#why", &format!("Job {id} "));
+        browser.sees("#why", words);
+    };
+    let offered = || browser.eval("[...document.querySelectorAll('main button:enabled')].map((it) => it.innerText)");
 
-    advance(&project, 2);
-    let (_host, address) = serve(&project, "127.0.0.1:0", None);
-    project.enqueue("unserved", json!(1));
-    browser.open(&format!("http://{address}/#/?span=7d"));
-    browser.sees(".chart.soon .peak", "peak 500");
-    browser.click("1d");
-    browser.until("document.querySelector('.chart.soon .peak').innerText !== 'peak 500'");
+    let expired = project.enqueue_with("unserved", json!(1), &["--expires", "1ms", "--key", "taken"]);
+    says(expired, "was cancelled: it expired");
+    browser.click("Retry");
+    browser.click("Cancel");
+    says(expired, "was cancelled by anonymous.");
+    browser.sees("[data-key='Cancelled by']", "anonymous");
+    assert_eq!(offered(), json!(["Delete…", "Retry"]));
+    project.enqueue_with("unserved", json!(2), &["--key", "taken"]);
+    browser.until("document.querySelector('button.steady').disabled");
+    project.run(&["jobs", "retry", &expired.to_string()]).exits(1).says("has the key");
+
+    let keyed = project.enqueue_with("do", json!({"later": 3_600_000}), &["--key", "k"]);
+    says(keyed, "by its work");
+    project.enqueue_with("do", json!([]), &["--key", "k", "--on-duplicate", "replace", "--delay", "2h"]);
+    says(keyed, "is not due until");
+    assert_eq!(offered(), json!(["Run now", "Cancel"]));
+    says(project.enqueue_with("do", json!({"fail": "is it down?"}), &["--expires", "10m"]), "expires first, at ");
+    browser.until("document.querySelector('#why').innerText.endsWith('failed with: is it down?')");
+
+    let in_group =
+        |work, payload, flags: &[&str]| project.enqueue_with(work, payload, &[&["--group", "g"], flags].concat());
+    project.wait_state(in_group("limited", json!([]), &[]), "done");
+    project.wait_state(project.enqueue_with("single", json!("hang"), &["--key", "k"]), "running");
+    project.run(&["pause", "single", "--group", "g"]).ok();
+    says(in_group("single", json!([]), &[]), r#"its group "g" is paused"#);
+    says(project.enqueue_with("single", json!([]), &["--key", "k", "--on-duplicate", "replace"]), "has its key");
+    assert_eq!(offered(), json!(["Cancel"]));
+
+    project.wait_state(project.enqueue("do", json!("hang")), "running");
+    project.run(&["pause", "paused", "--group", "g"]).ok();
+    let first = in_group("ordered", json!([]), &["--delay", "1h"]);
+    for work in ["paused", "limited", "ordered"] {
+        in_group(work, json!([]), &[]);
+    }
+    let low = project.enqueue("echo", json!(1));
+    says(low, "its host alpha is at its concurrency limit of 2");
+    project.run(&["jobs", "cancel", &first.to_string()]).ok();
+    says(low, r#"outranked by "ordered""#);
+    project.run(&["resume", "paused", "--group", "g"]).ok();
+    says(low, r#"outranked by "paused""#);
+    assert_eq!(browser.errors(), NO_ERRORS);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 mod faults;
 mod plugins;
 mod promises;
+mod reasons;
 mod wire;
 mod workflows;
 mod world;

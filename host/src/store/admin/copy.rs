@@ -33,7 +33,7 @@ const fn inner(name: &'static str, key: &'static [&'static str], long: &'static 
 }
 
 /// Every table but `properties`, `revisions`, `counts` and `ready`.
-pub(in crate::store) const TABLES: [Table; 36] = [
+pub(in crate::store) const TABLES: &[Table] = &[
     shown("jobs", &["id"], &["payload"]),
     inner("scheduled", &["job"], &[]),
     inner("claims", &["token"], &["jobs"]),
@@ -69,6 +69,7 @@ pub(in crate::store) const TABLES: [Table; 36] = [
     inner("unused", &["name"], &[]),
     shown("audit", &["id"], &[]),
     inner("sign_outs", &["id"], &[]),
+    inner("token_secrets", &["token"], &[]),
     shown("samples", &["step", "at"], &[]),
 ];
 
@@ -199,7 +200,7 @@ fn number(db: &mut dyn Driver, sql: &str) -> Result<i64> {
 /// `waiting` has a transaction that may not be left idle for long, and is spoken to after each table.
 fn census(db: &mut dyn Driver, mut waiting: Option<&mut dyn Driver>) -> Result<Census> {
     let mut rows = Vec::new();
-    for table in &TABLES {
+    for table in TABLES {
         rows.push(number(db, &format!("SELECT count(*) FROM {}", table.name))?);
         if let Some(waiting) = &mut waiting {
             number(*waiting, "SELECT 1")?;

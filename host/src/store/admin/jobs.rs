@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 
 use workrole_plugin::JobId;
 
+use super::audit::Actor;
 pub(crate) use crate::store::queue::removal::clear_traces;
 use crate::{
     Error, JobState, Result,
     store::{
-        db::{NEVER, no_such_job},
+        db::{no_such_job, params, sql},
         queue::{
             Tx, keys,
             locks::{self, LockedJob},
             removal,
             transitions::{self, Change},
         },
+        rules::retries::{self, Bar},
         workflows,
     },
 };
@@ -33,38 +35,52 @@ pub(crate) fn expect(tx: &mut Tx, id: JobId, meant: Option<JobState>) -> Result<
     }
 }
 
-pub(crate) fn cancel(tx: &mut Tx, id: JobId) -> Result<()> {
+/// False if it was cancelled already, or asked to stop.
+pub(crate) fn cancel(tx: &mut Tx, id: JobId) -> Result<bool> {
     let job = lock(tx, id)?;
     if matches!(job.state, JobState::Done | JobState::Dead) {
         return Err(Error::conflict(format!("job {id} is {}; only an unfinished job can be cancelled", job.state)));
     }
-    transitions::apply(tx, job.cancel(None))
+    let change = job.cancel(None);
+    let is_news = change.is_some();
+    transitions::apply(tx, change).map(|()| is_news)
+}
+
+/// For jobs that this transaction has cancelled.
+pub(crate) fn name_canceller(tx: &mut Tx, jobs: impl IntoIterator<Item = JobId>, actor: Option<&Actor>) -> Result<()> {
+    let Some(actor) = actor else { return Ok(()) };
+    let sql = sql!(
+        "INSERT INTO attempts (job, cancelled_by) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET cancelled_by = $2"
+    );
+    tx.execute_each(sql, jobs.into_iter().map(|job| params![job, &actor.who]))
 }
 
 /// Gives the number of jobs that it has cancelled or asked to stop.
-pub(crate) fn cancel_by_key(tx: &mut Tx, queue: &str, key: &str) -> Result<usize> {
-    keys::cancel(tx, (queue, key)).map(|jobs| jobs.len())
+pub(crate) fn cancel_by_key(tx: &mut Tx, queue: &str, key: &str, actor: Option<&Actor>) -> Result<usize> {
+    let jobs = keys::cancel(tx, (queue, key))?;
+    name_canceller(tx, jobs.iter().copied(), actor).map(|()| jobs.len())
 }
 
 /// Takes the jobs that it has dealt with out of `ids`, and gives the number that it has cancelled or asked to stop.
-pub(crate) fn cancel_all(tx: &mut Tx, ids: &mut Vec<JobId>) -> Result<usize> {
+pub(crate) fn cancel_all(tx: &mut Tx, ids: &mut Vec<JobId>, actor: Option<&Actor>) -> Result<usize> {
     let changes = locks::lock_unfinished(tx, &std::mem::take(ids))?.into_iter().filter_map(|job| job.cancel(None));
     // Each job of a workflow takes round trips of its own.
     let (mut linked, plain): (Vec<_>, Vec<_>) = changes.partition(|(job, _)| job.workflow.is_some());
-    let mut count = plain.len();
+    let mut cancelled = Vec::from_iter(plain.iter().map(|(job, _)| job.id));
     transitions::apply(tx, plain)?;
     while let Some((job, _)) = linked.pop() {
         // The end of another may have changed it.
         let change = locks::lock_unfinished(tx, &[job.id])?.pop().and_then(|job| job.cancel(None));
         transitions::apply(tx, change)?;
         workflows::hear_of_ends(tx)?;
-        count += 1;
+        cancelled.push(job.id);
         if tx.is_late() {
             break;
         }
     }
     ids.extend(linked.iter().map(|(job, _)| job.id));
-    Ok(count)
+    let count = cancelled.len();
+    name_canceller(tx, cancelled, actor).map(|()| count)
 }
 
 /// Empties `ids`, and gives the number of those that had finished.
@@ -97,53 +113,53 @@ pub(crate) fn retry_all(tx: &mut Tx, ids: &mut Vec<JobId>) -> Result<usize> {
 fn retry_each(tx: &mut Tx, ids: &[JobId]) -> Result<Vec<Result<bool>>> {
     let jobs = locks::lock(tx, ids)?;
     let finished = jobs.iter().filter(|job| job.state.is_finished());
-    let mut holders = keys::holders(tx, finished.filter_map(LockedJob::queue_and_key))?;
-    let idle = jobs.iter().filter(|job| job.state == JobState::Scheduled && job.attempts.used == 0);
-    let idle = workflows::waiting_jobs(tx, &Vec::from_iter(idle.filter_map(|job| job.workflow)))?;
+    let mut holders = keys::holders(tx, finished.clone().filter_map(LockedJob::queue_and_key))?;
+    workflows::lock_instances(tx, finished.filter_map(|job| job.workflow))?;
+    let idle = jobs.iter().filter(|job| retries::applies_to(job.state));
+    let bars = retries::bars(tx, &Vec::from_iter(idle.map(|job| (job.id, job.state))))?;
     let (mut decisions, mut changes) = (Vec::new(), Vec::new());
     // The newest gets a key that they share.
     for job in jobs.into_iter().rev() {
-        match decide_retry(tx, &job, &idle, &mut holders) {
+        match decide_retry(tx.now, &job, bars.get(&job.id), &mut holders) {
             Ok(change) => {
                 decisions.push(Ok(change.is_some()));
                 changes.extend(change.map(|change| (job, change)));
             }
-            Err(error) if error.is_refusal() => decisions.push(Err(error)),
-            Err(error) => return Err(error),
+            Err(refusal) => decisions.push(Err(refusal)),
         }
     }
+    let cancelled = changes.iter().filter(|(job, _)| job.state == JobState::Cancelled).map(|(job, _)| params![job.id]);
+    tx.execute_each(sql!("UPDATE attempts SET cancelled_by = NULL WHERE job = $1"), cancelled)?;
     transitions::apply(tx, changes).map(|()| decisions)
 }
 
-/// `idle` are the jobs that run instances which wait.
+/// `holders` gains the key of a job that is revived, so that no other in the same commit gets it.
 fn decide_retry(
-    tx: &mut Tx,
+    now: i64,
     job: &LockedJob,
-    idle: &[JobId],
+    bar: Option<&Bar>,
     holders: &mut BTreeMap<(String, String), JobId>,
 ) -> Result<Option<Change<'static>>> {
     let LockedJob { id, state, .. } = *job;
-    let rule = match state {
-        JobState::Ready => return Ok(None),
-        JobState::Scheduled if job.attempts.run_at == NEVER && job.key.is_some() => {
-            format!("job {id} waits for the running job that has its key; cancel that one")
-        }
-        JobState::Scheduled if idle.contains(&id) => {
+    let key_taken = |holder| format!("job {holder} now has the key of job {id}; let it finish or cancel it");
+    let rule = match (bar, state) {
+        (Some(Bar::Successor), _) => format!("job {id} waits for the running job that has its key; cancel that one"),
+        (Some(Bar::InstanceWaits), _) => {
             format!("job {id} runs an instance that waits, and would only wait again; send it a signal")
         }
-        JobState::Scheduled => return Ok(Some(Change::Due(tx.now))),
-        JobState::Running | JobState::Done => {
+        (Some(Bar::OfWorkflow), _) => format!("job {id} belongs to a workflow; use `workflow retry` on its instance"),
+        (Some(Bar::KeyTaken(holder)), _) => key_taken(*holder),
+        (None, JobState::Ready) => return Ok(None),
+        (None, JobState::Scheduled) => return Ok(Some(Change::Due(now))),
+        (None, JobState::Running | JobState::Done) => {
             format!("job {id} is {state}; only a dead, cancelled or scheduled job can be retried")
         }
-        JobState::Dead | JobState::Cancelled => {
-            if let Some(instance) = job.workflow {
-                workflows::allow_retry(tx, instance, id)?;
-            }
+        (None, JobState::Dead | JobState::Cancelled) => {
             let holder = job.key.clone().map_or(id, |key| *holders.entry((job.queue.to_string(), key)).or_insert(id));
             if holder == id {
                 return Ok(Some(Change::Revived));
             }
-            format!("job {holder} now has the key of job {id}; let it finish or cancel it")
+            key_taken(holder)
         }
     };
     Err(Error::conflict(rule))

@@ -222,7 +222,7 @@ fn a_cancelled_run_ends_cancelled(store: &Fixture) {
     let added = store.add_all(vec![job(0), job(1)]);
     store.join(1);
     let held = store.take(1, 2);
-    added.iter().for_each(|&id| store.ok(move |tx| changes::cancel(tx, id)));
+    added.iter().for_each(|&id| assert!(store.ok(move |tx| changes::cancel(tx, id))));
     store.ok(|tx| admin::limits::set_paused(tx, Some("q"), true));
     let seen = store.sync(SyncRequest { owner: 1, ..SyncRequest::default() });
     assert_eq!((seen.stopping.len(), seen.paused.contains("q"), store.job(added[0]).state), (2, true, Running));

@@ -81,6 +81,7 @@ fn a_copy_has_every_row_and_reuses_no_id(store: &Fixture) {
     for row in [
         "logs VALUES (1, 1, 1, 1, 1, 0, 'a line')",
         "sign_outs VALUES (1, 1)",
+        "token_secrets VALUES ('desk', 1, 1)",
         "audit VALUES (1, 1, 'a', 'cli', 'pause', 'q', NULL)",
         "retentions VALUES ('q', 1, 1, NULL, NULL)",
         "alerts VALUES (1, 1, 'q')",

@@ -21,9 +21,7 @@ pub(super) use driver::{Access, CLAIM_BYTES, Driver, Links, NewJob, Span, Spans}
 pub(crate) use location::Location;
 pub(crate) use notifier::{Listener, random_id};
 pub(super) use notifier::{Notifier, Wake};
-pub(super) use records::{
-    ClaimRecord, Counts, instance_error, is_replaced, no_such_batch, no_such_instance, no_such_job,
-};
+pub(super) use records::{ClaimRecord, Counts, instance_error, no_such_batch, no_such_instance, no_such_job};
 pub(super) use statements::{Bulk, JobStatements, RunStatements, Statements};
 pub(crate) use transaction::Reader;
 pub(super) use transaction::Writer;

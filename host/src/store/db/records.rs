@@ -157,7 +157,7 @@ impl FromRow for Counts {
     }
 }
 
-/// From the view `batch_counts`.
+/// From the view `batch_counts`, which has only the counts.
 impl FromRow for Batch {
     fn from_row(row: &mut Row) -> Result<Self> {
         let (name, state, created_at) = (row.get("name")?, row.get("state")?, row.get("created_at")?);
@@ -171,6 +171,8 @@ impl FromRow for Batch {
             dead: count("dead")?,
             cancelled: count("cancelled")?,
             unfinished: count("unfinished")?,
+            is_cancelled: false,
+            then: None,
         })
     }
 }
@@ -194,12 +196,3 @@ pub(in crate::store) fn instance_error(error: Option<&str>, undo_errors: Option<
     let parts = Vec::from_iter(error.into_iter().chain(undo_errors));
     (!parts.is_empty()).then(|| parts.join("; "))
 }
-
-/// Of a row of `hosts` that has failed or is lost: a host of its name has started since.
-macro_rules! is_replaced {
-    () => {
-        "EXISTS (SELECT 1 FROM hosts AS later
-                 WHERE later.name = hosts.name AND later.started_at >= hosts.beat_at AND later.id <> hosts.id)"
-    };
-}
-pub(in crate::store) use is_replaced;

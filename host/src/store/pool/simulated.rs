@@ -36,6 +36,15 @@ impl Simulated {
         result
     }
 
+    /// A transaction that leaves no trace, not even in the random numbers that follow.
+    pub fn rehearse<T>(&mut self, now: i64, op: impl FnOnce(&mut Tx) -> Result<T>) -> Result<T> {
+        self.db.fixed_time = Some(now);
+        self.db.begin(Access::WRITE)?;
+        let result = op(&mut Tx::new(&mut self.db, &Mutex::default(), now, 0));
+        assert!(self.db.rollback());
+        result
+    }
+
     pub fn answer(&mut self, now: i64, request: &Request) -> Result<Reply> {
         let Request::Heartbeat(beat) = request else {
             return self.run(now, |tx| execute(tx, request));

@@ -1,6 +1,9 @@
 //! What may start: the works in force, pauses, limits and rates. It only reads, so claims and `why` can both ask it.
 
 pub(crate) mod groups;
+pub(crate) mod holds;
+pub(in crate::store) mod hosts;
 pub(crate) mod limits;
+pub(crate) mod retries;
 pub(crate) mod room;
 pub(crate) mod works;

@@ -1,5 +1,6 @@
 //! The schedules that are made at run time.
 
+use sha2::{Digest, Sha256};
 use workrole_plugin::__private::protocol::{self, workflow::Start};
 
 use super::{KEY, corrected, fire, log_skip};
@@ -7,7 +8,7 @@ use crate::{
     Error, Kind, NewSchedule, Result, ScheduleStatus, Time,
     schedule::Schedule,
     store::{
-        db::{CLOCK_SLACK, FromRow, NEVER, Reader, Row, params, sql},
+        db::{CLOCK_SLACK, FromRow, NEVER, Reader, Row, params, sql, to_json},
         queue::Tx,
         rules::works::{self, is_outranked},
         workflows,
@@ -34,12 +35,20 @@ impl FromRow for ScheduleStatus {
             skipped: row.get("skipped")?,
             payload: row.get("payload")?,
             from_code: false,
+            version: None,
             redacted: false,
         })
     }
 }
 
 impl ScheduleStatus {
+    fn with_version(row: &mut Row) -> Result<Self> {
+        let it = Self::from_row(row)?;
+        let digest =
+            Sha256::digest(to_json(&(&it.when, &it.timezone, &it.queue, &it.workflow, &it.group, &it.payload)));
+        Ok(Self { version: Some(digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()), ..it })
+    }
+
     /// One that this machine cannot read, as for want of its zone, is tried again in a minute and holds up no other.
     fn parsed(&self) -> Option<Schedule> {
         let parsed = Schedule::parse(&self.when, self.timezone.as_deref());
@@ -99,21 +108,33 @@ pub(in crate::store) fn correct(tx: &mut Tx, now: i64) -> Result<bool> {
     Ok(ahead.len() == STEP)
 }
 
-/// Its next tick stays while its times do.
-pub(crate) fn set(tx: &mut Tx, new: &NewSchedule, parsed: &Schedule, job: &protocol::Job) -> Result<ScheduleStatus> {
+/// Gives it as it was, and as it is. Its next tick stays while its times do.
+pub(crate) fn set(
+    tx: &mut Tx,
+    new: &NewSchedule,
+    parsed: &Schedule,
+    job: &protocol::Job,
+) -> Result<(Option<ScheduleStatus>, ScheduleStatus)> {
     let (name, target, kind) = (&new.name, &job.queue, if new.is_workflow { Kind::Workflow } else { Kind::Queue });
     if let Some(work) = works::one(tx, target)?.filter(|work| work.kind != kind) {
         return Err(Error::invalid(format!("{target:?} is {}, and not {}", text::kind(work.kind), text::kind(kind))));
     }
     refuse_code(tx, name)?;
-    let exists = tx.exists(sql!("SELECT 1 FROM user_schedules WHERE name = $1"; "FOR UPDATE"), &params![name])?;
+    let sql = sql!("SELECT * FROM user_schedules WHERE name = $1"; "FOR UPDATE");
+    let before = tx.query(sql, &params![name], ScheduleStatus::with_version)?.pop();
+    let exists = before.is_some();
     if new.exists == Some(false) && exists {
         return Err(Error::conflict(format!(
             "there is a schedule {name:?} already; change it, or choose another name"
         )));
     }
-    if new.exists == Some(true) && !exists {
+    if (new.exists == Some(true) || new.version.is_some()) && !exists {
         return Err(Error::conflict(format!("the schedule {name:?} has been removed, so nothing was changed")));
+    }
+    if new.version.is_some() && before.as_ref().is_some_and(|before| before.version != new.version) {
+        return Err(Error::conflict(format!(
+            "someone else has changed the schedule {name:?} meanwhile, so nothing was saved; look at it again"
+        )));
     }
     let now = tx.now;
     let never = || Error::invalid(format!("the schedule {:?} never fires again; correct the year", new.when));
@@ -130,7 +151,8 @@ pub(crate) fn set(tx: &mut Tx, new: &NewSchedule, parsed: &Schedule, job: &proto
     let (group, payload) = (job.options().group.as_deref().unwrap_or_default(), job.payload.get());
     tx.wake.jobs = true;
     let params = params![name, &new.when, &new.timezone, target, new.is_workflow, group, next, now, payload];
-    tx.first(sql, &params)?.ok_or_else(|| missing(name))
+    let after = tx.query(sql, &params, ScheduleStatus::with_version)?.pop().ok_or_else(|| missing(name))?;
+    Ok((before, after))
 }
 
 fn refuse_code(tx: &mut Reader, name: &str) -> Result<()> {
@@ -154,22 +176,28 @@ pub(crate) fn remove(tx: &mut Tx, name: &str) -> Result<()> {
     if was_there { Ok(()) } else { Err(missing(name)) }
 }
 
-/// Those of works too, by name, from after this one.
-pub(crate) fn list(tx: &mut Reader, after: &str, limit: usize) -> Result<Vec<ScheduleStatus>> {
+/// Those of works too, by name, from after this one. `pattern` must match a name, a queue or a group.
+pub(crate) fn list(tx: &mut Reader, pattern: Option<&str>, after: &str, limit: usize) -> Result<Vec<ScheduleStatus>> {
     let sql = sql!(
         "SELECT work AS name, schedule AS spec, CAST(NULL AS TEXT) AS timezone, work AS queue, 0 AS is_workflow,
              CAST('' AS TEXT) AS grp, next_at, last_at, skipped, CAST('null' AS TEXT) AS payload
          FROM schedules
-         WHERE work IN (SELECT DISTINCT work FROM schedules WHERE work > $1 ORDER BY work LIMIT $2)"
+         WHERE work IN (
+             SELECT DISTINCT work FROM schedules WHERE work > $1 AND (CAST($3 AS TEXT) IS NULL OR textregexeq(work, $3))
+             ORDER BY work LIMIT $2)"
     );
-    let mut all = tx.query(sql, &params![after, limit], |row| {
+    let mut all = tx.query(sql, &params![after, limit, pattern], |row| {
         Ok(ScheduleStatus { from_code: true, ..ScheduleStatus::from_row(row)? })
     })?;
     let works = works::named(tx, all.iter().map(|schedule| &*schedule.name))?;
     all.retain(|schedule| !is_outranked(&works, &schedule.name, &schedule.when));
-    all.extend(
-        tx.all(sql!("SELECT * FROM user_schedules WHERE name > $1 ORDER BY name LIMIT $2"), &params![after, limit])?,
+    let sql = sql!(
+        "SELECT * FROM user_schedules
+         WHERE name > $1
+             AND (CAST($3 AS TEXT) IS NULL OR textregexeq(name, $3) OR textregexeq(queue, $3) OR textregexeq(grp, $3))
+         ORDER BY name LIMIT $2"
     );
+    all.extend(tx.query(sql, &params![after, limit, pattern], ScheduleStatus::with_version)?);
     all.sort_by(|a, b| a.name.cmp(&b.name));
     all.truncate(limit);
     Ok(all)

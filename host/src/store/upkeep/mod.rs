@@ -10,6 +10,7 @@ use super::{
     db::{Counts, Sql, params, sql},
     hosts::retention,
     queue::{Tx, batches, declarations, keys, promotion, removal, turns},
+    rules,
     types::{Retention, Sweep, Swept},
     workflows,
 };
@@ -32,12 +33,22 @@ pub(super) fn sweep(tx: &mut Tx, Sweep { keep, polled }: Sweep) -> Result<Swept>
     more |= clock::correct(tx)?;
     more |= keys::sweep(tx, STEP)?;
     more |= workflows::prune(tx, |name| keep_of(name).workflows)?;
+    record_replacements(tx)?;
     more |= remove_old(tx, keep)?;
     names::tidy(tx)?;
     let swept = tx.maintain()?;
     // Last, since it holds up the claims of a queue until the commit.
     more |= turns::sweep(tx)?;
     Ok(Swept { more: more || swept.more, has_sampled, ..swept })
+}
+
+/// So that a host stays replaced once the one in its place has stopped. A silent one's row is left to its heartbeat.
+fn record_replacements(tx: &mut Tx) -> Result<()> {
+    let replaced = rules::hosts::replacements(tx)?;
+    let sql = sql!("SELECT id FROM hosts WHERE id = $1 AND live = 0"; "FOR UPDATE SKIP LOCKED");
+    let ended = tx.query_each(sql, replaced.keys().map(|old| params![*old]), |row| row.get::<i64>("id"))?;
+    let sql = sql!("UPDATE hosts SET replaced_by = $2 WHERE id = $1");
+    tx.execute_each(sql, ended.iter().map(|old| params![*old, replaced[old]]))
 }
 
 /// A table that only age empties.
@@ -66,14 +77,7 @@ fn remove_old(tx: &mut Tx, keep: Retention) -> Result<bool> {
         aging!("receipts", "id", 0, "expires_at < $1"),
         aging!("sign_outs", "id", 0, "expires_at < $1"),
         aging!("permits", "id", KEEP_PERMITS, "owner IS NULL AND free_at < $1"),
-        aging!(
-            "hosts",
-            "id",
-            KEEP_HOSTS,
-            "live = 0 AND (name IS NULL OR beat_at < $1 OR ",
-            super::db::is_replaced!(),
-            ")"
-        ),
+        aging!("hosts", "id", KEEP_HOSTS, "live = 0 AND (name IS NULL OR beat_at < $1)"),
         aging!("alerts", "host", KEEP_HOSTS, "at < $1 AND host NOT IN (SELECT id FROM hosts)"),
         aging!("reloads", "host", KEEP_HOSTS, "at < $1 AND host NOT IN (SELECT id FROM hosts)"),
         aging!("audit", "id", keep.audit, "at < $1"),

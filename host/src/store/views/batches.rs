@@ -1,24 +1,39 @@
 //! Batches as people see them.
 
+use super::search;
 use crate::{
     Batch, BatchState, Result,
-    store::db::{Reader, no_such_batch, params, sql},
+    store::db::{FromRow, Reader, Row, no_such_batch, params, sql},
 };
 
+// A last job may have megabytes of data, and its queue stands at its start.
 macro_rules! select_batch {
     () => {
-        "SELECT name, state, created_at, total, done, dead, cancelled, unfinished FROM batch_counts "
+        "SELECT name, state, created_at, total, done, dead, cancelled, unfinished, substr(last_job, 1, 200) AS last_job,
+             (SELECT is_cancelled FROM batches WHERE batches.id = batch_counts.id) AS is_cancelled
+         FROM batch_counts "
     };
 }
 
+fn read(row: &mut Row) -> Result<Batch> {
+    let last_job: Option<String> = row.get("last_job")?;
+    let then = last_job.and_then(|job| Some(job.strip_prefix(r#"{"queue":""#)?.split_once('"')?.0.to_owned()));
+    Ok(Batch { then, is_cancelled: row.get("is_cancelled")?, ..Batch::from_row(row)? })
+}
+
+pub(crate) fn find(tx: &mut Reader, name: &str) -> Result<Option<Batch>> {
+    Ok(tx.query(sql!(select_batch!(), "WHERE name = $1"), &params![name], read)?.pop())
+}
+
 pub(crate) fn show(tx: &mut Reader, name: &str) -> Result<Batch> {
-    tx.first(sql!(select_batch!(), "WHERE name = $1"), &params![name])?.ok_or_else(|| no_such_batch(name))
+    find(tx, name)?.ok_or_else(|| no_such_batch(name))
 }
 
 /// The newest first.
 pub(crate) fn list(
     tx: &mut Reader,
     state: Option<BatchState>,
+    search: Option<&str>,
     before: Option<&str>,
     limit: usize,
 ) -> Result<Vec<Batch>> {
@@ -26,7 +41,9 @@ pub(crate) fn list(
     let sql = sql!(
         select_batch!(),
         "WHERE state = coalesce($1, state) AND created_at <= $3 AND (created_at < $3 OR name < $4)
+             AND (CAST($5 AS TEXT) IS NULL OR textregexeq(name, $5))
          ORDER BY created_at DESC, name DESC LIMIT $2"
     );
-    tx.all(sql, &params![state.map(BatchState::as_str), limit, until, before.unwrap_or_default()])
+    let pattern = search.map(search::forgiving);
+    tx.query(sql, &params![state.map(BatchState::as_str), limit, until, before.unwrap_or_default(), &pattern], read)
 }

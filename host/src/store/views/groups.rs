@@ -4,39 +4,58 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use workrole_plugin::JobId;
 
+use super::search;
 use crate::{
     Group, Groups, Result,
     store::{
         db::{ClaimRecord, Reader, params, sql},
-        rules::{groups::GroupRules, limits, works},
-        types::Limits,
+        rules::{
+            groups::{self, GroupRules, Oldest, Standing},
+            holds::{self, Reached},
+            limits, works,
+        },
     },
 };
 
 #[derive(Default)]
 struct Found {
-    waiting: u64,
+    ready: u64,
+    scheduled: u64,
     running: u64,
-    /// Its oldest job that is due, and its oldest that is not.
-    first_due: Option<JobId>,
+    /// Its oldest job that is not due.
     first_delayed: Option<JobId>,
-    awaits_rate: bool,
-    paused: bool,
-    limits: Limits,
+    /// An operator has paused or limited it.
+    has_own_rules: bool,
 }
 
-/// It reads all the queue's grouped jobs that wait.
-pub(crate) fn of(tx: &mut Reader, queue: &str, limit: usize) -> Result<Groups> {
+/// With a search, only those that have it in their names, and first the one that has it as its name. It reads all the
+/// queue's grouped jobs that wait.
+pub(crate) fn of(tx: &mut Reader, queue: &str, search: Option<&str>, limit: usize) -> Result<Groups> {
     let rules = GroupRules::of(works::one(tx, queue)?.as_ref());
-    let all = find(tx, queue)?.into_iter().map(|(name, it)| Group {
-        name,
-        held: why_held(&it, rules),
-        waiting: it.waiting,
-        running: it.running,
-        paused: it.paused,
+    let mut found = find(tx, queue)?;
+    let wanted = search.map(search::comparable);
+    if let Some(wanted) = &wanted {
+        found.retain(|name, _| search::comparable(name).contains(wanted));
+    }
+    let ruled = found.iter().filter(|(_, it)| it.has_own_rules || rules != GroupRules::default());
+    let ruled = Vec::from_iter(ruled.map(|(name, _)| name.as_str()));
+    let standings = BTreeMap::from_iter(ruled.iter().copied().zip(groups::standings(tx, queue, rules, &ruled)?));
+
+    let all = found.iter().map(|(name, it)| {
+        let standing = standings.get(name.as_str()).unwrap_or(&Standing::FREE);
+        Group {
+            name: name.clone(),
+            waiting: it.ready + it.scheduled,
+            ready: it.ready,
+            scheduled: it.scheduled,
+            running: it.running,
+            paused: standing.is_paused,
+            held: why_held(it, standing, rules),
+        }
     });
     let mut all = Vec::from_iter(all.filter(|it| it.paused || it.waiting + it.running > 0));
-    all.sort_by_key(|group| Reverse(group.waiting + group.running));
+    let is_named = |group: &Group| wanted.as_ref().is_some_and(|wanted| *wanted == search::comparable(&group.name));
+    all.sort_by_cached_key(|group| Reverse((is_named(group), group.waiting + group.running)));
     let held = || all.iter().filter(|group| group.held.is_some());
     Ok(Groups {
         total: all.len() as u64,
@@ -49,16 +68,17 @@ pub(crate) fn of(tx: &mut Reader, queue: &str, limit: usize) -> Result<Groups> {
 fn find(tx: &mut Reader, queue: &str) -> Result<BTreeMap<String, Found>> {
     let mut found = BTreeMap::<String, Found>::new();
     let sql = sql!(
-        "SELECT grp, count(*) AS jobs, min(job + 0) AS first_due, CAST(NULL AS BIGINT) AS first_delayed
+        "SELECT grp, count(*) AS due, CAST(0 AS BIGINT) AS delayed, CAST(NULL AS BIGINT) AS first_delayed
          FROM ready WHERE queue = $1 AND grp > '' GROUP BY grp
          UNION ALL
-         SELECT grp, count(*), min(CASE WHEN run_at <= $2 THEN job END), min(CASE WHEN run_at > $2 THEN job END)
+         SELECT grp, count(CASE WHEN run_at <= $2 THEN job END), count(CASE WHEN run_at > $2 THEN job END),
+             min(CASE WHEN run_at > $2 THEN job END)
          FROM scheduled WHERE queue = $1 AND grp <> '' GROUP BY grp"
     );
     tx.query(sql, &params![queue, tx.now], |row| {
         let group = found.entry(row.get("grp")?).or_default();
-        group.waiting += row.get::<u64>("jobs")?;
-        group.first_due = group.first_due.into_iter().chain(row.get::<Option<_>>("first_due")?).min();
+        group.ready += row.get::<u64>("due")?;
+        group.scheduled += row.get::<u64>("delayed")?;
         group.first_delayed = group.first_delayed.or(row.get("first_delayed")?);
         Ok(())
     })?;
@@ -67,31 +87,23 @@ fn find(tx: &mut Reader, queue: &str) -> Result<BTreeMap<String, Found>> {
             found.entry(name).or_default().running += claim.jobs.len() as u64;
         }
     }
-    let sql = sql!("SELECT grp FROM turns WHERE due_at > $2 AND queue = $1");
-    for name in tx.all::<String>(sql, &params![queue, tx.now])? {
-        found.entry(name).and_modify(|group| group.awaits_rate = true);
-    }
-    for stored in limits::list(tx, Some(queue), usize::MAX)? {
-        if let Some(name) = &stored.group {
-            let group = found.entry(name.clone()).or_default();
-            group.paused = stored.paused;
-            group.limits = stored.limits();
-        }
+    for name in limits::list(tx, Some(queue), usize::MAX)?.into_iter().filter_map(|stored| stored.group) {
+        found.entry(name).or_default().has_own_rules = true;
     }
     Ok(found)
 }
 
-fn why_held(it: &Found, rules: GroupRules) -> Option<String> {
-    let limits = it.limits.or(rules.limits);
-    let delayed_first = it.first_delayed.filter(|delayed| it.first_due.is_none_or(|due| *delayed < due));
-    match (delayed_first, limits.concurrency, limits.rate) {
-        _ if it.paused => Some("it is paused".into()),
-        _ if it.waiting == 0 => None,
-        (Some(id), ..) if rules.is_ordered && it.running == 0 => {
-            Some(format!("it runs in order, and job {id} is not due"))
-        }
-        (_, Some(most), _) if it.running >= most.into() => Some(format!("it is at its concurrency limit of {most}")),
-        (.., Some(rate)) if it.awaits_rate => Some(format!("it is at its rate limit of {rate}")),
-        _ => None,
+fn why_held(it: &Found, standing: &Standing, rules: GroupRules) -> Option<String> {
+    if standing.is_paused {
+        return Some("it is paused".into());
     }
+    if let Some(first) = standing.oldest.map(Oldest::job).filter(|first| it.first_delayed == Some(*first))
+        && it.running == 0
+    {
+        return Some(format!("it runs in order, and job {first} is not due"));
+    }
+    holds::group_limit(standing, rules).filter(|_| it.ready > 0).map(|reached| match reached {
+        Reached::Concurrency(most) => format!("it is at its concurrency limit of {most}"),
+        Reached::Rate(rate, _) => format!("it is at its rate limit of {rate}"),
+    })
 }

@@ -34,6 +34,10 @@ pub(crate) fn show(tx: &mut Reader, name: &str, key: &str) -> Result<Instance> {
     let mut it: Instance = tx.first(sql, &params![name, key])?.ok_or_else(|| no_such_instance(name, key))?;
     let sql = sql!("SELECT at, event, step, kind, data, error, job FROM history WHERE workflow = $1 ORDER BY number");
     it.history = tx.all(sql, &params![it.id])?;
+    // Whoever sends a signal need not know the workflow's language.
+    for entry in it.history.iter_mut().filter(|entry| entry.event == event::REJECTED) {
+        entry.error = entry.error.as_deref().map(text::without_types);
+    }
     let sql = sql!("SELECT name, at, data FROM inbox WHERE workflow = $1 AND is_answer = 0 ORDER BY number");
     it.signals = tx.query(sql, &params![it.id], |row| {
         Ok(KeptSignal { name: row.get("name")?, at: row.get("at")?, data: row.get("data")? })
@@ -61,7 +65,7 @@ pub(crate) fn list(tx: &mut Reader, filter: &InstanceFilter, limit: usize) -> Re
     );
     let name = filter.name.as_deref().filter(|name| !name.is_empty());
     let moved_by = filter.stalled.map(|stalled| tx.now - limits::millis(stalled));
-    let search = filter.search.as_deref().map(search::forgiving);
+    let search = filter.search.as_deref().map(if filter.is_exact { search::whole } else { search::forgiving });
     let before = filter.before.unwrap_or(i64::MAX);
     let ids = tx.all(sql, &params![before, name, filter.state.map(InstanceState::as_str), moved_by, &search, limit])?;
     if filter.is_brief {

@@ -22,6 +22,9 @@ pub(crate) fn show(tx: &mut Reader, id: JobId) -> Result<Job> {
     })?;
     let sql = sql!("SELECT name, at FROM steps WHERE job = $1 ORDER BY at, name");
     job.steps = tx.query(sql, &params![id], |row| Ok(SavedStep { name: row.get("name")?, at: row.get("at")? }))?;
+    if job.cancelling || job.state == JobState::Cancelled {
+        job.cancelled_by = tx.first(sql!("SELECT cancelled_by FROM attempts WHERE job = $1"), &params![id])?.flatten();
+    }
     let sql = sql!("SELECT id, name, key, state FROM workflows WHERE id = (SELECT workflow FROM jobs WHERE id = $1)");
     Ok(Job { workflow: tx.first(sql, &params![id])?, ..job })
 }
@@ -101,6 +104,7 @@ fn without_values(row: &mut Row) -> Result<Job> {
         errors: Vec::new(),
         steps: Vec::new(),
         cancelling: false,
+        cancelled_by: None,
         payload: Json::default(),
         result: None,
         payload_start: None,
@@ -136,6 +140,11 @@ fn complete(tx: &mut Reader, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
 /// Of a job that runs.
 pub(crate) fn owner(tx: &mut Reader, job: &Job) -> Result<Option<OwnerId>> {
     Ok(claims_of(tx, [job].into_iter())?.get(&job.id).map(|claim| claim.owner))
+}
+
+/// Whether a run has set the time at which the job is due. A replace gives it a time of its own again.
+pub(crate) fn is_timed_by_run(tx: &mut Reader, job: JobId) -> Result<bool> {
+    tx.exists(sql!("SELECT 1 FROM attempts WHERE job = $1 AND run_at IS NOT NULL"), &params![job])
 }
 
 /// For a successor, the job that it waits for, if that is still there.

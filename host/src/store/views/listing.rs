@@ -110,8 +110,8 @@ pub(crate) fn ids(tx: &mut Reader, filter: &JobFilter, states: &[JobState], limi
         };
         batch = Some(id);
     }
-    let (escaped, loose) =
-        (filter.search.as_deref().and_then(search::exact), filter.find.as_deref().map(search::forgiving));
+    let escaped = filter.search.as_deref().and_then(search::exact);
+    let loose = filter.find.as_deref().map(if filter.is_exact { search::whole } else { search::forgiving });
     let search = Search { filter, limit, batch, escaped, loose, queues };
 
     let mut ids = search.scheduled(tx, is_wanted(JobState::Ready), is_wanted(JobState::Scheduled))?;
@@ -140,7 +140,7 @@ impl Search<'_> {
             &self.escaped,
             &self.loose,
             filter.find.as_deref().map(|text| text.trim().trim_start_matches('#')),
-            !filter.is_blind,
+            !filter.is_blind && !filter.is_exact,
             source.state,
             source.earliest,
             source.latest

@@ -7,6 +7,6 @@ pub(crate) mod instances;
 pub(crate) mod jobs;
 pub(crate) mod listing;
 pub(crate) mod samples;
-mod search;
+pub(crate) mod search;
 pub(crate) mod status;
 pub(super) mod waiting;

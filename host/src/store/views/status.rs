@@ -7,14 +7,14 @@ use crate::{
     HostStatus, QueueStatus, Result, Status, Time, WorkStatus,
     model::HostReport,
     store::{
-        db::{Counts, NEVER, Reader, Row, is_replaced, params, sql},
-        rules::{limits, works},
+        db::{Counts, NEVER, Reader, Row, params, sql},
+        rules::{
+            hosts::{SILENCE, replacements},
+            limits, works,
+        },
         types::OwnerId,
     },
 };
-
-/// Hosts beat every second, so one that has been silent for this long has a reason.
-const SILENCE: i64 = 5000;
 
 pub(crate) fn status(tx: &mut Reader) -> Result<Status> {
     let hosts = hosts(tx)?;
@@ -80,6 +80,13 @@ fn queues(tx: &mut Reader, works: &[WorkStatus], paused: &BTreeSet<String>) -> R
         queue.paused = paused.contains("") || paused.contains(&queue.name);
         queue.oldest_ready_ms = oldest.get(&queue.name).map(|since| (now - since).max(0) as u64);
     }
+    let sql = sql!("SELECT work, count(*) AS paused FROM limits WHERE grp <> '' AND paused = 1 GROUP BY work");
+    tx.query(sql, &[], |row| {
+        if let Some(queue) = queues.get_mut(&row.get::<String>("work")?) {
+            queue.paused_groups = row.get("paused")?;
+        }
+        Ok(())
+    })?;
     // A job that fell due while no host ran is ready, though none has marked it so.
     let sql = sql!(
         "SELECT queue, count(*) AS due, min(run_at) AS since FROM scheduled WHERE run_at <= $1 GROUP BY queue || '', queue"
@@ -123,10 +130,10 @@ pub(crate) fn hosts(tx: &mut Reader) -> Result<Vec<HostStatus>> {
         "SELECT id, name, CASE WHEN live = 1 AND beat_at + lease < $1 THEN 'lost' ELSE state END AS state, started_at,
              beat_at, report
          FROM hosts
-         WHERE name IS NOT NULL AND (live = 1 AND beat_at + lease >= $1 OR NOT ",
-        is_replaced!(),
-        ") ORDER BY live DESC, name, started_at, id"
+         WHERE name IS NOT NULL AND replaced_by IS NULL
+         ORDER BY live DESC, name, started_at, id"
     );
+    let replaced = replacements(tx)?;
     let (mut hosts, mut live) = (Vec::new(), Vec::<(String, HostReport)>::new());
     for (mut host, report) in tx.query(sql, &params![tx.now], host)? {
         if host.state.is_live() {
@@ -141,7 +148,11 @@ pub(crate) fn hosts(tx: &mut Reader) -> Result<Vec<HostStatus>> {
                 live.push((host.name.clone(), report));
             }
         }
-        hosts.push(host);
+        let is_replaced = replaced.contains_key(&host.id);
+        host.missing = (host.silent || !host.state.is_live()) && !is_replaced;
+        if host.state.is_live() || !is_replaced {
+            hosts.push(host);
+        }
     }
     Ok(hosts)
 }
@@ -157,6 +168,7 @@ fn host(row: &mut Row) -> Result<(HostStatus, HostReport)> {
         started_at: row.get("started_at")?,
         heartbeat: row.get("beat_at")?,
         silent: false,
+        missing: false,
         version,
         pid,
         concurrency,

@@ -5,12 +5,24 @@ use std::collections::BTreeMap;
 use workrole_plugin::JobId;
 
 use crate::{
-    Result,
-    store::db::{Reader, params, sql},
+    Result, WorkInfo,
+    store::db::{FromRow, Reader, params, sql},
 };
 
 /// How many of a queue's job priorities are looked at.
 const PRIORITIES: usize = 16;
+
+/// Those of these queues that are not paused, and that a live host runs.
+pub(in crate::store) fn served<'a>(tx: &mut Reader, queues: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
+    let sql = sql!(
+        "SELECT info FROM declarations
+         WHERE work = $1 AND host IN (SELECT id FROM hosts WHERE live = 1)
+             AND NOT EXISTS (SELECT 1 FROM pauses WHERE work IN ('', $1))
+         LIMIT 1"
+    );
+    let works = tx.query_each(sql, queues.map(|queue| params![queue]), WorkInfo::from_row)?;
+    Ok(works.into_iter().filter(WorkInfo::has_queue).map(|work| work.name).collect())
+}
 
 /// Since when each queue's oldest job has been due, of those that are next in line: the first of each priority from the
 /// lowest, since those are the ones that starve, and that of the next group.
@@ -57,7 +69,11 @@ fn next_in_groups(tx: &mut Reader, queues: &[&str]) -> Result<Vec<JobId>> {
         let group: Option<String> = row.get("grp")?;
         Ok(group.or(row.json::<Vec<String>>("names")?.and_then(|names| names.into_iter().next())))
     })?;
-    let sql = sql!("SELECT job FROM ready WHERE queue = $1 AND grp = $2 ORDER BY priority DESC, job LIMIT 1");
+    let sql = sql!(
+        "SELECT job FROM ready
+         WHERE queue = $1 AND grp = $2 AND NOT EXISTS (SELECT 1 FROM limits WHERE grp = $2 AND work = $1 AND paused = 1)
+         ORDER BY priority DESC, job LIMIT 1"
+    );
     let rows = queues.iter().zip(&groups).filter_map(|(queue, group)| Some(params![*queue, group.as_ref()?]));
     tx.query_each(sql, rows, |row| row.get("job"))
 }

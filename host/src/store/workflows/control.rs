@@ -39,10 +39,9 @@ pub(crate) struct Meant {
     pub state: Option<InstanceState>,
 }
 
-/// The jobs that run those of these instances which wait. To run one early changes nothing.
-pub(in crate::store) fn waiting_jobs(tx: &mut Tx, instances: &[i64]) -> Result<Vec<i64>> {
-    let sql = sql!("SELECT job FROM workflows WHERE id = $1 AND state = 'waiting'");
-    tx.query_each(sql, instances.iter().map(|id| params![*id]), JobId::from_row)
+/// Keeps them as they are until the commit.
+pub(in crate::store) fn lock_instances(tx: &mut Tx, instances: impl Iterator<Item = i64>) -> Result<()> {
+    instance::lock(tx, instances).map(drop)
 }
 
 /// A call and a compensation belong to an instance too.

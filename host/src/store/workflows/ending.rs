@@ -187,23 +187,6 @@ fn undo_errors(tx: &mut Tx, flow: &Flow) -> Result<Option<String>> {
     Ok((!notes.is_empty()).then(|| notes.join("; ")))
 }
 
-/// Of the finished jobs of an instance, only a compensation that is still needed can be run again by itself.
-pub(in crate::store) fn allow_retry(tx: &mut Tx, instance: i64, job: JobId) -> Result<()> {
-    let sql = sql!(
-        "SELECT 1 FROM history AS failure
-         WHERE workflow = $1 AND job = $2 AND event = $3
-             AND EXISTS (SELECT 1 FROM history WHERE workflow = $1 AND live = 1 AND step = failure.step
-                         AND undo IS NOT NULL AND number < failure.number)
-             AND NOT EXISTS (SELECT 1 FROM history WHERE workflow = $1 AND number > failure.number AND job <> $2
-                             AND step = failure.step)"
-    );
-    let has_ended = Flow::by_id(tx, instance)?.is_some_and(|flow| flow.state.is_finished());
-    if has_ended && tx.exists(sql, &params![instance, job, event::COMPENSATION_FAILED])? {
-        return Ok(());
-    }
-    Err(Error::conflict(format!("job {job} belongs to a workflow; use `workflow retry` on its instance")))
-}
-
 /// Starts each instance's next compensation, or else ends the instance.
 pub(super) fn unwind(tx: &mut Tx, flows: &mut Flows, unwinding: &Unwinding) -> Result<()> {
     let sql = sql!(

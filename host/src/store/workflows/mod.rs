@@ -19,8 +19,8 @@ mod steps;
 mod withdrawal;
 
 pub(crate) use control::{Meant, cancel, expect, retry};
-pub(super) use control::{runs_instance, waiting_jobs};
-pub(super) use ending::{allow_retry, hear_of_ends};
+pub(super) use control::{lock_instances, runs_instance};
+pub(super) use ending::hear_of_ends;
 pub(crate) use forking::fork;
 pub(crate) use journals::journals;
 pub(super) use parking::{adopt, wake_parked};

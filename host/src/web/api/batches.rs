@@ -16,6 +16,8 @@ use crate::{
 #[into_params(parameter_in = Query)]
 pub(super) struct Listing {
     state: Option<BatchState>,
+    /// Text in the name, in any letter case.
+    search: Option<String>,
     /// The last name of the page before.
     before: Option<String>,
     #[param(minimum = 1, maximum = 1000, default = 50)]
@@ -25,7 +27,8 @@ pub(super) struct Listing {
 /// Lists batches, the newest first.
 #[utoipa::path(get, path = "/batches", params(Listing), responses((status = 200, description = "A page.", body = [Batch])))]
 pub(super) async fn list_batches(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<Batch>> {
-    Ok(app.client.batches(listing.state, listing.before.as_deref(), input::page(listing.limit)?).await?.into())
+    let Listing { state, search, before, limit } = listing;
+    Ok(app.client.find_batches(state, search.as_deref(), before.as_deref(), input::page(limit)?).await?.into())
 }
 
 /// One batch, with its counts.

@@ -15,6 +15,7 @@ use crate::{
     client::Changed,
     commands::{Answer, Enqueue},
     config::Right,
+    store::rules::retries,
 };
 
 /// Bounds how long one request can hold the commit that it shares with the engine.
@@ -116,6 +117,8 @@ pub(super) struct Listing {
     /// Like `search`, in any letter case and spacing, and in results, meta, logs and earlier attempts' errors too. Without
     /// the right `payloads`, it looks only at ids and keys.
     find: Option<String>,
+    /// Takes `find` as the id, or as all of the key.
+    exact: Option<bool>,
     /// Gives `payload_start` in place of payloads and results, and errors in short.
     brief: Option<bool>,
     /// The last id of the page before.
@@ -124,21 +127,65 @@ pub(super) struct Listing {
     limit: Option<usize>,
 }
 
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum JobAction {
+    Retry,
+    Cancel,
+    Delete,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct JobWithActions {
+    #[serde(flatten)]
+    job: Job,
+    /// What the caller may do to it as it stands. Each is the name of a route under the job's.
+    actions: Vec<JobAction>,
+}
+
+async fn with_actions(app: &Caller, jobs: Vec<Job>) -> Result<Vec<JobWithActions>, Refusal> {
+    if !app.can.contains(&Right::Admin) {
+        return Ok(jobs.into_iter().map(|job| JobWithActions { job, actions: Vec::new() }).collect());
+    }
+    let is_idle = |job: &Job| retries::applies_to(job.state);
+    let idle = Vec::from_iter(jobs.iter().filter(|job| is_idle(job)).map(|job| (job.id, job.state)));
+    let bars = match idle.is_empty() {
+        true => Default::default(),
+        false => app.client.store.look_up(move |tx| retries::bars(tx, &idle)).await?,
+    };
+    let with_actions = |job: Job| {
+        let mut actions = Vec::new();
+        if is_idle(&job) && !bars.contains_key(&job.id) {
+            actions.push(JobAction::Retry);
+        }
+        if job.state.is_finished() {
+            actions.push(JobAction::Delete);
+        } else if !job.cancelling {
+            actions.push(JobAction::Cancel);
+        }
+        JobWithActions { job, actions }
+    };
+    Ok(jobs.into_iter().map(with_actions).collect())
+}
+
 /// Lists jobs, the newest first.
-#[utoipa::path(get, path = "/jobs", params(Listing), responses((status = 200, description = "A page.", body = [Job])))]
-pub(super) async fn list_jobs(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<Job>> {
-    let Listing { queue, group, batch, state, search, find, brief, before, limit } = listing;
+#[utoipa::path(get, path = "/jobs", params(Listing), responses((status = 200, description = "A page.", body = [JobWithActions])))]
+pub(super) async fn list_jobs(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<JobWithActions>> {
+    let Listing { queue, group, batch, state, search, find, exact, brief, before, limit } = listing;
     let filter = Matching { queue, group, batch, state, search, find }.filter(&app)?;
-    let filter = JobFilter { before, is_brief: brief == Some(true), most_bytes: Some(input::PAGE_BYTES), ..filter };
-    Ok(app.client.jobs(&filter, input::page(limit)?).await?.into())
+    let (is_exact, is_brief) = (exact == Some(true), brief == Some(true));
+    let filter = JobFilter { before, is_exact, is_brief, most_bytes: Some(input::PAGE_BYTES), ..filter };
+    let jobs = app.client.jobs(&filter, input::page(limit)?).await?;
+    Ok(with_actions(&app, jobs).await?.into())
 }
 
 /// One job, with every attempt's error.
 #[utoipa::path(get, path = "/jobs/{id}", params(("id" = i64, Path)), responses(
-    (status = 200, description = "The job.", body = Job),
+    (status = 200, description = "The job.", body = JobWithActions),
 ))]
-pub(super) async fn show_job(app: Caller, Path(id): Path<i64>) -> Reply<Job> {
-    Ok(app.client.job(id).await?.into())
+pub(super) async fn show_job(app: Caller, Path(id): Path<i64>) -> Reply<JobWithActions> {
+    let job = app.client.job(id).await?;
+    Ok(with_actions(&app, vec![job]).await?.remove(0).into())
 }
 
 /// Why the job is not running, in a sentence.
@@ -182,7 +229,7 @@ pub(super) async fn retry_job(app: Caller, Path(id): Path<i64>, Body(meant): Bod
         app.client.retry_afresh_if(id, meant.state).await?;
         return warned(None);
     }
-    warned((app.client.retry_if(id, meant.state).await? == JobState::Ready).then(|| "it was ready already".into()))
+    warned((!app.client.retry_if(id, meant.state).await?).then(|| "it was ready already".into()))
 }
 
 /// Cancels a job. One that runs is asked to stop, and is cancelled once it has.
@@ -190,10 +237,7 @@ pub(super) async fn retry_job(app: Caller, Path(id): Path<i64>, Body(meant): Bod
     (status = 200, description = "Cancelled, or asked to stop.", body = Warned),
 ))]
 pub(super) async fn cancel_job(app: Caller, Path(id): Path<i64>, Body(meant): Body<MeantJob>) -> Reply<Warned> {
-    warned(
-        (app.client.cancel_if(id, meant.state).await? == JobState::Cancelled)
-            .then(|| "it was cancelled already".into()),
-    )
+    warned((!app.client.cancel_if(id, meant.state).await?).then(|| "it was cancelled already".into()))
 }
 
 /// Erases a finished job, with its errors and its log.

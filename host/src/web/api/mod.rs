@@ -77,7 +77,6 @@ pub(super) fn routes(places: &Arc<Limits>) -> OpenApiRouter {
         .routes(routes!(status::samples))
         .routes(routes!(status::groups))
         .routes(routes!(operating::audit))
-        .routes(routes!(operating::end_session))
         .routes(routes!(status::pause))
         .routes(routes!(status::resume))
         .routes(routes!(status::list_limits, status::set_limit))
@@ -119,6 +118,7 @@ pub(super) fn routes(places: &Arc<Limits>) -> OpenApiRouter {
         .routes(routes!(claims::claim))
         .routes(routes!(claims::claim_several))
         .routes(routes!(operating::reload))
+        .routes(routes!(operating::end_session))
         .routes(routes!(operating::session));
     OpenApiRouter::new().nest("/api/v1", routes)
 }

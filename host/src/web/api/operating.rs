@@ -5,15 +5,18 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Caller, Done, Refusal, Reply, done,
+    Caller, Refusal, Reply, Warned,
     input::{self, Body, NoBody, Span},
+    warned,
 };
-use crate::{AuditEntry, Reload, Time, store::admin::sign_outs, web::sessions};
+use crate::{AuditEntry, Reload, Time};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Listing {
+    /// Text in who did it, how, or what, in any letter case.
+    search: Option<String>,
     /// The last id of the page before.
     before: Option<i64>,
     #[param(minimum = 1, maximum = 1000, default = 50)]
@@ -23,7 +26,7 @@ pub(super) struct Listing {
 /// Lists the changes that people have made, the newest first.
 #[utoipa::path(get, path = "/audit", params(Listing), responses((status = 200, description = "A page.", body = [AuditEntry])))]
 pub(super) async fn audit(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<AuditEntry>> {
-    Ok(app.client.audit(listing.before, input::page(listing.limit)?).await?.into())
+    Ok(app.client.find_in_audit(listing.search.as_deref(), listing.before, input::page(listing.limit)?).await?.into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -60,18 +63,13 @@ pub(super) async fn session(app: Caller) -> Reply<Identity> {
 }
 
 /// Signs out. No host takes the request's cookies any more, nor a copy of them.
-#[utoipa::path(post, path = "/session/end", responses((status = 200, description = "Ended.", body = Done)))]
-pub(super) async fn end_session(app: Caller, _: NoBody) -> Reply<Done> {
+#[utoipa::path(post, path = "/session/end", responses((status = 200, description = "Ended.", body = Warned)))]
+pub(super) async fn end_session(app: Caller, _: NoBody) -> Reply<Warned> {
     if app.sessions.is_empty() {
         return Err(Refusal::invalid(
             "this request has no session; a token ends when it is taken out of the configuration",
         ));
     }
-    let (sessions, now) = (app.sessions.clone(), sessions::now());
-    done(
-        app.client
-            .store
-            .write(move |tx| sessions.iter().try_for_each(|it| sign_outs::add(tx, it.id, it.expires_at - now)))
-            .await?,
-    )
+    let is_saved = app.sign_out().await;
+    warned((!is_saved).then(|| "the store takes no writes, and other hosts take the session until it does".into()))
 }

@@ -13,6 +13,8 @@ use crate::{Json, NewSchedule, ScheduleStatus};
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Listing {
+    /// Text in the name, the queue or the group, in any letter case.
+    search: Option<String>,
     /// The last name of the page before.
     #[param(value_type = Option<Label>)]
     after: Option<String>,
@@ -25,7 +27,8 @@ pub(super) struct Listing {
     (status = 200, description = "A page.", body = [ScheduleStatus]),
 ))]
 pub(super) async fn list_schedules(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<ScheduleStatus>> {
-    Ok(app.client.schedules(listing.after.as_deref(), input::page(listing.limit)?).await?.into())
+    let Listing { search, after, limit } = listing;
+    Ok(app.client.find_schedules(search.as_deref(), after.as_deref(), input::page(limit)?).await?.into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -53,6 +56,8 @@ pub(super) struct SetSchedule {
     payload: Json,
     /// Whether this is meant as a change, or as a new schedule. If the store says otherwise, that is a 409.
     exists: Option<bool>,
+    /// The `version` that this is a change of. If the schedule has another by now, that is a 409.
+    version: Option<String>,
 }
 
 /// Creates or changes a schedule. Its next tick stays as long as its times do.
@@ -60,13 +65,13 @@ pub(super) struct SetSchedule {
     (status = 200, description = "Stored.", body = WithWarning<ScheduleStatus>),
 ))]
 pub(super) async fn set_schedule(app: Caller, Body(body): Body<SetSchedule>) -> Reply<WithWarning<ScheduleStatus>> {
-    let SetSchedule { name, when, timezone, queue, workflow, group, payload, exists } = body;
+    let SetSchedule { name, when, timezone, queue, workflow, group, payload, exists, version } = body;
     let (new, target) = match (queue, workflow) {
         (Some(queue), None) => (NewSchedule::queue(&name, &when, &queue, &payload), queue),
         (None, Some(workflow)) => (NewSchedule::workflow(&name, &when, &workflow, &payload), workflow),
         _ => return Err(Refusal::invalid("a schedule has a `queue` or a `workflow`; give one")),
     };
-    let new = group.into_iter().fold(NewSchedule { timezone, exists, ..new }, NewSchedule::group);
+    let new = group.into_iter().fold(NewSchedule { timezone, exists, version, ..new }, NewSchedule::group);
     let stored = app.client.set_schedule(new).await?;
     Ok(WithWarning { stored, warning: unknown(&app, &target).await }.into())
 }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Groups, Limit, NewLimit, Status, Time,
-    store::views::samples::{self, Figures, SPANS},
+    store::views::samples::{self, Figures, Measured, SPANS},
 };
 
 /// Queues, works and hosts.
@@ -29,16 +29,26 @@ pub(super) struct Past {
 
 #[derive(Serialize, ToSchema)]
 struct Sample {
+    /// When it was taken.
     at: Time,
     #[serde(flatten)]
     #[schema(inline)]
     figures: Figures,
+    measured: Measured,
+}
+
+impl From<samples::Sample> for Sample {
+    fn from(samples::Sample { taken_at, figures, measured }: samples::Sample) -> Self {
+        Self { at: Time(taken_at), figures, measured }
+    }
 }
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Recent {
-    /// Oldest first.
+    /// Oldest first. A step in which no host has run has none.
     samples: Vec<Sample>,
+    /// The last five seconds or so, unless no host has measured them.
+    latest: Option<Sample>,
 }
 
 /// The store's totals in the past.
@@ -46,28 +56,31 @@ pub(super) struct Recent {
 pub(super) async fn samples(app: Caller, Query(Past { span }): Query<Past>) -> Reply<Recent> {
     let place = ["15m", "1d", "7d"].iter().position(|known| *known == span.as_deref().unwrap_or("15m"));
     let span = SPANS[place.ok_or_else(|| Refusal::invalid("the span is not one of 15m, 1d and 7d"))?];
-    let samples = app.client.store.read(move |tx| samples::list(tx, span)).await?;
-    Ok(Recent { samples: samples.into_iter().map(|(at, figures)| Sample { at, figures }).collect() }.into())
+    let (samples, latest) =
+        app.client.store.read(move |tx| Ok((samples::list(tx, span)?, samples::latest(tx)?))).await?;
+    Ok(Recent { samples: samples.into_iter().map(Sample::from).collect(), latest: latest.map(Sample::from) }.into())
 }
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Most {
+pub(super) struct WhichGroups {
+    /// Text in the name, in any letter case. The group that has it as its name comes first.
+    search: Option<String>,
     #[param(minimum = 1, maximum = 1000, default = 50)]
     limit: Option<usize>,
 }
 
 /// A queue's largest groups, and those that are held.
-#[utoipa::path(get, path = "/queues/{queue}/groups", params(("queue" = Name, Path), Most), responses(
+#[utoipa::path(get, path = "/queues/{queue}/groups", params(("queue" = Name, Path), WhichGroups), responses(
     (status = 200, description = "The groups.", body = Groups),
 ))]
 pub(super) async fn groups(
     app: Caller,
     Path(queue): Path<String>,
-    Query(Most { limit }): Query<Most>,
+    Query(WhichGroups { search, limit }): Query<WhichGroups>,
 ) -> Reply<Groups> {
-    Ok(app.client.groups(&queue, input::page(limit)?).await?.into())
+    Ok(app.client.find_groups(&queue, search.as_deref(), input::page(limit)?).await?.into())
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -2,7 +2,7 @@ use axum::{
     extract::{Path, Query},
     http::StatusCode,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
@@ -28,6 +28,8 @@ pub(super) struct Listing {
     stalled: Option<Span>,
     /// Text in the key, in any letter case.
     search: Option<String>,
+    /// Takes `search` as all of the key.
+    exact: Option<bool>,
     /// Leaves inputs and results out, and gives errors in short.
     brief: Option<bool>,
     /// The last id of the page before.
@@ -41,12 +43,13 @@ pub(super) struct Listing {
     (status = 200, description = "A page.", body = [Instance]),
 ))]
 pub(super) async fn list_workflows(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<Instance>> {
-    let Listing { name, state, stalled, search, brief, before, limit } = listing;
+    let Listing { name, state, stalled, search, exact, brief, before, limit } = listing;
     let filter = InstanceFilter {
         name,
         state,
         stalled: stalled.map(|span| span.0),
         search,
+        is_exact: exact == Some(true),
         is_brief: brief == Some(true),
         before,
         most_bytes: Some(input::PAGE_BYTES),
@@ -94,15 +97,27 @@ pub(super) struct Signal {
     wait: Option<Span>,
 }
 
+#[derive(Serialize, ToSchema)]
+pub(super) struct Signalled {
+    /// Set if no wait has taken it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<String>,
+    /// Set if that is only because the instance has yet to run, as while it is paused.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pending: bool,
+}
+
 /// Sends a signal. It is kept until a wait for that name takes it.
 ///
 /// The warning says that nothing waits for that name, that the signal is too late, or that its data was rejected.
 #[utoipa::path(post, path = "/workflows/{name}/{key}/signal", params(Which), request_body = Signal, responses(
-    (status = 200, description = "Stored.", body = Warned),
+    (status = 200, description = "Stored.", body = Signalled),
 ))]
-pub(super) async fn signal(app: Caller, Path(which): Path<Which>, Body(body): Body<Signal>) -> Reply<Warned> {
+pub(super) async fn signal(app: Caller, Path(which): Path<Which>, Body(body): Body<Signal>) -> Reply<Signalled> {
     let wait = input::wait(body.wait, Client::SIGNAL_WAIT)?.min(Client::SIGNAL_WAIT);
-    warned(app.client.signal_and_watch(&which.name, &which.key.0, &body.signal, &body.data, wait).await?)
+    let untaken = app.client.signal_and_watch(&which.name, &which.key.0, &body.signal, &body.data, wait).await?;
+    let pending = untaken.as_ref().is_some_and(|it| it.is_pending);
+    Ok(Signalled { warning: untaken.map(|it| it.warning), pending }.into())
 }
 
 /// Why the instance is not moving, in a sentence.

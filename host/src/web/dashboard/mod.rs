@@ -15,7 +15,7 @@ pub(super) fn routes() -> Router {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "style.css", "pages.css";
         "text/javascript; charset=utf-8": "actions.js", "api.js", "app.js", "audit.js", "batches.js",
-            "groups.js", "pointer.js", "schedules.js", "chart.js", "dialog.js", "dom.js",
+            "groups.js", "places.js", "pointer.js", "schedules.js", "timeline.js", "chart.js", "dialog.js", "dom.js",
             "format.js", "hosts.js", "job.js", "jobs.js", "json.js", "overview.js", "widgets.js", "workflow.js",
             "workflows.js";
     };

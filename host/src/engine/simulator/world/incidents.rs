@@ -102,6 +102,10 @@ impl World {
                 self.promises.clock_stepped(now);
             }
         }
+        let clock = self.clock();
+        for hold in crate::engine::simulator::reasons::check(&mut self.store, clock, self.steps as usize)? {
+            self.count(&format!("holds lifted: {}", format!("{hold:?}").split('(').next().unwrap()));
+        }
         Ok(())
     }
 }

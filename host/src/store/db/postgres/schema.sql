@@ -141,6 +141,7 @@ CREATE TABLE attempts (
     run_at        BIGINT,                    -- in place of that in `jobs`
     started_at    BIGINT,                    -- of its latest run that has ended
     accused_in    BIGINT,                    -- the claim in which a death of its owner is held against it
+    cancelled_by  TEXT,                   -- the person, until it is retried
     progress      TEXT
 );
 
@@ -441,14 +442,15 @@ CREATE TABLE inbox (
 -- The owners of claims: hosts, and HTTP claimers, which have no name. The claims of one that is not live are rescued.
 -- Nothing may lock a host's row against its heartbeat, so what others tell it has tables of its own.
 CREATE TABLE hosts (
-    id         BIGINT PRIMARY KEY,
-    name       TEXT COLLATE "C",
-    live       BIGINT NOT NULL,
-    state      TEXT NOT NULL,
-    lease      BIGINT NOT NULL,
-    started_at BIGINT NOT NULL,
-    beat_at    BIGINT NOT NULL,
-    report     TEXT
+    id          BIGINT PRIMARY KEY,
+    name        TEXT COLLATE "C",
+    live        BIGINT NOT NULL,
+    state       TEXT NOT NULL,
+    lease       BIGINT NOT NULL,
+    started_at  BIGINT NOT NULL,
+    beat_at     BIGINT NOT NULL,
+    report      TEXT,
+    replaced_by BIGINT -- it has failed or is lost, and this host has been started in its place
 );
 
 -- A host's `on_dead` queue.
@@ -521,7 +523,14 @@ CREATE TABLE sign_outs (
     expires_at BIGINT NOT NULL
 );
 
--- The store's totals at the end of each `step` of time in which they have changed, and the peaks within it.
+-- Which secret each token has, and since when. A session that began before then is over.
+CREATE TABLE token_secrets (
+    token TEXT COLLATE "C" PRIMARY KEY,
+    mark  BIGINT NOT NULL, -- 16 bits of the secret's digest
+    since BIGINT NOT NULL
+);
+
+-- The store's totals at the end of each `step` of time in which a host has run, and what was measured within it.
 CREATE TABLE samples (
     step    BIGINT NOT NULL,
     at      BIGINT NOT NULL,

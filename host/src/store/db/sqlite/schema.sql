@@ -138,6 +138,7 @@ CREATE TABLE attempts (
     run_at        INTEGER,                    -- in place of that in `jobs`
     started_at    INTEGER,                    -- of its latest run that has ended
     accused_in    INTEGER,                    -- the claim in which a death of its owner is held against it
+    cancelled_by  TEXT,                    -- the person, until it is retried
     progress      TEXT
 );
 
@@ -435,14 +436,15 @@ CREATE TABLE inbox (
 -- The owners of claims: hosts, and HTTP claimers, which have no name. The claims of one that is not live are rescued.
 -- Nothing may lock a host's row against its heartbeat, so what others tell it has tables of its own.
 CREATE TABLE hosts (
-    id         INTEGER PRIMARY KEY,
-    name       TEXT,
-    live       INTEGER NOT NULL,
-    state      TEXT NOT NULL,
-    lease      INTEGER NOT NULL,
-    started_at INTEGER NOT NULL,
-    beat_at    INTEGER NOT NULL,
-    report     TEXT
+    id          INTEGER PRIMARY KEY,
+    name        TEXT,
+    live        INTEGER NOT NULL,
+    state       TEXT NOT NULL,
+    lease       INTEGER NOT NULL,
+    started_at  INTEGER NOT NULL,
+    beat_at     INTEGER NOT NULL,
+    report      TEXT,
+    replaced_by INTEGER -- it has failed or is lost, and this host has been started in its place
 );
 
 -- A host's `on_dead` queue.
@@ -515,7 +517,14 @@ CREATE TABLE sign_outs (
     expires_at INTEGER NOT NULL
 );
 
--- The store's totals at the end of each `step` of time in which they have changed, and the peaks within it.
+-- Which secret each token has, and since when. A session that began before then is over.
+CREATE TABLE token_secrets (
+    token TEXT PRIMARY KEY,
+    mark  INTEGER NOT NULL, -- 16 bits of the secret's digest
+    since INTEGER NOT NULL
+);
+
+-- The store's totals at the end of each `step` of time in which a host has run, and what was measured within it.
 CREATE TABLE samples (
     step    INTEGER NOT NULL,
     at      INTEGER NOT NULL,

@@ -1,10 +1,11 @@
 // What an operator can do to jobs and works. Each action names the state that it was offered for.
 
-import { can, get, getRecords, post, sentence } from "./api.js";
+import { can, get, getRecords, post } from "./api.js";
 import { act, ask, messageOf, outcome, toast } from "./dialog.js";
 import { h } from "./dom.js";
 import { counted } from "./format.js";
 import { withTyped } from "./json.js";
+import { leaving } from "./places.js";
 import { button, field, link } from "./widgets.js";
 
 const LONGEST_MODEL = 600;
@@ -29,7 +30,7 @@ export async function addJob(status, queue = "") {
       field("Group", { name: "group", placeholder: "none" }),
       field("Batch", { name: "batch", placeholder: "none" })),
   ];
-  ask({ title: "Add a job", body, verb: "Add" }, (values) => enqueue(status, values));
+  ask({ title: "Add a job", body, verb: "Add", doing: "Adding" }, (values) => enqueue(status, values));
 }
 
 /** Refuses a work that no job can make run. @param {Status} status @param {string | undefined} queue */
@@ -68,40 +69,49 @@ export function pauseButton(paused, work, group) {
     const answer = await post(verb.toLowerCase(), { work, group });
     return outcome(answer, `${verb}d ${subject ?? (paused && answer.warning ? "all that has no pause of its own" : "everything")}.`);
   };
-  if (subject) return can("admin") && button(verb, () => act(send), { key: "pause", "aria-label": `${verb} ${subject}` });
+  const doing = `${paused ? "Resuming" : "Pausing"} ${subject ?? "everything"}`;
+  if (subject) return can("admin") && button(verb, () => act(doing, send), { key: "pause", class: "pause", "aria-label": `${verb} ${subject}` });
   const body = h("p", {}, "No host will start any work until you resume. What is running goes on.");
-  const onclick = () => (paused ? act(send) : ask({ title: "Pause everything?", body, verb }, send));
-  return can("admin") && button(`${verb} all`, onclick, { key: "pause" });
+  const onclick = () => (paused ? act(doing, send) : ask({ title: "Pause everything?", body, verb, doing }, send));
+  return can("admin") && button(`${verb} all`, onclick, { key: "pause", class: "pause" });
 }
 
-/** A workflow is retried as an instance, not as a job. @param {Status} status @param {Job} job */
-export function retryButton(status, { id, queue, state, run_at }) {
+/** A job's page has each in a place of its own at all times, so that none comes to stand where another was. @param {Job} job */
+export const jobButtons = (job) => can("admin") && [deleteButton(job), retryButton(job), cancelButton(job)];
+
+/** @param {Job} job */
+export function retryButton({ id, state, actions }) {
   const label = state === "scheduled" ? "Run now" : "Retry";
   const send = async () => outcome(await post(`jobs/${id}/retry`, { state }), `Job ${id} is ready.`);
-  const fits = (state === "dead" || state === "cancelled" || (state === "scheduled" && run_at)) && !namesOf(status, "workflow").includes(queue);
-  return fits && can("admin") && button(label, () => act(send), { "aria-label": `${label}: job ${id}` });
-}
-
-/** Cancelling asks first only where a retry could not undo it. @param {Status} status @param {Job} job */
-export function cancelButton(status, { id, queue, state, finished_at, cancelling }) {
-  const send = async () =>
-    outcome(await post(`jobs/${id}/cancel`, { state }), state === "running" ? `Asked job ${id} to stop.` : `Cancelled job ${id}.`);
-  const body = h("p", {}, "This job runs a workflow instance. The instance ends with it, and its steps are compensated.");
-  const question = { title: `Cancel job ${id}?`, body, verb: "Cancel the job", danger: true };
-  const onclick = () => (namesOf(status, "workflow").includes(queue) ? ask(question, send) : act(send));
-  return !finished_at && !cancelling && can("admin") && button("Cancel", onclick);
+  const attributes = { class: "steady", disabled: !actions.includes("retry"), "aria-label": `${label}: job ${id}` };
+  return button(label, () => act(`Making job ${id} ready`, send), attributes);
 }
 
 /** @param {Job} job */
-export function deleteButton({ id, state, finished_at }) {
+export function freshButton({ id, state, steps, actions }) {
+  const body = h("p", {}, `What it has saved is dropped, and runs again: ${counted(steps.length, "step")}.`);
+  const send = async () => outcome(await post(`jobs/${id}/retry`, { state, fresh: true }), `Job ${id} is ready, with no saved steps.`);
+  const question = { title: `Retry job ${id} from its start?`, body, verb: "Drop the steps and retry", doing: `Making job ${id} ready`, danger: true };
+  return actions.includes("retry") && button("Retry from the start…", () => ask(question, send));
+}
+
+/** Cancelling asks first only where a retry could not undo it. @param {Job} job */
+function cancelButton({ id, queue, state, workflow, actions }) {
+  const send = async () =>
+    outcome(await post(`jobs/${id}/cancel`, { state }), state === "running" ? `Asked job ${id} to stop.` : `Cancelled job ${id}.`);
+  const effect = workflow?.name === queue
+    ? "This job runs a workflow instance. The instance ends with it, and its steps are compensated."
+    : "A workflow instance waits for this job, and will take it as failed.";
+  const question = { title: `Cancel job ${id}?`, body: h("p", {}, effect), verb: "Cancel the job", doing: `Cancelling job ${id}`, danger: true };
+  return button("Cancel", () => (workflow ? ask(question, send) : act(question.doing, send)), { disabled: !actions.includes("cancel") });
+}
+
+/** @param {Job} job */
+function deleteButton({ id, state, actions }) {
   const body = h("p", {}, "Its payload, result, errors and log are erased. This cannot be undone.");
-  const send = async () => {
-    await post(`jobs/${id}/delete`, { state });
-    location.hash = "#/jobs";
-    return `Deleted job ${id}.`;
-  };
-  const question = { title: `Delete job ${id}?`, body, verb: "Delete the job", danger: true };
-  return finished_at && can("admin") && button("Delete…", () => ask(question, send));
+  const send = () => leaving("jobs", () => post(`jobs/${id}/delete`, { state })).then(() => `Deleted job ${id}.`);
+  const question = { title: `Delete job ${id}?`, body, verb: "Delete the job", doing: `Deleting job ${id}`, danger: true };
+  return button("Delete…", () => ask(question, send), { disabled: !actions.includes("delete") });
 }
 
 /** Acts on all that match a filter, on every page of the list.
@@ -109,14 +119,17 @@ export function deleteButton({ id, state, finished_at }) {
  * @param {JobState[]} states those that the verb applies to, and that have jobs */
 export function bulkButton(verb, status, filter, states) {
   const { queue, group, batch, find } = filter;
+  const [doing, done] = { Retry: ["Retrying", "Retried"], Cancel: ["Cancelling", "Cancelled"], Delete: ["Deleting", "Deleted"] }[verb];
   const send = async () => {
     const answer = await post(`jobs/${verb.toLowerCase()}`, { ...given(filter), all: true });
-    return outcome(answer, `${{ Retry: "Retried", Cancel: "Cancelled", Delete: "Deleted" }[verb]} ${counted(answer.count, "job")}.`);
+    return outcome(answer, `${done} ${counted(answer.count, "job")}.`);
   };
   const open = async () => {
+    const { hash } = location;
     const counts = await Promise.all(states.map((state) => get("jobs/count", { ...filter, state })));
+    if (location.hash !== hash) return;
     const found = states.filter((_, index) => counts[index].count > 0);
-    if (!found.length) return toast(sentence(`no job that matches can be ${verb === "Retry" ? "retried" : verb === "Cancel" ? "cancelled" : "deleted"}`), true);
+    if (!found.length) return toast(`No job that matches can be ${done.toLowerCase()}.`, "failed");
     const names = new Intl.ListFormat("en", { type: "disjunction" }).format(found);
     const workflows = verb === "Cancel" && namesOf(status, "workflow").some((name) => !queue || name === queue);
     const body = [
@@ -127,8 +140,8 @@ export function bulkButton(verb, status, filter, states) {
       verb === "Delete" && h("p", {}, "Their payloads, results, errors and logs are erased. This cannot be undone."),
       workflows && h("p", {}, "A workflow instance ends with its job, and its steps are compensated."),
     ];
-    ask({ title: `${verb} all that match?`, body, verb: `${verb} them`, danger: verb !== "Retry" }, send);
+    ask({ title: `${verb} all that match?`, body, verb: `${verb} them`, doing: `${doing} the jobs`, danger: verb !== "Retry" }, send);
   };
   const fits = states.length > 0 && !(verb === "Retry" && namesOf(status, "workflow").includes(queue ?? ""));
-  return fits && can("admin") && button(`${verb} all…`, () => open().catch((error) => toast(messageOf(error), true)));
+  return can("admin") && button(`${verb} all…`, () => open().catch((error) => toast(messageOf(error), "failed")), { disabled: !fits });
 }

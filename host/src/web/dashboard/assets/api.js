@@ -30,8 +30,11 @@ export const segment = (name) => encodeURIComponent(/^\.\.?$/.test(name) ? `\x7f
 /** @param {{name: string, key: string}} instance */
 export const instancePath = ({ name, key }) => `workflows/${segment(name)}/${segment(key)}`;
 
+/** With a full stop, unless it has a mark of its own. @param {string} text */
+export const ended = (text) => (/[.?!…]$/.test(text) ? text : `${text}.`);
+
 /** @param {string} text */
-export const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}${/[.?]$/.test(text) ? "" : "."}`;
+export const sentence = (text) => ended(`${text[0].toUpperCase()}${text.slice(1)}`);
 
 /** @param {string} path @param {RequestInit} options */
 async function request(path, options) {

@@ -11,9 +11,10 @@ import { groups } from "./groups.js";
 import { job } from "./job.js";
 import { jobs } from "./jobs.js";
 import { overview } from "./overview.js";
-import { guardClicks, isAiming, unseen } from "./pointer.js";
+import { lastSeen, remember } from "./places.js";
+import { aimedRows, guardClicks } from "./pointer.js";
 import { schedules } from "./schedules.js";
-import { empty, link, notice } from "./widgets.js";
+import { empty, notice } from "./widgets.js";
 import { workflow } from "./workflow.js";
 import { workflows } from "./workflows.js";
 
@@ -74,7 +75,7 @@ async function load(path, query, onStatus) {
     throw new Refusal("There is no such page.");
   } catch (error) {
     if (!(error instanceof Refusal || error instanceof URIError)) throw error;
-    const back = link(path.match(/^(jobs|workflows)\b/)?.[0] ?? "", {}, "Go back");
+    const back = h("a", { href: lastSeen(path.match(/^(jobs|workflows)(?=\/)/)?.[0] ?? "") }, "Go back");
     return { title: "Nothing to show", body: empty("Nothing to show", error.message, " ", back) };
   }
 }
@@ -82,7 +83,7 @@ async function load(path, query, onStatus) {
 /** Whether an update would disturb the reader. */
 function isHeld() {
   const selection = getSelection();
-  return held || isAiming() || Boolean(selection && !selection.isCollapsed && selection.containsNode(main, true));
+  return held || Boolean(aimedRows() || (selection && !selection.isCollapsed && selection.containsNode(main, true)));
 }
 
 function showLiveness() {
@@ -135,9 +136,10 @@ function show(path, hash, { title, body }) {
   const scroll = history.state?.scroll ?? 0;
   if (path !== shown?.path) main.replaceChildren();
   if (hash === shown?.hash) {
-    unseen(() => update(main, body, true));
+    update(main, body, { gentle: true, still: aimedRows() });
   } else {
-    update(main, body, false);
+    remember(path);
+    update(main, body, { gentle: false });
     if (!typed) for (const form of main.querySelectorAll("form")) if (form.role === "search") form.reset();
     if (shown && path !== shown.path) main.focus({ preventScroll: true });
     scrollTo(0, scroll);
@@ -160,9 +162,9 @@ addEventListener("scroll", () => {
 addEventListener("click", keepScroll);
 addEventListener("beforeunload", keepScroll);
 
-guardClicks(() => toast("The page changed just as you clicked, so nothing was done.", true));
+guardClicks(() => toast("The page has changed under the pointer, so nothing was done. Look, and click again.", "caveat"));
 addEventListener("pointermove", showLiveness);
-byId("sign-out").addEventListener("click", () => act(() => post("session/end").then(() => "Signed out.")));
+byId("sign-out").addEventListener("click", () => act("Signing out", () => post("session/end").then(() => "Signed out.")));
 
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem("workrole-theme") ?? "";

@@ -3,18 +3,19 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { absolute, number } from "./format.js";
-import { PAGE_SIZE, empty, heading, pager, table } from "./widgets.js";
+import { PAGE_SIZE, empty, filters, heading, pager, searchBox, table } from "./widgets.js";
 
 /** @type {Page} */
 export async function audit(_status, query) {
   /** @type {AuditEntry[]} */
-  const found = await get("audit", { before: query.before, limit: String(PAGE_SIZE + 1) });
+  const found = await get("audit", { search: query.search, before: query.before, limit: String(PAGE_SIZE + 1) });
   const rows = found.slice(0, PAGE_SIZE).map(({ id, at, who, via, did, what, jobs }) =>
     ({ key: id, cells: [[who, h("small", {}, via)], did, what, jobs !== null && number(jobs), absolute(at)] }));
   const body = [
-    heading("Audit trail"),
+    heading("Audit trail", filters("audit", query, searchBox(query.search, "Who, or what"))),
     h("section.card", {}, rows.length
       ? table(["Who.lead", "Did", "What.wide", "Jobs.number", "When"], rows)
+      : query.search ? empty(`No entry matches “${query.search}”`)
       : empty("Nobody has changed anything", "Pauses, retries, cancels, deletions, signals, limits, schedules and reloads are listed here.")),
     pager("audit", query, found),
   ];

@@ -1,66 +1,93 @@
-// Questions and outcomes. Both live outside the page, where no update can touch them.
+// Questions and outcomes. Both live outside the page, where no update can touch them, and end when the reader leaves it.
 
+import { ended } from "./api.js";
 import { byId, h } from "./dom.js";
 import { localised } from "./format.js";
 import { button, valuesOf } from "./widgets.js";
 
+/** An action that takes longer than this says that it is under way. */
+const PATIENCE = 250;
+
 let toastTimer = 0;
+/** The page on which the toast was shown. */
+let toastPage = "";
+/** What is under way, in words. @type {Set<string>} */
+const pending = new Set();
+
+const page = () => location.hash.split("?")[0];
 const dismiss = () => byId("toast").replaceChildren();
 
-/** A failure or a warning stays until it is dismissed. @param {Child} message @param {boolean} failed */
-export function toast(message, failed) {
+addEventListener("hashchange", () => {
+  document.querySelector("dialog")?.close();
+  if (toastPage !== page()) dismiss();
+});
+
+/** Only a success goes away by itself. @param {Child} message @param {"done" | "caveat" | "failed" | "working"} kind */
+export function toast(message, kind) {
   const close = button("×", dismiss, { class: "quiet", "aria-label": "Dismiss" });
-  byId("toast").replaceChildren(h(failed ? "p.failed" : "p", {}, h("span", {}, message), close));
+  byId("toast").replaceChildren(h(`p.${kind}`, {}, h("span", {}, message), close));
+  toastPage = page();
   clearTimeout(toastTimer);
-  if (!failed) toastTimer = setTimeout(dismiss, 10_000);
+  if (kind === "done") toastTimer = setTimeout(dismiss, 10_000);
 }
 
 /** @param {unknown} error */
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
-/** What was done, unless the host has warned. @param {{warning?: string}} answer @param {Child} done */
-export const outcome = ({ warning }, done) => (warning ? h("span.caveat", {}, done, " But ", localised(`${warning}.`)) : [done]);
+/** What was done, unless the host has warned. @param {{warning?: string | null}} answer @param {Child} done */
+export const outcome = ({ warning }, done) => (warning ? h("span.caveat", {}, done, " But ", localised(ended(warning))) : [done]);
 
-/** Makes a change, tells how it went, and has the page show it. Gives whether it was made.
- * @param {() => Promise<Child>} change @param {(message: string) => void} onFailure */
-export async function act(change, onFailure = (message) => toast(localised(message), true)) {
+/** @typedef {(message: string, kind: "working" | "failed") => void} Report */
+
+/** @type {Report} */
+const inToast = (message, kind) => toast(localised(message), kind);
+
+/** Makes a change, tells how it goes, and has the page show it. Gives whether it was made.
+ * @param {string} doing as in "Cancelling job 7" @param {() => Promise<Child>} change @param {Report} report */
+export async function act(doing, change, report = inToast) {
+  if (pending.has(doing)) return false;
+  pending.add(doing);
+  const slow = setTimeout(() => report(`${doing}…`, "working"), PATIENCE);
   try {
     const message = await change();
-    toast(message, message instanceof Element && message.matches(".caveat"));
+    toast(message, message instanceof Element && message.matches(".caveat") ? "caveat" : "done");
     return true;
   } catch (error) {
-    onFailure(messageOf(error));
+    report(messageOf(error), "failed");
     return false;
   } finally {
+    clearTimeout(slow);
+    pending.delete(doing);
     dispatchEvent(new Event("acted"));
   }
 }
 
-/** A submit handler that sends once at a time, and keeps what was typed if that fails.
- * @param {(values: Values) => Promise<Child>} send @param {(form: HTMLFormElement) => void} onSuccess
- * @param {(message: string) => void} [onFailure] */
-export const submitter = (send, onSuccess, onFailure) => async (/** @type {SubmitEvent} */ event) => {
+/** A submit handler that keeps what was typed if sending fails.
+ * @param {string} doing @param {(values: Values) => Promise<Child>} send
+ * @param {(form: HTMLFormElement) => void} onSuccess @param {Report} [report] */
+export const submitter = (doing, send, onSuccess, report) => async (/** @type {SubmitEvent} */ event) => {
   event.preventDefault();
   const form = /** @type {HTMLFormElement} */ (event.currentTarget);
   if (form.ariaBusy) return;
   form.ariaBusy = "true";
-  if (await act(() => send(valuesOf(form)), onFailure)) onSuccess(form);
+  if (await act(doing, () => send(valuesOf(form)), report)) onSuccess(form);
   form.ariaBusy = null;
 };
 
 /** Opens a form over the page. Without fields it is a confirmation, and Enter declines it.
- * @param {{title: string, body: Child, verb: string, danger?: boolean}} question
+ * @param {{title: string, body: Child, verb: string, doing: string, danger?: boolean}} question
  * @param {(values: Values) => Promise<Child>} send */
-export function ask({ title, body, verb, danger }, send) {
+export function ask({ title, body, verb, doing, danger }, send) {
   document.querySelector("dialog")?.remove();
   const dialog = /** @type {HTMLDialogElement} */ (h("dialog", { "aria-label": title, onclose: () => dialog.remove() }));
-  const problem = h("p.notice.bad", { role: "alert" });
-  const onsubmit = submitter(send, () => dialog.close(), (message) => {
-    if (dialog.open) problem.replaceChildren(h("span", {}, localised(message)));
-    else toast(message, true);
+  const [problem, progress] = [h("p.notice.bad", { role: "alert" }), h("small.working", { role: "status" })];
+  const onsubmit = submitter(doing, send, () => dialog.close(), (message, kind) => {
+    if (!dialog.open) return inToast(message, kind);
+    progress.textContent = kind === "working" ? message : "";
+    if (kind === "failed") problem.replaceChildren(h("span", {}, localised(message)));
   });
   const buttons = [button("Back", () => dialog.close()), h(danger ? "button.danger" : "button.primary", {}, verb)];
-  dialog.append(h("form", { onsubmit }, h("h2", {}, title), body, problem, h("div.actions", {}, buttons)));
+  dialog.append(h("form", { onsubmit }, h("h2", {}, title), body, problem, h("div.actions", {}, progress, buttons)));
   document.body.append(dialog);
   dialog.showModal();
   if (document.activeElement instanceof HTMLTextAreaElement) document.activeElement.select();

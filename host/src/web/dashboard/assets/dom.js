@@ -2,6 +2,17 @@
 
 const SVG = new Set(["svg", "path", "rect", "title"]);
 const HANDLERS = ["onclick", "onsubmit", "onchange"];
+const TEXT_ONLY = new Set(["textarea", "option", "title"]);
+const RIGHT_TO_LEFT = String.raw`[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\u{10800}-\u{10fff}\u{1e800}-\u{1efff}\p{Bidi_Control}]`;
+const REST_OF_KEY = String.raw`[^\s"“”=]{0,64}`;
+/** A key before an equals sign, or else a stretch of such text that ends before the next key or quote. */
+const STRETCH = new RegExp(
+  `(${RIGHT_TO_LEFT}${REST_OF_KEY}(?==)|${RIGHT_TO_LEFT}(?:[^"“”=\\n]*${RIGHT_TO_LEFT}(?!${REST_OF_KEY}=))?)`, "u");
+
+/** Keeps right-to-left text from changing places with what stands beside it. @param {Node | string} child */
+const isolated = (child) => (typeof child === "string" && STRETCH.test(child)
+  ? child.split(STRETCH).map((part, index) => (index % 2 ? h("bdi", {}, new Text(part)) : part))
+  : [child]);
 
 /** @param {Child} child @returns {(Node | string)[]} */
 const flatten = (child) => (Array.isArray(child) ? child.flatMap(flatten) : child ? [child] : []);
@@ -18,19 +29,22 @@ export function h(selector, attributes = {}, ...children) {
     else if (value === true) element.setAttribute(name, "");
     else if (typeof value === "string" || typeof value === "number") element.setAttribute(name === "key" ? "data-key" : name, String(value));
   }
-  for (const child of flatten(children)) element.append(child);
+  for (const child of TEXT_ONLY.has(tag) ? flatten(children) : flatten(children).flatMap(isolated)) element.append(child);
   return element;
 }
 
 /** An element of index.html. @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
+/** How careful an update is. A gentle one spares the form, the row or the log that is in use, and no row of `still` moves.
+ * @typedef {{gentle: boolean, still?: Element | null}} Care */
+
 /** Makes `parent` hold `children`, keeping the nodes that it can, and with them focus and scroll positions.
- * @param {Element} parent @param {Child} children @param {boolean} gentle spares the form or row that is in use */
-export function update(parent, children, gentle) {
+ * @param {Element} parent @param {Child} children @param {Care} care */
+export function update(parent, children, care) {
   const focused = document.activeElement;
   const hadFocus = parent.contains(focused);
-  updateChildren(parent, h("div", {}, children), gentle);
+  updateChildren(parent, h("div", {}, children), care);
   if (hadFocus && focused !== document.activeElement) {
     /** @type {HTMLElement} */ (focused?.isConnected ? focused : parent).focus({ preventScroll: true });
   }
@@ -49,37 +63,50 @@ function identify(parent) {
   );
 }
 
-/** @param {Node} parent @param {Node} model @param {boolean} gentle */
-function updateChildren(parent, model, gentle) {
+/** @param {Node} parent @param {Node} model @param {Care} care */
+function updateChildren(parent, model, care) {
   const [present, wanted] = [identify(parent), identify(model)];
+  const isStill = parent === care.still;
   let spared;
   for (const [identity, node] of present) {
     if (wanted.has(identity)) continue;
-    if (gentle && node instanceof HTMLTableRowElement && node.contains(document.activeElement)) spared = node;
+    const isInFocus = care.gentle && document.activeElement?.matches("a");
+    if (node instanceof HTMLTableRowElement && (isStill || (isInFocus && node.cells[0].contains(document.activeElement)))) spared = markGone(node);
     else node.remove();
   }
-  spared?.classList.add("stale");
   let next = parent.firstChild;
   for (const [identity, fresh] of wanted) {
     if (next && next === spared && present.has(identity)) next = next.nextSibling;
     const node = present.get(identity) ?? fresh;
-    if (node !== fresh) updateNode(node, fresh, gentle);
+    if (node !== fresh) updateNode(node, fresh, care);
     if (node === next) next = next.nextSibling;
-    else parent.insertBefore(node, next);
+    else if (!isStill) parent.insertBefore(node, next);
   }
 }
 
-/** @param {Node} node @param {Node} model @param {boolean} gentle */
-function updateNode(node, model, gentle) {
+/** A row that has left its list keeps its name and its place, and nothing that may be out of date.
+ * @param {HTMLTableRowElement} row */
+function markGone(row) {
+  row.style.height = `${row.getBoundingClientRect().height}px`;
+  row.className = "gone";
+  for (const cell of [...row.cells].slice(1)) cell.replaceChildren();
+  (row.querySelector(".wide") ?? row.cells[1]).append("no longer listed");
+  return row;
+}
+
+/** @param {Node} node @param {Node} model @param {Care} care */
+function updateNode(node, model, care) {
   if (!(node instanceof Element && model instanceof Element)) {
     if (node.nodeValue !== model.nodeValue) node.nodeValue = model.nodeValue;
     return;
   }
-  if (gentle && node instanceof HTMLFormElement && isInUse(node)) return;
+  if (care.gentle && node instanceof HTMLFormElement && isInUse(node)) return;
+  // A log is laid out from its end, so one that is scrolled back is being read.
+  if (care.gentle && node.matches("pre.log") && node.scrollTop < -1) return node.classList.add("held");
   for (const name of node.getAttributeNames()) if (!model.hasAttribute(name)) node.removeAttribute(name);
   for (const { name, value } of model.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   for (const name of HANDLERS) Reflect.set(node, name, Reflect.get(model, name));
-  updateChildren(node, model, gentle);
+  updateChildren(node, model, care);
 }
 
 /** @param {HTMLFormElement} form */

@@ -27,14 +27,17 @@ export const rough = (value) => ROUGH.format(value);
 /** @param {number} count @param {string} noun */
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 
+/** @param {number} bytes */
+export const size = (bytes) => (bytes < 1e9 ? `${rough(bytes / 1e6)} MB` : `${rough(bytes / 1e9)} GB`);
+
 /** A duration in its two largest units. @param {number} ms */
 export function duration(ms) {
-  const index = UNITS.findIndex(([, size]) => ms >= size);
+  const index = UNITS.findIndex(([, length]) => ms >= length);
   if (index < 0) return `${Math.floor(ms)}ms`;
-  const [[unit, size], smaller] = [UNITS[index], UNITS[index + 1]];
-  if (!smaller) return `${Number((ms / size).toFixed(ms < 10_000 ? 1 : 0))}s`;
-  const rest = Math.floor((ms % size) / smaller[1]);
-  return `${Math.floor(ms / size)}${unit}${rest ? ` ${rest}${smaller[0]}` : ""}`;
+  const [[unit, length], smaller] = [UNITS[index], UNITS[index + 1]];
+  if (!smaller) return `${Number((ms / length).toFixed(ms < 10_000 ? 1 : 0))}s`;
+  const rest = Math.floor((ms % length) / smaller[1]);
+  return `${Math.floor(ms / length)}${unit}${rest ? ` ${rest}${smaller[0]}` : ""}`;
 }
 
 /** "5m ago" or "in 2h", with the exact time as its tooltip. @param {Time} time */
@@ -54,8 +57,13 @@ export function absolute(time) {
 export const localised = (text) =>
   text.split(/(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z)/).map((part, index) => (index % 2 ? absolute(part) : part));
 
-/** Without a terminal's colour codes. @param {string} text */
-export const colourless = (text) => text.replace(/\p{Cc}\[[0-9;?]*[A-Za-z]/gu, "");
+/** A terminal's commands: for colours and the cursor, for titles and links, short ones, and single characters. */
+// oxlint-disable-next-line no-control-regex -- They are what it is for.
+const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\x1b[ -/]*[0-~]|[^\P{Cc}\n\t]/gu;
+
+/** What a program has printed, without a terminal's codes. A line that it has written over stays as a line.
+ * @param {string} text */
+export const printed = (text) => text.replace(/\r+\n?/g, "\n").replace(TERMINAL_CODES, "");
 
 /** A name that would be invisible as it is gets quotes. @param {string} name */
 export const visible = (name) => (name.trim() === name && /[^.]/.test(name) ? name : `“${name}”`);

@@ -1,30 +1,32 @@
-// A queue's largest groups, and those that are held.
+// A queue's groups, the largest first.
 
 import { pauseButton } from "./actions.js";
 import { get, segment } from "./api.js";
 import { h } from "./dom.js";
 import { counted, number, visible } from "./format.js";
-import { card, empty, heading, link, table } from "./widgets.js";
+import { empty, filters, heading, link, searchBox, table, tabs } from "./widgets.js";
 
 /** @type {Page} */
-export async function groups(_status, _query, queue) {
-  /** @type {{total: number, total_held: number, largest: Group[], held: Group[]}} */
-  const { total, total_held, largest, held } = await get(`queues/${segment(queue)}/groups`);
-  const row = (/** @type {Group} */ { name, waiting, running, paused, held: why }) => ({
+export async function groups(_status, query, queue) {
+  const [path, search] = [`queues/${segment(queue)}`, query.search?.trim()];
+  /** @type {Groups} */
+  const { total, total_held, largest, held } = await get(`${path}/groups`, { search });
+  const [shown, all] = query.only === "held" ? [held, total_held] : [largest, total];
+  const row = (/** @type {Group} */ { name, ready, scheduled, running, paused, held: why }) => ({
     key: name,
-    cells: [link("jobs", { queue, group: name }, visible(name)), number(waiting), number(running), why, pauseButton(paused, queue, name)],
+    cells: [link("jobs", { queue, group: name }, visible(name)), ...[ready, scheduled, running].map(number), why, pauseButton(paused, queue, name)],
   });
-  /** @param {string} title @param {Group[]} shown @param {number} all @param {string} nothing */
-  const list = (title, shown, all, nothing) => card(title, shown.length
-    ? [table(["Group.lead", "Waiting.number", "Running.number", "Held because.wide", "Actions.buttons"], shown.map(row)),
-      h("small", {}, all > shown.length ? `The largest ${shown.length} of ${counted(all, "group")}.` : `${counted(all, "group")}.`)]
-    : empty(nothing));
+  const columns = ["Group.lead", "Ready.number", "Scheduled.number", "Running.number", "Held because.wide", "Actions.buttons"];
+  const count = all > shown.length ? `The largest ${shown.length} of ${counted(all, "group")}. Search for any other.` : `${counted(all, "group")}.`;
+  const nothing = query.only === "held" ? `No held group${search ? ` matches “${search}”` : ""}`
+    : search ? `No group with unfinished jobs or a pause matches “${search}”` : "No unfinished job has a group";
   const title = `Groups of ${queue}`;
   const body = [
     heading(title, link("jobs", { queue }, "Its jobs")),
-    h("div.moving", {},
-      list("Held", held, total_held, "No group is held"),
-      list("Largest", largest, total, "No unfinished job has a group")),
+    h("div.toolbar", {},
+      tabs(path, query, "only", [["", ["all ", h("small", {}, number(total))]], ["held", ["held ", h("small", {}, number(total_held))]]]),
+      filters(path, query, searchBox(query.search, "Group"))),
+    h("section.card.moving", {}, shown.length ? [table(columns, shown.map(row)), h("small", {}, count)] : empty(nothing)),
   ];
   return { title, body };
 }

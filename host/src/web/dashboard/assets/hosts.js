@@ -1,10 +1,12 @@
 // The overview's hosts and plugins.
 
-import { can, post } from "./api.js";
+import { can, ended, post } from "./api.js";
 import { act } from "./dialog.js";
 import { h } from "./dom.js";
-import { relative } from "./format.js";
+import { counted, relative, size } from "./format.js";
 import { badge, button, card, code, empty, table } from "./widgets.js";
+
+const MOST_PROCESSES = 5;
 
 /** @param {Host} host */
 export const isLive = ({ state }) => !["stopped", "failed", "lost"].includes(state);
@@ -17,29 +19,42 @@ export function hosts(status) {
       [host.name, h("small", {}, `process ${host.pid} · version ${host.version}`), host.warnings.map((text) => h("small.error", {}, text))],
       badge(status.degraded && host.state !== "failed" ? "unknown" : host.silent ? "silent" : host.state),
       isLive(host) && [h("progress", { value: busy, max: host.concurrency, "aria-hidden": "true" }), ` ${busy} of ${host.concurrency}`],
+      isLive(host) && processes(host),
       relative(host.heartbeat),
       relative(host.started_at),
     ];
     return { key: host.id, cells };
   });
   return card("Hosts", rows.length
-    ? [table(["Host.lead", "State", "Busy slots", "Heartbeat", "Started"], rows),
-      can("admin") && h("p", {}, button("Reload their configuration", () => act(reload)))]
+    ? [table(["Host.lead", "State", "Busy slots", "Plugin processes", "Heartbeat", "Started"], rows),
+      can("admin") && h("p", {}, button("Reload their configuration", () => act("Waiting for the hosts to reload", reload)))]
     : empty("No host is running", "Start one with ", code("workrole run"), "."));
+}
+
+/** The largest first. @param {Host} host */
+function processes(host) {
+  const all = host.processes.toSorted((one, other) => (other.memory_bytes ?? 0) - (one.memory_bytes ?? 0));
+  return [
+    all.slice(0, MOST_PROCESSES).map(({ plugin, memory_bytes, runs }) =>
+      h("div", {}, file(plugin), h("small", {}, memory_bytes !== null && `${size(memory_bytes)} · `, counted(runs, "run")))),
+    all.length > MOST_PROCESSES && h("small", {}, `and ${counted(all.length - MOST_PROCESSES, "smaller one")}`),
+  ];
 }
 
 async function reload() {
   /** @type {Reload[]} */
   const answers = await post("reload");
   const words = answers.map(({ host, pid, error, needs_restart: keys }) =>
-    `${host} (${pid}) ${error ? `did not reload: ${error}` : `has reloaded${keys.length ? `, but ${keys.join(", ")} needs a restart` : ""}`}.`);
+    ended(`${host} (${pid}) ${error ? `did not reload: ${error}` : `has reloaded${keys.length ? `, but ${keys.join(", ")} needs a restart` : ""}`}`));
   if (!answers.length || answers.some(({ ok, needs_restart: keys }) => !ok || keys.length)) throw new Error(words.join(" ") || "No host is running.");
   return words.join(" ");
 }
 
-/** @param {Status} status */
-export const refusals = (status) =>
-  status.hosts.filter(isLive).flatMap((host) => host.refused.map((refused) => ({ host, ...refused })));
+/** The files that running hosts have refused, each with the hosts that give each reason. @param {Status} status */
+export function refusals(status) {
+  const all = status.hosts.filter(isLive).flatMap((host) => host.refused.map((refused) => ({ host: host.name, ...refused })));
+  return Array.from(Map.groupBy(all, (it) => it.file), ([path, own]) => ({ path, reasons: Map.groupBy(own, (it) => it.reason) }));
+}
 
 /** @param {string} path */
 const file = (path) => h("span", { title: path }, path.split(/[\\/]/).at(-1));
@@ -52,10 +67,10 @@ export function plugins(status) {
     if (served) origins.set(origin, [...(origins.get(origin) ?? []), name]);
   }
   const rows = [
-    ...refusals(status).map(({ host, file: path, reason }) => ({
-      key: `${host.id} ${path}`,
-      cells: [[file(path), h("small.error", {}, `On ${host.name}: ${reason}`)], badge("refused")],
-    })),
+    ...refusals(status).map(({ path, reasons }) => {
+      const words = Array.from(reasons, ([reason, own]) => `On ${[...new Set(own.map(({ host }) => host))].join(", ")}: ${reason}`);
+      return { key: `refused ${path}`, cells: [[file(path), words.map((text) => h("small.error", {}, text))], badge("refused")] };
+    }),
     ...Array.from(origins, ([origin, works]) => ({
       key: origin,
       cells: [[file(origin), h("small", {}, works.join(", "))], badge("loaded")],

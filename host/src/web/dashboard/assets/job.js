@@ -1,14 +1,16 @@
 // One job: why it is not running, and all that the store has on it.
 
-import { cancelButton, deleteButton, retryButton } from "./actions.js";
+import { freshButton, jobButtons } from "./actions.js";
 import { can, get, getRecords, instancePath, segment } from "./api.js";
 import { h } from "./dom.js";
-import { colourless, duration, localised, visible } from "./format.js";
+import { duration, localised, number, printed, visible } from "./format.js";
 import { jobBadge, progress } from "./jobs.js";
 import { card, errorBlock, facts, heading, hidden, jsonBlock, link, moment, tone } from "./widgets.js";
 
+const LATEST_STEPS = 50;
+
 /** @type {Page} */
-export async function job(status, _query, id) {
+export async function job(_status, _query, id) {
   const path = `jobs/${segment(id)}`;
   /** @type {[Job, {why: string}, JobLog[]]} */
   const [shown, { why }, logs] = await Promise.all([getRecords(path), get(`${path}/why`), can("payloads") ? get(`${path}/log`) : []]);
@@ -16,13 +18,14 @@ export async function job(status, _query, id) {
   const meta = Object.entries(JSON.parse(shown.meta));
   const title = `Job ${shown.id}`;
   const body = [
-    heading([title, " ", jobBadge(shown)], deleteButton(shown), retryButton(status, shown), cancelButton(status, shown)),
+    heading([title, " ", jobBadge(shown)], jobButtons(shown)),
     h(`p.notice.${tone(state)}`, { id: "why" }, localised(why)),
     h("div.detail", { key: "detail" },
       h("div", {},
         state !== "done" && shown.progress && card("Progress", h("p", {}, progress(shown))),
         card("Payload", redacted ? hidden() : jsonBlock(shown.payload)),
         state === "done" && !redacted && card("Result", jsonBlock(shown.result)),
+        shown.steps.length > 0 && savedSteps(shown),
         logs.length > 0 && card("Log, latest run first", h("ol.timeline", {}, logs.map(log).toReversed())),
         error && error !== errors.at(-1)?.error && card("Error", errorBlock(error)),
         errors.length > 0 && card("Failed attempts, latest first", h("ol.timeline", {}, errors.map(attempt).toReversed()))),
@@ -41,10 +44,23 @@ export async function job(status, _query, id) {
         Expires: !finished_at && moment(shown.expires_at),
         Started: moment(started_at),
         Finished: moment(finished_at),
+        "Cancelled by": shown.cancelled_by,
         "Last run took": state === "done" && started_at && finished_at && duration(Date.parse(finished_at) - Date.parse(started_at)),
       }))),
   ];
   return { title, body };
+}
+
+/** @param {Job} shown */
+function savedSteps(shown) {
+  const { steps, queue, workflow } = shown;
+  const step = (/** @type {Job["steps"][number]} */ { name, at }) =>
+    h("li.good", { key: name }, h("header", {}, h("strong", {}, name), h("span.when", {}, moment(at))));
+  return card("Saved steps, which a retry does not run again",
+    steps.length > LATEST_STEPS && h("small", {}, `The latest ${LATEST_STEPS} of ${number(steps.length)}.`),
+    h("ol.timeline", {}, steps.slice(-LATEST_STEPS).map(step)),
+    // An instance is forked instead.
+    workflow?.name !== queue && h("p", {}, freshButton(shown)));
 }
 
 /** @param {Job["errors"][number]} failure @param {number} index */
@@ -58,4 +74,5 @@ const stamped = (text) => text.split(/^([\d:.T-]{23}Z)(?= [A-Z]{4})/m).map((part
 /** @param {JobLog} run @param {number} index */
 const log = (run, index) => h("li.plain", { key: index },
   h("header", {}, h("strong", {}, `Attempt ${run.attempt}`), run.cut && h("small", {}, "without its start"), h("span.when", {}, moment(run.at))),
-  h("pre.log", { tabindex: 0 }, h("span", {}, stamped(colourless(run.text)))));
+  h("pre.log", { tabindex: 0 }, h("span", {}, stamped(printed(run.text)))),
+  h("small.resume", {}, "It holds still while you read. Scroll to its end for new lines."));

@@ -4,7 +4,7 @@ import { addJob, bulkButton, retryButton } from "./actions.js";
 import { can, getRecords, segment } from "./api.js";
 import { h } from "./dom.js";
 import { excerpt, number, relative, visible } from "./format.js";
-import { PAGE_SIZE, badge, button, code, empty, filters, heading, link, notice, pager, searchBox, select, table, tabs } from "./widgets.js";
+import { PAGE_SIZE, badge, button, code, empty, exactFirst, filters, heading, link, notice, pager, searchBox, select, table, tabs } from "./widgets.js";
 
 /** @type {JobState[]} */
 const STATES = ["scheduled", "ready", "running", "done", "dead", "cancelled"];
@@ -13,8 +13,10 @@ const STATES = ["scheduled", "ready", "running", "done", "dead", "cancelled"];
 export async function jobs(status, query) {
   const { queue, state, group, batch, before } = query;
   const filter = { queue, state, group, batch, find: query.search?.trim() };
-  /** @type {Job[]} */
-  const found = await getRecords("jobs", { ...filter, before, brief: "true", limit: String(PAGE_SIZE + 1) });
+  const list = (/** @type {Values} */ more) => getRecords("jobs", { ...filter, brief: "true", limit: String(PAGE_SIZE + 1), ...more });
+  /** @type {Job[][]} */
+  const [found, exact] = await Promise.all([list({ before }), filter.find ? list({ exact: "true" }) : []]);
+  const shown = exactFirst(found, exact, query);
   const queues = status.queues.filter(({ name }) => !queue || name === queue);
   const count = (/** @type {JobState} */ of) => queues.reduce((sum, counts) => sum + counts[of], 0);
   const among = (/** @type {JobState[]} */ ...states) => states.filter((one) => found.length && (!state || one === state) && count(one));
@@ -35,7 +37,7 @@ export async function jobs(status, query) {
       filters("jobs", query,
         select("queue", query, "Every queue", status.queues.map(({ name }) => name)),
         searchBox(query.search, can("payloads") ? "Id, payload, key or error" : "Id or key"))),
-    h("section.card.moving", {}, found.length ? table(columns, found.slice(0, PAGE_SIZE).map((job) => row(status, job))) : nothing(query)),
+    h("section.card.moving", {}, shown.length ? table(columns, shown.map(row)) : nothing(query)),
     pager("jobs", query, found),
   ];
   return { title: "Jobs", body };
@@ -49,8 +51,8 @@ export const progress = ({ progress: reported }) => reported && h("small", {},
   h("progress", { value: reported.fraction, "aria-label": "Progress" }),
   ` ${Math.round(reported.fraction * 100)}% ${reported.message}`);
 
-/** @param {Status} status @param {Job} job */
-function row(status, job) {
+/** @param {Job} job */
+function row(job) {
   const [verb, time] = job.finished_at ? ["ended", job.finished_at] : job.state === "running" ? ["started", job.started_at] : ["due", job.run_at];
   const cells = [
     link(`jobs/${job.id}`, {}, `#${job.id}`),
@@ -65,7 +67,7 @@ function row(status, job) {
     ],
     String(job.attempts),
     time && [`${verb} `, relative(time)],
-    retryButton(status, job),
+    job.actions.includes("retry") && retryButton(job),
   ];
   return { key: job.id, cells };
 }

@@ -1,10 +1,10 @@
 // The first page: what needs attention, how work flows, and the works in the order that they run.
 
 import { addJob, namesOf, pauseButton } from "./actions.js";
-import { can, get, getRecords } from "./api.js";
+import { can, get, getRecords, segment } from "./api.js";
 import { SPANS, charts } from "./chart.js";
 import { h } from "./dom.js";
-import { colourless, counted, duration, number, relative } from "./format.js";
+import { counted, duration, number, printed, relative } from "./format.js";
 import { hosts, isLive, plugins, refusals } from "./hosts.js";
 import { badge, button, card, code, empty, heading, link, notice, table, tabs, tone } from "./widgets.js";
 import { STALLED, startWorkflow } from "./workflows.js";
@@ -16,7 +16,7 @@ const STATES = ["ready", "running", "scheduled", "done", "dead"];
 export async function overview(status, query) {
   const hasWorkflows = namesOf(status, "workflow").length > 0;
   const span = Object.hasOwn(SPANS, query.span ?? "") ? SPANS[query.span ?? ""] : SPANS["5m"];
-  const [{ samples }, stalled] = await Promise.all([
+  const [recent, stalled] = await Promise.all([
     get("samples", { span: span.span }),
     hasWorkflows ? getRecords("workflows", { stalled: STALLED.text, brief: "true", limit: "1" }) : [],
   ]);
@@ -27,7 +27,7 @@ export async function overview(status, query) {
       can("enqueue") && button("Add a job", () => addJob(status), { class: "primary" })),
     h("div", { key: "attention" }, attention(status, stalled.length > 0)),
     h("div.totals", { key: "totals" }, STATES.map((state) => total(status, state))),
-    charts(samples, span),
+    charts(recent, span, status.now),
     card("Works, in running order", works(status)),
     hosts(status),
     h("div.columns", { key: "more" }, plugins(status), schedules(status)),
@@ -41,16 +41,14 @@ const takesJobs = (work) => work?.kind === "queue" || work?.kind === "workflow";
 /** @param {Status} status @param {boolean} stalled */
 function attention(status, stalled) {
   // While the store takes no writes, every host looks silent.
-  const [refused, all] = [refusals(status), status.degraded ? [] : status.hosts];
-  const isBack = (/** @type {Host} */ { id, name, heartbeat }) =>
-    all.some((later) => later.id !== id && later.name === name && Date.parse(later.started_at) >= Date.parse(heartbeat));
-  const down = [...new Set(all.filter((host) => (!isLive(host) || host.silent) && !isBack(host)).map(({ name }) => name))];
+  const down = status.degraded ? [] : status.hosts.filter((host) => host.missing).map(({ name }) => name);
+  const refused = refusals(status);
   const known = new Map(status.works.map((work) => [work.name, work]));
   const isUnserved = (/** @type {Queue} */ { name, ready, total_claimed }) =>
     ready > 0 && (known.has(name) ? !known.get(name)?.hosts || !takesJobs(known.get(name)) : !total_claimed);
   const unserved = status.degraded ? [] : status.queues.filter(isUnserved);
   return [
-    down.length > 0 && notice("bad", `${counted(down.length, "host")} failed or went silent: ${down.slice(0, 5).join(", ")}. See Hosts below.`),
+    down.length > 0 && notice("bad", `${counted(down.length, "host")} failed or went silent: ${[...new Set(down)].slice(0, 5).join(", ")}. See Hosts below.`),
     unserved.length > 0 && notice("bad",
       `No running host can take ${counted(unserved.reduce((sum, { ready }) => sum + ready, 0), "ready job")}, in `,
       unserved.slice(0, 5).map(({ name }, index) => [index > 0 && ", ", link("jobs", { queue: name, state: "ready" }, name)]),
@@ -77,7 +75,7 @@ function works(status) {
     STATES.some((state) => state !== "done" && queues.get(work.name)?.[state]);
   const rows = [
     ...status.works.filter(isNeeded).map((work) => workRow(status, work, queues.get(work.name))),
-    ...status.queues.filter((queue) => !known.has(queue.name) && (queue.paused || STATES.some((state) => queue[state])))
+    ...status.queues.filter((queue) => !known.has(queue.name) && (queue.paused || queue.paused_groups || STATES.some((state) => queue[state])))
       .map((queue) => strayRow(status, queue)),
   ];
   const counts = ["Ready", "Running", "Scheduled", "Done", "Dead", "Oldest ready"].map((name) => `${name}.number`);
@@ -94,6 +92,10 @@ function countCells(queue) {
   return [...STATES.map(cell), queue.oldest_ready_ms !== null && duration(queue.oldest_ready_ms)];
 }
 
+/** @param {Queue | undefined} queue */
+const pausedGroups = (queue) => queue && queue.paused_groups > 0 &&
+  h("a.badge.warn", { href: `#/queues/${segment(queue.name)}?only=held` }, `${counted(queue.paused_groups, "group")} paused`);
+
 /** @param {Status} status @param {Work} work @param {Queue | undefined} queue */
 function workRow(status, work, queue) {
   const { name, kind } = work;
@@ -105,7 +107,7 @@ function workRow(status, work, queue) {
   ];
   const title = kind === "workflow" ? link("workflows", { name }, name) : queue ? link("jobs", { queue: name }, name) : name;
   const cells = [
-    [title, h("small", {}, about.filter(Boolean).join(" · ")), work.error && h("small.error", {}, colourless(work.error))],
+    [title, h("small", {}, about.filter(Boolean).join(" · ")), pausedGroups(queue), work.error && h("small.error", {}, printed(work.error))],
     String(work.priority),
     badge(status.degraded ? "held" : activity(work, queue)),
     ...(queue ? countCells(queue) : [null, work.running > 0 && number(work.running), null, null, null, null]),
@@ -131,7 +133,7 @@ function activity(work, queue) {
 /** A queue that no host has ever had a work for. @param {Status} status @param {Queue} queue */
 function strayRow(status, queue) {
   const { name, paused, total_claimed: served } = queue;
-  const title = [link("jobs", { queue: name }, name), h("small", {}, served ? "answered over HTTP" : "no work has this name")];
+  const title = [link("jobs", { queue: name }, name), h("small", {}, served ? "answered over HTTP" : "no work has this name"), pausedGroups(queue)];
   const state = paused ? "paused" : !served ? "no host" : queue.running ? "running" : queue.ready ? "waiting" : "idle";
   const buttons = [
     served > 0 && can("enqueue") && button("Add", () => addJob(status, name), { "aria-label": `Add a job to ${name}` }),

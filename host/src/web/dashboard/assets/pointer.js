@@ -1,56 +1,76 @@
 // Keeps a click from landing on something other than what it was aimed at.
 
-/** How long a person takes to notice a change, or between the clicks of a double click. */
+/** How long there may be between the clicks of a double click. */
 const REACTION = 500;
 const NEAR = 8;
 
-/** Where the mouse is. @type {{x: number, y: number} | undefined} */
+/** @typedef {{x: number, y: number}} Place */
+
+/** @type {Place | undefined} */
 let mouse;
+/** The control that the pointer has come to by its own movement. A click frees its label, as Pause becomes Resume.
+ * @type {Place & {control: Element | null, label?: string} | undefined} */
+let aim;
 /** For a moment, a click here is not one of its own. */
-let last = { at: -Infinity, x: 0, y: 0, label: "", isMissed: false, isLink: false };
+let last = { at: -Infinity, x: 0, y: 0, label: "", isLink: false };
 
-/** @param {EventTarget | null} target */
-const buttonOf = (target) => (target instanceof Element ? target.closest("button") : null);
-/** @param {Element | null | undefined} button */
-const labelOf = (button) => button?.ariaLabel ?? button?.textContent ?? "";
-const aimedAt = () => mouse && buttonOf(document.elementFromPoint(mouse.x, mouse.y));
+/** @param {EventTarget | null} target @param {string} selector */
+const closest = (target, selector) => (target instanceof Element ? target.closest(selector) : null);
+/** @param {Element | null} control */
+const labelOf = (control) => control?.ariaLabel ?? control?.textContent ?? "";
+/** @param {Place} place */
+const controlAt = ({ x, y }) => closest(document.elementFromPoint(x, y), "button, a");
+/** @param {Place} one @param {Place} other */
+const isNear = (one, other) => Math.hypot(one.x - other.x, one.y - other.y) < NEAR;
+/** @param {Element | null} control */
+const isAimedAt = (control) => control === aim?.control && (aim.label === undefined || aim.label === labelOf(control));
 
-/** Whether the mouse rests on the buttons of a row that an update could move. */
-export const isAiming = () => Boolean(mouse && document.elementFromPoint(mouse.x, mouse.y)?.closest(".moving td.buttons:has(button)"));
+/** The rows on whose buttons the mouse rests, or on the place of one. An update must not move them. */
+export function aimedRows() {
+  const cell = mouse && closest(document.elementFromPoint(mouse.x, mouse.y), ".moving td.buttons");
+  return cell && (cell.querySelector("button") || aim?.control) ? cell.closest("tbody") : null;
+}
 
-/** Makes a change to the page. If that puts another button under the mouse, a click on its way does nothing.
- * @param {() => void} change */
-export function unseen(change) {
-  const before = labelOf(aimedAt());
-  change();
-  const at = performance.now();
-  if (mouse && before && labelOf(aimedAt()) !== before && at - last.at > REACTION) last = { at, ...mouse, label: "", isMissed: true, isLink: false };
+/** A trembling hand has not aimed at what has come under it. @param {PointerEvent} event */
+function onMove({ pointerType, x, y }) {
+  mouse = pointerType === "mouse" ? { x, y } : undefined;
+  if (aim && isNear(aim, { x, y }) && !isAimedAt(controlAt(aim))) return;
+  const control = controlAt({ x, y });
+  aim = mouse && { x, y, control, label: labelOf(control) };
 }
 
 /** A link can be followed again at once. A key's click has no place, and repeats only if its button has become another.
  * @param {MouseEvent} event */
-function isRepeat({ target, detail, clientX, clientY }) {
-  const [button, isSoon] = [buttonOf(target), performance.now() - last.at < REACTION];
-  if (!detail) return isSoon && button?.dataset.key === "pause" && last.label !== "" && labelOf(button) !== last.label;
-  const isNear = Math.hypot(clientX - last.x, clientY - last.y) < NEAR;
-  return isNear && (isSoon || detail > 1) && (Boolean(button) || (isSoon && !last.isLink));
+function isRepeat(event) {
+  const [button, isSoon] = [closest(event.target, "button"), performance.now() - last.at < REACTION];
+  if (!event.detail) return isSoon && button?.matches(".pause") && last.label !== "" && labelOf(button) !== last.label;
+  return isNear(event, last) && (isSoon || event.detail > 1) && (Boolean(button) || (isSoon && !last.isLink));
+}
+
+/** Whether the button has come to stand under a resting pointer, in place of another control. @param {MouseEvent} event */
+function isMissed(event) {
+  const button = closest(event.target, "button");
+  return Boolean(event.detail && button && aim?.control && isNear(event, aim) && !isAimedAt(button));
 }
 
 /** @param {() => void} onMissed tells of a click that was not a double one, and did nothing */
 export function guardClicks(onMissed) {
-  addEventListener("pointermove", (event) => (mouse = event.pointerType === "mouse" ? { x: event.clientX, y: event.clientY } : undefined));
-  document.documentElement.addEventListener("pointerleave", () => (mouse = undefined));
+  addEventListener("pointermove", onMove);
+  document.documentElement.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && (mouse = aim = undefined));
+  addEventListener("wheel", () => (aim = undefined), { passive: true });
   // The second press would select whatever text has come to stand there.
   addEventListener("mousedown", (event) => isRepeat(event) && event.preventDefault(), true);
   addEventListener("click", (event) => {
-    const button = buttonOf(event.target);
-    if (isRepeat(event)) {
+    const control = closest(event.target, "button, a");
+    const [repeats, misses] = [isRepeat(event), isMissed(event)];
+    if (repeats || misses) {
       event.preventDefault();
       event.stopPropagation();
-      if (last.isMissed) onMissed();
-    } else if (event.target instanceof Element && event.target.closest("button, a")) {
-      const place = event.detail ? { x: event.clientX, y: event.clientY } : { x: NaN, y: NaN };
-      last = { at: performance.now(), ...place, label: button?.dataset.key === "pause" ? labelOf(button) : "", isMissed: false, isLink: !button };
     }
+    if (repeats || !control) return;
+    if (misses) onMissed();
+    const place = event.detail ? { x: event.x, y: event.y } : { x: NaN, y: NaN };
+    if (event.detail) aim = { ...place, control };
+    last = { at: performance.now(), ...place, label: control.matches(".pause") ? labelOf(control) : "", isLink: control.matches("a") };
   }, true);
 }

@@ -6,17 +6,20 @@ import { ask, outcome } from "./dialog.js";
 import { h } from "./dom.js";
 import { absolute, excerpt, number, relative, visible } from "./format.js";
 import { indent, withTyped } from "./json.js";
-import { PAGE_SIZE, button, code, empty, field, heading, link, pager, table } from "./widgets.js";
+import { PAGE_SIZE, button, code, empty, field, filters, heading, link, pager, searchBox, table } from "./widgets.js";
 
 /** @type {Page} */
 export async function schedules(status, query) {
   /** @type {Schedule[]} */
-  const found = await getRecords("schedules", { after: query.before, limit: String(PAGE_SIZE + 1) });
+  const found = await getRecords("schedules", { search: query.search, after: query.before, limit: String(PAGE_SIZE + 1) });
   const columns = ["Schedule.lead", "When", "For", "Next", "Last", "Skipped.number", "Actions.buttons"];
   const body = [
-    heading("Schedules", can("admin") && button("Add a schedule", () => edit(status), { class: "primary" })),
+    heading("Schedules",
+      filters("schedules", query, searchBox(query.search, "Name, queue or group")),
+      can("admin") && button("Add a schedule", () => edit(status), { class: "primary" })),
     h("section.card.moving", {}, found.length
       ? table(columns, found.slice(0, PAGE_SIZE).map((schedule) => row(status, schedule)))
+      : query.search ? empty(`No schedule matches “${query.search}”`)
       : empty("No schedules", "A schedule adds a job or starts a workflow at set times.")),
     pager("schedules", query, found, ["First", "Previous", "Next"]),
   ];
@@ -59,10 +62,10 @@ function edit(status, old) {
       field("Group", { name: "group", value: old?.group, placeholder: "none" })),
     field("Payload or input, as JSON", { name: "payload", rows: 4, value: old?.payload, placeholder: "null" }),
   ];
-  ask({ title: old ? "Change a schedule" : "Add a schedule", body, verb: "Save" }, async ({ target = "", payload, ...rest }) => {
+  ask({ title: old ? "Change a schedule" : "Add a schedule", body, verb: "Save", doing: "Saving the schedule" }, async ({ target = "", payload, ...rest }) => {
     const isFlow = flows.includes(target) || old?.workflow === target;
     if (!isFlow) checkQueue(status, target);
-    const request = { ...given(rest), [isFlow ? "workflow" : "queue"]: target, exists: Boolean(old) };
+    const request = { ...given(rest), [isFlow ? "workflow" : "queue"]: target, exists: Boolean(old), version: old?.version };
     const { name, next_run, warning } = await post("schedules", withTyped(request, "payload", payload));
     return outcome({ warning }, [`Saved ${visible(name)}. `, next_run ? ["It next ticks at ", absolute(next_run), "."] : "It never ticks."]);
   });
@@ -71,7 +74,7 @@ function edit(status, old) {
 /** @param {string} name */
 function remove(name) {
   const body = h("p", {}, "It ticks no more. The jobs that it has made stay.");
-  ask({ title: `Remove ${visible(name)}?`, body, verb: "Remove the schedule", danger: true }, async () => {
+  ask({ title: `Remove ${visible(name)}?`, body, verb: "Remove the schedule", doing: `Removing ${visible(name)}`, danger: true }, async () => {
     await post(`schedules/${segment(name)}/remove`);
     return `Removed ${visible(name)}.`;
   });

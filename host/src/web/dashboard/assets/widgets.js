@@ -2,7 +2,7 @@
 
 import { address } from "./api.js";
 import { h } from "./dom.js";
-import { absolute, colourless, number, relative } from "./format.js";
+import { absolute, number, printed, relative } from "./format.js";
 import { indent } from "./json.js";
 
 export const PAGE_SIZE = 50;
@@ -63,7 +63,7 @@ export function jsonBlock(json) {
 }
 
 /** @param {string} error */
-export const errorBlock = (error) => h("pre.error", { tabindex: 0 }, colourless(error));
+export const errorBlock = (error) => h("pre.error", { tabindex: 0 }, printed(error));
 
 export const hidden = () => h("p.zero", {}, "Hidden: this token lacks the right ", code("payloads"), ".");
 
@@ -122,18 +122,27 @@ export function field(label, attributes, suggestions = []) {
     list && h("datalist", { id: list }, suggestions.map((value) => h("option", { value }))));
 }
 
-/** The address keeps where the latest pages before this one began, for the way back.
+/** A page of a search. What has the search as its id or key opens the first page, and is left out of its own.
+ * @template {{id: number}} T @param {T[]} found up to one more than a page @param {T[]} exact @param {Values} query */
+export function exactFirst(found, exact, { before }) {
+  const first = exact.slice(0, PAGE_SIZE);
+  const rest = found.slice(0, PAGE_SIZE).filter(({ id }) => !first.some((it) => it.id === id));
+  if (!before) return [...first, ...rest];
+  return rest.length ? rest : found.slice(0, PAGE_SIZE);
+}
+
+/** For the way back, the address keeps where each page before this one began. The first began nowhere.
  * @param {string} path @param {Values} query @param {({id: number} | {name: string})[]} found up to one more than a page */
 export function pager(path, query, found, [first, back, next] = ["Newest", "Newer", "Older"]) {
   const last = found.length > PAGE_SIZE && found[PAGE_SIZE - 1];
-  const [previous = "", ...earlier] = query.newer?.split("\t") ?? [];
-  const trail = [query.before, previous, ...earlier].filter(Boolean).slice(0, 20).join("\t");
+  const trail = query.newer?.split("\t").slice(0, -1) ?? [];
+  const page = (/** @type {string} */ before, /** @type {string[]} */ earlier) =>
+    ({ ...query, before, newer: earlier.map((start) => `${start}\t`).join("") });
   return (query.before || last) && h("nav.pager", { key: "pager", "aria-label": "Pages of the list" },
-    h("span.actions", {}, query.before && [
-      previous && link(path, { ...query, ...FIRST_PAGE }, `⇤ ${first}`),
-      link(path, { ...query, before: previous, newer: earlier.join("\t") }, `← ${back}`),
-    ]),
-    h("span", {}, last && link(path, { ...query, before: "id" in last ? String(last.id) : last.name, newer: trail }, `${next} →`)));
+    h("span.actions", {},
+      query.before && trail[0] !== "" && link(path, page("", []), `⇤ ${first}`),
+      trail.length > 0 && link(path, page(trail[0], trail.slice(1)), `← ${back}`)),
+    h("span", {}, last && link(path, page("id" in last ? String(last.id) : last.name, [query.before ?? "", ...trail]), `${next} →`)));
 }
 
 /** @param {string | undefined} value @param {string} placeholder */

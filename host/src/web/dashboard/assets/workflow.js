@@ -1,10 +1,12 @@
 // One workflow instance: what it waits for, and its history as a timeline.
 
-import { can, get, getRecords, instancePath, post } from "./api.js";
+import { can, ended, get, getRecords, instancePath, post } from "./api.js";
 import { act, ask, outcome, submitter } from "./dialog.js";
 import { h } from "./dom.js";
-import { age, colourless, counted, duration, localised, relative, visible } from "./format.js";
+import { age, counted, duration, localised, printed, relative, visible } from "./format.js";
 import { withTyped } from "./json.js";
+import { leaving } from "./places.js";
+import { timeline } from "./timeline.js";
 import { badge, button, card, code, errorBlock, facts, field, heading, hidden, jsonBlock, link, moment, notice, tone } from "./widgets.js";
 import { badges, doing } from "./workflows.js";
 
@@ -24,23 +26,26 @@ export async function workflow(status, query, name, key) {
   const earlier = query.events === "all" ? 0 : Math.max(0, history.length - LATEST_EVENTS);
   const body = [
     heading([visible(key), " ", badges(instance)], can("admin") && [
-      instance.finished_at && button("Delete…", () => erase(path, instance)),
-      (["failed", "timed-out", "parked"].includes(state) || owesCompensation) && button("Retry", () => retry(path, instance)),
-      isOpen && button("Cancel", () => cancel(path, instance)),
+      button("Delete…", () => erase(path, instance), { disabled: !instance.finished_at }),
+      button("Retry", () => retry(path, instance), { disabled: !["failed", "timed-out", "parked"].includes(state) && !owesCompensation }),
+      button("Cancel", () => cancel(path, instance), { disabled: !isOpen }),
     ]),
     h("div", { key: "now" },
       instance.at.map(standing),
       ["running", "compensating"].includes(state) && h("p.notice.busy", { id: "why" }, localised(why)),
       isHeld && notice("warn", `${isHeld}, so neither a signal nor a timer moves this instance.`),
-      instance.error && notice("bad", colourless(instance.error))),
+      instance.error && notice("bad", printed(instance.error)),
+      state === "parked" && mismatch(instance)),
     h("div.detail.instance", { key: "detail" },
       h("div.first", {},
         isOpen && can("enqueue", "admin") && card("Send a signal", signalForm(path, instance)),
         signals.length > 0 && card("Signals that no wait has taken", h("ol.timeline", {}, signals.slice(-20).map((it) => kept(it, redacted))),
           signals.length > 20 && h("small", {}, `And ${counted(signals.length - 20, "earlier one")}.`))),
-      card("Timeline",
-        earlier > 0 && h("p", {}, link(path, { events: "all" }, `Show ${counted(earlier, "earlier event")}`)),
-        h("ol.timeline", {}, history.slice(earlier).map((entry, index) => event(instance, entry, earlier + index)))),
+      h("div.middle", {},
+        card("Timeline", timeline(instance, query)),
+        card("History",
+          earlier > 0 && h("p", {}, link(path, { ...query, events: "all" }, `Show ${counted(earlier, "earlier event")}`)),
+          h("ol.timeline", {}, history.slice(earlier).map((entry, index) => event(instance, entry, earlier + index))))),
       h("div.rest", {},
         state === "done" && !redacted && card("Result", jsonBlock(instance.result)),
         card("Input", redacted ? hidden() : jsonBlock(instance.input)),
@@ -55,6 +60,15 @@ export async function workflow(status, query, name, key) {
         })))),
   ];
   return { title: `${key} · ${name}`, body };
+}
+
+/** The step that the history has next, beside the one that the code has come to. @param {Instance} instance */
+function mismatch({ history }) {
+  /** @type {{expected: string | null, met: string | null} | null} */
+  const steps = JSON.parse(history.findLast((entry) => entry.event === "parked")?.data ?? "null");
+  return steps && h("div.columns", { id: "mismatch" },
+    card("The history has next", h("p", {}, steps.expected ? code(steps.expected) : "No step")),
+    card("The code has come to", h("p", {}, steps.met ? code(steps.met) : "No step")));
 }
 
 /** @param {InstanceLink} other */
@@ -104,40 +118,49 @@ const kept = ({ name, at, data }, redacted) =>
 function signalForm(path, instance) {
   const awaited = instance.at.flatMap((open) => open.signal ?? []);
   const send = async (/** @type {Values} */ { signal, data }) => {
-    const { warning } = await post(`${path}/signal`, withTyped({ signal }, "data", data));
-    if (warning) throw new Error(`The signal ${signal} is stored, but ${warning}.`);
-    return `Sent the signal ${signal}.`;
+    const { warning, pending } = await post(`${path}/signal`, withTyped({ signal }, "data", data));
+    if (pending) return `Sent the signal ${signal} to ${visible(instance.key)}, which reads it when it next runs.`;
+    if (warning) throw new Error(`The signal ${signal} is stored, but ${ended(warning)}`);
+    return `Sent the signal ${signal} to ${visible(instance.key)}.`;
   };
-  return h("form", { onsubmit: submitter(send, (form) => form.reset()) },
+  return h("form", { onsubmit: submitter(`Sending a signal to ${visible(instance.key)}`, send, (form) => form.reset()) },
     field("Signal", { name: "signal", value: awaited[0], required: true }, awaited),
     field("Data, as JSON", { name: "data", rows: 3, placeholder: "null" }),
     h("div.actions", {}, h("button.primary", {}, "Send")));
 }
 
 /** @param {string} path @param {Instance} instance */
-function retry(path, { id, state, signals }) {
-  const done = state === "cancelled" ? "Its failed compensations run again." : "The instance runs again.";
+function retry(path, { id, key, state, signals }) {
+  const done = state === "cancelled" ? `The failed compensations of ${visible(key)} run again.` : `The instance ${visible(key)} runs again.`;
+  const working = `Retrying ${visible(key)}`;
   const send = async () => outcome(await post(`${path}/retry`, { id, state }), done);
-  if (!signals.length || state === "cancelled") return act(send);
+  if (!signals.length || state === "cancelled") return act(working, send);
   const names = [...new Set(signals.map(({ name }) => name))].slice(0, 10);
   const body = h("p", {}, `It holds ${counted(signals.length, "signal")} that no wait has taken: `, code(names.join(", ")),
     ". A wait for such a name takes the old signal at once, and nobody is asked again.");
-  return ask({ title: "Retry with old signals?", body, verb: "Retry the instance", danger: true }, send);
+  return ask({ title: "Retry with old signals?", body, verb: "Retry the instance", doing: working, danger: true }, send);
 }
 
 /** @param {string} path @param {Instance} instance */
 function cancel(path, { id, key, state }) {
   const body = h("p", {}, "The steps that it has taken are compensated. This cannot be undone.");
-  ask({ title: `Cancel ${visible(key)}?`, body, verb: "Cancel the instance", danger: true },
-    async () => outcome(await post(`${path}/cancel`, { id, state }), `Cancelled ${visible(key)}.`));
+  const question = { title: `Cancel ${visible(key)}?`, body, verb: "Cancel the instance", doing: `Cancelling ${visible(key)}`, danger: true };
+  ask(question, async () => {
+    const answer = await post(`${path}/cancel`, { id, state });
+    const after = await getRecords(path).catch(() => undefined);
+    return outcome(answer, after?.state === "cancelled" ? `Cancelled ${visible(key)}.` : `Cancelling ${visible(key)}. It ends once its steps are compensated.`);
+  });
 }
 
 /** @param {string} path @param {Instance} instance */
 function erase(path, { id, key, state }) {
-  const body = h("p", {}, "Its input, history, signals and jobs are erased, and its key is free again. This cannot be undone.");
-  ask({ title: `Delete ${visible(key)}?`, body, verb: "Delete the instance", danger: true }, async () => {
-    const { count } = await post(`${path}/delete`, { id, state });
-    location.hash = "#/workflows";
+  const body = [
+    h("p", {}, "Its input, history and signals are erased, with the jobs of its calls, batches and compensations. Its key is free again. This cannot be undone."),
+    h("p", {}, "Its children stay, and so do the jobs that it has only enqueued, such as notices. The audit trail keeps its key."),
+  ];
+  const question = { title: `Delete ${visible(key)}?`, body, verb: "Delete the instance", doing: `Deleting ${visible(key)}`, danger: true };
+  ask(question, async () => {
+    const { count } = await leaving("workflows", () => post(`${path}/delete`, { id, state }));
     return `Deleted ${visible(key)}, with ${counted(count, "job")}.`;
   });
 }

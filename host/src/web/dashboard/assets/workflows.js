@@ -6,7 +6,7 @@ import { ask, outcome } from "./dialog.js";
 import { h } from "./dom.js";
 import { age, excerpt, relative, visible } from "./format.js";
 import { withTyped } from "./json.js";
-import { PAGE_SIZE, badge, button, code, empty, field, filters, heading, link, pager, searchBox, select, table, tabs } from "./widgets.js";
+import { PAGE_SIZE, badge, button, code, empty, exactFirst, field, filters, heading, link, pager, searchBox, select, table, tabs } from "./widgets.js";
 
 const STATES = ["running", "waiting", "parked", "compensating", "done", "failed", "timed-out", "cancelled"];
 
@@ -31,8 +31,11 @@ export function doing({ step, kind, signal }) {
 /** @type {Page} */
 export async function workflows(status, query) {
   const { name, state, stalled, search, before } = query;
-  /** @type {Instance[]} */
-  const found = await getRecords("workflows", { name, state, stalled, search, before, brief: "true", limit: String(PAGE_SIZE + 1) });
+  const list = (/** @type {Values} */ more) =>
+    getRecords("workflows", { name, state, stalled, search, brief: "true", limit: String(PAGE_SIZE + 1), ...more });
+  /** @type {Instance[][]} */
+  const [found, exact] = await Promise.all([list({ before }), search?.trim() ? list({ exact: "true" }) : []]);
+  const shown = exactFirst(found, exact, query);
   const columns = ["Key.lead", "State", "Workflow", "Now.wide", "Last moved", "Started"];
   const body = [
     heading("Workflows", can("enqueue") && button("Start a workflow", () => startWorkflow(status, name), { class: "primary" })),
@@ -42,7 +45,7 @@ export async function workflows(status, query) {
         select("name", query, "Every workflow", namesOf(status, "workflow")),
         select("stalled", query, "Stalled or not", ["10 minutes", "1 hour", STALLED.text, "7 days"], "Stalled for "),
         searchBox(search, "Key"))),
-    h("section.card", {}, found.length ? table(columns, found.slice(0, PAGE_SIZE).map(row)) : nothing(query)),
+    h("section.card", {}, shown.length ? table(columns, shown.map(row)) : nothing(query)),
     pager("workflows", query, found),
   ];
   return { title: "Workflows", body };
@@ -75,7 +78,7 @@ export function startWorkflow(status, workflow = "") {
     field("Key", { name: "key", required: true, placeholder: "order-1042", autofocus: Boolean(workflow) }),
     field("Input, as JSON", { name: "input", rows: 5, placeholder: "null" }),
   ];
-  ask({ title: "Start a workflow", body, verb: "Start" }, async ({ name = "", key = "", input }) => {
+  ask({ title: "Start a workflow", body, verb: "Start", doing: "Starting the instance" }, async ({ name = "", key = "", input }) => {
     const started = await post("workflows", withTyped({ name, key }, "input", input));
     if (!started.created) throw new Error(`Nothing was started: ${name} has an instance with this key. Choose another.`);
     location.hash = `#/${instancePath({ name, key })}`;
