@@ -51,14 +51,16 @@ export async function job(_status, _query, id) {
   return { title, body };
 }
 
+/** @param {Job["steps"][number]} step */
+const savedStep = ({ name, at }) =>
+  h("li.good", { key: name }, h("header", {}, h("strong", {}, name), h("span.when", {}, moment(at))));
+
 /** @param {Job} shown */
 function savedSteps(shown) {
   const { steps, queue, workflow } = shown;
-  const step = (/** @type {Job["steps"][number]} */ { name, at }) =>
-    h("li.good", { key: name }, h("header", {}, h("strong", {}, name), h("span.when", {}, moment(at))));
   return card("Saved steps, which a retry does not run again",
     steps.length > LATEST_STEPS && h("small", {}, `The latest ${LATEST_STEPS} of ${number(steps.length)}.`),
-    h("ol.timeline", {}, steps.slice(-LATEST_STEPS).map(step)),
+    h("ol.timeline", {}, steps.slice(-LATEST_STEPS).map(savedStep)),
     // An instance is forked instead.
     workflow?.name !== queue && h("p", {}, freshButton(shown)));
 }
