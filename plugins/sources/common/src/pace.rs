@@ -56,13 +56,13 @@ impl Pace {
     pub fn received(&mut self, count: usize, bytes: usize, asked: Instant, now: Instant) {
         self.ended = Some(now);
         self.round = (2 * count).clamp(self.rounds[0], self.rounds[1]);
-        if count == 0 {
-            // For a broker that has waited, this time is over.
+        if let Some(mean_bytes) = bytes.checked_div(count) {
+            self.round = self.round.min(ROUND_BYTES / mean_bytes.max(1)).max(1);
+            self.wait = FIRST_WAIT.min(self.longest_wait);
+        } else {
+            // Nothing came. For a broker that has waited, this time is over.
             self.rests_until = asked + self.wait;
             self.wait = (2 * self.wait).min(self.longest_wait);
-        } else {
-            self.round = self.round.min(ROUND_BYTES / (bytes / count).max(1)).max(1);
-            self.wait = FIRST_WAIT.min(self.longest_wait);
         }
     }
 
