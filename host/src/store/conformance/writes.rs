@@ -193,11 +193,12 @@ fn round_trips_do_not_grow(store: &Fixture) {
             trips(store, Request::Rescue(Rescue { rescuer: 0, steady: LEASE, witnessed: i64::MAX, is_brief: false }));
 
         block_on(crate::Client::new(store.store.clone()).cancel_all(&Default::default())).unwrap();
+        // What a sweep does with these depends on how much time has passed.
         store.rows("DELETE FROM samples");
+        store.rows("DELETE FROM group_changes");
         let swept = trips(store, Request::Sweep(Sweep::default()));
         assert!(store.rows("SELECT id FROM jobs").is_empty());
         store.rows("DELETE FROM turns");
-        store.rows("DELETE FROM group_changes");
         [written, grouped, left, ticked, rescued, swept]
     };
     store.sweep(0);
