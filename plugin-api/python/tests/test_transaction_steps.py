@@ -1,5 +1,8 @@
 """A step in the application's transaction takes effect once, through each driver."""
 
+import socket
+import sys
+
 import psycopg
 import pytest
 from workrole import Client
@@ -46,7 +49,7 @@ TASKS = """
     def fail_once(place, driver):
         if not os.path.exists(mark := f"{place}-{driver}"):
             open(mark, "w").close()
-            raise ConnectionError(place)
+            raise RuntimeError(place)
 
     def pay(steps, driver: str):
         with opened(driver) as (connection, execute):
@@ -98,3 +101,37 @@ def test_it_takes_effect_once_though_the_run_fails_before_and_after_the_commit(p
         assert "has no transaction open" in ended("pay", "autocommit")["error"]
         paid = [driver for [driver] in shop.execute("SELECT driver FROM payments")]
     assert sorted(paid) == sorted(DRIVERS["pay"] + DRIVERS["pay_async"])
+
+
+def test_each_drivers_error_of_a_refused_or_lost_connection_is_an_outage(project, database, monkeypatch):
+    project.write("tasks.py", TASKS)
+    project.write(
+        "check.py",
+        """
+        import asyncio, sys
+        from tasks import *
+        from workrole._outages import as_outage
+
+        async def execute_async(driver, sql):
+            async with opened_async(driver) as (_, execute):
+                await execute(sql)
+
+        for sql in sys.argv[1:]:
+            for driver in ["psycopg", "django", "sqlalchemy", "async-psycopg", "async-sqlalchemy", "asyncpg"]:
+                try:
+                    if driver.startswith("async"):
+                        asyncio.run(execute_async(driver, sql))
+                    with opened(driver) as (_, execute):
+                        execute(sql)
+                except Exception as error:
+                    print(bool(as_outage(error)))
+        """,
+    )
+    monkeypatch.setenv("KIND", "workflow")
+    monkeypatch.setenv("SHOP", database)
+    lost, mistake = "SELECT pg_terminate_backend(pg_backend_pid())", "SELECT FROM nowhere"
+    assert project.run(sys.executable, "check.py", lost, mistake).stdout.split() == ["True"] * 6 + ["False"] * 6
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("SHOP", f"postgres://ada@127.0.0.1:{deaf.getsockname()[1]}/shop")
+        assert project.run(sys.executable, "check.py", mistake).stdout.split() == ["True"] * 6

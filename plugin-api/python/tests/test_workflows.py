@@ -310,3 +310,63 @@ def test_a_step_in_a_job_keeps_its_type_and_its_own_error():
         pytest.raises(Error, host.call, forgetful).match("'pay' is never awaited")
     assert run(resume, attempt=2).result is True
     pytest.raises(Permanent, run, forgetful).match("'pay' is never awaited")
+
+
+def ending_after_outage(project, host):
+    """A work is backed off by the real clock."""
+
+    def has_ended():
+        host.advance("1h")
+        return host.workflow("it", "key")["finished_at"]
+
+    project.until(has_ended)
+    return ending(host)
+
+
+@pytest.mark.parametrize("place", ["function", "all", "first"])
+def test_an_instance_outlasts_an_outage_outside_its_steps(project, play, place):
+    errors = [ConnectionRefusedError("away")]
+
+    def pay(flow):
+        if errors:
+            raise errors.pop()
+        return flow.step("pay", lambda: 7)
+
+    def function(flow):
+        flow.step("hold", lambda: 1, compensate=lambda _: Job("undo"))
+        if place == "function":
+            return pay(flow)
+        return getattr(flow, place)("both", [lambda flow: flow.sleep("nap", "1h"), pay])[1]
+
+    host = play(function)
+    assert (ending_after_outage(project, host), errors, host.enqueued("undo")) == (("done", 7), [], [])
+
+
+def test_an_outage_uses_no_attempt_of_the_step_beside_it(project):
+    errors, running = [ConnectionRefusedError("away")], asyncio.Event()
+
+    async def connect(flow):
+        await flow.step("wait", running.wait)
+        if errors:
+            raise errors.pop()
+
+    async def slow():
+        if not running.is_set():
+            running.set()
+            await asyncio.Event().wait()
+        return 7
+
+    async def function(flow):
+        return (await flow.all("both", [lambda flow: flow.step("slow", slow), connect]))[0]
+
+    with TestHost(workflow(name="it", attempts=1)(function)) as host:
+        host.start("it", "key")
+        assert ending_after_outage(project, host) == ("done", 7)
+
+
+@pytest.mark.parametrize("kind", [ValueError, TimeoutError, OSError])
+def test_an_error_that_is_raised_on_purpose_fails_the_instance_at_once(play, kind):
+    def function(flow):
+        raise kind("no") from ConnectionRefusedError()
+
+    assert ending(play(function))[0] == "failed"

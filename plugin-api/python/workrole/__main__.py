@@ -53,7 +53,7 @@ def main() -> None:
     if not DEFINED:
         sys.exit(f"{', '.join(sys.argv[1:])} has no works; mark a function with @work or @workflow")
     link = Link(int(port), key)
-    track_leftovers()
+    track_leftovers(it.run.__module__ for it in DEFINED)
     debug_in_the_hosts_terminal(link)
     Runner(link, DEFINED, on_hello=lambda level: forward_logging(link, level)).serve()
 

@@ -12,6 +12,7 @@ from ._frames import Message, storable
 from ._handles import name_of, result_reader, type_reader
 from ._job import Duration, Job, as_message, duration_text
 from ._journal import Branch, Journal
+from ._outages import as_outage
 from ._outcomes import failure
 from ._payloads import sendable
 from ._records import EndedBatch
@@ -120,7 +121,9 @@ class Flow:
         journal, root = self._journal, self._journal.root
         try:
             result = await journal.call(function, self, *await _input(root, arguments))
-        except BaseException:
+        except BaseException as error:
+            if not root.is_stopped and (outage := as_outage(error)):
+                journal.halt(outage)
             # Once it is stopped, whatever the function has made of that does not count.
             if not root.is_stopped or root.context.cancelled:
                 raise
@@ -196,6 +199,9 @@ class _Side:
             branch.require_all_awaited()
         except BaseException as error:
             self._error = error
+            # The branch must not end by it, since that would be saved.
+            if not branch.is_stopped and (outage := as_outage(error)):
+                branch.journal.halt(outage)
         if not branch.is_stopped:
             branch.tell({"op": "branch_end"})
 

@@ -147,6 +147,7 @@ class Journal:
         self.root = Branch(self, context, 0)
         self.verdict: Exception | None = None
         """What ends the run, whatever its code makes of it."""
+        self.has_failed_step = False
         self.raised: dict[str | None, BaseException] = {}
         """By the code of each step that has failed for good in this run. The function gets only the text."""
         self._branches: dict[Branch, threading.Thread | asyncio.Task[None]] = {}

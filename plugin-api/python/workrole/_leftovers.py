@@ -1,16 +1,19 @@
-"""Notes the threads and programs that a run starts, since its retry must not begin beside them.
+"""Notes the tasks, threads and programs that a run starts, since its retry must not begin beside them.
 
 Python has no event for any of these, so the methods that start them are wrapped. Nothing is killed here: what a run
 has started may be a pool or a browser that others use by now, so the host replaces the whole process instead.
 """
 
+import asyncio
 import functools
 import subprocess
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextvars import ContextVar
 from multiprocessing.process import BaseProcess
+from types import FrameType
 from typing import Any, NamedTuple
 
 
@@ -49,6 +52,9 @@ class Leftovers:
 
 
 OWNER: ContextVar[Leftovers | None] = ContextVar("workrole-owner", default=None)
+
+APPLICATION: set[str] = set()
+"""The top-level packages that define works. They are no libraries, wherever they are installed."""
 
 
 def _as_owner(owner: Leftovers | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -110,7 +116,32 @@ def _submit(owner: Leftovers, submit: Callable[..., Any], pool: object, task: An
     return future
 
 
-def track_leftovers() -> None:
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_of_application(frame: FrameType | None) -> bool:
+    if not frame or (package := _package(frame)) == "workrole":
+        return False
+    path = frame.f_code.co_filename
+    is_library = package in sys.stdlib_module_names or "site-packages" in path or "dist-packages" in path
+    return package in APPLICATION or not is_library
+
+
+def _create_task(owner: Leftovers, create: Callable[..., Any], loop: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A task that a library makes of its own code may serve a pool for ever, and so is like a daemon."""
+    maker: FrameType | None = sys._getframe(2)
+    while maker and _package(maker) == "asyncio":
+        maker = maker.f_back
+    task = create(loop, *args, **kwargs)
+    is_own = _is_of_application(maker) or _is_of_application(getattr(task.get_coro(), "cr_frame", None))
+    owner.add(Started(lambda: not task.done() and loop.is_running(), is_daemon=not is_own))
+    return task
+
+
+def track_leftovers(modules_with_works: Iterable[str]) -> None:
+    APPLICATION.update(it.partition(".")[0] for it in modules_with_works)
+    _wrap(asyncio.BaseEventLoop, "create_task", _create_task)
     _wrap(threading.Thread, "__init__", _make_thread)
     _wrap(threading.Thread, "start", _start_thread)
     _wrap(subprocess.Popen, "__init__", _open_program)

@@ -302,6 +302,8 @@ class Runner:
         self._link.send_progress(number)
         if context.cancelled:
             end = {"how": "cancelled"}
+        elif end["how"] == "suspended" and context._journal and context._journal.has_failed_step:
+            pass  # The step's retry waits for the leftovers, as a job's does.
         elif end["how"] in ("done", "suspended"):
             if context._effects:
                 end["effects"] = context._attached()

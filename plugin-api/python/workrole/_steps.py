@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ._annotations import Reader
-from ._errors import Later, Permanent, StepFailed
+from ._errors import Later, Permanent, StepFailed, Unavailable
 from ._frames import Message, storable
 from ._job import Job, as_message
 from ._journal import IS_INSIDE_STEP, Branch
@@ -54,7 +54,11 @@ async def _run(branch: Branch, function: Callable[[], Any], read: Reader | None,
         end = _success(result, read, compensate)
     except BaseException as error:
         raised = error
+        journal.has_failed_step |= not branch.is_stopped
         end = {"how": "cancelled"} if branch.is_stopped else failure(error)
+        if isinstance(journal.verdict, Unavailable):
+            # An outage beside it has stopped it, which is to use none of its attempts.
+            end = failure(journal.verdict)
     if branch.is_stopped:
         branch.tell({"op": "step_end"} | end)
         branch.abandon()

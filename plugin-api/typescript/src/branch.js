@@ -10,7 +10,7 @@ const { isInsideStep } = require("./steps.js");
 /**
  * @typedef {{ op: string, name?: string, job?: { queue: string } } & Record<string, unknown>} Request
  * @typedef {{ is: string, value?: any, error?: string, step?: string, ticket?: string, schema?: string }} Answer
- * @typedef {{ link: Link, id: number, steps: Set<Promise<unknown>> }} Replay One run, with its steps whose code runs.
+ * @typedef {{ link: Link, id: number, steps: Set<Promise<unknown>>, outage?: Error }} Replay One run, with its steps whose code runs.
  */
 
 /** Unwinds only what must not be left hanging: a transaction, or a step's code. The run is over whatever catches it. */
@@ -105,6 +105,13 @@ class Branch {
   aside(request, onAnswer) {
     const journal = { ...request, branch: this.#number || undefined, inside: isInsideStep(this.replay) || undefined };
     return this.replay.link.request(this.replay.id, { journal }, onAnswer);
+  }
+
+  /** Ends the whole run, and saves nothing of it. @param {Error} outage */
+  halt(outage) {
+    this.replay.outage ??= outage;
+    if (this.#parent) this.#parent.halt(outage);
+    else this.stop();
   }
 
   stop() {

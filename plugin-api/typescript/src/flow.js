@@ -9,6 +9,7 @@ const { Branch } = require("./branch.js");
 const { Permanent, StepFailed } = require("./errors.js");
 const { asMessage, durationText, nameOf, renamed } = require("./job.js");
 const { parse, sendable, stringify } = require("./json.js");
+const { asOutage } = require("./outages.js");
 const { describe, failure } = require("./outcomes.js");
 const { currentScope, inScope } = require("./runs.js");
 const { Step } = require("./steps.js");
@@ -59,10 +60,25 @@ async function runStep(branch, step, compensate) {
     const undo = compensate && compensation(compensate, await step.read(parse(stringify(result))));
     end = { op: "step_end", how: "done", result, compensate: undo };
   } catch (error) {
-    end = { op: "step_end", ...(branch.isStopped ? { how: "cancelled" } : failure(error)) };
+    const run = currentScope()?.run;
+    if (run && !branch.isStopped) run.hasFailedStep = true;
+    // An outage beside it is to use none of its attempts.
+    const stopped = branch.replay.outage ? failure(branch.replay.outage) : { how: "cancelled" };
+    end = { op: "step_end", ...(branch.isStopped ? stopped : failure(error)) };
   }
   if (branch.isStopped) branch.tell(end);
   return { answer: branch.ask(end, step.isInTransaction) };
+}
+
+/** Runs the function, or that of a branch. @param {Branch} branch @param {() => unknown} code */
+async function runBranch(branch, code) {
+  try {
+    return await inScope({ branch }, code);
+  } catch (error) {
+    const outage = !branch.isStopped && asOutage(error);
+    if (outage) branch.halt(outage);
+    throw error;
+  }
 }
 
 /** @param {Branch} branch @param {Request} request @param {Api.WaitOptions<any>} options */
@@ -214,7 +230,7 @@ class Flow {
       };
       await new Promise((resolve) => {
         branch.onRequest = () => resolve(undefined);
-        inScope({ branch }, async () => code(new Flow(branch, this.key, this.context))).then(
+        runBranch(branch, () => code(new Flow(branch, this.key, this.context))).then(
           (result) => end(() => result),
           (error) => end(() => { throw error; }),
         );
@@ -260,10 +276,11 @@ async function replay(link, run, { id, key, payload }, validate, code) {
   try {
     return await new Promise((resolve, reject) => {
       root.onStop = () => {
+        if (root.replay.outage) return reject(root.replay.outage);
         run.isSuspended = true;
         resolve(undefined);
       };
-      inScope({ branch: root }, call).then(resolve, reject);
+      runBranch(root, call).then(resolve, reject);
     });
   } finally {
     // The host must see that the function has ended in the midst of its own step, which lacks an `await`.

@@ -133,7 +133,8 @@ class Runner {
     this.#runs.delete(id);
     this.#link.sendProgress(id);
     if (Context.isCancelled(ctx)) end = { id, how: "cancelled" };
-    if (end.how === "suspended") return this.#link.send({ end });
+    // A step's retry waits for what is left, as a job's does.
+    if (end.how === "suspended" && !run.hasFailedStep) return this.#link.send({ end });
     if (end.how === "done") {
       try {
         return this.#link.send({ end });

@@ -1,4 +1,4 @@
-// What belongs to a run beside its own promise: the programs and threads that it starts, and the promises that it drops.
+// What belongs to a run beside its own promise: the programs and threads that it starts, and the promises that it leaves.
 
 "use strict";
 
@@ -19,11 +19,12 @@ const inScope = (narrower, body) => current.run({ ...current.getStore(), ...narr
 
 /** Nothing is killed here: what a run has started may be a pool or a browser that others use by now. */
 class Run {
-  /** Each settles when its program or thread has ended. @type {Set<Promise<void>> | undefined} */
+  /** Each settles when its program, thread or promise has ended. @type {Set<Promise<void>> | undefined} */
   #started;
   hasEnded = false;
   /** The host has stopped its workflow's function, which has no outcome. */
   isSuspended = false;
+  hasFailedStep = false;
   /** @type {(() => void) | undefined} */
   onCancel;
   /** The first rejection that it has left unhandled. @type {{ error: unknown } | undefined} */
@@ -56,16 +57,47 @@ class Run {
 
   /** @param {import("node:events").EventEmitter} started @param {string[]} events Any of them tells of its end. */
   add(started, events) {
+    this.follow(new Promise((resolve) => events.forEach((event) => started.once(event, resolve))));
+  }
+
+  /** @param {Promise<unknown>} promise It must not reject. */
+  follow(promise) {
     const all = (this.#started ??= new Set());
     /** @type {Promise<void>} */
-    const ended = new Promise((resolve) => {
-      const end = () => {
-        all.delete(ended);
-        resolve();
-      };
-      for (const event of events) started.once(event, end);
-    });
+    const ended = promise.then(() => void all.delete(ended));
     all.add(ended);
+  }
+}
+
+/**
+ * `Promise.all` rejects while its other promises go on, and Node has no event for that. The losers of a race are not
+ * followed: they are often timers, or promises that never settle.
+ */
+function followPromiseAll() {
+  /** @type {(values: Iterable<unknown>) => Promise<unknown[]>} */
+  const original = Promise.all;
+  /** @this {PromiseConstructor} @param {Iterable<unknown>} values */
+  function all(values) {
+    const { run, branch, step } = current.getStore() ?? {};
+    // Outside its steps a workflow has only the promises of `flow`, which never settle once it is stopped.
+    if (!run || (branch && !step) || this !== Promise) return original.call(this, values);
+    /** @type {Promise<unknown>[]} */
+    const promises = [];
+    return original.call(this, noted(values, promises)).catch((error) => {
+      run.follow(Promise.allSettled(promises));
+      throw error;
+    });
+  }
+  Object.defineProperty(Promise, "all", { value: all });
+}
+
+/** Each becomes a promise once, since a query builder runs anew at each `then`.
+ * @param {Iterable<unknown>} values @param {Promise<unknown>[]} promises */
+function* noted(values, promises) {
+  for (const value of values) {
+    const promise = Promise.resolve(value);
+    promises.push(promise);
+    yield promise;
   }
 }
 
@@ -74,6 +106,7 @@ function trackRuns(onRejection) {
   // One that could not be started has only a `close`.
   subscribe("child_process", (/** @type {any} */ { process }) => current.getStore()?.run?.add(process, ["exit", "close"]));
   subscribe("worker_threads", (/** @type {any} */ { worker }) => current.getStore()?.run?.add(worker, ["exit"]));
+  followPromiseAll();
   // Node would end the process, with every other run in it.
   process.on("unhandledRejection", (error) => {
     const isLeftToApplication = process.listenerCount("unhandledRejection") > 1;

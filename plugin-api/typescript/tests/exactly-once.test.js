@@ -1,10 +1,13 @@
 /* oxlint-disable consistent-function-scoping -- A test keeps its helpers beside it. */
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:net";
 import { join } from "node:path";
 import { test } from "node:test";
 import pg from "pg";
 import { Client } from "../src/index.js";
+import { asOutage } from "../src/outages.js";
 import { Step } from "../src/steps.js";
 import { LIBRARIES } from "./libraries.js";
 import { PACKAGE, Site, until } from "./site.js";
@@ -50,5 +53,29 @@ test("a run that has been overtaken is put off, whichever library wraps the erro
     t.after(end);
     const saved = begin((transaction) => new Step("s", String, { transaction }).save({ ticket: "t", schema: "overtaken" }));
     await assert.rejects(saved, { delay: "0ms" }, name);
+  }
+});
+
+test("each library's error of a refused or lost connection is an outage, and that of a mistake is not", async (t) => {
+  const [rude, gone] = [createServer((socket) => socket.resetAndDestroy()), createServer()];
+  const urlOf = async (server) => (await once(server.listen(0, "127.0.0.1"), "listening"), `postgres://ada@127.0.0.1:${server.address().port}/shop`);
+  const cases = [[await urlOf(rude), true], [await urlOf(gone), true], [url, false]];
+  gone.close();
+  t.after(() => rude.close());
+  for (const [name, connect] of Object.entries(LIBRARIES)) {
+    for (const [address, isOutage] of cases) {
+      const { begin, sql, end } = connect(address);
+      const error = await begin((tx) => sql(tx, "SELECT FROM nowhere")).catch((it) => it);
+      await end();
+      assert.equal(Boolean(asOutage(error)), isOutage, `${name} at ${address}: ${error}`);
+    }
+  }
+  // These two have no code.
+  const silent = createServer((socket) => socket.resume());
+  const closing = createServer((socket) => socket.resume().end());
+  for (const server of [silent, closing]) {
+    t.after(() => server.close());
+    const pool = new pg.Pool({ connectionString: await urlOf(server), connectionTimeoutMillis: 200 });
+    await assert.rejects(pool.connect(), (error) => Boolean(asOutage(error)));
   }
 });

@@ -110,3 +110,41 @@ test("the inspector follows a reload", async (t) => {
     await until(() => new RegExp(`\\[${version},"ws://127.0.0.1:${port}/`).test(site.workrole("call", "where").replace(/\s/g, "")));
   }
 });
+
+test("a retry waits for the other promises of a `Promise.all` that has rejected", async (t) => {
+  const site = new Site(t, {
+    "tasks.cjs": `
+      const fs = require("node:fs");
+      const { setTimeout } = require("node:timers/promises");
+      const { serve, work, workflow } = require("workrole");
+      const failed = new Set();
+      const failOnce = async (name) => { if (!failed.has(name) && failed.add(name)) throw new Error("no luck"); };
+      const slow = async (name) => {
+        fs.appendFileSync(name, "start\\n");
+        await setTimeout(500);
+        fs.appendFileSync(name, "end\\n");
+      };
+      // As a query builder does, it starts at each \`then\`.
+      const lazy = (name) => ({ then: (resolve) => resolve(slow(name)) });
+      const both = (name) => Promise.all(new Set([lazy(name), failOnce(name)]));
+      serve([
+        work({ name: "job", backoff: 0 }, () => both("job")),
+        workflow({ name: "flow", backoff: 0 }, (flow) => flow.step("both", () => both("flow").then(() => 1))),
+        work({ name: "nap" }, () => setTimeout(200)),
+        work({ name: "calling", backoff: 0 }, async (ctx) => {
+          fs.appendFileSync("calling", process.pid + "\\n");
+          await Promise.race([new Promise(() => {}), Promise.all([ctx.call("nap"), failOnce("calling")])]);
+        }),
+      ]);`,
+  });
+  site.workrole("enqueue", "job");
+  site.workrole("enqueue", "calling");
+  site.workrole("workflow", "start", "flow", "--key", "k");
+  site.host("tasks.cjs");
+  for (const name of ["job", "flow"]) {
+    await until(() => site.lines(name).length >= 4);
+    assert.deepEqual(site.lines(name), ["start", "end", "start", "end"], name);
+  }
+  await until(() => site.lines("calling").length > 1);
+  assert.equal(new Set(site.lines("calling")).size, 1, "an open call or a race has cost the process");
+});

@@ -201,3 +201,51 @@ test("a job's retry goes on after its steps", async (t) => {
     await assert.rejects(call(nested), /inside/);
   }
 });
+
+/** A work is backed off by the real clock. */
+const endAfterOutage = (host) =>
+  until(async () => {
+    await host.advance("1h");
+    const instance = await host.workflow("w", "k");
+    return ["done", "failed"].includes(instance.state) && instance;
+  });
+
+for (const place of ["function", "all", "first"]) {
+  test(`an instance outlasts an outage outside its steps: ${place}`, async (t) => {
+    let refusals = 1;
+    const pay = async (flow) => {
+      if (refusals-- > 0) throw Object.assign(new Error("away"), { code: "ECONNREFUSED" });
+      return flow.step("pay", () => 7);
+    };
+    const [host] = await started(t, async (flow) => {
+      await flow.step("hold", () => 1, { compensate: () => ({ queue: "undo" }) });
+      return place === "function" ? pay(flow) : (await flow[place]("both", [() => flow.sleep("nap", "1h"), pay]))[1];
+    });
+    assert.deepEqual([(await endAfterOutage(host)).result, await host.enqueued("undo")], [7, []]);
+  });
+}
+
+test("an outage uses no attempt of the step beside it", async (t) => {
+  let [refusals, isRunning] = [1, false];
+  const slow = async ({ signal }) => {
+    if (isRunning) return 7;
+    isRunning = true;
+    await once(signal, "abort");
+    throw signal.reason;
+  };
+  const connect = async (flow) => {
+    await flow.step("wait", () => until(() => isRunning));
+    if (refusals-- > 0) throw Object.assign(new Error("away"), { code: "ECONNREFUSED" });
+  };
+  const both = async (flow) => (await flow.all("both", [() => flow.step("slow", slow), connect]))[0];
+  const host = await hostOf(t, [workflow({ name: "w", attempts: 1 }, both)]);
+  await host.start("w", "k");
+  assert.equal((await endAfterOutage(host)).result, 7);
+});
+
+test("an error that is thrown on purpose fails the instance at once", async (t) => {
+  const [, instance] = await started(t, () => {
+    throw new Error("no", { cause: { code: "ECONNREFUSED" } });
+  });
+  assert.equal(instance.state, "failed");
+});
