@@ -41,6 +41,7 @@ TASKS = """
     def plain(ctx):
         return Group.objects.count()
     """
+LONG_AGO = {"enqueued_at": "2020-01-01T00:00:00Z"}
 
 
 class Site:
@@ -120,7 +121,7 @@ def test_an_enqueue_is_part_of_the_callers_transaction(project, database):
         project.until(lambda: client.call("plain") == 1)
         [job] = client.request("GET", "jobs?queue=default")
         for path in ["os.getpid", "shop.tasks.note", "not_imported.task"]:
-            pytest.raises(Error, client.call, "default", job["payload"] | {"task": path}).match("is no task here")
+            pytest.raises(Error, client.call, "default", job["payload"] | LONG_AGO | {"task": path}).match("is no task")
         host.send_signal(signal.SIGTERM)
         assert host.wait() == 0
     assert project.lines("order") == ["kept"]
@@ -132,3 +133,44 @@ def test_an_enqueue_is_part_of_the_callers_transaction(project, database):
         )
         == 1
     )
+
+
+def test_a_task_of_newer_code_waits_for_a_host_that_has_it(project):
+    source = """
+        import functools
+        from django.db import transaction
+        from django.tasks import task
+
+        def with_user(function):
+            return functools.wraps(function)(lambda **given: function("ada", **given))
+
+        @task
+        def plain(PARAMETER): return 1
+        @task
+        async def awaited(PARAMETER): return 1
+        @task
+        @transaction.atomic
+        def wrapped(PARAMETER): return 1
+        @task
+        @with_user
+        def faulty(user, **given): return user + 1
+        """
+    old = source.replace("PARAMETER", "")
+    new = source.replace("PARAMETER", "size") + "@task\n        def added(size): return 1\n"
+    site = Site(project)
+    project.write("shop/tasks.py", f"{new}        import json")
+    ids = site.shell("result = [it.enqueue(size=1).id for it in (plain, awaited, wrapped, added, faulty)]")
+    project.write("shop/tasks.py", old)
+    with Client() as client:
+        stale = client.enqueue("default", client.job(int(ids[0]))["payload"] | LONG_AGO).id
+        jobs = lambda: [client.job(int(id)) for id in [*ids, stale]]
+        with project.start(sys.executable, "manage.py", "workrole"):
+            project.until(lambda: all(it["state"] == "dead" for it in jobs()[4:]))
+            project.until(
+                lambda: all("newer code" in site.manage("workrole", "jobs", "log", id).stdout for id in ids[:4])
+            )
+        assert "unexpected keyword argument 'size'" in client.job(stale)["error"]
+        project.write("shop/tasks.py", new)
+        with project.start(sys.executable, "manage.py", "workrole"):
+            project.until(lambda: all(it["finished_at"] for it in jobs()))
+        assert [it["state"] for it in jobs()] == ["done"] * 4 + ["dead"] * 2

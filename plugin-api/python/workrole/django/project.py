@@ -2,9 +2,13 @@
 
 import asyncio
 import inspect
+import logging
 import os
 import socket
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import django
@@ -16,11 +20,44 @@ from django.utils.json import normalize_json
 
 from .._context import AsyncContext
 from .._errors import Later, Permanent, Unavailable
+from .._leftovers import APPLICATION
 from .._work import work
 from ._backend import QUEUES_IN_USE, Backend, Call
 from ._tasks import task_named
 
 _WORKER = f"{socket.gethostname()}:{os.getpid()}"
+# How long after its enqueue a task may still meet a host with older code.
+_DEPLOY = timedelta(hours=1)
+
+
+def _wait_for_newer_code(call: Call, reason: object) -> None:
+    """Puts off a task whose code has not run, with no attempt used. Returns once no deploy can be the cause."""
+    age = abs(datetime.now(UTC) - call["enqueued_at"])
+    if age < _DEPLOY:
+        logging.getLogger("workrole.django").warning("the task waits for a host with newer code: %s", reason)
+        raise Later(min(1 + age.seconds // 4, 30))
+
+
+def _has_refused_arguments(result: Any, error: TypeError) -> bool:
+    """Asked only after the call, since a decorator may supply arguments of its own."""
+    code = getattr(inspect.unwrap(result.task.func), "__code__", None)
+    if any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__)):
+        return False
+    try:
+        inspect.signature(result.task.func).bind(*_arguments(result), **result.kwargs)
+    except TypeError:
+        return True
+    return False
+
+
+@contextmanager
+def _later_if_refused(call: Call, result: Any) -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        if _has_refused_arguments(result, error):
+            _wait_for_newer_code(call, error)
+        raise
 
 
 def _set(result: Any, **fields: object) -> None:
@@ -46,10 +83,12 @@ def _succeed(result: Any, value: object) -> None:
     _set(result, _return_value=normalize_json(value), status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now())
 
 
-def _run_blocking(sender: type, ctx: AsyncContext, result: Any) -> None:
+def _run_blocking(sender: type, ctx: AsyncContext, call: Call, result: Any) -> None:
     task_started.send(sender, task_result=result)
     try:
-        _succeed(result, result.task.func(*_arguments(result), **result.kwargs))
+        with _later_if_refused(call, result):
+            value = result.task.func(*_arguments(result), **result.kwargs)
+        _succeed(result, value)
     except Exception as error:
         if _has_finished(ctx, result, error):
             task_finished.send_robust(sender, task_result=result)
@@ -58,10 +97,12 @@ def _run_blocking(sender: type, ctx: AsyncContext, result: Any) -> None:
     task_finished.send_robust(sender, task_result=result)
 
 
-async def _run_async(sender: type, ctx: AsyncContext, result: Any) -> None:
+async def _run_async(sender: type, ctx: AsyncContext, call: Call, result: Any) -> None:
     await task_started.asend(sender, task_result=result)
     try:
-        _succeed(result, await result.task.func(*_arguments(result), **result.kwargs))
+        with _later_if_refused(call, result):
+            value = await result.task.func(*_arguments(result), **result.kwargs)
+        _succeed(result, value)
     except Exception as error:
         if _has_finished(ctx, result, error):
             await task_finished.asend_robust(sender, task_result=result)
@@ -72,17 +113,20 @@ async def _run_async(sender: type, ctx: AsyncContext, result: Any) -> None:
 def _define(backend: Backend, queue_name: str) -> None:
     async def run_task(ctx: AsyncContext, call: Call) -> Any:
         if not (task := task_named(call["task"])):
-            raise LookupError(
+            unknown = LookupError(
                 f"{call['task']!r} is no task here; mark it with @task, and define it in an app's tasks.py or in one "
                 "of the backend's `modules`"
             )
+            _wait_for_newer_code(call, unknown)
+            raise unknown
+        APPLICATION.add(call["task"].partition(".")[0])
         now = timezone.now()
         result = backend.result_of(backend.as_enqueued(task, call), ctx.job_id, call, status=TaskResultStatus.RUNNING)
         _set(result, started_at=now, last_attempted_at=now, worker_ids=[_WORKER] * ctx.attempt)
         if inspect.iscoroutinefunction(task.func):
-            await _run_async(type(backend), ctx, result)
+            await _run_async(type(backend), ctx, call, result)
         else:
-            await asyncio.to_thread(_run_blocking, type(backend), ctx, result)
+            await asyncio.to_thread(_run_blocking, type(backend), ctx, call, result)
         return result.return_value
 
     work(name=backend.work_name(queue_name), **backend.work_options())(run_task)
