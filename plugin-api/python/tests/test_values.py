@@ -178,6 +178,7 @@ class RoundTrip(unittest.TestCase):
                 except (TypeError, ValueError):
                     continue
                 with self.subTest(seed=seed, hint=hint, sent=sent):
+                    self.assertEqual(dumps(sendable(sent, read)), text)
                     self.assertEqual(spelled(read(json.loads(text))), spelled(sent))
                 arrived += 1
         self.assertGreater(arrived, 0.7 * 5 * seeds, "too much is refused")
@@ -185,6 +186,13 @@ class RoundTrip(unittest.TestCase):
     def test_so_it_does_through_a_host(self):
         sent = [Types(seed).draw(0)[1]() for seed in range(100)]
         self.assertEqual(dumps(Client(os.environ["HOST_URL"]).call("echo", sent)), dumps(sent))
+
+    def test_a_datetime_keeps_its_instant_and_offset_so_that_its_zone_can_be_put_back(self):
+        berlin = ZoneInfo("Europe/Berlin")
+        for fold, offset in (0, "+02:00"), (1, "+01:00"):
+            sent = datetime(2030, 10, 27, 2, 30, tzinfo=berlin, fold=fold)
+            self.assertEqual(sendable(sent), f"2030-10-27T02:30:00{offset}")
+            self.assertEqual(repr(arriving(datetime, sent).astimezone(berlin)), repr(sent))
 
     def test_a_union_gives_the_member_that_was_sent(self):
         described = Annotated[PartRefund | Refund, pydantic.Field(description="what to give back")]
@@ -239,7 +247,8 @@ class RoundTrip(unittest.TestCase):
         cycle.append(cycle)
         lost = [model(pydantic.SecretStr, "hunter2"), model(str, "hunter2", pydantic.Field("", exclude=True))]
         lost += [pydantic.SecretStr("hunter2"), model(Any, float("nan")), {1: "hunter2", "1": ""}, cycle, b"hunter2"]
-        changed = [record(Refund, PartRefund(1, 2)), record(int, "hunter2"), model(Refund, PartRefund(1, 2))]
+        misfit = record(int, "hunter2")
+        changed = [record(Refund, PartRefund(1, 2)), misfit, model(Refund, PartRefund(1, 2))]
         changed += [make(dict[str, Any], {"hunter2": date(2030, 1, 1)}) for make in (model, record)]
         changed += [model(str | date, date(2030, 1, 1))]
         client = Client(os.environ["HOST_URL"])
@@ -249,7 +258,7 @@ class RoundTrip(unittest.TestCase):
         ]
         as_result = [lambda value: run(work(lambda ctx: value))]
         for place, value in enumerate(lost + changed):
-            for road in roads + as_result * (place < len(lost)):
+            for road in roads + as_result * (value is not misfit):
                 with self.subTest(place), self.assertRaises((TypeError, ValueError)) as caught:
                     road(value)
                 self.assertNotIn("hunter2", str(caught.exception))

@@ -21,7 +21,7 @@ from ._commands import (
 )
 from ._errors import refusal
 from ._frames import Message
-from ._handles import NOTHING, Handle, P, Q, R, name_of
+from ._handles import NOTHING, Handle, P, Q, R, name_of, payload_reader
 from ._http import Http
 from ._job import Duration, Enqueued, Job, as_body, keywords
 from ._payloads import sendable
@@ -86,7 +86,7 @@ def _longest_wait(timeout: str) -> float:
 
 
 def call_command(queue: object, payload: object, options: Mapping[str, Any]) -> Command[Any]:
-    fields = {"queue": name_of(queue), "payload": sendable(payload), "timeout": "60s"}
+    fields = {"queue": name_of(queue), "payload": sendable(payload, payload_reader(queue)), "timeout": "60s"}
     fields |= keywords(options, CallOptions.__annotations__)
     read = typed_result(queue)
     return Command("call", fields, lambda answer: read(answer["result"]))
@@ -187,7 +187,8 @@ class Client(_Commands[Enqueued, list[Enqueued], int, dict[str, Any], bool, None
 
     def request(self, method: str, route: str, body: Mapping[str, Any] | None = None, wait: float = 0) -> Any:
         """Any route under `/api/v1`, such as `schedules`. An answer with no content gives `None`."""
-        return _accepted(*self._transport.request(method, route, None if body is None else dict(body), wait))
+        fields = None if body is None else sendable(dict(body))
+        return _accepted(*self._transport.request(method, route, fields, wait))
 
     def close(self) -> None:
         """Ends its child process, which the next command would start again. An exit does that too."""
@@ -200,7 +201,7 @@ class Client(_Commands[Enqueued, list[Enqueued], int, dict[str, Any], bool, None
         self.close()
 
     def _run(self, command: Command[Any]) -> Any:
-        return self._read(command, self.request(*_as_request(command)))
+        return self._read(command, _accepted(*self._transport.request(*_as_request(command))))
 
 
 class AsyncClient(
@@ -213,7 +214,7 @@ class AsyncClient(
         return result
 
     async def request(self, method: str, route: str, body: Mapping[str, Any] | None = None, wait: float = 0) -> Any:
-        fields = None if body is None else dict(body)
+        fields = None if body is None else sendable(dict(body))
         return _accepted(*await self._transport.request_async(method, route, fields, wait))
 
     async def close(self) -> None:
@@ -226,4 +227,4 @@ class AsyncClient(
         await self.close()
 
     async def _run(self, command: Command[Any]) -> Any:  # type: ignore[override]
-        return self._read(command, await self.request(*_as_request(command)))
+        return self._read(command, _accepted(*await self._transport.request_async(*_as_request(command))))

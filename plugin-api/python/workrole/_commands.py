@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, Unpack
 
 from ._errors import Error
 from ._frames import Message
-from ._handles import NOTHING, Handle, P, Q, name_of, result_reader
+from ._handles import NOTHING, Handle, P, Q, name_of, payload_reader, result_reader
 from ._job import Enqueued, Job, JobOptions
 from ._payloads import sendable
 from ._values import Misfit
@@ -44,16 +44,19 @@ def enqueue(job: Job) -> Command[Any]:
 
 
 def close_batch(batch: str, then: object, data: object) -> Command[Any]:
-    return Command("close_batch", {"batch": batch, "then": None if then is None else name_of(then), "data": data})
+    queue, read = (None, None) if then is None else (name_of(then), payload_reader(then))
+    # The data arrives inside an `EndedBatch`.
+    ended = sendable({"batch": batch, "done": 0, "dead": 0, "cancelled": 0, "data": data}, read)
+    return Command("close_batch", {"batch": batch, "then": queue, "data": ended["data"]})
 
 
 def start_workflow(name: object, key: str, input: object) -> Command[Any]:
-    fields = {"name": name_of(name), "key": key, "input": sendable(input)}
+    fields = {"name": name_of(name), "key": key, "input": sendable(input, payload_reader(name))}
     return Command("start_workflow", fields, lambda answer: answer["id"])
 
 
 def send_signal(name: object, key: str, signal: str, data: object) -> Command[Any]:
-    return Command("signal", {"name": name_of(name), "key": key, "signal": signal, "data": data}, nothing)
+    return Command("signal", {"name": name_of(name), "key": key, "signal": signal, "data": sendable(data)}, nothing)
 
 
 def typed_result(handle: object) -> Callable[[Any], Any]:

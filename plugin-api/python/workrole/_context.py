@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar, Unpack, overload
 
 from . import _commands as commands
+from ._annotations import Reader
 from ._commands import Command, GivesBool, GivesEnqueued, GivesId, GivesNone, Producer, Soon, T
 from ._errors import Cancelled, Permanent, refusal
 from ._frames import Message
@@ -18,8 +19,9 @@ from ._handles import NOTHING, Handle, P, Q, R, name_of
 from ._job import Duration, Enqueued, Job, JobOptions, as_message, duration_text
 from ._journal import Journal
 from ._mailbox import Mailbox
+from ._payloads import sendable
 from ._steps import step
-from ._values import as_json, dumps
+from ._values import as_json, dumps, plain_dumps
 
 GivesState = TypeVar("GivesState")
 
@@ -41,7 +43,7 @@ class State(NamedTuple):
 
 
 def state_write(key: str, value: object, if_version: int | None) -> Message:
-    encoded = None if value is None else base64.b64encode(dumps(value).encode()).decode()
+    encoded = None if value is None else base64.b64encode(plain_dumps(sendable(value)).encode()).decode()
     return {"key": key, "value": encoded, "expect": if_version}
 
 
@@ -94,6 +96,9 @@ class BaseContext:
         self._effects: Message = {}
         self._versions_read: set[tuple[str, int]] = set()
         self._journal: Journal | None = None
+        # Of the work's own annotations, for what it sends under them.
+        self._read_payload: Reader | None = None
+        self._read_result: Reader | None = None
         self.work = work
         self.job_id: int | None = about.get("job")
         self.attempt: int = about.get("attempt", 1)

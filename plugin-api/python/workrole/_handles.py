@@ -30,6 +30,9 @@ NOTHING: Any = None
 NAMES: dict[Callable[..., Any], set[str]] = {}
 """Of each function that is a work or a workflow, under whatever has wrapped it."""
 
+PAYLOAD_READERS: dict[Callable[..., Any], Callable[[], Reader | None]] = {}
+"""Of the same functions. Each is made when it is first needed, since an annotation may name what comes later."""
+
 
 class Handle(Protocol[P_contra, Q_contra, R_co]):
     """Names the payload's type twice. From a parameter of `P | Q` mypy infers nothing, so the handle alone decides the
@@ -74,6 +77,19 @@ def name_of(handle: Any) -> str:
     if others:
         raise TypeError(f"{handle!r} is the work {name!r} and also {others[0]!r}; give the name")
     return name
+
+
+def payload_reader(handle: Any) -> Reader | None:
+    """Of what `name_of` has accepted. `None` where no type is known, or this process cannot make it out."""
+    if isinstance(handle, str):
+        return None
+    try:
+        if isinstance(handle, Queue):
+            types = typing.get_args(getattr(handle, "__orig_class__", None))
+            return type_reader(types[0]) if types else None
+        return PAYLOAD_READERS[inspect.unwrap(handle)]()
+    except TypeError:
+        return None
 
 
 def result_reader(handle: Any) -> Reader | None:

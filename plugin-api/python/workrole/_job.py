@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from ._frames import Message
-from ._handles import NOTHING, Handle, P, Q, name_of
+from ._handles import NOTHING, Handle, P, Q, name_of, payload_reader
 from ._payloads import sendable
 from ._values import as_json
 
@@ -66,7 +66,7 @@ class Job:
     __slots__ = ("options", "payload", "queue")
 
     def __init__(self, queue: str | Handle[P, Q, Any], payload: P | Q = NOTHING, **options: Unpack[JobOptions]) -> None:
-        self.queue, self.payload = name_of(queue), sendable(payload)
+        self.queue, self.payload = name_of(queue), sendable(payload, payload_reader(queue))
         self.options = as_json(keywords(options, JobOptions.__annotations__)) if options else {}
 
     def __repr__(self) -> str:

@@ -4,9 +4,11 @@ import inspect
 import traceback
 from collections.abc import Iterator
 
+from ._annotations import Reader
 from ._errors import Fatal, Later, Permanent, StepFailed, Unavailable
 from ._frames import Message, storable
-from ._values import Misfit, dumps
+from ._payloads import sendable
+from ._values import Misfit, plain_dumps
 
 _RESULT_BYTES = 4 << 20
 
@@ -17,9 +19,14 @@ def refuse_coroutine(result: object) -> None:
         raise Permanent("it gave a coroutine; make it `async def`, and so too each decorator below @work")
 
 
-def require_sendable(result: object) -> None:
+def written_result(result: object, read: Reader | None) -> object:
+    """The work is done, so a result that only belies its annotation is kept. A caller who relies on that is told."""
+    return sendable(result, read, may_misfit=True)
+
+
+def require_sendable(result: object, read: Reader | None) -> None:
     try:
-        size = len(dumps(result).encode())
+        size = len(plain_dumps(written_result(result, read)).encode())
     except Exception as error:
         raise Permanent(f"the outcome cannot be sent: {error}") from None
     if size > _RESULT_BYTES:

@@ -1,17 +1,95 @@
-"""A payload is refused unless it would arrive as it was sent, as far as its own classes can tell."""
+"""A value is refused unless it would arrive as it was sent, as far as its classes and its receiver's annotation tell."""
 
 import functools
+from collections import deque
 from typing import Any
 
 from ._annotations import Reader, reader
-from ._values import SCALARS, Misfit, as_json, changed, difference, fields_of, is_generic
+from ._values import SCALARS, Changed, Misfit, as_json, changed, difference, encode, fields_of, is_generic, key_text
+
+_ROWS = (list, tuple, deque)
+_SETS = (set, frozenset)
 
 
-def sendable(payload: object) -> Any:
-    """Its JSON, as dicts, lists and scalars."""
-    written = as_json(payload)
-    _try_out(payload, written)
+def sendable(value: object, read: Reader | None = None, *, may_misfit: bool = False) -> Any:
+    """Its JSON, as dicts, lists and scalars. `read` is how its receiver will read that, where this is known.
+
+    With `may_misfit`, what the receiver cannot read at all is left for it to report. So is a dict, which names no type.
+    """
+    written = as_json(value)
+    if _is_plain(value):
+        return written
+    if read:
+        try:
+            got = read(written)
+        except Misfit as misfit:
+            if not (may_misfit or isinstance(value, dict)):
+                raise Changed(f"this {type(value).__name__} does not fit its receiver: {misfit}") from None
+        else:
+            if difference(value, got) is None:
+                return written
+            if (path := _loss(value, got)) is not None:
+                raise changed(value, path)
+    _try_out(value, written, may_misfit)
     return written
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it has no class that could be lost."""
+    kind = type(value)
+    if kind is not dict and kind is not list:
+        return kind in SCALARS
+    for item in value.values() if kind is dict else value:
+        if type(item) not in SCALARS and not _is_plain(item):
+            return False
+    return True
+
+
+def _loss(sent: Any, got: Any, *, in_dict: bool = False) -> str | None:
+    """The path to what has become something else, or `None`.
+
+    It is no loss that a value arrives as its own JSON, nor that plain JSON is built into what the receiver asks for.
+    A dict is the receiver's to pick from and to convert, so only the records in it count.
+    """
+    if _is_plain(sent):
+        return None
+    if (fields := fields_of(sent)) is not None:
+        if _class_of(got) is not _class_of(sent):
+            return None if fields_of(got) is None and as_json(got) == as_json(sent) else ""
+        parts = [(f".{name}", item, getattr(got, name, None)) for name, item in fields.items()]
+    elif getattr(type(got), "__pydantic_root_model__", False):
+        parts = [("", sent, got.root)]
+    elif isinstance(sent, dict):
+        in_dict, entries = True, _entries(got)
+        parts = [(".*", item, entries[text]) for key, item in sent.items() if (text := key_text(key)) in entries]
+    elif isinstance(sent, _ROWS) and isinstance(got, _ROWS):
+        parts = [(f"[{place}]", *pair) for place, pair in enumerate(zip(sent, got, strict=False))]
+    elif isinstance(sent, _ROWS + _SETS) and isinstance(got, _ROWS + _SETS):
+        # A set has no places to pair its items by.
+        by_json = {encode(as_json(item)): item for item in got}
+        parts = [(".*", item, by_json.get(encode(as_json(item)))) for item in sent]
+    else:
+        return None if in_dict else difference(sent, got, as_plain=True)
+    for step, one, other in parts:
+        if (path := _loss(one, other, in_dict=in_dict)) is not None:
+            return step + path
+    return None
+
+
+def _class_of(value: object) -> type:
+    """pydantic makes a class of each `Page[int]`."""
+    return getattr(type(value), "__pydantic_generic_metadata__", {}).get("origin") or type(value)
+
+
+def _entries(got: Any) -> dict[str, Any]:
+    """Of a dict or a record, by the keys that they can have in JSON."""
+    if isinstance(got, dict):
+        return {key_text(key): item for key, item in got.items()}
+    entries = fields_of(got) or {}
+    for name, field in getattr(type(got), "__pydantic_fields__", {}).items():
+        if name in entries and isinstance(field.validation_alias, str):
+            entries[field.validation_alias] = entries[name]
+    return entries
 
 
 @functools.lru_cache(maxsize=1024)
@@ -23,7 +101,7 @@ def _reader_of(kind: type) -> Reader | None:
         return None
 
 
-def _try_out(value: Any, written: Any) -> None:
+def _try_out(value: Any, written: Any, may_misfit: bool) -> None:
     kind: type = type(value)
     if kind in SCALARS:
         return
@@ -32,17 +110,19 @@ def _try_out(value: Any, written: Any) -> None:
             try:
                 path = difference(value, read(written))
             except Misfit as misfit:
-                raise ValueError(f"this {kind.__name__} does not fit its own annotations: {misfit}") from None
+                if may_misfit:
+                    return
+                raise Changed(f"this {kind.__name__} does not fit its own annotations: {misfit}") from None
             if path is not None:
                 raise changed(value, path)
         if not read or is_generic(value):
-            _try_out(fields, as_json(fields))
+            _try_out(fields, as_json(fields), may_misfit)
     elif isinstance(value, dict):
         for pair in zip(value.values(), written.values(), strict=True):
-            _try_out(*pair)
+            _try_out(*pair, may_misfit)
     elif isinstance(value, list | tuple):
         for pair in zip(value, written, strict=True):
-            _try_out(*pair)
+            _try_out(*pair, may_misfit)
     elif isinstance(value, set | frozenset):
         for item in value:
-            _try_out(item, as_json(item))
+            _try_out(item, as_json(item), may_misfit)

@@ -22,7 +22,7 @@ from ._hooks import AROUND, ON_FAILURE, Listeners, surrounded
 from ._journal import finished
 from ._leftovers import OWNER, Leftovers
 from ._link import Link
-from ._outcomes import failed_step, failure, refuse_coroutine, require_sendable
+from ._outcomes import failed_step, failure, refuse_coroutine, require_sendable, written_result
 from ._stalls import TICK, Stalls
 from ._threads import THREADS, LoopThreads
 from ._values import Misfit, as_json, dumps
@@ -77,7 +77,7 @@ def require_success(context: BaseContext, result: object) -> None:
     if context._journal:
         context._journal.conclude()
     if result is not SUSPENDED:
-        require_sendable(result)
+        require_sendable(result, context._read_result)
 
 
 def _around(context: BaseContext, call: Callable[[], Any]) -> Any:
@@ -245,6 +245,7 @@ class Runner:
         if is_probe and (has_work := work.definition.has_work):
             function, is_async = has_work, inspect.iscoroutinefunction(has_work)
         context = (AsyncContext if is_async else Context)(self._link, work.name, run)
+        context._read_payload, context._read_result = work.definition.read_payload, work.definition.read_result
         stalls = self._loop_stalls if is_async else self._thread_stalls
         added = self._runs[run["id"]] = Run(context, stalls, Leftovers())
 
@@ -309,7 +310,7 @@ class Runner:
                 end["effects"] = context._attached()
             end["id"] = number
             try:
-                end["result"] = as_json(end.get("result"))
+                end["result"] = written_result(end.get("result"), context._read_result)
                 return self._link.send({"end": end})
             except Exception as error:
                 self._listeners.keep(number, error)

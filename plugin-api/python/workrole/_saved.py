@@ -12,9 +12,10 @@ from contextlib import suppress
 from typing import Any
 
 from ._annotations import Reader, reader_in
+from ._errors import Permanent
 from ._handles import type_reader
 from ._payloads import sendable
-from ._values import SCALARS, Misfit, encode
+from ._values import SCALARS, Changed, Misfit, encode
 
 _TAG = "$python"
 _CONTAINERS: dict[str, Callable[[Any], Any]] = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
@@ -46,7 +47,10 @@ def _reader(function: Any, hint: object) -> Reader | None:
 def to_saved(result: object, read: Reader | None) -> Any:
     if result is None or type(result) in (bool, int, str):
         return result
-    saved = _tagged(sendable(result) if read else result)
+    try:
+        saved = _tagged(sendable(result, read, may_misfit=True) if read else result)
+    except Changed as error:
+        raise Permanent(f"the result cannot be saved: {error}") from None
     # Refuses NaN.
     encode(saved)
     return saved

@@ -29,6 +29,10 @@ class Misfit(ValueError):
         return f"{self.path.lstrip('.')}: {self.args[0]}" if self.path else str(self.args[0])
 
 
+class Changed(ValueError):
+    """A value that can be written, but would not be read as what it is."""
+
+
 def dumps(value: object) -> str:
     return plain_dumps(as_json(value))
 
@@ -80,7 +84,7 @@ def _plain(value: Any) -> Any:
 
 def _object(value: dict[Any, Any]) -> dict[str, Any]:
     written = {
-        key if type(key) is str else _key(key): item if type(item) in SCALARS else _plain(item)
+        key if type(key) is str else key_text(key): item if type(item) in SCALARS else _plain(item)
         for key, item in value.items()
     }
     if len(written) < len(value):
@@ -88,7 +92,7 @@ def _object(value: dict[Any, Any]) -> dict[str, Any]:
     return written
 
 
-def _key(key: object) -> str:
+def key_text(key: object) -> str:
     written = _plain(key)
     if type(written) not in SCALARS:
         raise TypeError(f"{type(key).__name__} cannot be a key in JSON; give a list of pairs")
@@ -112,8 +116,8 @@ def _from_pydantic(value: Any) -> Any:
     raise changed(value, path or "")
 
 
-def changed(value: object, path: str) -> ValueError:
-    return ValueError(
+def changed(value: object, path: str) -> Changed:
+    return Changed(
         f"{type(value).__name__}{path} would not arrive as it was sent; give it a type that JSON keeps, which is not a "
         "secret, an excluded field, a subclass of its annotation or a date under `Any`, or send a dict"
     )
@@ -151,10 +155,10 @@ def difference(sent: Any, got: Any, *, as_plain: bool = False, in_generic: bool 
         parts = [(f".{name}", item, getattr(got, name, None)) for name, item in fields.items()]
         parts.append(("", getattr(sent, "__pydantic_extra__", None), getattr(got, "__pydantic_extra__", None)))
     elif isinstance(sent, dict) and isinstance(got, dict) and len(sent) == len(got):
-        arrived = {_key(key): (key, item) for key, item in got.items()}
+        arrived = {key_text(key): (key, item) for key, item in got.items()}
         parts = []
         for key, item in sent.items():
-            if not (entry := arrived.get(_key(key))):
+            if not (entry := arrived.get(key_text(key))):
                 return ""
             # JSON has only text for keys.
             parts += [(".*", item, entry[1])] if is_loose else [(".*", key, entry[0]), (".*", item, entry[1])]

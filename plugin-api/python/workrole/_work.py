@@ -1,12 +1,13 @@
 """The decorators, which leave a function as it is and note how to run it."""
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Concatenate, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from ._annotations import Reader, reader_in, signature
-from ._handles import NAMES, Parameters, Work
+from ._handles import NAMES, PAYLOAD_READERS, Parameters, Work
 from ._job import Duration, keywords
 
 Function = Callable[..., Any]
@@ -77,10 +78,23 @@ class Definition:
             wanted = {"queue": ["ctx", "payload"], "workflow": ["flow", "input"]}.get(self.kind, ["ctx"])
             wanted += ["state"] * bool(self.setup)
             raise TypeError(f"the work {self.name!r} must take ({', '.join(wanted)})")
-        if len(parameters) > least:
-            self.read_payload = reader_in(f"the payload of {self.name!r}", self.run, parameters[1])
+        self.read_payload = self.payload_reader()
         if self.setup and (settings := _parameters(self.setup)):
             self.read_settings = reader_in(f"the settings of {self.name!r}", self.setup, settings[0])
+
+    def payload_reader(self) -> Reader | None:
+        parameters = _parameters(self.run)
+        if len(parameters) <= (2 if self.setup else 1):
+            return None
+        return reader_in(f"the payload of {self.name!r}", self.run, parameters[1])
+
+    @functools.cached_property
+    def read_result(self) -> Reader | None:
+        """How a caller with the handle reads it. A work needs no annotation of its result that can be read."""
+        try:
+            return reader_in("the result", self.run, signature(self.run).return_annotation)
+        except Exception:
+            return None
 
     def describe(self) -> dict[str, object]:
         return {"name": self.name, "kind": self.kind, "template": self.template, "options": self.options}
@@ -97,6 +111,7 @@ def _define(kind: str, function: F | None, has_work: Function | None, options: M
         DEFINED.append(definition)
         if definition.takes_jobs and type(inner := inspect.unwrap(function)).__hash__ is not None:
             NAMES.setdefault(inner, set()).add(definition.name)
+            PAYLOAD_READERS[inner] = functools.cache(definition.payload_reader)
         return function
 
     return define if function is None else define(function)

@@ -16,6 +16,7 @@ from .._context import AsyncContext, Context
 from .._errors import Conflict, Error
 from .._frames import Message
 from .._hooks import surrounded
+from .._outcomes import written_result
 from .._payloads import sendable
 from .._runner import Work, require_success, setup_arguments
 from .._values import dumps
@@ -166,11 +167,11 @@ async def run_async(
         about = {"id": 1, "job": 1, "attempt": attempt, "of": definition.options.get("attempts", 10)}
         about |= {"group": group, "batch": batch, "meta": meta or {}}
         context = (AsyncContext if is_async else Context)(host, definition.name, about)
-        arrived = json.loads(dumps(sendable(payload)))
+        arrived = json.loads(dumps(sendable(payload, definition.read_payload)))
         arguments = Work(definition.name, definition, is_async, tuple(made)).arguments(arrived)
         with surrounded(context):
             result = await (work(context, *arguments) if is_async else asyncio.to_thread(work, context, *arguments))
-            written = json.loads(dumps(result))
+            written = json.loads(dumps(written_result(result, definition.read_result)))
             require_success(context, written)
         if effects := context._attached():
             host.commit(effects)
