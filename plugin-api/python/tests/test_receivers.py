@@ -175,7 +175,7 @@ def test_every_road_of_a_run():
     @workflow
     def sending(flow, refund: Refund):
         assert_refused((flow.call, "a", settle, PART), (flow.enqueue, "b", settle, PART))
-        assert_refused((flow.child, "c", settling, "k", PART))
+        assert_refused((flow.child, "c", settling, "k", PART), (flow.restart, PART))
         return "all refused"
 
     with TestHost(sender, sending) as host:

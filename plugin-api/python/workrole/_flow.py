@@ -92,7 +92,8 @@ class Flow:
         return self._ask({"op": "patched", "name": name})
 
     def restart(self, input: object = None) -> Any:
-        return self._journal.perform("restart", _simple, {"op": "restart", "input": sendable(input)})
+        request = {"op": "restart", "input": sendable(input, self.context._read_payload)}
+        return self._journal.perform("restart", _simple, request)
 
     def notify(self, queue: object, to: str) -> None:
         self._journal.branch().notify(name_of(queue), to)
