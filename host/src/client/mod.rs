@@ -42,7 +42,7 @@ pub use remote::RemoteClaim;
 use router::ReplyRouter;
 
 const MOST_LISTED: usize = 1_000_000;
-/// How long it is known whether a queue has a work. Asking each time would double the round trips of an enqueue.
+/// How long a queue that has a work is taken to keep it. Asking each time would double the round trips of an enqueue.
 const KNOWN_FOR: Duration = Duration::from_millis(100);
 
 /// A handle to a store, which needs no host in the same process. Clones are cheap and share their connections.
@@ -60,13 +60,11 @@ pub struct Client {
     router: Arc<OnceCell<ReplyRouter>>,
     in_flight: Arc<Semaphore>,
     actor: Option<Arc<Actor>>,
-    queue_warnings: Arc<Mutex<QueueWarnings>>,
+    /// When each was found to have a work. A warning is never kept, since it could be untrue a moment later.
+    served_queues: Arc<Mutex<HashMap<String, Instant>>>,
     /// It acts for a token without the right `payloads`.
     pub(crate) is_blind: bool,
 }
-
-/// For each queue that was just asked about: when, and its warning.
-type QueueWarnings = HashMap<String, (Instant, Option<String>)>;
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -102,7 +100,7 @@ impl Client {
             router: Arc::default(),
             in_flight: Arc::new(Semaphore::new(calls::IN_FLIGHT)),
             actor: None,
-            queue_warnings: Arc::default(),
+            served_queues: Arc::default(),
             is_blind: false,
         }
     }
@@ -271,14 +269,15 @@ impl Client {
 
     /// The same for a job that has been stored, and a warning too if its work takes none.
     pub(crate) async fn unfit_queue(&self, name: &str) -> Result<Option<String>> {
-        let known = crate::lock(&self.queue_warnings).get(name).cloned();
-        if let Some((_, warning)) = known.filter(|(at, _)| at.elapsed() < KNOWN_FOR) {
-            return Ok(warning);
+        if crate::lock(&self.served_queues).get(name).is_some_and(|at| at.elapsed() < KNOWN_FOR) {
+            return Ok(None);
         }
         let warning = self.look_at_queue(name).await?;
-        let mut warnings = crate::lock(&self.queue_warnings);
-        warnings.retain(|_, (at, _)| at.elapsed() < KNOWN_FOR);
-        warnings.insert(name.into(), (Instant::now(), warning.clone()));
+        if warning.is_none() {
+            let mut served = crate::lock(&self.served_queues);
+            served.retain(|_, at| at.elapsed() < KNOWN_FOR);
+            served.insert(name.into(), Instant::now());
+        }
         Ok(warning)
     }
 

@@ -67,11 +67,8 @@ pub(super) fn take(tx: &mut Tx, queues: &[(String, Counts)], polled: [u64; 2]) -
 /// Whether a host has run all the time from then until now.
 fn was_watched(tx: &mut Tx, since: i64) -> Result<bool> {
     let sql = sql!("SELECT 1 FROM hosts WHERE name IS NOT NULL AND live = 1 AND started_at <= $1 LIMIT 1");
-    match (tx.now - since).abs() {
-        ..=SHORTEST_STEP => Ok(true),
-        ..=LONGEST_INTERVAL => tx.exists(sql, &params![since]),
-        _ => Ok(false),
-    }
+    let interval = (tx.now - since).abs();
+    Ok(interval <= SHORTEST_STEP || (interval <= LONGEST_INTERVAL && tx.exists(sql, &params![since])?))
 }
 
 fn record(tx: &mut Tx, latest: &[Stored], sample: Sample) -> Result<()> {
