@@ -21,6 +21,7 @@ use crate::{
 pub(crate) struct Untaken {
     pub warning: String,
     /// A wait for it is open, and the instance has only yet to run.
+    #[cfg_attr(not(feature = "web"), expect(dead_code))]
     pub is_pending: bool,
 }
 
