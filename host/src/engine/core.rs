@@ -449,6 +449,10 @@ impl Core {
                 self.maintenance.advance(cx);
             }
         }
+        // A flush of the disk costs as much as many jobs, so outcomes wait for the sync that will soon be needed.
+        if self.surroundings.has_one_writer && self.dispatcher.is_stocked(cx) && self.completer.has_only_outcomes() {
+            return;
+        }
         // These two keep in step, so that the store can make one commit of them, unless it makes two anyway.
         let is_apart = !self.surroundings.has_one_writer && self.completer.is_bulky();
         if is_apart || !(self.completer.is_sending() || self.dispatcher.is_syncing()) {

@@ -198,6 +198,11 @@ impl Completer {
         self.plain.sent.as_ref().map_or(self.gathered.len(), |batch| batch.thens.len()) >= BULK
     }
 
+    /// Whether no run waits for what has gathered.
+    pub fn has_only_outcomes(&self) -> bool {
+        self.gathered.iter().all(|(write, _)| matches!(write, Write::Outcome(..)))
+    }
+
     pub fn has_hand_backs(&self) -> bool {
         let mut writes = self.plain.sent.iter().flat_map(|batch| &*batch.writes);
         writes.any(|write| matches!(write, Write::Outcome(_, Outcome::HandBack)))

@@ -97,6 +97,11 @@ impl Claims {
         matches!(self.flight, Flight::Sent(_))
     }
 
+    pub fn is_stocked(&self, cx: &mut Cx, works: &Works) -> bool {
+        let held: usize = works.holding.iter().map(|id| works[*id].jobs.len()).sum();
+        !self.needs_sync && held > self.most_ahead / 2 && self.synced_at.is_some_and(|at| !cx.due(at + AHEAD / 2))
+    }
+
     pub fn sync_soon(&mut self) {
         self.needs_sync = true;
     }

@@ -117,6 +117,11 @@ impl Dispatcher {
         self.claims.is_syncing()
     }
 
+    /// Whether the next sync can wait a moment, since the jobs that were claimed ahead keep the slots busy.
+    pub fn is_stocked(&self, cx: &mut Cx) -> bool {
+        self.wanted.is_empty() && self.claims.is_stocked(cx, &self.works)
+    }
+
     /// Whether the answer to a sync is meant for this incarnation.
     pub fn awaits_sync(&self, cx: &Cx) -> bool {
         self.claims.is_own(cx)
