@@ -26,11 +26,11 @@ impl Client {
     pub async fn close_batch(&self, name: &str, then: Option<NewJob>) -> Result<Batch> {
         let close = Close { batch: name.into(), then: then.map(checked).transpose()? };
         close.check().map_err(Error::invalid)?;
-        let deed = self.deed("close", format!("the batch {name:?}"));
+        let action = self.action("close", format!("the batch {name:?}"));
         let close = move |tx: &mut Tx| {
             let was_open = batches::find(tx, &close.batch)?.is_none_or(|it| it.state == BatchState::Open);
             let batch = admin::close_batch(tx, &close)?;
-            deed.record_if(tx, was_open, None).map(|()| batch)
+            action.record_if(tx, was_open, None).map(|()| batch)
         };
         self.store.write(close).await
     }
@@ -38,12 +38,12 @@ impl Client {
     /// Closes a batch, even to its own jobs, and cancels those that are unfinished. A last job that it was closed with
     /// is still enqueued.
     pub async fn cancel_batch(&self, name: &str) -> Result<Batch> {
-        let (batch, deed) = (named(name)?, self.deed("cancel", format!("the batch {name:?}")));
+        let (batch, action) = (named(name)?, self.action("cancel", format!("the batch {name:?}")));
         // Hosts cancel its jobs too, so they are counted here, and not as they are cancelled.
         let cancel = move |tx: &mut Tx| {
             let before = batches::show(tx, &batch)?;
             let changed = queue::batches::cancel(tx, &batch)? && !before.is_cancelled;
-            deed.record_if(tx, changed, Some(before.unfinished as i64))
+            action.record_if(tx, changed, Some(before.unfinished as i64))
         };
         self.store.write(cancel).await?;
         self.cancel_for(&JobFilter::default().batch(name), None).await?;

@@ -9,7 +9,7 @@ use crate::{
     Result,
     store::{
         Tx,
-        admin::{self, audit::Deed, jobs},
+        admin::{self, audit::AuditedAction, jobs},
         rules,
         views::listing,
     },
@@ -79,8 +79,8 @@ impl Client {
         self.retry_afresh_if(id, None).await
     }
 
-    pub(crate) async fn retry_afresh_if(&self, id: JobId, meant: Option<JobState>) -> Result<()> {
-        self.one("retry", id, meant, move |tx, _| jobs::retry_afresh(tx, id).map(|()| true)).await.map(drop)
+    pub(crate) async fn retry_afresh_if(&self, id: JobId, expected: Option<JobState>) -> Result<()> {
+        self.one("retry", id, expected, move |tx, _| jobs::retry_afresh(tx, id).map(|()| true)).await.map(drop)
     }
 
     /// Cancels a job. One that runs is asked to stop, and is cancelled once it has.
@@ -105,10 +105,10 @@ impl Client {
         let cancel = protocol::Cancel { queue: queue.into(), key: key.into() };
         cancel.check().map_err(Error::invalid)?;
         // A key may be the very data that is erased later.
-        let deed = self.deed("cancel", format!("a job of the queue {queue:?}, by its key"));
+        let action = self.action("cancel", format!("a job of the queue {queue:?}, by its key"));
         let change = move |tx: &mut Tx| {
-            let count = jobs::cancel_by_key(tx, &cancel.queue, &cancel.key, deed.actor.as_deref())?;
-            deed.record_if(tx, count > 0, Some(count as i64)).map(|()| count as u64)
+            let count = jobs::cancel_by_key(tx, &cancel.queue, &cancel.key, action.actor.as_deref())?;
+            action.record_if(tx, count > 0, Some(count as i64)).map(|()| count as u64)
         };
         let count = self.store.write(change).await?;
         let warning = (count == 0).then(|| format!("no job of {queue:?} with that key is left to cancel"));
@@ -120,21 +120,21 @@ impl Client {
         self.delete_if(id, None).await
     }
 
-    /// This and its neighbours act only on a job that is in the state `meant`. They say whether they have changed it.
-    pub(crate) async fn retry_if(&self, id: JobId, meant: Option<JobState>) -> Result<bool> {
-        self.one("retry", id, meant, move |tx, state| jobs::retry(tx, id).map(|()| state != Ready)).await
+    /// This and its neighbours act only on a job that is in the state `expected`. They say whether they have changed it.
+    pub(crate) async fn retry_if(&self, id: JobId, expected: Option<JobState>) -> Result<bool> {
+        self.one("retry", id, expected, move |tx, state| jobs::retry(tx, id).map(|()| state != Ready)).await
     }
 
-    pub(crate) async fn cancel_if(&self, id: JobId, meant: Option<JobState>) -> Result<bool> {
+    pub(crate) async fn cancel_if(&self, id: JobId, expected: Option<JobState>) -> Result<bool> {
         let actor = self.actor.clone();
         let cancel = move |tx: &mut Tx, _| {
             let changed = jobs::cancel(tx, id)?;
             jobs::name_canceller(tx, changed.then_some(id), actor.as_deref()).map(|()| changed)
         };
-        self.one("cancel", id, meant, cancel).await
+        self.one("cancel", id, expected, cancel).await
     }
 
-    pub(crate) async fn delete_if(&self, id: JobId, meant: Option<JobState>) -> Result<()> {
+    pub(crate) async fn delete_if(&self, id: JobId, expected: Option<JobState>) -> Result<()> {
         let delete = move |tx: &mut Tx, state: JobState| match state.is_finished() {
             true => {
                 jobs::clear_traces(tx);
@@ -144,7 +144,7 @@ impl Client {
                 "job {id} is {state}; only a finished job can be deleted, so cancel it first"
             ))),
         };
-        self.one("delete", id, meant, delete).await.map(drop)
+        self.one("delete", id, expected, delete).await.map(drop)
     }
 
     /// `act` says whether it has changed the job.
@@ -152,14 +152,14 @@ impl Client {
         &self,
         did: &'static str,
         id: JobId,
-        meant: Option<JobState>,
+        expected: Option<JobState>,
         act: impl Fn(&mut Tx, JobState) -> Result<bool> + Send + 'static,
     ) -> Result<bool> {
-        let deed = self.deed(did, format!("job {id}"));
+        let action = self.action(did, format!("job {id}"));
         let change = move |tx: &mut Tx| {
-            let state = jobs::expect(tx, id, meant)?;
+            let state = jobs::expect(tx, id, expected)?;
             let changed = act(tx, state)?;
-            deed.record_if(tx, changed, Some(1)).map(|()| changed)
+            action.record_if(tx, changed, Some(1)).map(|()| changed)
         };
         self.store.write(change).await
     }
@@ -184,7 +184,7 @@ impl Client {
     /// asked to stop.
     pub async fn cancel_all(&self, filter: &JobFilter) -> Result<u64> {
         refuse_blank(filter)?;
-        self.cancel_for(filter, Some(self.deed("cancel", describe(filter)))).await
+        self.cancel_for(filter, Some(self.action("cancel", describe(filter)))).await
     }
 
     /// Erases every matching job that has finished, and gives their number.
@@ -192,10 +192,10 @@ impl Client {
         Ok(self.delete_matches(filter).await?.count)
     }
 
-    pub(super) async fn cancel_for(&self, filter: &JobFilter, deed: Option<Deed>) -> Result<u64> {
+    pub(super) async fn cancel_for(&self, filter: &JobFilter, action: Option<AuditedAction>) -> Result<u64> {
         let ids = self.matches(filter, [Scheduled, Ready, Running]).await?;
         let actor = self.actor.clone();
-        self.each(ids, deed, move |tx, ids| jobs::cancel_all(tx, ids, actor.as_deref())).await
+        self.each(ids, action, move |tx, ids| jobs::cancel_all(tx, ids, actor.as_deref())).await
     }
 
     pub(crate) async fn retry_matches(&self, filter: &JobFilter) -> Result<Changed> {
@@ -203,7 +203,7 @@ impl Client {
         let filter = filter.clone().state(filter.state.unwrap_or(Dead));
         let ids = self.matches(&filter, [Scheduled, Dead, Cancelled]).await?;
         let (all, count) =
-            (ids.len() as u64, self.each(ids, Some(self.deed("retry", describe(&filter))), jobs::retry_all).await?);
+            (ids.len() as u64, self.each(ids, Some(self.action("retry", describe(&filter))), jobs::retry_all).await?);
         let why = "another job has the same key, or the job is a workflow's own, or the state has changed";
         Ok(Changed { count, warning: left(all - count, why) })
     }
@@ -211,7 +211,7 @@ impl Client {
     pub(crate) async fn delete_matches(&self, filter: &JobFilter) -> Result<Changed> {
         refuse_blank(filter)?;
         let ids = self.matches(filter, [Done, Dead, Cancelled]).await?;
-        let count = self.each(ids, Some(self.deed("delete", describe(filter))), jobs::delete_all).await?;
+        let count = self.each(ids, Some(self.action("delete", describe(filter))), jobs::delete_all).await?;
         if count > 0 {
             let clear = |tx: &mut Tx| {
                 jobs::clear_traces(tx);
@@ -233,19 +233,19 @@ impl Client {
     async fn each(
         &self,
         mut ids: Vec<JobId>,
-        deed: Option<Deed>,
+        action: Option<AuditedAction>,
         act: impl Fn(&mut Tx, &mut Vec<JobId>) -> Result<usize> + Clone + Send + 'static,
     ) -> Result<u64> {
         // The newest go first: hosts work from the other end.
         ids.reverse();
         let (mut changed, mut entry) = (0, None);
         while !ids.is_empty() {
-            let (page, deed) = (ids.split_off(ids.len().saturating_sub(PAGE)), deed.clone());
+            let (page, action) = (ids.split_off(ids.len().saturating_sub(PAGE)), action.clone());
             let act = act.clone();
             let act = move |tx: &mut Tx| {
                 let mut left = page.clone();
                 let count = act(tx, &mut left)?;
-                let entry = deed.as_ref().map_or(Ok(None), |deed| deed.count(tx, entry, count as i64))?;
+                let entry = action.as_ref().map_or(Ok(None), |action| action.count(tx, entry, count as i64))?;
                 Ok((count as u64, left, entry))
             };
             let so_far = |error: Error| match changed {
@@ -281,10 +281,11 @@ impl Client {
     pub(crate) async fn set_paused(&self, work: Option<&str>, paused: bool) -> Result<(bool, Option<String>)> {
         work.map_or(Ok(()), limits::name).map_err(Error::invalid)?;
         let subject = work.map_or("everything".into(), |work| format!("{work:?}"));
-        let (own, deed) = (work.map(String::from), self.deed(if paused { "pause" } else { "resume" }, subject.clone()));
+        let (own, action) =
+            (work.map(String::from), self.action(if paused { "pause" } else { "resume" }, subject.clone()));
         let change = move |tx: &mut Tx| {
             let changed = admin::limits::set_paused(tx, own.as_deref(), paused)?;
-            deed.record_if(tx, changed, None).and_then(|()| Ok((changed, rules::limits::pauses(tx)?)))
+            action.record_if(tx, changed, None).and_then(|()| Ok((changed, rules::limits::pauses(tx)?)))
         };
         let (changed, pauses) = self.store.write(change).await?;
         let warning = match (work, &pauses[..]) {

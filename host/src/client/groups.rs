@@ -43,11 +43,11 @@ impl Client {
     /// Lifts the pause and the hold of a group, and says whether it had either.
     pub async fn resume_group(&self, work: &str, group: &str) -> Result<bool> {
         let was_paused = self.change_limit(work, Some(group), |limit| limit.paused = false).await?.0.paused;
-        let deed = self.deed("resume", format!("the group {group:?} of {work:?}"));
+        let action = self.action("resume", format!("the group {group:?} of {work:?}"));
         let (work, group) = (work.to_owned(), group.to_owned());
         let lift = move |tx: &mut Tx| {
             let was_held = holds::lift(tx, &work, Some(&group))?;
-            deed.record_if(tx, was_held && !was_paused, None).map(|()| was_held)
+            action.record_if(tx, was_held && !was_paused, None).map(|()| was_held)
         };
         Ok(self.store.write(lift).await? || was_paused)
     }
@@ -108,18 +108,18 @@ impl Client {
         change: impl Fn(&mut Limit) + Send + 'static,
     ) -> Result<(Limit, Limit)> {
         limits::name(work).and(group.map_or(Ok(()), |group| limits::label("group", group))).map_err(Error::invalid)?;
-        let deed =
-            self.deed("limit", group.map_or(format!("{work:?}"), |group| format!("the group {group:?} of {work:?}")));
+        let action =
+            self.action("limit", group.map_or(format!("{work:?}"), |group| format!("the group {group:?} of {work:?}")));
         let (work, group) = (work.to_owned(), group.map(String::from));
         let change = move |tx: &mut Tx| {
             let (before, after) = admin::limits::change(tx, &work, group.as_deref(), &change)?;
-            let mut deed = deed.clone();
+            let mut action = action.clone();
             match (before.paused, after.paused) {
-                (false, true) => deed.did = "pause",
-                (true, false) => deed.did = "resume",
-                _ => deed.what += &format!(" to {}", after.describe().unwrap_or("what is configured".into())),
+                (false, true) => action.did = "pause",
+                (true, false) => action.did = "resume",
+                _ => action.what += &format!(" to {}", after.describe().unwrap_or("what is configured".into())),
             }
-            deed.record_if(tx, before != after, None).map(|()| (before, after))
+            action.record_if(tx, before != after, None).map(|()| (before, after))
         };
         self.store.write(change).await
     }

@@ -31,7 +31,7 @@ use crate::{
     model::Redact,
     store::{
         Named, OldStore, Store,
-        admin::audit::{Actor, Deed},
+        admin::audit::{Actor, AuditedAction},
         runs::state,
         upkeep::clock,
         views::{jobs, listing, status},
@@ -128,8 +128,8 @@ impl Client {
         Self { actor: Some(Actor { who: limits::storable(who), via }.into()), ..self.clone() }
     }
 
-    fn deed(&self, did: &'static str, what: String) -> Deed {
-        Deed { actor: self.actor.clone(), did, what }
+    fn action(&self, did: &'static str, what: String) -> AuditedAction {
+        AuditedAction { actor: self.actor.clone(), did, what }
     }
 
     /// All that holds users' data or errors leaves through here.

@@ -36,13 +36,13 @@ impl Client {
     /// `pid` picks one host of this machine.
     pub(crate) async fn reload_only(&self, pid: Option<u32>, wait: Duration) -> Result<Vec<Reload>> {
         let machine = gethostname::gethostname().to_string_lossy().into_owned();
-        let deed =
-            self.deed("reload", pid.map_or("every host".into(), |pid| format!("the process {pid} on {machine}")));
+        let action =
+            self.action("reload", pid.map_or("every host".into(), |pid| format!("the process {pid} on {machine}")));
         let ask = move |tx: &mut Tx| {
             let mut hosts = reloads::live(tx)?;
             hosts.retain(|_, (_, it)| pid.is_none_or(|pid| (it.pid, &it.machine) == (pid, &machine)));
             let requests = reloads::ask(tx, &Vec::from_iter(hosts.keys().copied()))?;
-            deed.record_if(tx, !hosts.is_empty(), None).map(|()| (hosts, requests))
+            action.record_if(tx, !hosts.is_empty(), None).map(|()| (hosts, requests))
         };
         let ((hosts, mut requests), deadline) =
             (self.store.write(ask).await?, Instant::now() + wait.min(limits::LONGEST));

@@ -54,9 +54,10 @@ impl Client {
                 "{so_far} stay locked or keep coming; keep the old keys, and run it again"
             )));
         }
-        let deed = self.deed("reseal", format!("the store, with the key {key}"));
-        let end =
-            move |tx: &mut Tx| encryption::end_retiring(tx, &key).and_then(|()| deed.record_if(tx, changed > 0, None));
+        let action = self.action("reseal", format!("the store, with the key {key}"));
+        let end = move |tx: &mut Tx| {
+            encryption::end_retiring(tx, &key).and_then(|()| action.record_if(tx, changed > 0, None))
+        };
         self.store.write(end).await.map(|()| changed)
     }
 

@@ -4,7 +4,7 @@ use super::{Client, checked, listable, loose};
 use crate::{
     Error, NewSchedule, Result, ScheduleStatus,
     schedule::Schedule,
-    store::{Tx, admin::audit::Deed, schedules, views::search},
+    store::{Tx, admin::audit::AuditedAction, schedules, views::search},
 };
 
 /// Hundreds may tick in one commit.
@@ -33,11 +33,11 @@ impl Client {
         } else if new.is_workflow && job.options().group.is_some() {
             return Err(Error::invalid("an instance of a workflow has no group; leave that out"));
         }
-        let deed = self.deed("set", String::new());
+        let action = self.action("set", String::new());
         let set = move |tx: &mut Tx| {
             let (before, after) = schedules::set(tx, &new, &parsed, &job)?;
             if let Some(what) = describe_change(before.as_ref(), &after) {
-                Deed { what, ..deed.clone() }.record(tx, None)?;
+                AuditedAction { what, ..action.clone() }.record(tx, None)?;
             }
             Ok(after)
         };
@@ -52,10 +52,10 @@ impl Client {
     /// With a version, it leaves a schedule alone that has another.
     pub(crate) async fn remove_schedule_if(&self, name: &str, version: Option<String>) -> Result<()> {
         limits::label("schedule's name", name).map_err(Error::invalid)?;
-        let (deed, name) = (self.deed("remove", format!("the schedule {name:?}")), name.to_owned());
+        let (action, name) = (self.action("remove", format!("the schedule {name:?}")), name.to_owned());
         self.store
             .write(move |tx| {
-                schedules::remove(tx, &name, version.as_deref()).and_then(|()| deed.record_if(tx, true, None))
+                schedules::remove(tx, &name, version.as_deref()).and_then(|()| action.record_if(tx, true, None))
             })
             .await
     }

@@ -35,10 +35,10 @@ impl Client {
         data: &(impl Serialize + ?Sized),
         wait: Duration,
     ) -> Result<Option<Untaken>> {
-        let mail = checked(NewJob::new(signal, data))?;
-        let deed = self.deed("signal", format!("{signal:?} to {}", instance(name, key)?));
-        let signal = Signal { workflow: name.into(), key: key.into(), name: mail.queue, data: mail.payload };
-        let (sent, began) = (self.store.signal(signal.clone(), deed).await?, Instant::now());
+        let message = checked(NewJob::new(signal, data))?;
+        let action = self.action("signal", format!("{signal:?} to {}", instance(name, key)?));
+        let signal = Signal { workflow: name.into(), key: key.into(), name: message.queue, data: message.payload };
+        let (sent, began) = (self.store.signal(signal.clone(), action).await?, Instant::now());
         while !wait.is_zero() {
             sleep(began.elapsed().clamp(Duration::from_millis(5), Duration::from_millis(100))).await;
             // The signal is stored, and must not look failed just because this does.

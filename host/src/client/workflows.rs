@@ -85,20 +85,20 @@ impl Client {
         self.cancel_workflow_if(name, key, Default::default()).await.map(drop)
     }
 
-    /// Acts only on an instance that is the one `meant`. Gives a warning if nothing was left to do.
+    /// Acts only on an instance that is the one `expected`. Gives a warning if nothing was left to do.
     pub(crate) async fn cancel_workflow_if(
         &self,
         name: &str,
         key: &str,
-        meant: workflows::Meant,
+        expected: workflows::ExpectedInstance,
     ) -> Result<Option<String>> {
-        let deed = self.deed("cancel", instance(name, key)?);
+        let action = self.action("cancel", instance(name, key)?);
         let cancel = move |tx: &mut Tx, name: &str, key: &str| {
-            let state = workflows::expect(tx, name, key, meant)?;
+            let state = workflows::expect(tx, name, key, expected)?;
             let is_news = ![InstanceState::Compensating, InstanceState::Cancelled].contains(&state);
             let job = instances::brief_by_key(tx, name, key)?.job;
-            workflows::cancel(tx, name, key).and_then(|()| deed.record_if(tx, is_news, None))?;
-            jobs::name_canceller(tx, is_news.then_some(job), deed.actor.as_deref())?;
+            workflows::cancel(tx, name, key).and_then(|()| action.record_if(tx, is_news, None))?;
+            jobs::name_canceller(tx, is_news.then_some(job), action.actor.as_deref())?;
             Ok((!is_news).then(|| "it had been cancelled already".into()))
         };
         self.change_instance(name, key, cancel).await
@@ -110,17 +110,17 @@ impl Client {
         self.retry_workflow_if(name, key, Default::default()).await.map(drop)
     }
 
-    /// Acts only on an instance that is the one `meant`. Gives a warning if old signals may now be taken.
+    /// Acts only on an instance that is the one `expected`. Gives a warning if old signals may now be taken.
     pub(crate) async fn retry_workflow_if(
         &self,
         name: &str,
         key: &str,
-        meant: workflows::Meant,
+        expected: workflows::ExpectedInstance,
     ) -> Result<Option<String>> {
-        let deed = self.deed("retry", instance(name, key)?);
+        let action = self.action("retry", instance(name, key)?);
         let retry = move |tx: &mut Tx, name: &str, key: &str| {
-            let state = workflows::expect(tx, name, key, meant)?;
-            workflows::retry(tx, name, key).and_then(|()| deed.record(tx, None))?;
+            let state = workflows::expect(tx, name, key, expected)?;
+            workflows::retry(tx, name, key).and_then(|()| action.record(tx, None))?;
             let kept = instances::kept_signals(tx, name, key)?.join(", ");
             let warning = || format!("it holds earlier signals, which its waits will take: {}", limits::excerpt(&kept));
             Ok((!kept.is_empty() && state != InstanceState::Cancelled).then(warning))
@@ -139,11 +139,11 @@ impl Client {
     /// ```
     pub async fn fork_workflow(&self, name: &str, key: &str, from: &str, new_key: &str) -> Result<i64> {
         limits::key(new_key).and(limits::key(from)).map_err(Error::invalid)?;
-        let deed = self.deed("fork", format!("{} from {from:?} as {new_key:?}", instance(name, key)?));
+        let action = self.action("fork", format!("{} from {from:?} as {new_key:?}", instance(name, key)?));
         let (from, new_key) = (from.to_owned(), new_key.to_owned());
         let fork = move |tx: &mut Tx, name: &str, key: &str| {
             let started = workflows::fork(tx, name, key, &from, &new_key)?;
-            deed.record(tx, None).map(|_| started.id)
+            action.record(tx, None).map(|_| started.id)
         };
         self.change_instance(name, key, fork).await
     }
@@ -154,13 +154,18 @@ impl Client {
         self.delete_workflow_if(name, key, Default::default()).await
     }
 
-    pub(crate) async fn delete_workflow_if(&self, name: &str, key: &str, meant: workflows::Meant) -> Result<u64> {
-        let (deed, jobs) =
-            (self.deed("delete", instance(name, key)?), self.read_instance(name, key, instances::jobs).await?);
+    pub(crate) async fn delete_workflow_if(
+        &self,
+        name: &str,
+        key: &str,
+        expected: workflows::ExpectedInstance,
+    ) -> Result<u64> {
+        let (action, jobs) =
+            (self.action("delete", instance(name, key)?), self.read_instance(name, key, instances::jobs).await?);
         let delete = move |tx: &mut Tx, name: &str, key: &str| {
-            workflows::expect(tx, name, key, meant)?;
+            workflows::expect(tx, name, key, expected)?;
             let count = workflows::delete(tx, name, key, &jobs)?;
-            deed.record(tx, Some(count as i64)).map(|_| count as u64)
+            action.record(tx, Some(count as i64)).map(|_| count as u64)
         };
         self.change_instance(name, key, delete).await
     }

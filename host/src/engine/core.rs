@@ -21,7 +21,7 @@ use crate::{
     config::SchedulerName,
     model::{HostReport, ProcessStatus},
     plugins::Refusal,
-    store::types::{Grant, OwnerId, Reply, Tag},
+    store::types::{Grant, OwnerId, Reply, Rescued, Tag},
     traces::Traces,
 };
 
@@ -170,15 +170,15 @@ impl Core {
                 self.membership.declared(cx.now, reply!(answer, Reply::Declare(warnings) => warnings));
                 self.dispatcher.stir();
             }
-            Purpose::Sync | Purpose::StandBy => {
-                let reply = reply!(answer, Reply::Sync(reply) => Some(reply), Reply::Nothing => None);
+            Purpose::Fetch | Purpose::StandBy => {
+                let reply = reply!(answer, Reply::Fetch(reply) => Some(reply), Reply::Nothing => None);
                 if let Ok(Some(reply)) = &reply {
-                    if self.dispatcher.awaits_sync(cx) {
+                    if self.dispatcher.awaits_fetch(cx) {
                         self.reload.asked(cx.owner, reply.reloads);
                     }
-                    self.membership.observe(cx, reply.now, reply.lost && self.dispatcher.awaits_sync(cx));
+                    self.membership.observe(cx, reply.now, reply.lost && self.dispatcher.awaits_fetch(cx));
                 }
-                self.dispatcher.synced(cx, reply);
+                self.dispatcher.fetched(cx, reply);
             }
             Purpose::Write | Purpose::ContendedWrite => {
                 let answers = reply!(answer, Reply::Write(answers) => answers);
@@ -192,8 +192,7 @@ impl Core {
             Purpose::Journals => self.runs.journals.read(cx, reply!(answer, Reply::Journals(journals) => journals)),
             Purpose::Permit(work, permit, owner) => {
                 // An earlier incarnation's permit ended with it.
-                let grant =
-                    reply!(answer, Reply::Acquire(grant) => if owner == cx.owner { grant } else { Grant::Denied(0) });
+                let grant = reply!(answer, Reply::Acquire(grant) => if owner == cx.owner { grant } else { Grant::Denied(None) });
                 match work {
                     Some(work) => self.dispatcher.granted(cx, work, permit, grant),
                     None => self.set_up.granted(cx, permit, grant),
@@ -204,10 +203,10 @@ impl Core {
                 self.dispatcher.store_changed();
             }
             Purpose::Rescue => {
-                if matches!(answer, Ok(Reply::Rescue(1.., _))) {
+                if matches!(answer, Ok(Reply::Rescue(Rescued { jobs: 1.., .. }))) {
                     self.dispatcher.store_changed();
                 }
-                self.maintenance.rescued(cx.now, reply!(answer, Reply::Rescue(jobs, more) => (jobs, more)));
+                self.maintenance.rescued(cx.now, reply!(answer, Reply::Rescue(rescued) => rescued));
             }
             Purpose::Sweep => {
                 self.maintenance.swept(cx.now, reply!(answer, Reply::Sweep(swept) => swept));
@@ -400,7 +399,7 @@ impl Core {
     }
 
     fn has_joined(&self) -> bool {
-        self.lifecycle.is_engaged() && self.membership.has_joined() && self.dispatcher.has_synced(&self.cx)
+        self.lifecycle.is_engaged() && self.membership.has_joined() && self.dispatcher.has_fetched(&self.cx)
     }
 
     fn set_up(&mut self) {
@@ -452,13 +451,13 @@ impl Core {
                 self.maintenance.advance(cx);
             }
         }
-        // A flush of the disk costs as much as many jobs, so outcomes wait for the sync that will soon be needed.
+        // A flush of the disk costs as much as many jobs, so outcomes wait for the fetch that will soon be needed.
         if self.surroundings.has_one_writer && self.dispatcher.is_stocked(cx) && self.completer.has_only_outcomes() {
             return;
         }
         // These two keep in step, so that the store can make one commit of them, unless it makes two anyway.
         let is_apart = !self.surroundings.has_one_writer && self.completer.is_bulky();
-        if is_apart || !(self.completer.is_sending() || self.dispatcher.is_syncing()) {
+        if is_apart || !(self.completer.is_sending() || self.dispatcher.is_fetching()) {
             self.completer.send(cx);
             let held = || {
                 let running = self.runs.iter().flat_map(|(_, start, _)| start.task.jobs()).map(|job| &job.claim);
@@ -466,7 +465,7 @@ impl Core {
             };
             // The store takes the rules for a work's groups from what was declared.
             if self.membership.has_joined() && !self.membership.is_declaring() {
-                self.dispatcher.sync(cx, gates, self.completer.has_hand_backs(), held);
+                self.dispatcher.fetch(cx, gates, self.completer.has_hand_backs(), held);
             }
         }
     }

@@ -11,7 +11,7 @@ use super::types::{Cx, Event, Purpose, TICK};
 use crate::{
     Result,
     plugins::Spec,
-    store::types::{Request, Rescue, Retention, Sweep, Swept, Tick},
+    store::types::{PolledRuns, Request, Rescue, Rescued, Retention, Sweep, Swept, Tick},
 };
 
 const MOST_TICKS: usize = 200;
@@ -20,8 +20,10 @@ const STEP_BACK: i64 = 2000;
 
 pub(super) struct Maintenance {
     pub retention: Retention,
-    /// The runs of polled works that have succeeded and failed since the last sweep was sent, and those that it has.
-    polled: [[u64; 2]; 2],
+    /// Since the last sweep was sent.
+    polled: PolledRuns,
+    /// Sent with a sweep, and not yet counted in a sample.
+    polled_sent: PolledRuns,
     schedules: Vec<Tick>,
     /// When each schedule next ticks by the store's clock, or an earlier time.
     ticks: BTreeSet<(i64, usize)>,
@@ -63,7 +65,8 @@ impl Maintenance {
         let (schedules, ticks, rescue, sweep, warnings) = Default::default();
         Self {
             retention,
-            polled: Default::default(),
+            polled: PolledRuns::default(),
+            polled_sent: PolledRuns::default(),
             schedules,
             ticks,
             ticking: None,
@@ -82,7 +85,7 @@ impl Maintenance {
 
     pub fn set_works<'a>(&mut self, works: impl Iterator<Item = &'a Arc<Spec>>) {
         let tick = |spec: &Arc<Spec>| {
-            Some(Tick { work: spec.name.clone(), spelt: spec.info.schedule.clone()?, schedule: spec.schedule.clone()? })
+            Some(Tick { work: spec.name.clone(), text: spec.info.schedule.clone()?, schedule: spec.schedule.clone()? })
         };
         self.schedules = works.filter_map(tick).collect();
         self.ticks = (0..self.schedules.len()).map(|index| (0, index)).collect();
@@ -100,7 +103,11 @@ impl Maintenance {
     }
 
     pub fn count_polled(&mut self, failed: bool) {
-        self.polled[0][usize::from(failed)] += 1;
+        if failed {
+            self.polled.failed += 1;
+        } else {
+            self.polled.done += 1;
+        }
     }
 
     pub fn is_pinned(&self) -> bool {
@@ -137,8 +144,10 @@ impl Maintenance {
             self.ticking = Some(due);
         }
         if self.sweep.begin(cx.now) {
-            let polled = [0, 1].map(|kind| self.polled[0][kind] + self.polled[1][kind]);
-            self.polled = [[0; 2], polled];
+            let unsent = std::mem::take(&mut self.polled);
+            self.polled_sent.done += unsent.done;
+            self.polled_sent.failed += unsent.failed;
+            let polled = self.polled_sent;
             cx.emit(Event::Request(Purpose::Sweep, Request::Sweep(Sweep { keep: self.retention, polled })));
         }
     }
@@ -149,12 +158,12 @@ impl Maintenance {
         self.ticks.extend(next.into_iter().zip(due));
     }
 
-    pub fn rescued(&mut self, now: Instant, rescued: Result<(usize, bool)>) {
+    pub fn rescued(&mut self, now: Instant, rescued: Result<Rescued>) {
         if let Some(sent) = self.rescue.sent.take().filter(|_| !self.is_brief) {
             self.next_search = now + 40 * (now - sent);
         }
         self.has_rescued = true;
-        if let Some((jobs, more)) = self.unless_failed(1, "rescue", rescued) {
+        if let Some(Rescued { jobs, more }) = self.unless_failed(1, "rescue", rescued) {
             self.rescue.is_due |= more;
             self.next_search = if more { now } else { self.next_search };
             if jobs > 0 {
@@ -167,7 +176,7 @@ impl Maintenance {
         let took = self.sweep.sent.take().map_or(Duration::ZERO, |sent| now - sent);
         // After an error they are dropped, since they may have been counted.
         if !matches!(swept, Ok(Swept { has_sampled: false, .. })) {
-            self.polled[1] = [0; 2];
+            self.polled_sent = PolledRuns::default();
         }
         // A sweep that is slow, as with thousands of queues, comes less often.
         self.next_sweep = now + (20 * took).min(Duration::from_secs(5));
@@ -200,7 +209,7 @@ mod tests {
     };
 
     fn sent(maintenance: &mut Maintenance, cx: &mut Cx) -> Vec<String> {
-        maintenance.rescue(cx, Rescue { rescuer: 1, steady: 0, witnessed: 0, is_brief: false });
+        maintenance.rescue(cx, Rescue { rescuer: 1, steady: 0, writable_at: 0, is_brief: false });
         maintenance.advance(cx);
         let name = |purpose, request| match request {
             Request::Tick(ticks) => format!("{} ticks", ticks.len()),
@@ -230,7 +239,7 @@ mod tests {
         let mut maintenance = Maintenance::new(Config::default().retention(), cx.now);
         maintenance.begin_round(cx.now);
         assert_eq!(sent(&mut maintenance, cx), ["Rescue", "Sweep"]);
-        maintenance.rescued(cx.now, Ok((0, false)));
+        maintenance.rescued(cx.now, Ok(Rescued::default()));
         maintenance.swept(cx.now, Ok(Swept { more: true, ..Swept::default() }));
         assert_eq!(sent(&mut maintenance, cx), ["Sweep"]);
         cx.now += TICK;

@@ -8,7 +8,7 @@ use super::types::{Clock, Cx, Event, Purpose, TICK};
 use crate::{
     Config, Error, ErrorKind, HostState, Result, WorkInfo,
     model::HostReport,
-    store::types::{Heartbeat, HeartbeatReply, OwnerId, Request, Rescue},
+    store::types::{Heartbeat, HeartbeatReply, Join, OwnerId, Request, Rescue},
     text,
 };
 
@@ -16,7 +16,7 @@ use crate::{
 const SLOW: Duration = Duration::from_secs(3);
 const TRIPS: u32 = 200;
 /// The requests that a host cannot do without. Each is sent again until it succeeds.
-const VITAL: [Purpose; 4] = [Purpose::Heartbeat, Purpose::Declare, Purpose::Sync, Purpose::Write];
+const VITAL: [Purpose; 4] = [Purpose::Heartbeat, Purpose::Declare, Purpose::Fetch, Purpose::Write];
 
 pub(super) struct Membership {
     name: String,
@@ -104,7 +104,7 @@ impl Membership {
 
     pub fn beat(&mut self, cx: &mut Cx, state: HostState, report: HostReport) {
         (self.beating, self.next_beat) = (Some((cx.owner, cx.now)), cx.now + self.interval());
-        let join = self.renewed.is_none().then(|| (self.name.clone(), limits::millis(self.lease)));
+        let join = self.renewed.is_none().then(|| Join { name: self.name.clone(), lease: limits::millis(self.lease) });
         let report = Some(report).filter(|report| self.reported.replace(report.clone()).as_ref() != Some(report));
         let beat = Heartbeat { owner: cx.owner, join, state, report };
         cx.emit(Event::Request(Purpose::Heartbeat, Request::Heartbeat(beat)));
@@ -143,8 +143,8 @@ impl Membership {
     pub fn evidence(&self, cx: &Cx) -> Rescue {
         // The store's clock may have stepped while this host was frozen.
         let is_fresh = self.renewed.is_some_and(|at| cx.now <= at + self.longest_gap());
-        let [first, witnessed, last] = self.steady.filter(|_| is_fresh).unwrap_or_default();
-        Rescue { rescuer: cx.owner, steady: last - first, witnessed, is_brief: false }
+        let [first, writable_at, last] = self.steady.filter(|_| is_fresh).unwrap_or_default();
+        Rescue { rescuer: cx.owner, steady: last - first, writable_at, is_brief: false }
     }
 
     pub fn redeclare(&mut self, now: Instant) {
@@ -264,9 +264,9 @@ mod tests {
             let cx = &mut cx();
             let mut member = member(cx);
             [1000, 2000, 3000].into_iter().for_each(|now| beat(&mut member, cx, now, false));
-            assert!(matches!(member.evidence(cx), Rescue { steady: 2000, witnessed: 2000, .. }));
+            assert!(matches!(member.evidence(cx), Rescue { steady: 2000, writable_at: 2000, .. }));
             beat(&mut member, cx, next, false);
-            assert!(matches!(member.evidence(cx), Rescue { steady: 0, witnessed: 0, .. }));
+            assert!(matches!(member.evidence(cx), Rescue { steady: 0, writable_at: 0, .. }));
         }
     }
 
@@ -312,9 +312,9 @@ mod tests {
 
     #[test]
     fn a_request_is_overdue_only_after_as_long_as_the_stores_distance_explains() {
-        use Purpose::{Heartbeat, Sync};
+        use Purpose::{Fetch, Heartbeat};
         for (purpose, round_trip, seconds, is_outage) in
-            [(Sync, 1, 4, true), (Sync, 150, 20, false), (Sync, 150, 40, true), (Heartbeat, 150, 4, true)]
+            [(Fetch, 1, 4, true), (Fetch, 150, 20, false), (Fetch, 150, 40, true), (Heartbeat, 150, 4, true)]
         {
             let cx = &mut cx();
             let mut member = member(cx);
@@ -333,13 +333,13 @@ mod tests {
         let cx = &mut cx();
         let mut member = member(cx);
         for is_outage in [false, true] {
-            member.note_sent(Purpose::Sync, cx.now);
+            member.note_sent(Purpose::Fetch, cx.now);
             cx.now += 2 * SECOND;
-            member.note_answer(cx, Purpose::Sync, Some(&Error::new(ErrorKind::Busy, "locked")));
+            member.note_answer(cx, Purpose::Fetch, Some(&Error::new(ErrorKind::Busy, "locked")));
             member.watch_store(cx);
             assert_eq!(member.outage().is_some(), is_outage);
         }
-        member.note_answer(cx, Purpose::Sync, None);
+        member.note_answer(cx, Purpose::Fetch, None);
         assert_eq!(member.outage(), None);
     }
 

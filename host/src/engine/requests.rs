@@ -28,7 +28,7 @@ impl Requests {
             (cx.id(), matches!(purpose, Purpose::Run(_) | Purpose::Journals | Purpose::Permit(..) | Purpose::Leave));
         self.open.insert(tag, (purpose, repeats.then(|| (request.clone(), cx.now))));
         cx.output(match (purpose, request) {
-            (Purpose::StandBy, Request::Sync(sync)) => Output::StandBy(tag, sync),
+            (Purpose::StandBy, Request::Fetch(fetch)) => Output::StandBy(tag, fetch),
             (_, request) => Output::Store(tag, request),
         });
     }

@@ -19,7 +19,7 @@ use crate::{
     store::{
         history::{Halt, Save},
         types::{
-            Claim, Claimed, Fence, Log, NewHold, Outcome, OwnerId, PermitId, Reply, Request, SyncRequest, Tag, Write,
+            Claim, Claimed, Fence, FetchRequest, Log, NewHold, Outcome, OwnerId, PermitId, Reply, Request, Tag, Write,
         },
     },
 };
@@ -99,7 +99,7 @@ pub(crate) struct Code {
 pub(super) enum Output {
     Store(Tag, Request),
     /// To be committed with the next enqueue of this process, so that one sync serves that and its claim.
-    StandBy(Tag, SyncRequest),
+    StandBy(Tag, FetchRequest),
     StandDown,
     Call {
         asker: Asker,
@@ -196,7 +196,7 @@ pub(super) enum Event {
 pub(super) enum Purpose {
     Heartbeat,
     Declare,
-    Sync,
+    Fetch,
     StandBy,
     Write,
     ContendedWrite,

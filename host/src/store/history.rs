@@ -80,8 +80,8 @@ pub(crate) enum Wants {
     Instance,
     /// What has changed since then.
     Since(Version),
-    /// Only the mail after this number.
-    Mail(i64),
+    /// Only the messages after this number.
+    Messages(i64),
 }
 
 /// How far an instance had come when it was read.
@@ -89,9 +89,9 @@ pub(crate) enum Wants {
 pub(crate) struct Version {
     /// The id of the latest [`Save`].
     pub last_save: i64,
-    /// The numbers of the latest entry, and of the latest mail.
+    /// The numbers of the latest entry, and of the latest message.
     pub entries: i64,
-    pub mails: i64,
+    pub received: i64,
 }
 
 /// Answers a [`Query`].
@@ -103,7 +103,7 @@ pub(crate) struct Journal {
     /// The entries that replay needs, oldest first.
     pub history: Vec<Entry>,
     /// For `Wants::Since`, it is whole if another run has saved meanwhile.
-    pub inbox: Vec<Mail>,
+    pub inbox: Vec<Message>,
     /// The instance is cancelled. This run only learns the compensations of the calls that are answered.
     pub is_closing: bool,
 }
@@ -131,7 +131,7 @@ pub(crate) struct Entry {
     pub starts: Option<Box<Starts>>,
 }
 
-/// What an entry sets going. Its end comes as mail.
+/// What an entry sets going. Its end comes as a message.
 #[derive(Clone, Debug)]
 pub(crate) enum Starts {
     Call(Job),
@@ -170,7 +170,7 @@ impl Entry {
 
 /// A signal, or the answer to a call, a child or a batch.
 #[derive(Clone, Debug)]
-pub(crate) struct Mail {
+pub(crate) struct Message {
     pub number: i64,
     pub at: i64,
     /// The signal's name, or the step that is answered.
@@ -188,7 +188,7 @@ pub(crate) struct Save {
     /// It is a conflict unless the instance's last save is this one.
     pub after: i64,
     pub entries: Vec<Entry>,
-    /// The mail that these entries used up.
+    /// The messages that these entries used up.
     pub consumed: Vec<i64>,
     /// The steps whose calls, children and batches are given up.
     pub withdrawn: Vec<String>,
@@ -197,8 +197,8 @@ pub(crate) struct Save {
     pub values: Vec<PlacedValue>,
     pub watchers: Vec<Watcher>,
     pub open: Vec<Open>,
-    /// The number of the latest mail that the run has seen.
-    pub mails: i64,
+    /// The number of the latest message that the run has seen.
+    pub received: i64,
     /// A step is about to run that the application saves in its own transaction.
     pub expects_steps: bool,
     /// A step has succeeded, and the job has used attempts, which it now gets back.
@@ -252,7 +252,7 @@ pub(crate) struct Open {
 /// How a run of an instance ends.
 #[derive(Clone, Debug)]
 pub(crate) enum Halt {
-    /// Until then, or until there is mail that the run has not seen.
+    /// Until then, or until there is a message that the run has not seen.
     Waiting(Option<i64>),
     Parked(Parked),
     Done(Option<Json>),

@@ -32,7 +32,7 @@ pub(crate) type Tag = u64;
 pub(crate) enum Request {
     /// It waits behind no other request.
     Heartbeat(Heartbeat),
-    Sync(SyncRequest),
+    Fetch(FetchRequest),
     Write(WriteBatch),
     /// A key of the state that works share.
     Read(String),
@@ -56,7 +56,7 @@ pub(crate) enum Request {
 #[derive(Debug)]
 pub(crate) enum Reply {
     Heartbeat(HeartbeatReply),
-    Sync(SyncReply),
+    Fetch(FetchReply),
     /// For each write, in order: the jobs and the instances that its effects added, and then the jobs that they
     /// cancelled; or why it changed nothing. That is `NotFound` for a void claim or owner, `Conflict` for a failed
     /// version check, and `Busy` for the last writes of a batch that has run out of time.
@@ -68,8 +68,7 @@ pub(crate) enum Reply {
     Acquire(Grant),
     /// When each schedule next ticks.
     Tick(Vec<i64>),
-    /// How many jobs were freed, and whether more wait.
-    Rescue(usize, bool),
+    Rescue(Rescued),
     Sweep(Swept),
     /// Where other hosts have other limits.
     Declare(Vec<String>),
@@ -82,11 +81,18 @@ pub(crate) type Answer = (Tag, Result<Reply>);
 #[derive(Clone, Debug)]
 pub(crate) struct Heartbeat {
     pub owner: OwnerId,
-    /// Its name and lease, until it has joined.
-    pub join: Option<(String, i64)>,
+    /// Sent until the host has joined.
+    pub join: Option<Join>,
     pub state: HostState,
     /// Left out while it has not changed.
     pub report: Option<HostReport>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Join {
+    pub name: String,
+    /// In milliseconds.
+    pub lease: i64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +106,7 @@ pub(crate) struct HeartbeatReply {
 /// What a host wants to claim. It skips the rows that are locked, and so waits for no other transaction, except to
 /// hand back what is not `held`.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct SyncRequest {
+pub(crate) struct FetchRequest {
     pub owner: OwnerId,
     /// All that the host holds, by job and token. Any other claim of its own is handed back.
     pub held: Option<Vec<(JobId, i64)>>,
@@ -121,7 +127,7 @@ pub(crate) struct SyncRequest {
     pub is_pinned: bool,
 }
 
-impl SyncRequest {
+impl FetchRequest {
     /// If not, it takes no write lock.
     pub fn writes(&self) -> bool {
         self.held.is_some() || self.promote || self.adopts || !self.claims.is_empty() || !self.watched.is_empty()
@@ -154,7 +160,7 @@ impl Chunk {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct SyncReply {
+pub(crate) struct FetchReply {
     pub now: i64,
     /// Another host has taken this one for dead, so it was given no jobs.
     pub lost: bool,
@@ -162,8 +168,8 @@ pub(crate) struct SyncReply {
     /// The queues with ready jobs, sorted.
     pub ready: Vec<String>,
     pub next_due: Option<i64>,
-    /// The works that are paused or held. The empty name stands for everything.
-    pub paused: BTreeSet<String>,
+    /// With the works that are held.
+    pub paused: Pauses,
     /// What `limit` has set, which beats the configuration.
     pub limits: BTreeMap<String, Limits>,
     /// The host's jobs that are asked to stop.
@@ -172,18 +178,52 @@ pub(crate) struct SyncReply {
     pub reloads: i64,
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Pauses {
+    pub everything: bool,
+    pub works: BTreeSet<String>,
+}
+
+impl Pauses {
+    pub fn covers(&self, work: &str) -> bool {
+        self.everything || self.works.contains(work)
+    }
+
+    /// The `pauses` table keeps a pause of everything under the empty name.
+    pub fn add_stored(&mut self, name: String) {
+        if name.is_empty() {
+            self.everything = true;
+        } else {
+            self.works.insert(name);
+        }
+    }
+}
+
+/// What one queue gave to a fetch.
 #[derive(Debug, Default)]
 pub(crate) struct Taken {
     pub jobs: Vec<Claimed>,
-    /// Set if the queue gave nothing although it may hold ready jobs: when its rate allows more, or 0 if unknown.
-    pub blocked_until: Option<i64>,
-    /// It gave nothing because its chunk is short, so more jobs would end the wait sooner.
-    pub is_filling: bool,
+    /// Set if the queue gave nothing although it may hold ready jobs.
+    pub blocked: Option<Blocked>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Blocked {
+    /// By a limit of concurrency or by locks, whose end cannot be foreseen.
+    Indefinitely,
+    /// Its rate allows more at this time.
+    Until(i64),
+    /// Its chunk is short. That starts at this time, or sooner if more jobs come.
+    FillingUntil(i64),
 }
 
 impl Taken {
-    pub fn blocked(until: i64) -> Self {
-        Self { blocked_until: Some(until), ..Self::default() }
+    pub fn blocked(blocked: Blocked) -> Self {
+        Self { jobs: Vec::new(), blocked: Some(blocked) }
+    }
+
+    pub fn is_filling(&self) -> bool {
+        matches!(self.blocked, Some(Blocked::FillingUntil(_)))
     }
 
     pub fn runs(&self) -> usize {
@@ -424,8 +464,8 @@ pub(crate) struct SentSignal {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Grant {
     Granted,
-    /// When to ask again, or 0 if unknown.
-    Denied(i64),
+    /// With the time to ask again, if that is known.
+    Denied(Option<i64>),
     /// The one-time work has run for this version.
     Needless,
 }
@@ -434,12 +474,12 @@ pub(crate) enum Grant {
 pub(crate) struct Tick {
     pub work: Arc<str>,
     /// The schedule as `WorkInfo` spells it.
-    pub spelt: String,
+    pub text: String,
     pub schedule: Schedule,
 }
 
 /// A lease that has run out proves nothing: the store may have stalled, or its clock jumped. So an owner is taken for
-/// dead only if, besides, `steady` is half its lease or more, and `witnessed` is half its lease or more after its last
+/// dead only if, besides, `steady` is half its lease or more, and `writable_at` is half its lease or more after its last
 /// heartbeat.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rescue {
@@ -447,9 +487,16 @@ pub(crate) struct Rescue {
     /// For how many milliseconds the rescuer's own heartbeats have been taken without a break.
     pub steady: i64,
     /// The store's time at the rescuer's last heartbeat but one: the store took writes then, and has since.
-    pub witnessed: i64,
+    pub writable_at: i64,
     /// Seeks jobs without a live owner only if it finds one newly dead. That search grows under an old snapshot.
     pub is_brief: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rescued {
+    pub jobs: usize,
+    /// More jobs wait to be rescued.
+    pub more: bool,
 }
 
 /// How many milliseconds a job waits, at least, after a host has found that it lacks the job's key.
@@ -470,8 +517,15 @@ pub(crate) struct Retention {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Sweep {
     pub keep: Retention,
-    /// The runs of polled works that have succeeded and failed, and that no sample has counted.
-    pub polled: [u64; 2],
+    /// Those that no sample has counted.
+    pub polled: PolledRuns,
+}
+
+/// Runs of polled works. They leave no job behind, so the store cannot count them itself.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PolledRuns {
+    pub done: u64,
+    pub failed: u64,
 }
 
 #[derive(Debug, Default)]

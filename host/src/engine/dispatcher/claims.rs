@@ -1,4 +1,4 @@
-//! Getting jobs from the store. One sync is under way at a time: it claims, and says what else there is to know.
+//! Getting jobs from the store. One fetch is under way at a time: it claims, and says what else there is to know.
 
 use std::{
     cmp::Reverse,
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     JobId, Kind,
     engine::types::{Cx, Event, Output, Purpose, TICK, WorkId},
-    store::types::{ClaimRequest, Claimed, OwnerId, Request, SyncReply, SyncRequest, Taken},
+    store::types::{Blocked, ClaimRequest, Claimed, FetchReply, FetchRequest, OwnerId, Request, Taken},
 };
 
 /// Notifications are hints, so the store is also looked at this often.
@@ -51,19 +51,19 @@ enum Flight {
 pub(super) struct Claims {
     most_ahead: usize,
     flight: Flight,
-    /// For whom the latest sync was sent.
+    /// For whom the latest fetch was sent.
     owner: OwnerId,
     sent_at: Instant,
-    synced_at: Option<Instant>,
-    synced_in: Option<u64>,
-    needs_sync: bool,
+    fetched_at: Option<Instant>,
+    fetched_in: Option<u64>,
+    needs_fetch: bool,
     /// When to have the store hand back what it wrongly thinks that the host holds.
     reconcile_at: Instant,
     adopt_at: Option<Instant>,
     not_before: Instant,
     next_due: Option<i64>,
     backlogs: Vec<WorkId>,
-    /// When the busy queues may next be listed, and whether the latest sync has left that out.
+    /// When the busy queues may next be listed, and whether the latest fetch has left that out.
     list_at: Instant,
     skips_ready: bool,
     urgent: Vec<WorkId>,
@@ -79,9 +79,9 @@ impl Claims {
             flight: Flight::None,
             owner: 0,
             sent_at: now,
-            synced_at: None,
-            synced_in: None,
-            needs_sync: true,
+            fetched_at: None,
+            fetched_in: None,
+            needs_fetch: true,
             reconcile_at: now + RECONCILE,
             adopt_at: None,
             not_before: now,
@@ -96,22 +96,22 @@ impl Claims {
     }
 
     /// Whether this incarnation knows what is paused.
-    pub fn has_synced(&self, cx: &Cx) -> bool {
-        self.is_own(cx) && self.synced_at.is_some()
+    pub fn has_fetched(&self, cx: &Cx) -> bool {
+        self.is_own(cx) && self.fetched_at.is_some()
     }
 
-    /// Whether the latest sync was sent by this incarnation.
+    /// Whether the latest fetch was sent by this incarnation.
     pub fn is_own(&self, cx: &Cx) -> bool {
         self.owner == cx.owner
     }
 
-    pub fn is_syncing(&self) -> bool {
+    pub fn is_fetching(&self) -> bool {
         matches!(self.flight, Flight::Sent(_))
     }
 
-    /// Whether the latest sync is fresh, and plenty of jobs are claimed ahead.
+    /// Whether the latest fetch is fresh, and plenty of jobs are claimed ahead.
     pub fn is_stocked(&self, cx: &mut Cx, works: &Works) -> bool {
-        let Some(until) = self.synced_at.map(|at| at + AHEAD / 2).filter(|until| !self.needs_sync && *until > cx.now)
+        let Some(until) = self.fetched_at.map(|at| at + AHEAD / 2).filter(|until| !self.needs_fetch && *until > cx.now)
         else {
             return false;
         };
@@ -130,8 +130,8 @@ impl Claims {
         jobs
     }
 
-    pub fn sync_soon(&mut self) {
-        self.needs_sync = true;
+    pub fn fetch_soon(&mut self) {
+        self.needs_fetch = true;
     }
 
     pub fn set_pinned(&mut self, is_pinned: bool) {
@@ -144,16 +144,16 @@ impl Claims {
 
     /// What has been seen so far does not show that nothing is left.
     pub fn store_changed(&mut self) {
-        self.synced_in = None;
-        self.flight = if self.is_syncing() { Flight::Sent(None) } else { self.flight };
+        self.fetched_in = None;
+        self.flight = if self.is_fetching() { Flight::Sent(None) } else { self.flight };
     }
 
     /// Whether the store has been seen since anything last happened here. If not, it will be.
     pub fn is_current(&mut self, cx: &mut Cx, epoch: u64) -> bool {
-        if self.synced_in != Some(epoch) && !std::mem::replace(&mut self.needs_sync, true) {
+        if self.fetched_in != Some(epoch) && !std::mem::replace(&mut self.needs_fetch, true) {
             cx.wake = cx.now;
         }
-        !self.needs_sync && self.next_due.is_none_or(|due| due > cx.clock.0)
+        !self.needs_fetch && self.next_due.is_none_or(|due| due > cx.clock.0)
     }
 
     pub fn stand_down(&mut self, cx: &mut Cx) {
@@ -166,7 +166,7 @@ impl Claims {
 
     /// `others_first` says that jobs are being handed back, which must be left for other hosts. `held` gives the claims
     /// that other components hold.
-    pub fn sync(
+    pub fn fetch(
         &mut self,
         cx: &mut Cx,
         works: &mut Works,
@@ -175,26 +175,26 @@ impl Claims {
         others_first: bool,
         held: impl FnOnce() -> Vec<(JobId, i64)>,
     ) {
-        if self.is_syncing() || !cx.due(self.not_before) {
+        if self.is_fetching() || !cx.due(self.not_before) {
             return;
         }
         let may_claim_ahead = gates.may_start && gates.has_lease && !gates.stopping;
         if may_claim_ahead {
             self.claim_ahead(works, gates, &mut claims);
         }
-        let promote = !self.has_synced(cx) || self.next_due.is_some_and(|due| cx.due(cx.clock.instant(due)));
+        let promote = !self.has_fetched(cx) || self.next_due.is_some_and(|due| cx.due(cx.clock.instant(due)));
         let reconcile = self.reconcile_at <= cx.now;
         let is_list_owed = self.skips_ready && works.maybe_ready().next().is_none();
-        let has_reason = !claims.is_empty() || promote || reconcile || self.needs_sync || is_list_owed;
-        let skips_ready = !claims.is_empty() && self.has_synced(cx) && cx.now < self.list_at;
-        if skips_ready && (self.needs_sync || promote) {
+        let has_reason = !claims.is_empty() || promote || reconcile || self.needs_fetch || is_list_owed;
+        let skips_ready = !claims.is_empty() && self.has_fetched(cx) && cx.now < self.list_at;
+        if skips_ready && (self.needs_fetch || promote) {
             let urgent = self.urgent.iter().map(|id| &works[*id]).filter(|work| !work.backlog && work.is_open());
             claims
                 .splice(..0, urgent.map(|work| work.claim(work.room(gates).min(1), 0)).filter(|claim| claim.room > 0));
         }
         let may_watch = may_claim_ahead && gates.has_store && !others_first && !reconcile && !skips_ready;
         let may_watch = may_watch && (gates.free() > 0 || claims.iter().any(|claim| claim.ahead > 0));
-        let mut request = SyncRequest {
+        let mut request = FetchRequest {
             owner: cx.owner,
             promote,
             claims,
@@ -204,13 +204,13 @@ impl Claims {
             is_pinned: self.is_pinned,
             ..Default::default()
         };
-        if !has_reason && self.synced_at.is_some_and(|at| !cx.due(at + POLL)) {
+        if !has_reason && self.fetched_at.is_some_and(|at| !cx.due(at + POLL)) {
             if may_watch && self.flight == Flight::None {
                 request.watched = watched(works, gates);
             }
             if !request.watched.is_empty() {
                 (self.flight, self.skips_ready) = (Flight::StandingBy, false);
-                cx.emit(Event::Request(Purpose::StandBy, Request::Sync(request)));
+                cx.emit(Event::Request(Purpose::StandBy, Request::Fetch(request)));
             }
             return;
         }
@@ -227,17 +227,17 @@ impl Claims {
             // It reads every claim that an old snapshot keeps.
             self.reconcile_at = cx.now + if self.is_pinned { 6 * RECONCILE } else { RECONCILE };
         }
-        // It goes with a sync, so that this host can claim those instances before another host does.
+        // It goes with a fetch, so that this host can claim those instances before another host does.
         if self.adopt_at.is_some_and(|at| at <= cx.now) {
             (request.adopts, self.adopt_at) = (true, Some(cx.now + ADOPTION));
         }
-        works.new_holds.sync_sent();
+        works.new_holds.fetch_sent();
         self.sent_at = cx.now;
-        self.synced_at = self.synced_at.filter(|_| self.is_own(cx));
-        (self.flight, self.owner, self.needs_sync) = (Flight::Sent(Some(works.epoch)), cx.owner, false);
+        self.fetched_at = self.fetched_at.filter(|_| self.is_own(cx));
+        (self.flight, self.owner, self.needs_fetch) = (Flight::Sent(Some(works.epoch)), cx.owner, false);
         self.skips_ready = skips_ready;
         works.hot.clear();
-        cx.emit(Event::Request(Purpose::Sync, Request::Sync(request)));
+        cx.emit(Event::Request(Purpose::Fetch, Request::Fetch(request)));
     }
 
     /// Tops up the jobs of the works that are getting through theirs quickly. These give a work no rank.
@@ -264,26 +264,26 @@ impl Claims {
         (self.flight, self.reconcile_at, self.not_before) = (Flight::None, now, now + TICK);
     }
 
-    /// With no reply, the sync stood by and was taken back.
-    pub fn synced(&mut self, cx: &mut Cx, works: &mut Works, quarantine: &Quarantine, reply: Option<SyncReply>) {
+    /// With no reply, the fetch stood by and was taken back.
+    pub fn fetched(&mut self, cx: &mut Cx, works: &mut Works, quarantine: &Quarantine, reply: Option<FetchReply>) {
         let epoch =
             if let Flight::Sent(epoch) = std::mem::replace(&mut self.flight, Flight::None) { epoch } else { None };
         let Some(reply) = reply else { return };
         if !self.is_own(cx) {
             return reply.taken.into_iter().flat_map(|(_, taken)| taken.jobs).for_each(|job| cx.hand_back(job));
         }
-        (self.synced_at, self.next_due) = (Some(cx.now), reply.next_due);
-        works.new_holds.sync_answered();
+        (self.fetched_at, self.next_due) = (Some(cx.now), reply.next_due);
+        works.new_holds.fetch_answered();
         works.set_pauses(cx, reply.paused);
         let mut touched = Vec::new();
         if !self.skips_ready {
             touched = self.list(cx.now, works, &reply.ready);
-            self.synced_in = epoch;
+            self.fetched_in = epoch;
         }
         for (queue, taken) in reply.taken {
             let Some(id) = works.find(&queue) else { continue };
             let work = &mut works[id];
-            if self.skips_ready && (!taken.jobs.is_empty() || !work.limits.any()) && !taken.is_filling {
+            if self.skips_ready && (!taken.jobs.is_empty() || !work.limits.any()) && !taken.is_filling() {
                 // With no list, the claim itself tells.
                 self.backlogs.extend((!work.backlog && !taken.jobs.is_empty()).then_some(id));
                 work.backlog = !taken.jobs.is_empty();
@@ -291,7 +291,7 @@ impl Claims {
             work.lengthen_stride(taken.runs(), cx.now - self.sent_at);
             take(cx, works, quarantine, id, taken, epoch);
         }
-        if self.needs_sync {
+        if self.needs_fetch {
             works.filling.notified();
         }
         // Only now, or a work whose last job was just claimed would seem idle for a moment, and lose its waiting time.
@@ -335,7 +335,7 @@ fn watched(works: &Works, gates: Gates) -> Vec<Arc<str>> {
 
 fn take(cx: &mut Cx, works: &mut Works, quarantine: &Quarantine, id: WorkId, taken: Taken, epoch: Option<u64>) {
     let work = &mut works[id];
-    work.idle_in = epoch.filter(|_| taken.blocked_until.is_some());
+    work.idle_in = epoch.filter(|_| taken.blocked.is_some());
     work.is_hurried = false;
     // A chunk's jobs stay together.
     let outranks = work.spec.info.chunk.is_none()
@@ -357,14 +357,19 @@ fn take(cx: &mut Cx, works: &mut Works, quarantine: &Quarantine, id: WorkId, tak
         work.jobs.make_contiguous().sort_by_key(|(job, _)| Reverse(job.priority));
     }
     // Asking again at once would spin, and keep the slots from other works.
-    if let Some(until) = taken.blocked_until.filter(|_| work.backlog && work.resting.is_none()) {
-        let rest = match until {
-            0 if work.limits.any() => AT_LIMIT,
-            0 => Duration::from_millis(5),
-            _ => cx.clock.instant(until).saturating_duration_since(cx.now).min(Duration::from_secs(1)),
+    if let Some(blocked) = taken.blocked
+        && work.backlog
+        && work.resting.is_none()
+    {
+        let rest = match blocked {
+            Blocked::Indefinitely if work.limits.any() => AT_LIMIT,
+            Blocked::Indefinitely => Duration::from_millis(5),
+            Blocked::Until(until) | Blocked::FillingUntil(until) => {
+                cx.clock.instant(until).saturating_duration_since(cx.now).min(Duration::from_secs(1))
+            }
         };
         works.rest(id, cx.now, rest);
-        if taken.is_filling {
+        if matches!(blocked, Blocked::FillingUntil(_)) {
             let size = works[id].run_size();
             works.filling.add(id, size, cx.now, cx.now + rest);
         }

@@ -19,7 +19,7 @@ type Scope = (WorkId, String);
 struct Unseen {
     /// How many of its writes are on their way.
     writing: usize,
-    /// The sync under way was sent after the last of them.
+    /// The fetch under way was sent after the last of them.
     is_asked: bool,
 }
 
@@ -38,13 +38,13 @@ impl NewHolds {
         }
     }
 
-    pub fn sync_sent(&mut self) {
+    pub fn fetch_sent(&mut self) {
         for hold in self.0.values_mut() {
             hold.is_asked = hold.writing == 0;
         }
     }
 
-    pub fn sync_answered(&mut self) {
+    pub fn fetch_answered(&mut self) {
         self.0.retain(|_, hold| !hold.is_asked);
     }
 

@@ -23,7 +23,7 @@ use crate::{
     config::SchedulerName,
     plugins::Spec,
     scheduler::{Aging, Priority, Scheduler, Weighted},
-    store::types::{ClaimRequest, Claimed, Grant, NewHold, PermitId, SyncReply, Write},
+    store::types::{ClaimRequest, Claimed, FetchReply, Grant, NewHold, PermitId, Write},
 };
 use claims::Claims;
 use pick::{Pick, Picker};
@@ -83,7 +83,7 @@ impl Dispatcher {
     pub fn install(&mut self, now: Instant, library: LibraryId, works: Vec<Arc<Spec>>, isolated: bool) {
         works.into_iter().for_each(|spec| self.works.install(spec, library, isolated, now));
         self.claims.works_changed(now, &self.works);
-        self.claims.sync_soon();
+        self.claims.fetch_soon();
         self.stir();
     }
 
@@ -122,27 +122,27 @@ impl Dispatcher {
         Pick { cx, works: &mut self.works, quarantine: &mut self.quarantine, picker: &mut self.picker, gates }
     }
 
-    pub fn has_synced(&self, cx: &Cx) -> bool {
-        self.claims.has_synced(cx)
+    pub fn has_fetched(&self, cx: &Cx) -> bool {
+        self.claims.has_fetched(cx)
     }
 
-    pub fn is_syncing(&self) -> bool {
-        self.claims.is_syncing()
+    pub fn is_fetching(&self) -> bool {
+        self.claims.is_fetching()
     }
 
-    /// Whether the next sync can wait a moment, since the jobs that were claimed ahead keep the slots busy.
+    /// Whether the next fetch can wait a moment, since the jobs that were claimed ahead keep the slots busy.
     pub fn is_stocked(&self, cx: &mut Cx) -> bool {
         self.wanted.is_empty() && self.claims.is_stocked(cx, &self.works)
     }
 
-    /// Whether the answer to a sync is meant for this incarnation.
-    pub fn awaits_sync(&self, cx: &Cx) -> bool {
+    /// Whether the answer to a fetch is meant for this incarnation.
+    pub fn awaits_fetch(&self, cx: &Cx) -> bool {
         self.claims.is_own(cx)
     }
 
     pub fn notified(&mut self) {
         self.works.filling.notified();
-        self.claims.sync_soon();
+        self.claims.fetch_soon();
     }
 
     pub fn swept(&mut self, is_pinned: bool) {
@@ -153,15 +153,15 @@ impl Dispatcher {
         self.claims.store_changed();
     }
 
-    pub fn sync(&mut self, cx: &mut Cx, gates: Gates, others_first: bool, held: impl FnOnce() -> Vec<(JobId, i64)>) {
+    pub fn fetch(&mut self, cx: &mut Cx, gates: Gates, others_first: bool, held: impl FnOnce() -> Vec<(JobId, i64)>) {
         let may_start = gates.may_start && self.quarantine.exclusive(&self.works, gates.taken).is_none();
         let wanted = std::mem::take(&mut self.wanted);
-        self.claims.sync(cx, &mut self.works, Gates { may_start, ..gates }, wanted, others_first, held);
+        self.claims.fetch(cx, &mut self.works, Gates { may_start, ..gates }, wanted, others_first, held);
     }
 
-    pub fn synced(&mut self, cx: &mut Cx, reply: Result<Option<SyncReply>>) {
+    pub fn fetched(&mut self, cx: &mut Cx, reply: Result<Option<FetchReply>>) {
         match reply {
-            Ok(reply) => self.claims.synced(cx, &mut self.works, &self.quarantine, reply),
+            Ok(reply) => self.claims.fetched(cx, &mut self.works, &self.quarantine, reply),
             Err(_) => self.claims.failed(cx.now),
         }
     }
@@ -179,7 +179,7 @@ impl Dispatcher {
                 self.works.holding.insert(id);
                 return;
             }
-            Ok(Grant::Denied(until @ 1..)) => cx.clock.instant(until).saturating_duration_since(cx.now),
+            Ok(Grant::Denied(Some(until))) => cx.clock.instant(until).saturating_duration_since(cx.now),
             Err(error) if error.kind() != ErrorKind::NotFound => return self.works.back_off(cx, id, error.to_string()),
             _ => ANSWER,
         };
@@ -326,7 +326,7 @@ impl Dispatcher {
             Then::Accused(job) => self.quarantine.accused(job),
             Then::Held(id, group) => {
                 self.works.new_holds.written(id, group);
-                self.claims.sync_soon();
+                self.claims.fetch_soon();
             }
             Then::Returned(id) => self.works[id].writing -= 1,
             Then::Work { work: id, permit, fresh } => {
@@ -370,7 +370,7 @@ impl Dispatcher {
         let has_said_no = |work: &Work| work.idle_in.is_some_and(|asked| asked >= epoch);
         let is_quiet =
             runs.all(|run| matches!(run.task, Task::Probe) && run.work.is_some_and(|id| has_said_no(&self.works[id])));
-        if !is_open || !is_quiet || self.is_syncing() {
+        if !is_open || !is_quiet || self.is_fetching() {
             return false;
         }
         if self.works.trying_until().is_some_and(|until| !cx.due(until)) {

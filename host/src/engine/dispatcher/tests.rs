@@ -6,7 +6,7 @@ use crate::{
         testkit::{code, cx, drain, events, job, raw},
         types::Purpose,
     },
-    store::types::{Claimed, Fence, Outcome, Request, SyncRequest, Taken},
+    store::types::{Blocked, Claimed, Fence, FetchRequest, Outcome, Request, Taken},
 };
 
 /// A dispatcher whose works are constructed at once, and whose runs are ended by the test.
@@ -33,15 +33,15 @@ impl Rig {
     }
 
     /// Has the store give these jobs of `q`, and say that these queues have more. Gives what it was asked.
-    fn sync(&mut self, jobs: Vec<Claimed>, ready: &[&str]) -> SyncRequest {
+    fn fetch(&mut self, jobs: Vec<Claimed>, ready: &[&str]) -> FetchRequest {
         self.dispatcher.notified();
-        self.dispatcher.sync(&mut self.cx, self.gates, false, Vec::new);
-        let request = events!(self.cx, Event::Request(Purpose::Sync, Request::Sync(request)) => request).remove(0);
+        self.dispatcher.fetch(&mut self.cx, self.gates, false, Vec::new);
+        let request = events!(self.cx, Event::Request(Purpose::Fetch, Request::Fetch(request)) => request).remove(0);
         self.cx.now += self.round_trip;
         let (taken, ready) =
             (vec![("q".into(), Taken { jobs, ..Taken::default() })], ready.iter().map(|it| (*it).into()));
         self.dispatcher
-            .synced(&mut self.cx, Ok(Some(SyncReply { taken, ready: ready.collect(), ..SyncReply::default() })));
+            .fetched(&mut self.cx, Ok(Some(FetchReply { taken, ready: ready.collect(), ..FetchReply::default() })));
         request
     }
 
@@ -94,9 +94,9 @@ fn done(result: Option<bool>) -> Verdict {
 fn a_higher_work_keeps_its_slots_while_its_jobs_are_claimed() {
     let mut rig =
         Rig::new(3, true, &[("q", "queue", json!({})), ("high", "queue", json!({"priority": 1, "concurrency": 2}))]);
-    rig.sync((1..=3).map(job).collect(), &["high"]);
+    rig.fetch((1..=3).map(job).collect(), &["high"]);
     assert_eq!(rig.pick(), [1]);
-    let claims = rig.sync(Vec::new(), &[]).claims;
+    let claims = rig.fetch(Vec::new(), &[]).claims;
     assert_eq!(Vec::from_iter(claims.iter().map(|claim| (&*claim.queue, claim.room))), [("high", 2)]);
     assert_eq!(rig.pick(), [2, 3], "it turned out to have none");
 }
@@ -104,9 +104,9 @@ fn a_higher_work_keeps_its_slots_while_its_jobs_are_claimed() {
 #[test]
 fn a_slow_has_work_lets_lower_works_go_ahead() {
     let mut rig = Rig::new(1, true, &[("q", "queue", json!({})), ("slow", "work", json!({"priority": 1}))]);
-    rig.sync(Vec::new(), &["q"]);
+    rig.fetch(Vec::new(), &["q"]);
     for (started, claims) in [(vec![0], 0), (vec![], 1)] {
-        assert_eq!((rig.pick(), rig.sync(Vec::new(), &["q"]).claims.len()), (started, claims));
+        assert_eq!((rig.pick(), rig.fetch(Vec::new(), &["q"]).claims.len()), (started, claims));
         rig.cx.now += Duration::from_secs(1);
     }
 }
@@ -114,7 +114,7 @@ fn a_slow_has_work_lets_lower_works_go_ahead() {
 #[test]
 fn nothing_starts_on_a_lapsed_lease_and_what_goes_stale_is_handed_back() {
     let mut rig = Rig::queue(1, true);
-    rig.sync(vec![job(1)], &[]);
+    rig.fetch(vec![job(1)], &[]);
     rig.gates.has_lease = false;
     assert_eq!((rig.pick(), rig.handed_back()), (vec![], vec![]));
     rig.cx.now += Duration::from_millis(20);
@@ -124,10 +124,10 @@ fn nothing_starts_on_a_lapsed_lease_and_what_goes_stale_is_handed_back() {
 #[test]
 fn a_job_that_is_claimed_again_waits_for_its_void_run_and_holds_no_other() {
     let mut rig = Rig::queue(3, true);
-    rig.sync(vec![job(1)], &[]);
+    rig.fetch(vec![job(1)], &[]);
     rig.pick();
     rig.dispatcher.lose_lease(&mut rig.cx, rig.running.iter().map(|(id, start)| (*id, start, true)));
-    rig.sync(vec![job(1), job(2)], &[]);
+    rig.fetch(vec![job(1), job(2)], &[]);
     assert_eq!(rig.pick(), [2]);
     rig.end(0, Verdict::Interrupted);
     assert_eq!(rig.pick(), [1]);
@@ -136,7 +136,7 @@ fn a_job_that_is_claimed_again_waits_for_its_void_run_and_holds_no_other() {
 #[test]
 fn jobs_pass_the_suspects_that_wait_for_a_process() {
     let mut rig = Rig::queue(40, true);
-    rig.sync((1..=34).map(|id| Claimed { own_process: id < 34, ..job(id) }).collect(), &[]);
+    rig.fetch((1..=34).map(|id| Claimed { own_process: id < 34, ..job(id) }).collect(), &[]);
     assert_eq!(rig.pick(), Vec::from_iter((1..=32).chain([34])));
     rig.end(0, done(None));
     assert_eq!(rig.pick(), [33]);
@@ -150,7 +150,7 @@ fn survivor(id: JobId, interruptions: u32, strikes: u32) -> Claimed {
 fn a_drop_ins_jobs_outlive_hosts_side_by_side_until_very_many_have_died() {
     for (deaths, side_by_side) in [(9, 8), (10, 4), (11, 2)] {
         let mut rig = Rig::queue(8, true);
-        rig.sync((1..=8).map(|id| survivor(id, deaths, 0)).collect(), &[]);
+        rig.fetch((1..=8).map(|id| survivor(id, deaths, 0)).collect(), &[]);
         assert_eq!(rig.pick().len(), side_by_side);
     }
 }
@@ -158,7 +158,7 @@ fn a_drop_ins_jobs_outlive_hosts_side_by_side_until_very_many_have_died() {
 #[test]
 fn jobs_that_may_have_killed_hosts_run_one_by_one_beside_the_innocent() {
     let mut rig = Rig::queue(8, false);
-    rig.sync(vec![survivor(1, 2, 0), survivor(2, 2, 0), job(3)], &[]);
+    rig.fetch(vec![survivor(1, 2, 0), survivor(2, 2, 0), job(3)], &[]);
     assert_eq!((rig.pick(), rig.accuse(), rig.pick()), (vec![3], 1, vec![1]));
     rig.end(1, done(None));
     assert_eq!((rig.pick(), rig.accuse(), rig.pick()), (vec![], 2, vec![2]));
@@ -167,9 +167,9 @@ fn jobs_that_may_have_killed_hosts_run_one_by_one_beside_the_innocent() {
 #[test]
 fn a_jobs_last_strike_is_risked_only_with_the_host_to_itself() {
     let mut rig = Rig::queue(8, false);
-    rig.sync(vec![job(1)], &[]);
+    rig.fetch(vec![job(1)], &[]);
     rig.pick();
-    rig.sync(vec![survivor(2, 4, 2), job(3)], &[]);
+    rig.fetch(vec![survivor(2, 4, 2), job(3)], &[]);
     assert!(rig.pick().is_empty() && rig.cx.events.is_empty());
     rig.end(0, done(None));
     assert_eq!((rig.pick(), rig.accuse(), rig.pick(), rig.pick()), (vec![], 2, vec![2], vec![]));
@@ -191,26 +191,26 @@ fn a_work_is_not_asked_again_until_what_it_attached_is_written() {
 }
 
 #[test]
-fn a_sync_that_failed_is_followed_by_all_that_the_host_holds() {
+fn a_fetch_that_failed_is_followed_by_all_that_the_host_holds() {
     let mut rig = Rig::queue(1, true);
-    assert_eq!(rig.sync(vec![job(1)], &[]).held, None);
-    rig.dispatcher.synced(&mut rig.cx, Err(crate::Error::store("lost")));
+    assert_eq!(rig.fetch(vec![job(1)], &[]).held, None);
+    rig.dispatcher.fetched(&mut rig.cx, Err(crate::Error::store("lost")));
     rig.cx.now += Duration::from_secs(1);
-    assert_eq!(rig.sync(Vec::new(), &[]).held, Some(vec![(1, 1)]));
+    assert_eq!(rig.fetch(Vec::new(), &[]).held, Some(vec![(1, 1)]));
 }
 
 #[test]
-fn many_equal_queues_share_one_sync_which_lists_them_seldom_and_asks_for_urgent_jobs() {
+fn many_equal_queues_share_one_fetch_which_lists_them_seldom_and_asks_for_urgent_jobs() {
     let names = Vec::from_iter((0..100).map(|n| format!("w{n}")));
     let busy = Vec::from_iter(names.iter().map(String::as_str));
     let mut works = Vec::from_iter(busy.iter().map(|name| (*name, "queue", json!({}))));
     works.push(("q", "queue", json!({"priority": 1})));
     let mut rig = Rig::new(3, true, &works);
-    rig.sync(Vec::new(), &busy);
+    rig.fetch(Vec::new(), &busy);
     for (wait, queues) in [(19, &["q", "w0", "w1", "w2"][..]), (1, &["w0", "w1", "w2"])] {
         rig.cx.now += Duration::from_millis(wait);
         rig.pick();
-        let request = rig.sync(Vec::new(), &busy);
+        let request = rig.fetch(Vec::new(), &busy);
         let asked = Vec::from_iter(request.claims.iter().filter(|claim| claim.room == 1).map(|claim| &*claim.queue));
         assert_eq!((&asked[..], request.skips_ready), (queues, wait == 19));
     }
@@ -219,10 +219,10 @@ fn many_equal_queues_share_one_sync_which_lists_them_seldom_and_asks_for_urgent_
 #[test]
 fn claims_under_a_large_rate_grow_until_one_is_wasted() {
     let mut rig = Rig::new(99, true, &[("q", "queue", json!({"rate": "500/h"}))]);
-    rig.sync(Vec::new(), &["q"]);
+    rig.fetch(Vec::new(), &["q"]);
     let mut claim = |jobs, wait| {
         rig.pick();
-        let room = rig.sync((0..jobs).map(job).collect(), &["q"]).claims[0].room;
+        let room = rig.fetch((0..jobs).map(job).collect(), &["q"]).claims[0].room;
         rig.cx.now += Duration::from_millis(wait);
         rig.gates.has_lease = wait == 0;
         rig.pick();
@@ -236,21 +236,21 @@ fn claims_under_a_large_rate_grow_until_one_is_wasted() {
 fn claims_from_a_distant_store_keep_up_with_a_small_rate() {
     for (took, rooms) in [(5, [1, 1, 1, 1, 1]), (700, [1, 2, 4, 5, 5])] {
         let mut rig = Rig::new(99, true, &[("q", "queue", json!({"rate": "5/s"}))]);
-        rig.sync(Vec::new(), &["q"]);
+        rig.fetch(Vec::new(), &["q"]);
         rig.round_trip = Duration::from_millis(took);
         let claim = |jobs: usize| {
             rig.pick();
-            rig.sync((0..jobs as i64).map(job).collect(), &["q"]).claims[0].room
+            rig.fetch((0..jobs as i64).map(job).collect(), &["q"]).claims[0].room
         };
         assert_eq!(rooms.map(claim), rooms);
     }
 }
 
 #[test]
-fn outcomes_wait_only_while_plenty_is_claimed_and_the_sync_is_fresh() {
+fn outcomes_wait_only_while_plenty_is_claimed_and_the_fetch_is_fresh() {
     let is_stocked = |jobs: i64, wait: u64, is_notified: bool| {
         let mut rig = Rig::queue(1, true);
-        rig.sync((1..=jobs).map(job).collect(), &["q"]);
+        rig.fetch((1..=jobs).map(job).collect(), &["q"]);
         rig.cx.now += Duration::from_millis(wait);
         if is_notified {
             rig.dispatcher.notified();
@@ -265,11 +265,11 @@ fn outcomes_wait_only_while_plenty_is_claimed_and_the_sync_is_fresh() {
 fn a_host_with_workflows_adopts_instances_once_a_second() {
     for (kind, adopts) in [("workflow", [false, true, false]), ("queue", [false; 3])] {
         let mut rig = Rig::new(1, true, &[("q", kind, json!({}))]);
-        let sync = |wait| {
+        let fetch = |wait| {
             rig.cx.now += Duration::from_millis(wait);
-            rig.sync(Vec::new(), &[]).adopts
+            rig.fetch(Vec::new(), &[]).adopts
         };
-        assert_eq!([999, 1, 999].map(sync), adopts);
+        assert_eq!([999, 1, 999].map(fetch), adopts);
     }
 }
 
@@ -282,13 +282,13 @@ fn a_hold_counts_here_until_the_store_has_had_its_say() {
             job
         };
         let mut rig = Rig::queue(8, true);
-        rig.sync(vec![of_group(1)], &[]);
+        rig.fetch(vec![of_group(1)], &[]);
         rig.dispatcher.hold(&mut rig.cx, 0, NewHold { work: "q".into(), group: group.clone(), delay: 1000 });
         assert_eq!((rig.pick(), rig.handed_back()), (vec![], vec![1]));
-        rig.sync(vec![of_group(2)], &[]);
+        rig.fetch(vec![of_group(2)], &[]);
         assert_eq!((rig.pick(), rig.handed_back()), (vec![], vec![2]));
         rig.dispatcher.written(&mut rig.cx, Then::Held(0, group), Ok(()));
-        rig.sync(vec![of_group(3)], &[]);
+        rig.fetch(vec![of_group(3)], &[]);
         assert_eq!(rig.pick(), [3], "an operator has lifted it");
     }
 }
@@ -296,7 +296,7 @@ fn a_hold_counts_here_until_the_store_has_had_its_say() {
 /// A dispatcher in which a chunk of this many jobs runs.
 fn with_chunk(jobs: i64, options: Value) -> Rig {
     let mut rig = Rig::new(16, true, &[("q", "queue", options)]);
-    rig.sync((1..=jobs).map(|id| Claimed { chunk: Some(1), ..job(id) }).collect(), &[]);
+    rig.fetch((1..=jobs).map(|id| Claimed { chunk: Some(1), ..job(id) }).collect(), &[]);
     rig.pick();
     rig
 }
@@ -313,7 +313,7 @@ fn split(crashed: bool) -> Verdict {
 fn a_chunk_that_has_crashed_runs_again_in_parts_each_in_a_process_and_without_its_cancelled_jobs() {
     let mut rig = with_chunk(10, json!({"chunk": 64}));
     assert_eq!(chunks(&rig), [Vec::from_iter(1..=10)]);
-    rig.dispatcher.synced(&mut rig.cx, Ok(Some(SyncReply { stopping: vec![3], ..SyncReply::default() })));
+    rig.dispatcher.fetched(&mut rig.cx, Ok(Some(FetchReply { stopping: vec![3], ..FetchReply::default() })));
     rig.end(0, split(true));
     assert_eq!(rig.handed_back(), [3]);
     rig.pick();
@@ -341,14 +341,14 @@ fn the_parts_of_a_chunk_keep_to_a_global_concurrency_and_a_rate() {
 fn the_larger_a_short_chunk_is_the_less_often_news_makes_the_store_count_it() {
     for (size, after, looks) in [(64, 5, false), (64, 10, true), (10_000, 400, false), (10_000, 500, true)] {
         let mut rig = Rig::new(8, true, &[("q", "queue", json!({"chunk": size}))]);
-        rig.sync(Vec::new(), &["q"]);
+        rig.fetch(Vec::new(), &["q"]);
         rig.pick();
-        let taken = vec![("q".into(), Taken { is_filling: true, ..Taken::blocked(rig.cx.clock.0 + 60_000) })];
-        let reply = SyncReply { taken, ready: vec!["q".into()], ..SyncReply::default() };
-        rig.dispatcher.synced(&mut rig.cx, Ok(Some(reply)));
+        let taken = vec![("q".into(), Taken::blocked(Blocked::FillingUntil(rig.cx.clock.0 + 60_000)))];
+        let reply = FetchReply { taken, ready: vec!["q".into()], ..FetchReply::default() };
+        rig.dispatcher.fetched(&mut rig.cx, Ok(Some(reply)));
         rig.dispatcher.notified();
         rig.cx.now += Duration::from_millis(after);
         rig.pick();
-        assert_eq!(!rig.sync(Vec::new(), &["q"]).claims.is_empty(), looks, "{size} jobs after {after} ms");
+        assert_eq!(!rig.fetch(Vec::new(), &["q"]).claims.is_empty(), looks, "{size} jobs after {after} ms");
     }
 }

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     engine::types::{Cohort, Cx, Event, LibraryId, ProcessId, Then, WorkId},
     plugins::Spec,
-    store::types::{Chunk, Claim, ClaimRequest, Claimed, Limits, NewHold, PermitId, Write},
+    store::types::{Chunk, Claim, ClaimRequest, Claimed, Limits, NewHold, Pauses, PermitId, Write},
 };
 
 /// The longest that a failing work is left alone, unless its first backoff is longer.
@@ -180,7 +180,7 @@ pub(super) struct Works {
     /// Those that have started a run since the last claim.
     pub hot: BTreeSet<WorkId>,
     /// The empty name stands for everything.
-    pauses: BTreeSet<String>,
+    pauses: Pauses,
     pub new_holds: NewHolds,
     pub asked_holds: AskedHolds,
     pub filling: Filling,
@@ -272,11 +272,11 @@ impl Works {
     }
 
     pub fn is_paused(&self, name: &str) -> bool {
-        self.pauses.contains("") || self.pauses.contains(name)
+        self.pauses.covers(name)
     }
 
-    pub fn set_pauses(&mut self, cx: &mut Cx, mut pauses: BTreeSet<String>) {
-        pauses.extend(self.new_holds.works().map(|id| self.all[id].spec.name.to_string()));
+    pub fn set_pauses(&mut self, cx: &mut Cx, mut pauses: Pauses) {
+        pauses.works.extend(self.new_holds.works().map(|id| self.all[id].spec.name.to_string()));
         if self.pauses != pauses {
             self.pauses = pauses;
             for id in self.select(|work| work.paused != self.is_paused(&work.spec.name)) {

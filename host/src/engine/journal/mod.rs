@@ -113,7 +113,7 @@ impl Session {
         let wants = match &self.state {
             State::Unread(..) => Wants::Instance,
             State::Woken(_, rest) => Wants::Since(rest.replay.version()),
-            State::Instance(replay) => Wants::Mail(replay.version().mails),
+            State::Instance(replay) => Wants::Messages(replay.version().received),
             State::Job(_) => Wants::Steps,
         };
         Query { job: self.claim.id, wants }
@@ -375,7 +375,7 @@ impl Journals {
             && let Some(id) = self.readers.pop_front()
         {
             let Some(query) = self.sessions.get(&id).filter(|it| it.is_reading).map(Session::query) else { continue };
-            let is_behind = self.saving.contains_key(&query.job) && !matches!(query.wants, Wants::Mail(_));
+            let is_behind = self.saving.contains_key(&query.job) && !matches!(query.wants, Wants::Messages(_));
             if is_behind || !jobs.insert(query.job) {
                 later.push(id);
                 continue;
@@ -491,7 +491,7 @@ fn open(cx: &mut Cx, process: ProcessId, state: State, journal: Journal) -> Stat
             State::Instance(replay)
         }
         State::Instance(mut replay) => {
-            replay.read_mail(journal);
+            replay.read_messages(journal);
             State::Instance(replay)
         }
         State::Job(mut steps) => {

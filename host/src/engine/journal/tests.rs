@@ -2,11 +2,11 @@ use serde_json::{Value, json};
 use workrole_plugin::__private::protocol::journal::Ask;
 
 use super::*;
-use crate::store::history::{Entry, Mail, event};
+use crate::store::history::{Entry, Message, event};
 
-fn replay(history: Vec<Entry>, inbox: Vec<Mail>) -> Replay {
+fn replay(history: Vec<Entry>, inbox: Vec<Message>) -> Replay {
     let mut journal = Journal { history, inbox, ..Journal::default() };
-    journal.version.mails = journal.inbox.len() as i64;
+    journal.version.received = journal.inbox.len() as i64;
     Replay::new(Rules { attempts: 3, ..Rules::default() }, journal)
 }
 
@@ -39,8 +39,8 @@ fn a_long_history_is_replayed_in_a_few_requests() {
 
 #[test]
 fn a_step_runs_only_once_what_led_to_it_is_saved_and_answers_only_once_it_is_saved_itself() {
-    let mail = Mail { number: 1, at: 0, name: "go".into(), is_answer: false, data: "1".into(), error: None };
-    let replay = &mut replay(Vec::new(), vec![mail]);
+    let message = Message { number: 1, at: 0, name: "go".into(), is_answer: false, data: "1".into(), error: None };
+    let replay = &mut replay(Vec::new(), vec![message]);
     let commit = |replay: &mut Replay| {
         assert_eq!(replay.save_due(), Some(0));
         replay.take_save(1);

@@ -117,9 +117,9 @@ impl Unsaved {
         (self.sent.is_none() && !self.next.values.is_empty()).then_some(self.values_since + VALUES_LINGER)
     }
 
-    pub fn take(&mut self, id: i64, open: Vec<Open>, mails: i64) -> Save {
+    pub fn take(&mut self, id: i64, open: Vec<Open>, received: i64) -> Save {
         let after = std::mem::replace(&mut self.last_save, id);
-        let save = Save { id, after, open, mails, ..std::mem::take(&mut self.next) };
+        let save = Save { id, after, open, received, ..std::mem::take(&mut self.next) };
         let successes = save.entries.iter().filter(|entry| self.is_success(entry)).cloned().collect();
         self.sent = Some(Sent { after, up_to: self.recorded, is_progress: save.is_progress(), successes });
         self.ran.clear();

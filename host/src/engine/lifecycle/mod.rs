@@ -11,7 +11,7 @@ use super::types::{Cx, Event, Goal, GoalId, OVERDUE, Output, Purpose};
 use crate::{
     Config, Result,
     model::HostReport,
-    store::types::{Request, Retention, Sweep},
+    store::types::{PolledRuns, Request, Retention, Sweep},
 };
 pub(super) use reload::{Reload, Staged};
 pub(super) use set_up::SetUp;
@@ -194,7 +194,7 @@ impl Lifecycle {
             self.presence = Presence::Sweeping(sweeps + 1);
             return cx.emit(Event::Request(
                 Purpose::LastSweep,
-                Request::Sweep(Sweep { keep: self.retention, polled: [0; 2] }),
+                Request::Sweep(Sweep { keep: self.retention, polled: PolledRuns::default() }),
             ));
         }
         self.presence = Presence::Absent;

@@ -302,7 +302,7 @@ impl Runtime {
         for output in self.core.outputs() {
             match output {
                 Output::Store(tag, request) => requests.push((tag, request)),
-                Output::StandBy(tag, sync) => self.client.store.stand_by(tag, sync, &self.answers),
+                Output::StandBy(tag, fetch) => self.client.store.stand_by(tag, fetch, &self.answers),
                 Output::StandDown => self.client.store.stand_down(),
                 Output::Call { asker, job, timeout, fence } => self.calls.send(owner, asker, job, timeout, fence),
                 Output::Withdraw(asker) => self.calls.withdraw(asker),

@@ -16,7 +16,7 @@ use crate::{
         Tx,
         rules::groups::{self, GroupRules},
         runs::state,
-        types::{Claimed, OwnerId, SyncRequest},
+        types::{Claimed, FetchRequest, OwnerId},
         views::{self, status},
     },
 };
@@ -115,14 +115,14 @@ impl Promises {
         Ok(())
     }
 
-    pub fn check_caller(&self, job: &Claimed, sync: &SyncRequest) -> Kept {
+    pub fn check_caller(&self, job: &Claimed, fetch: &FetchRequest) -> Kept {
         let id = job.claim.id;
         promise!(
             job.claim.caller.is_none_or(|host| !self.rescued.contains(&host)),
             "call {id} has outlived its caller's host"
         );
         promise!(
-            !sync.only_own_calls || job.claim.caller == Some(sync.owner),
+            !fetch.only_own_calls || job.claim.caller == Some(fetch.owner),
             "job {id} is claimed by a host that stops"
         );
         Ok(())

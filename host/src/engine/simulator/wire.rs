@@ -67,7 +67,7 @@ impl Wire {
             (_, 0..3) => Fate::LostRequest,
             (Request::Write(_), 3..16) | (_, 3..7) => Fate::LostAnswer,
             // What it read, it read in time. So only claims can come as a surprise.
-            (Request::Sync(sync), 7..10) if sync.held.is_none() => Fate::LateCommit,
+            (Request::Fetch(fetch), 7..10) if fetch.held.is_none() => Fate::LateCommit,
             (_, 16) => Fate::SlowAnswer(LEASE.mul_f64(1.5 * rng.f64())),
             _ => Fate::Served,
         }

@@ -19,13 +19,13 @@ pub(crate) struct Actor {
 
 /// A change that is about to be made. With no actor it is a program's own, and is not recorded.
 #[derive(Clone)]
-pub(crate) struct Deed {
+pub(crate) struct AuditedAction {
     pub actor: Option<Arc<Actor>>,
     pub did: &'static str,
     pub what: String,
 }
 
-impl Deed {
+impl AuditedAction {
     /// Gives the entry's id.
     pub fn record(&self, tx: &mut Tx, jobs: Option<i64>) -> Result<Option<i64>> {
         Self::record_all(tx, [self], jobs)
@@ -34,20 +34,20 @@ impl Deed {
     /// Gives the first entry's id.
     pub fn record_all<'a>(
         tx: &mut Tx,
-        deeds: impl IntoIterator<Item = &'a Self>,
+        actions: impl IntoIterator<Item = &'a Self>,
         jobs: Option<i64>,
     ) -> Result<Option<i64>> {
-        let deeds = Vec::from_iter(deeds.into_iter().filter_map(|deed| Some((deed, deed.actor.as_deref()?))));
-        if deeds.is_empty() {
+        let actions = Vec::from_iter(actions.into_iter().filter_map(|action| Some((action, action.actor.as_deref()?))));
+        if actions.is_empty() {
             return Ok(None);
         }
         // The random part keeps concurrent changes from waiting for the same id. If two do meet, the driver reports `Busy`.
         let last: Option<i64> = tx.first(sql!("SELECT max(id) AS id FROM audit"), &[])?.flatten();
         let (now, first) = (tx.now, last.unwrap_or(0).max(tx.now * 1000) + 1 + tx.random_id() % 100);
         let sql = sql!("INSERT INTO audit (id, at, who, via, did, what, jobs) VALUES ($1, $2, $3, $4, $5, $6, $7)");
-        let numbered = deeds.into_iter().zip(first..);
-        let rows =
-            numbered.map(|((deed, actor), id)| params![id, now, &actor.who, actor.via, deed.did, &deed.what, jobs]);
+        let numbered = actions.into_iter().zip(first..);
+        let rows = numbered
+            .map(|((action, actor), id)| params![id, now, &actor.who, actor.via, action.did, &action.what, jobs]);
         tx.execute_each(sql, rows).map(|()| Some(first))
     }
 

@@ -26,11 +26,13 @@ fn lock(tx: &mut Tx, id: JobId) -> Result<LockedJob> {
 }
 
 /// Locks a job, and gives its state. It refuses one that has left the state for which an action was meant.
-pub(crate) fn expect(tx: &mut Tx, id: JobId, meant: Option<JobState>) -> Result<JobState> {
+pub(crate) fn expect(tx: &mut Tx, id: JobId, expected: Option<JobState>) -> Result<JobState> {
     let job = lock(tx, id)?;
     let state = if job.state == JobState::Scheduled { tx.state_at(job.attempts.run_at) } else { job.state };
-    match meant.filter(|meant| *meant != state) {
-        Some(meant) => Err(Error::conflict(format!("job {id} is {state} now, and not {meant}, so nothing was done"))),
+    match expected.filter(|expected| *expected != state) {
+        Some(expected) => {
+            Err(Error::conflict(format!("job {id} is {state} now, and not {expected}, so nothing was done")))
+        }
         None => Ok(state),
     }
 }

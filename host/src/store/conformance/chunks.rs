@@ -29,8 +29,8 @@ fn a_chunk_is_claimed_once_it_is_full_or_its_oldest_job_has_waited(store: &Fixtu
     let first = store.submit(new("1")).0;
     store.submit(new("2"));
     let short = claim(store, 3, 8, Limits::default());
-    assert!(short.is_filling && short.jobs.is_empty());
-    assert_eq!(short.blocked_until, store.job(first).run_at.map(|at| at.0 + WAIT));
+    assert!(short.is_filling() && short.jobs.is_empty());
+    assert_eq!(short.blocked, store.job(first).run_at.map(|at| Blocked::FillingUntil(at.0 + WAIT)));
     assert!(
         block_on(store.client().why(first)).unwrap().contains("its chunk has 2 of 3 jobs, and waits for more until")
     );
@@ -39,7 +39,7 @@ fn a_chunk_is_claimed_once_it_is_full_or_its_oldest_job_has_waited(store: &Fixtu
         store.submit(job);
     }
     assert_eq!(payloads(&claim(store, 3, 8, Limits::default())), ["9 1 2", "3 4 5"]);
-    assert!(claim(store, 3, 8, Limits::default()).is_filling);
+    assert!(claim(store, 3, 8, Limits::default()).is_filling());
     store.advance(WAIT);
     assert_eq!(payloads(&claim(store, 3, 8, Limits::default())), ["6"]);
 }
@@ -49,7 +49,7 @@ fn a_chunk_fills_across_groups_within_their_limits_and_order(store: &Fixture) {
     block_on(store.client().pause_group("q", "p")).unwrap();
     let add = |jobs: &str| jobs.split(' ').for_each(|job| _ = store.submit(new(job).group(&job[..1])));
     add("a1 a2 a3 b1 b2 p1");
-    assert!(claim(store, 3, 8, Limits::default()).is_filling, "only two may start");
+    assert!(claim(store, 3, 8, Limits::default()).is_filling(), "only two may start");
     add("c1 c2");
     let first = claim(store, 3, 8, Limits::default());
     assert_eq!(payloads(&first), ["a1 b1 c1"]);
@@ -66,12 +66,15 @@ fn a_rate_and_a_global_concurrency_count_chunks(store: &Fixture) {
     }
     let limits = Limits { concurrency: Some(2), rate: Rate::parse("3/h").ok() };
     let first = claim(store, 4, 8, limits);
-    assert_eq!((first.runs(), first.jobs.len(), claim(store, 4, 8, limits).blocked_until), (2, 8, Some(0)));
+    assert_eq!(
+        (first.runs(), first.jobs.len(), claim(store, 4, 8, limits).blocked),
+        (2, 8, Some(Blocked::Indefinitely))
+    );
     let claims = Vec::from_iter(first.jobs.into_iter().map(|job| job.claim));
     assert!(store.succeed(&claims[..3]).is_empty() && claim(store, 4, 8, limits).jobs.is_empty());
     assert!(store.succeed(&claims[3..]).is_empty());
     assert_eq!(claim(store, 4, 8, limits).jobs.len(), 4);
-    assert!(claim(store, 4, 8, limits).blocked_until > Some(0), "the rate is spent");
+    assert!(matches!(claim(store, 4, 8, limits).blocked, Some(Blocked::Until(_))), "the rate is spent");
 }
 
 fn a_chunk_has_the_limit_of_one_payload(store: &Fixture) {

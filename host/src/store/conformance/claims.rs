@@ -18,8 +18,8 @@ on_both_stores!(
     a_host_hands_back_what_it_does_not_hold,
     a_cancelled_run_ends_cancelled,
     a_watched_queue_gives_its_first_job_unless_it_is_paused,
-    a_sync_that_stands_by_claims_in_the_commit_of_an_enqueue,
-    a_large_write_and_a_sync_do_what_small_ones_do,
+    a_fetch_that_stands_by_claims_in_the_commit_of_an_enqueue,
+    a_large_write_and_a_fetch_do_what_small_ones_do,
     global_concurrency_holds_in_a_race_and_frees_with_the_lease,
     a_rate_holds_in_a_race,
     a_large_rate_holds_in_few_rows,
@@ -112,18 +112,18 @@ fn a_clock_that_steps_back_and_forth_gets_no_host_rescued(store: &Fixture) {
     store.add(job(0));
     store.join(1);
     store.take(1, 1);
-    let witnessed = store.ok(|tx| Ok(tx.now));
+    let writable_at = store.ok(|tx| Ok(tx.now));
     // Unlike `advance`, a real step leaves the heartbeats as they are.
     let step = |millis: i64| {
         store.advance(millis);
         store.rows(&format!("UPDATE hosts SET beat_at = beat_at - ({millis})"));
     };
     step(-2 * LEASE);
-    assert!(reply!(store, Heartbeat, heartbeat(1)).now < witnessed, "a heartbeat still tells the clock");
-    assert_eq!(store.rescue_after(LEASE, witnessed), 0, "a rescuer that has not seen the step");
+    assert!(reply!(store, Heartbeat, heartbeat(1)).now < writable_at, "a heartbeat still tells the clock");
+    assert_eq!(store.rescue_after(LEASE, writable_at), 0, "a rescuer that has not seen the step");
     assert_eq!(store.rescue_after(0, 0), 0, "one that has only just seen it");
     step(4 * LEASE);
-    assert_eq!(store.rescue_after(LEASE, witnessed), 0);
+    assert_eq!(store.rescue_after(LEASE, writable_at), 0);
     assert!(!store.beat(1));
 }
 
@@ -132,7 +132,7 @@ fn a_lost_host_is_given_no_jobs(store: &Fixture) {
     store.silence(1);
     store.rescue();
     let id = store.add(job(0));
-    let reply = store.sync(watching());
+    let reply = store.fetch(watching());
     assert!(reply.lost && reply.taken.is_empty());
     assert!(matches!(store.job(id), job if (job.state, job.interruptions) == (Ready, 0)));
 }
@@ -155,13 +155,13 @@ fn a_heartbeat_goes_before_all_that_waits(store: &Fixture) {
     let mut releases = Vec::from_iter((0..3).map(slow));
     has_started.recv().unwrap();
     let (answers, mut answered) = tokio::sync::mpsc::unbounded_channel();
-    store.store.submit(vec![(0, Request::Sync(watching())), (1, Request::Heartbeat(heartbeat(1)))], &answers);
+    store.store.submit(vec![(0, Request::Fetch(watching())), (1, Request::Heartbeat(heartbeat(1)))], &answers);
     if store.store.has_one_writer() {
         releases.remove(0);
     }
     assert!(matches!(answered.blocking_recv(), Some((1, Ok(Reply::Heartbeat(_))))));
     releases.drain(..releases.len() - 1);
-    assert!(matches!(answered.blocking_recv(), Some((0, Ok(Reply::Sync(_))))), "it waits for one of them at most");
+    assert!(matches!(answered.blocking_recv(), Some((0, Ok(Reply::Fetch(_))))), "it waits for one of them at most");
 }
 
 fn only_deaths_that_a_job_had_to_itself_kill_it(store: &Fixture) {
@@ -184,18 +184,18 @@ fn a_host_hands_back_what_it_does_not_hold(store: &Fixture) {
     let (held, _foreign) = (store.take(1, 3), store.take(2, 1));
     store.settle(&held[0], Outcome::HandBack).unwrap();
     let held = Some(vec![(held[1].id, held[1].token), (held[2].id, held[2].token - 1)]);
-    store.sync(SyncRequest { owner: 1, held, ..SyncRequest::default() });
+    store.fetch(FetchRequest { owner: 1, held, ..FetchRequest::default() });
     assert_eq!(states(), [Ready, Running, Ready, Running]);
     store.ok(|tx| hosts::leave(tx, 1, None));
     assert_eq!(states(), [Ready, Ready, Ready, Running]);
     assert!(added.iter().map(|id| store.job(*id)).all(|job| job.attempts + job.interruptions == 0));
 }
 
-fn watching() -> SyncRequest {
-    SyncRequest { owner: 1, slots: 5, watched: vec!["empty".into(), "q".into()], ..SyncRequest::default() }
+fn watching() -> FetchRequest {
+    FetchRequest { owner: 1, slots: 5, watched: vec!["empty".into(), "q".into()], ..FetchRequest::default() }
 }
 
-fn taken(seen: &SyncReply) -> Vec<JobId> {
+fn taken(seen: &FetchReply) -> Vec<JobId> {
     seen.taken.iter().flat_map(|(_, taken)| &taken.jobs).map(|job| job.claim.id).collect()
 }
 
@@ -204,15 +204,15 @@ fn a_watched_queue_gives_its_first_job_unless_it_is_paused(store: &Fixture) {
     store.join(1);
     for work in [Some("q"), None] {
         store.ok(move |tx| admin::limits::set_paused(tx, work, true));
-        assert!(store.sync(watching()).taken.is_empty());
+        assert!(store.fetch(watching()).taken.is_empty());
         store.ok(move |tx| admin::limits::set_paused(tx, work, false));
     }
-    let [first, second] = [store.sync(watching()), store.sync(watching())];
+    let [first, second] = [store.fetch(watching()), store.fetch(watching())];
     assert_eq!((taken(&first), first.ready), (vec![added[0]], vec!["q".into()]));
     assert_eq!((taken(&second), second.ready), (vec![added[1]], vec![]));
 }
 
-fn a_sync_that_stands_by_claims_in_the_commit_of_an_enqueue(store: &Fixture) {
+fn a_fetch_that_stands_by_claims_in_the_commit_of_an_enqueue(store: &Fixture) {
     let (answers, mut answered) = tokio::sync::mpsc::unbounded_channel();
     store.join(1);
     store.store.stand_by(1, watching(), &answers);
@@ -223,17 +223,17 @@ fn a_sync_that_stands_by_claims_in_the_commit_of_an_enqueue(store: &Fixture) {
     store.store.stand_by(2, watching(), &answers);
     store.add(job(1));
     store.store.stand_down();
-    assert!(matches!(answered.blocking_recv(), Some((2, Ok(Reply::Sync(reply)))) if taken(&reply) == [first]));
+    assert!(matches!(answered.blocking_recv(), Some((2, Ok(Reply::Fetch(reply)))) if taken(&reply) == [first]));
 }
 
-fn a_large_write_and_a_sync_do_what_small_ones_do(store: &Fixture) {
+fn a_large_write_and_a_fetch_do_what_small_ones_do(store: &Fixture) {
     let added = store.add_all((0..301).map(job).collect());
     store.join(1);
     let mut held = store.take(1, 300);
     held[7].token += 1;
     let answers =
-        store.ask_all(vec![Request::Write(batch(held.iter().map(success).collect())), Request::Sync(watching())]);
-    let [Ok(Reply::Write(written)), Ok(Reply::Sync(reply))] = &answers[..] else { panic!("{answers:?}") };
+        store.ask_all(vec![Request::Write(batch(held.iter().map(success).collect())), Request::Fetch(watching())]);
+    let [Ok(Reply::Write(written)), Ok(Reply::Fetch(reply))] = &answers[..] else { panic!("{answers:?}") };
     assert_eq!((taken(reply), written.iter().position(Result::is_err)), (vec![added[300]], Some(7)));
     assert_eq!(store.counts()[0].done, 299);
 }
@@ -244,8 +244,8 @@ fn a_cancelled_run_ends_cancelled(store: &Fixture) {
     let held = store.take(1, 2);
     added.iter().for_each(|&id| assert!(store.ok(move |tx| changes::cancel(tx, id))));
     store.ok(|tx| admin::limits::set_paused(tx, Some("q"), true));
-    let seen = store.sync(SyncRequest { owner: 1, ..SyncRequest::default() });
-    assert_eq!((seen.stopping.len(), seen.paused.contains("q"), store.job(added[0]).state), (2, true, Running));
+    let seen = store.fetch(FetchRequest { owner: 1, ..FetchRequest::default() });
+    assert_eq!((seen.stopping.len(), seen.paused.covers("q"), store.job(added[0]).state), (2, true, Running));
     store.succeed(&held[..1]);
     store.settle(&held[1], Outcome::HandBack).unwrap();
     assert!(added.iter().all(|id| store.job(*id).state == Cancelled));
@@ -301,7 +301,7 @@ fn a_one_time_work_runs_once_per_version(store: &Fixture) {
         reply!(store, Acquire, permit, host, work.into())
     };
     assert_eq!([acquire(10, 1, "a"), acquire(10, 1, "a")], [Grant::Granted, Grant::Granted]);
-    assert_eq!(acquire(11, 2, "a"), Grant::Denied(0));
+    assert_eq!(acquire(11, 2, "a"), Grant::Denied(None));
     store.silence(1);
     store.rescue();
     assert_eq!(acquire(11, 2, "a"), Grant::Granted);

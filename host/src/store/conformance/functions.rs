@@ -148,7 +148,7 @@ fn a_workflow_is_started_and_signalled() {
         store.write(vec![super::writes::saving(store.take(1, 1).remove(0), vec![], waits)]);
         call(store, "signal('q', 'k', 'go', '1.10')").unwrap();
         let journal = journal(store, store.take(1, 1)[0].id);
-        assert_eq!((&*journal.inbox[0].name, &*journal.inbox[0].data, journal.version.mails), ("go", "1.10", 1));
+        assert_eq!((&*journal.inbox[0].name, &*journal.inbox[0].data, journal.version.received), ("go", "1.10", 1));
         let instance = block_on(store.client().workflow("q", "k")).unwrap();
         assert_eq!(
             (instance.state, instance.input.as_str(), instance.history.len()),
@@ -189,7 +189,7 @@ fn plans_made_for_empty_tables_read_no_other_groups_keys_or_batches() {
             super::submit(tx, &[job.checked().unwrap()])?;
             let taken = take(tx, 1, 1, Limits::default())?.jobs;
             execute(tx, &Request::Write(batch(vec![success(&taken[0].claim)])))?;
-            execute(tx, &Request::Sync(SyncRequest { owner: 1, promote: true, ..SyncRequest::default() })).map(drop)
+            execute(tx, &Request::Fetch(FetchRequest { owner: 1, promote: true, ..FetchRequest::default() })).map(drop)
         };
         store.ok(life_of_a_job);
         let other = |n| new("").key(format!("z{n}")).group(format!("z{n}")).batch(format!("z{n}"));

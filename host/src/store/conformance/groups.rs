@@ -146,7 +146,7 @@ fn a_stored_limit_beats_the_configuration(store: &Fixture) {
 
     limit(NewLimit::new("q").concurrency(3));
     fill(store, "-1");
-    assert_eq!(store.sync(SyncRequest::default()).limits["q"].concurrency, Some(3));
+    assert_eq!(store.fetch(FetchRequest::default()).limits["q"].concurrency, Some(3));
     assert!(store.ok(|tx| claim_remotely(tx, 7)).is_none());
     limit(NewLimit::new("q").clear());
     assert!(store.ok(|tx| claim_remotely(tx, 7)).is_some());

@@ -36,12 +36,12 @@ fn a_held_work_is_told_to_hosts_and_kept_from_claimers(store: &Fixture) {
     let claim =
         |owner| store.ok(move |tx| Ok((remote::is_due(tx, "q")?, remote::claim(tx, &[owner], "q", LEASE)?.len())));
     hold(store, None, 120_000);
-    let reply = store.sync(SyncRequest::default());
-    assert!(reply.paused.contains("q") && reply.next_due == store.status().queues[0].held_until.map(|at| at.0));
+    let reply = store.fetch(FetchRequest::default());
+    assert!(reply.paused.covers("q") && reply.next_due == store.status().queues[0].held_until.map(|at| at.0));
     assert_eq!(claim(5), (false, 0));
 
     store.advance(120_000);
-    assert!(store.sync(SyncRequest::default()).paused.is_empty());
+    assert!(!store.fetch(FetchRequest::default()).paused.covers("q"));
     reply!(store, Sweep, Sweep::default());
     assert!(store.rows("SELECT 1 FROM holds").is_empty());
     hold(store, None, LEASE);

@@ -58,13 +58,13 @@ fn a_key_is_unique_while_unfinished(store: &Fixture) {
 fn the_stores_clock_decides_what_is_due(store: &Fixture) {
     store.join(1);
     let id = store.add(Job { delay: 100 * LEASE, ..job(0) });
-    let look = || store.sync(SyncRequest { owner: 1, promote: true, ..SyncRequest::default() });
+    let look = || store.fetch(FetchRequest { owner: 1, promote: true, ..FetchRequest::default() });
     assert_eq!((look().ready.len(), look().next_due), (0, store.job(id).run_at.map(|at| at.0)));
     store.another().advance(100 * LEASE);
     assert_eq!(store.status().queues[0].ready, 1);
     assert_eq!(look().ready, ["q"]);
     assert_eq!(store.rescue(), 0);
-    assert!(!store.sync(SyncRequest { owner: 1, ..SyncRequest::default() }).lost);
+    assert!(!store.fetch(FetchRequest { owner: 1, ..FetchRequest::default() }).lost);
 }
 
 fn an_outcome_is_all_or_nothing(store: &Fixture) {
@@ -211,7 +211,7 @@ fn a_burst_of_due_jobs_overtakes_no_urgent_one(store: &Fixture) {
     store.add_all(vec![due("q", 0, LEASE); 4500]);
     let late = store.add_all(vec![due("q", 9, 9 * LEASE), due("q", 5, 2 * LEASE), due("urgent", 0, 2 * LEASE)]);
     store.advance(3 * LEASE);
-    let promote = || store.sync(SyncRequest { owner: 1, promote: true, ..SyncRequest::default() });
+    let promote = || store.fetch(FetchRequest { owner: 1, promote: true, ..FetchRequest::default() });
     assert_eq!(promote().ready, ["q", "urgent"]);
     assert_eq!(ids(&store.take(1, 1)), [late[1]]);
     (0..2).for_each(|_| _ = promote());

@@ -176,7 +176,7 @@ impl Fixture {
 
     /// Makes what is due ready, and gives the queues that may have something to claim.
     fn promote(&self) -> Vec<String> {
-        self.sync(SyncRequest { promote: true, ..SyncRequest::default() }).ready
+        self.fetch(FetchRequest { promote: true, ..FetchRequest::default() }).ready
     }
 
     /// The payloads of up to this many jobs of the queue `q`, which stay claimed.
@@ -224,9 +224,9 @@ impl Fixture {
         self.rescue_after(LEASE, i64::MAX)
     }
 
-    fn rescue_after(&self, steady: i64, witnessed: i64) -> usize {
-        let Ok(Reply::Rescue(jobs, false)) =
-            self.ask(Request::Rescue(Rescue { rescuer: 0, steady, witnessed, is_brief: false }))
+    fn rescue_after(&self, steady: i64, writable_at: i64) -> usize {
+        let Ok(Reply::Rescue(Rescued { jobs, more: false })) =
+            self.ask(Request::Rescue(Rescue { rescuer: 0, steady, writable_at, is_brief: false }))
         else {
             panic!()
         };
@@ -237,8 +237,8 @@ impl Fixture {
         self.ok(move |tx| clock::move_clock(tx, millis));
     }
 
-    fn sync(&self, request: SyncRequest) -> SyncReply {
-        reply!(self, Sync, request)
+    fn fetch(&self, request: FetchRequest) -> FetchReply {
+        reply!(self, Fetch, request)
     }
 
     /// Claims from the queue `q`.
@@ -270,7 +270,10 @@ impl Fixture {
         reply!(
             self,
             Sweep,
-            Sweep { keep: Retention { done, dead: LEASE, workflows: LEASE, audit: LEASE }, polled: [0; 2] }
+            Sweep {
+                keep: Retention { done, dead: LEASE, workflows: LEASE, audit: LEASE },
+                polled: PolledRuns::default()
+            }
         )
         .warnings
     }
@@ -333,15 +336,16 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 }
 
 fn heartbeat(owner: OwnerId) -> Heartbeat {
-    Heartbeat { owner, join: Some(("it's \\ a host".into(), LEASE)), state: HostState::Running, report: None }
+    Heartbeat {
+        owner,
+        join: Some(Join { name: "it's \\ a host".into(), lease: LEASE }),
+        state: HostState::Running,
+        report: None,
+    }
 }
 
 fn hourly(work: &str) -> Tick {
-    Tick {
-        work: work.into(),
-        spelt: "1h".into(),
-        schedule: crate::schedule::Schedule::parse("every 1h", None).unwrap(),
-    }
+    Tick { work: work.into(), text: "1h".into(), schedule: crate::schedule::Schedule::parse("every 1h", None).unwrap() }
 }
 
 fn batch(writes: Vec<Write>) -> WriteBatch {

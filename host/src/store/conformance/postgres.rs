@@ -84,15 +84,15 @@ fn an_open_transaction_holds_up_only_what_needs_its_key() {
 }
 
 #[test]
-fn a_write_that_meets_a_lock_is_busy_and_spares_the_sync() {
+fn a_write_that_meets_a_lock_is_busy_and_spares_the_fetch() {
     Fixture::postgres().test(|store| {
         let added = store.add_all(vec![job(0), job(1)]);
         store.join(1);
         store.ok(|tx| state::write(tx, &[write("k", None)]));
         let mut application = open_transaction(store, "SELECT key FROM state FOR UPDATE");
         let writes = batch(vec![Write::Outcome(store.take(1, 1).remove(0), done_with(vec![], vec![write("k", None)]))]);
-        let sync = SyncRequest { owner: 1, slots: 1, watched: vec!["q".into()], ..SyncRequest::default() };
-        let answers = store.ask_all(vec![Request::Write(writes.clone()), Request::Sync(sync)]);
+        let fetch = FetchRequest { owner: 1, slots: 1, watched: vec!["q".into()], ..FetchRequest::default() };
+        let answers = store.ask_all(vec![Request::Write(writes.clone()), Request::Fetch(fetch)]);
         assert!(matches!(&answers[..], [Err(error), Ok(_)] if error.kind() == ErrorKind::Busy), "{answers:?}");
         assert!(added.iter().all(|id| store.job(*id).state == JobState::Running) && application.rollback());
         assert!(reply!(store, Write, WriteBatch { contended: true, ..writes })[0].is_ok());
@@ -148,7 +148,7 @@ fn plans_made_for_an_empty_table_read_no_backlog() {
                 Write::Outcome(back, failure(Some(LEASE))),
             ];
             execute(tx, &Request::Write(batch(writes)))?;
-            execute(tx, &Request::Sync(SyncRequest { owner: 1, promote: true, ..SyncRequest::default() })).map(drop)
+            execute(tx, &Request::Fetch(FetchRequest { owner: 1, promote: true, ..FetchRequest::default() })).map(drop)
         };
         store.ok(life_of_a_job);
         store.add_all(
@@ -205,7 +205,7 @@ fn a_sweep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
             let claims =
                 vec![ClaimRequest { queue: "q".into(), room: 1, ahead: 0, limits: Limits::default(), chunk: None }];
             let mut reply =
-                store.sync(SyncRequest { owner: 1, slots: 1, claims, is_pinned: true, ..Default::default() });
+                store.fetch(FetchRequest { owner: 1, slots: 1, claims, is_pinned: true, ..Default::default() });
             reply.taken.remove(0).1.jobs.pop().map(|job| job.claim)
         };
         let added = store.add_all(vec![job(0), job(0), protocol::Job { priority: -1, ..job(0) }]);

@@ -26,8 +26,8 @@ fn claim_all(store: &Fixture, host: OwnerId, work: &WorkInfo) -> Vec<Claim> {
     store.ok(queue::promotion::expire);
     let mut claims = Vec::new();
     loop {
-        let told = store.sync(SyncRequest { owner: host, promote: true, ..SyncRequest::default() });
-        if told.paused.contains("") || told.paused.contains("q") {
+        let told = store.fetch(FetchRequest { owner: host, promote: true, ..FetchRequest::default() });
+        if told.paused.covers("q") {
             return claims;
         }
         let limits = told.limits.get("q").copied().unwrap_or_default().or(Limits::of(work));

@@ -40,7 +40,7 @@ fn a_stored_schedule_ticks_once_and_counts_its_skips(store: &Fixture) {
     };
     let first = set("old").next_run;
     store.advance(LEASE / 2);
-    assert!(set("new").next_run == first && store.sync(SyncRequest::default()).next_due == first.map(|at| at.0));
+    assert!(set("new").next_run == first && store.fetch(FetchRequest::default()).next_due == first.map(|at| at.0));
     for _ in 0..2 {
         store.advance(5 * LEASE);
         race(store, |store, _| (store.promote(), Vec::new()).1);
@@ -64,8 +64,8 @@ fn a_stored_schedule_starts_instances(store: &Fixture) {
 }
 
 fn a_changed_schedule_does_not_overlap_its_old_self(store: &Fixture) {
-    for ticks in [vec![hourly("q")], vec![Tick { spelt: "60m".into(), ..hourly("q") }]] {
-        store.declare(json!({"schedule": ticks[0].spelt}));
+    for ticks in [vec![hourly("q")], vec![Tick { text: "60m".into(), ..hourly("q") }]] {
+        store.declare(json!({"schedule": ticks[0].text}));
         reply!(store, Tick, ticks.clone());
         store.advance(LEASE);
         reply!(store, Tick, ticks);

@@ -205,7 +205,8 @@ fn round_trips_do_not_grow(store: &Fixture) {
             chunk: None,
         }];
         store.join(5);
-        let grouped = trips(store, Request::Sync(SyncRequest { owner: 5, slots: size, claims, ..Default::default() }));
+        let grouped =
+            trips(store, Request::Fetch(FetchRequest { owner: 5, slots: size, claims, ..Default::default() }));
         let left = trips(store, Request::Leave(5, None));
 
         let ticks = || Request::Tick((0..size).map(|place| hourly(&name(place))).collect());
@@ -216,7 +217,7 @@ fn round_trips_do_not_grow(store: &Fixture) {
         (0..size).for_each(|_| _ = store.ok(|tx| claim_remotely(tx, crate::store::random_id())).unwrap());
         store.rows("UPDATE hosts SET beat_at = 0");
         let rescued =
-            trips(store, Request::Rescue(Rescue { rescuer: 0, steady: LEASE, witnessed: i64::MAX, is_brief: false }));
+            trips(store, Request::Rescue(Rescue { rescuer: 0, steady: LEASE, writable_at: i64::MAX, is_brief: false }));
 
         block_on(crate::Client::new(store.store.clone()).cancel_all(&Default::default())).unwrap();
         // What a sweep does with these depends on how much time has passed.

@@ -135,11 +135,11 @@ statements! {
         add_history(workflow, number, live, at, event, step, kind, until, deadline, job, undo, data, error);
         /// These two give `job` back with each row, and their rows in any order.
         read_history(job, workflow, after);
-        read_mail(job, workflow, after, last);
+        read_messages(job, workflow, after, last);
         /// Gives `job`, and the `step` and `event` of the entry that has enqueued it.
         find_job_steps(workflow, job);
-        add_mail(workflow, number, at, name, is_answer, data, error);
-        remove_mail(workflow, number);
+        add_messages(workflow, number, at, name, is_answer, data, error);
+        remove_messages(workflow, number);
 
         /// Gives a row for each work, which sums up its rows of `permits` that still count.
         count_starts(work, now, since);

@@ -1,9 +1,9 @@
 //! Hosts as the store knows them: what they declare, their exchanges, their leaving, and the rescue of what a dead one held.
 
+pub(super) mod fetch;
 pub(crate) mod reloads;
 pub(super) mod rescue;
 pub(super) mod retention;
-pub(super) mod sync;
 
 use std::collections::BTreeMap;
 

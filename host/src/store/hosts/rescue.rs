@@ -15,7 +15,7 @@ use crate::{
             transitions::{self, Change},
         },
         rules::works,
-        types::{Failure, OwnerId, Rescue, STRIKES},
+        types::{Failure, OwnerId, Rescue, Rescued, STRIKES},
     },
 };
 
@@ -30,7 +30,7 @@ struct Orphan {
 }
 
 /// Gives the number of jobs that it has freed, and whether more may wait.
-pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<(usize, bool)> {
+pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<Rescued> {
     pull_back_heartbeats(tx, rescue)?;
     let sql = sql!(
         "SELECT id FROM hosts
@@ -39,12 +39,12 @@ pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<(usize, bo
         "FOR UPDATE SKIP LOCKED"
     );
     let now = tx.now;
-    let lost: Vec<OwnerId> = tx.all(sql, &params![now, rescue.steady, rescue.witnessed, rescue.rescuer, STEP])?;
+    let lost: Vec<OwnerId> = tx.all(sql, &params![now, rescue.steady, rescue.writable_at, rescue.rescuer, STEP])?;
     let sql = sql!("UPDATE hosts SET live = 0, state = 'lost' WHERE id = $1");
     tx.execute_each(sql, lost.iter().map(|owner| params![*owner]))?;
     permits::release_all_of(tx, &lost)?;
     if rescue.is_brief && lost.is_empty() {
-        return Ok((0, false));
+        return Ok(Rescued::default());
     }
 
     // Sought apart from the above, because rows that a frozen owner had locked are skipped until they come free.
@@ -59,7 +59,7 @@ pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<(usize, bo
     })?;
     // Before the jobs are freed, or each call in a chain would run again and build the rest of the chain anew.
     if cancel_calls_of(tx, lost.iter().copied().chain(orphans.iter().map(|claim| claim.owner)).collect())? {
-        return Ok((0, true));
+        return Ok(Rescued { jobs: 0, more: true });
     }
     let (mut tokens, mut size) = (Vec::new(), 0);
     for claim in &orphans {
@@ -74,7 +74,8 @@ pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<(usize, bo
     let closed = missing_keys::closed_jobs(tx, ending.map(|job| (job.id, job.workflow)))?;
     jobs.retain(|job| !closed.contains(&job.id));
     let freed = jobs.len();
-    free(tx, jobs).map(|()| (freed, freed.max(lost.len()) >= STEP))
+    free(tx, jobs)?;
+    Ok(Rescued { jobs: freed, more: freed.max(lost.len()) >= STEP })
 }
 
 /// A job is dead once enough owners have died while it was accused.
@@ -129,7 +130,7 @@ fn cancel_calls_of(tx: &mut Tx, owners: BTreeSet<OwnerId>) -> Result<bool> {
 /// clock stepped forward again sooner, a host that had seen neither step would take the early heartbeat for silence.
 fn pull_back_heartbeats(tx: &mut Tx, rescue: Rescue) -> Result<()> {
     let begun = tx.now;
-    if rescue.witnessed > begun {
+    if rescue.writable_at > begun {
         return Ok(());
     }
     let sql = sql!("SELECT id, beat_at FROM hosts WHERE live = 1 AND beat_at > $1 AND lease / 2 <= $2");

@@ -12,7 +12,7 @@ use super::task::gone;
 use crate::{
     Result, WorkInfo,
     store::{
-        admin::audit::Deed,
+        admin::audit::AuditedAction,
         queue::Tx,
         rules::works,
         types::SentSignal,
@@ -38,15 +38,15 @@ impl Gathers for Start {
     }
 }
 
-pub(super) struct Sending(pub Signal, pub Deed);
+pub(super) struct Sending(pub Signal, pub AuditedAction);
 
 impl Gathers for Sending {
     type Answer = SentSignal;
 
     fn run(tx: &mut Tx, all: &[Self]) -> Result<Vec<Result<SentSignal>>> {
         let sent = workflows::signal_each(tx, &Vec::from_iter(all.iter().map(|Self(signal, _)| signal)))?;
-        let deeds = all.iter().zip(&sent).filter(|(_, sent)| sent.is_ok()).map(|(Self(_, deed), _)| deed);
-        Deed::record_all(tx, deeds, None)?;
+        let actions = all.iter().zip(&sent).filter(|(_, sent)| sent.is_ok()).map(|(Self(_, action), _)| action);
+        AuditedAction::record_all(tx, actions, None)?;
         Ok(sent)
     }
 }

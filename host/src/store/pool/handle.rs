@@ -17,14 +17,14 @@ use super::{
 use crate::{
     Result, lock,
     store::{
-        admin::{audit::Deed, encryption},
+        admin::{audit::AuditedAction, encryption},
         db::{
             Listener, Location, Reader, Wake,
             sealing::{Keyring, Sealer},
         },
         migrate::OldStore,
         queue::{Tx, enqueue},
-        types::{Answer, BULK, Request, SentSignal, SyncRequest, Tag},
+        types::{Answer, BULK, FetchRequest, Request, SentSignal, Tag},
         views::instances::Fate,
     },
 };
@@ -70,7 +70,7 @@ impl Store {
     pub fn submit(&self, requests: Vec<(Tag, Request)>, answers: &UnboundedSender<Answer>) {
         // Such a claim counts the jobs that run, so it must see the ends that come with it.
         let is_limited = requests.iter().any(
-            |(_, request)| matches!(request, Request::Sync(sync) if sync.claims.iter().any(|claim| claim.limits.concurrency.is_some())),
+            |(_, request)| matches!(request, Request::Fetch(fetch) if fetch.claims.iter().any(|claim| claim.limits.concurrency.is_some())),
         );
         let mut main = Vec::new();
         for (tag, request) in requests {
@@ -90,14 +90,14 @@ impl Store {
             Request::Heartbeat(_) => Lane::Heartbeat,
             Request::Write(batch) if batch.contended => Lane::Contended,
             Request::Write(batch) if batch.writes.len() >= BULK && !is_limited => Lane::Bulk,
-            Request::Write(_) | Request::Sync(_) | Request::Declare(..) | Request::Leave(..) => Lane::Main,
+            Request::Write(_) | Request::Fetch(_) | Request::Declare(..) | Request::Leave(..) => Lane::Main,
             _ => Lane::Side,
         }
     }
 
     /// Keeps the request until jobs are enqueued through this store, and commits it with them.
-    pub fn stand_by(&self, tag: Tag, request: SyncRequest, answers: &UnboundedSender<Answer>) {
-        let earlier = lock(&self.pool.standby).replace(Task::request(tag, Request::Sync(request), answers));
+    pub fn stand_by(&self, tag: Tag, request: FetchRequest, answers: &UnboundedSender<Answer>) {
+        let earlier = lock(&self.pool.standby).replace(Task::request(tag, Request::Fetch(request), answers));
         earlier.into_iter().for_each(Task::withdraw);
     }
 
@@ -158,8 +158,8 @@ impl Store {
     }
 
     /// Sends a signal, likewise.
-    pub fn signal(&self, signal: Signal, deed: Deed) -> Pending<SentSignal> {
-        self.queue(Lane::Main, Task::gathered(true, Sending(signal, deed)))
+    pub fn signal(&self, signal: Signal, action: AuditedAction) -> Pending<SentSignal> {
+        self.queue(Lane::Main, Task::gathered(true, Sending(signal, action)))
     }
 
     /// Looks up what has become of a signal, likewise.

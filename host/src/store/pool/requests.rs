@@ -16,7 +16,7 @@ use crate::{
 pub(in crate::store) fn execute(tx: &mut Tx, request: &Request) -> Result<Reply> {
     Ok(match request {
         Request::Heartbeat(_) => return Err(Error::failed("a heartbeat is a transaction of its own")),
-        Request::Sync(request) => Reply::Sync(hosts::sync::sync(tx, request)?),
+        Request::Fetch(request) => Reply::Fetch(hosts::fetch::fetch(tx, request)?),
         Request::Write(batch) => {
             receipts::forget(tx, &batch.acknowledged)?;
             Reply::Write(writes::write(tx, &batch.writes)?)
@@ -37,7 +37,7 @@ pub(in crate::store) fn execute(tx: &mut Tx, request: &Request) -> Result<Reply>
             Reply::Acquire(permits::acquire(tx, *id, *owner, work)?)
         }
         Request::Tick(ticks) => Reply::Tick(schedules::tick(tx, ticks)?),
-        Request::Rescue(rescue) => hosts::rescue::rescue(tx, *rescue).map(|(jobs, more)| Reply::Rescue(jobs, more))?,
+        Request::Rescue(rescue) => Reply::Rescue(hosts::rescue::rescue(tx, *rescue)?),
         Request::Sweep(sweep) => Reply::Sweep(upkeep::sweep(tx, *sweep)?),
         Request::Leave(owner, report) => hosts::leave(tx, *owner, report.as_ref()).map(|()| Reply::Nothing)?,
     })

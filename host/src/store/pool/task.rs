@@ -130,7 +130,7 @@ fn keep<T>(slot: &mut Option<Result<T>>, result: Result<T>) -> Result<()> {
 impl Task {
     pub fn request(tag: Tag, request: Request, answers: &UnboundedSender<Answer>) -> Self {
         let writes = match &request {
-            Request::Sync(sync) => sync.writes(),
+            Request::Fetch(fetch) => fetch.writes(),
             Request::Read(_) | Request::Waiting(_) => false,
             // A journal too: under SQLite's write lock, no signal from before its time can still be uncommitted.
             _ => true,

@@ -18,7 +18,7 @@ use crate::{
     store::{
         db::{ClaimRecord, Row, Span, Spans, params, secret, sql, to_json},
         rules::{chunks::Fill, room::Room},
-        types::{Chunk, Claim, ClaimRequest, Claimed, KeepKey, OwnerId, Taken},
+        types::{Blocked, Chunk, Claim, ClaimRequest, Claimed, KeepKey, OwnerId, Taken},
     },
     trace_context,
 };
@@ -122,7 +122,8 @@ impl Claimer<'_> {
 
     /// Counts the claimed jobs, which make up to `runs` runs, and cancels those that have expired.
     fn finish(mut self, tx: &mut Tx, request: &ClaimRequest, runs: usize) -> Result<Taken> {
-        let (now, blocked_until) = (tx.now, self.jobs.is_empty().then_some(0));
+        let now = tx.now;
+        let blocked = if self.jobs.is_empty() { Some(Blocked::Indefinitely) } else { None };
         let expired = self.jobs.extract_if(.., |it| it.expires_at.is_some_and(|expiry| expiry <= now));
         let expired = Vec::from_iter(expired.map(|it| (it.job.claim.id, it.job.claim.token)));
         let expired = locks::lock_claimed(tx, &expired)?;
@@ -138,7 +139,7 @@ impl Claimer<'_> {
         let counts = tx.counts(self.queue);
         counts.claims += self.jobs.len() as i64;
         counts.waited += self.jobs.iter().map(|it| (now - it.run_at).max(0)).sum::<i64>();
-        let taken = Taken { jobs: self.jobs.into_iter().map(|it| it.job).collect(), blocked_until, is_filling: false };
+        let taken = Taken { jobs: self.jobs.into_iter().map(|it| it.job).collect(), blocked };
         if let Some(rate) = request.limits.rate {
             permits::spend(tx, &[(self.queue.to_string(), rate, taken.runs())])?;
         }
@@ -214,16 +215,16 @@ fn claim(
 ) -> Result<Taken> {
     let runs = match permits::lock_room(tx, &request.queue, request.limits)? {
         Room::Free(allowed) => allowed.min(request.room + request.ahead),
-        Room::Full => return Ok(Taken::blocked(0)),
-        Room::Until(at) => return Ok(Taken::blocked(at)),
+        Room::Full => return Ok(Taken::blocked(Blocked::Indefinitely)),
+        Room::Until(at) => return Ok(Taken::blocked(Blocked::Until(at))),
     };
     turns::settle(tx)?;
     let (most, room) = match request.chunk {
         None => (runs, request.room),
         Some(chunk) => match chunks::lock_fill(tx, &request.queue, chunk, runs)? {
             Some(Fill::Enough(jobs)) => (jobs, request.room * chunk.size),
-            Some(Fill::Short(short)) => return Ok(Taken { is_filling: true, ..Taken::blocked(short.until) }),
-            None => return Ok(Taken::blocked(0)),
+            Some(Fill::Short(short)) => return Ok(Taken::blocked(Blocked::FillingUntil(short.until))),
+            None => return Ok(Taken::blocked(Blocked::Indefinitely)),
         },
     };
     let mut claimer = Claimer { queue: &request.queue, owner, jobs: Vec::new() };

@@ -92,9 +92,9 @@ pub(in crate::store) fn acquire(tx: &mut Tx, id: PermitId, owner: OwnerId, work:
         return Ok(Grant::Granted);
     }
     match room {
-        Room::Full => return Ok(Grant::Denied(0)),
+        Room::Full => return Ok(Grant::Denied(None)),
         // The rate may free sooner: a permit that leads to no run is given back, and the clock can be moved.
-        Room::Until(at) => return Ok(Grant::Denied(at.min(tx.now + 1000))),
+        Room::Until(at) => return Ok(Grant::Denied(Some(at.min(tx.now + 1000)))),
         Room::Free(_) => {}
     }
     let has_run = sql!("SELECT 1 FROM one_time_runs WHERE work = $1 AND version = $2");

@@ -24,13 +24,13 @@ struct Stored {
 /// Leaves out the ticks of works for which another host's schedule is in force.
 fn in_force<'a>(tx: &mut Tx, mut ticks: Vec<&'a Tick>) -> Result<Vec<&'a Tick>> {
     let mut works = works::named(tx, ticks.iter().map(|tick| &*tick.work))?;
-    let outranked = Vec::from_iter(ticks.iter().filter(|tick| is_outranked(&works, &tick.work, &tick.spelt)));
+    let outranked = Vec::from_iter(ticks.iter().filter(|tick| is_outranked(&works, &tick.work, &tick.text)));
     if !outranked.is_empty() {
         // The hosts that have the other one may be draining, or silent.
         declarations::review(tx, outranked.iter().map(|tick| &*tick.work))?;
         works = works::named(tx, ticks.iter().map(|tick| &*tick.work))?;
     }
-    ticks.retain(|tick| !is_outranked(&works, &tick.work, &tick.spelt));
+    ticks.retain(|tick| !is_outranked(&works, &tick.work, &tick.text));
     Ok(ticks)
 }
 
@@ -39,9 +39,9 @@ pub(in crate::store) fn tick(tx: &mut Tx, ticks: &[Tick]) -> Result<Vec<i64>> {
     let now = tx.now;
     let next_after = |tick: &Tick, last| tick.schedule.next(last, now).unwrap_or(NEVER);
     let sql = sql!("INSERT INTO schedules (work, schedule, next_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING");
-    tx.execute_each(sql, ticks.iter().map(|tick| params![&tick.work, &tick.spelt, next_after(tick, now)]))?;
+    tx.execute_each(sql, ticks.iter().map(|tick| params![&tick.work, &tick.text, next_after(tick, now)]))?;
     let sql = sql!("SELECT work, next_at, skipped FROM schedules WHERE work = $1 AND schedule = $2"; "FOR UPDATE");
-    let stored = tx.query_each(sql, ticks.iter().map(|tick| params![&tick.work, &tick.spelt]), |row| {
+    let stored = tx.query_each(sql, ticks.iter().map(|tick| params![&tick.work, &tick.text]), |row| {
         Ok((row.get::<String>("work")?, Stored { next_at: row.get("next_at")?, skipped: row.get("skipped")? }))
     })?;
     let stored = BTreeMap::from_iter(stored);
@@ -66,7 +66,7 @@ pub(in crate::store) fn tick(tx: &mut Tx, ticks: &[Tick]) -> Result<Vec<i64>> {
             None => {}
         }
         if next != before {
-            moved.push(params![&tick.work, &tick.spelt, next, ran_at, is_skipped]);
+            moved.push(params![&tick.work, &tick.text, next, ran_at, is_skipped]);
         }
         times.push(next);
     }

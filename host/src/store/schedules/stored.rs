@@ -161,9 +161,9 @@ pub(crate) fn set(
 }
 
 /// Refuses a schedule that has left the version for which an action was meant.
-fn check_version(schedule: Option<&ScheduleStatus>, meant: Option<&str>) -> Result<()> {
+fn check_version(schedule: Option<&ScheduleStatus>, expected: Option<&str>) -> Result<()> {
     match schedule {
-        Some(ScheduleStatus { name, version, .. }) if meant.is_some() && version.as_deref() != meant => {
+        Some(ScheduleStatus { name, version, .. }) if expected.is_some() && version.as_deref() != expected => {
             Err(Error::conflict(format!(
                 "someone else has changed the schedule {name:?} meanwhile, so nothing was done; look at it again"
             )))

@@ -7,6 +7,7 @@ use crate::{
     store::{
         db::{Counts, params, sql, to_json},
         queue::Tx,
+        types::PolledRuns,
         views::{
             samples::{Figures, LONGEST_INTERVAL, Measured, SPANS, Sample},
             waiting,
@@ -27,7 +28,7 @@ struct Stored {
 }
 
 /// False if another host is at it.
-pub(super) fn take(tx: &mut Tx, queues: &[(String, Counts)], polled: [u64; 2]) -> Result<bool> {
+pub(super) fn take(tx: &mut Tx, queues: &[(String, Counts)], polled: PolledRuns) -> Result<bool> {
     // No queue can have this name.
     if !tx.try_lock(" samples")? {
         return Ok(false);
@@ -44,8 +45,8 @@ pub(super) fn take(tx: &mut Tx, queues: &[(String, Counts)], polled: [u64; 2]) -
     let figures = Figures {
         done: sum(|counts| counts.successes),
         failed: sum(|counts| counts.failures),
-        polled_done: before.figures.polled_done + polled[0],
-        polled_failed: before.figures.polled_failed + polled[1],
+        polled_done: before.figures.polled_done + polled.done,
+        polled_failed: before.figures.polled_failed + polled.failed,
         claimed: sum(|counts| counts.claims),
         waited_ms: sum(|counts| counts.waited),
         ready,

@@ -1,6 +1,6 @@
 //! The whole store at a glance.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::waiting;
 use crate::{
@@ -13,13 +13,16 @@ use crate::{
             hosts::{SILENCE, replacements},
             limits, works,
         },
-        types::OwnerId,
+        types::{OwnerId, Pauses},
     },
 };
 
 pub(crate) fn status(tx: &mut Reader) -> Result<Status> {
     let hosts = hosts(tx)?;
-    let paused = BTreeSet::from_iter(limits::pauses(tx)?);
+    let mut paused = Pauses::default();
+    for name in limits::pauses(tx)? {
+        paused.add_stored(name);
+    }
     let held = holds::by_work(tx)?;
     let works = works(tx, &hosts, &paused, &held)?;
     let sql = sql!(
@@ -30,7 +33,7 @@ pub(crate) fn status(tx: &mut Reader) -> Result<Status> {
     let (open_batches, closed_batches) = batches.first().copied().unwrap_or_default();
     Ok(Status {
         now: Time(tx.now),
-        paused: paused.contains(""),
+        paused: paused.everything,
         queues: queues(tx, &works, &paused, &held)?,
         limits: limits::of_works(tx)?,
         works,
@@ -44,7 +47,7 @@ pub(crate) fn status(tx: &mut Reader) -> Result<Status> {
 fn works(
     tx: &mut Reader,
     hosts: &[HostStatus],
-    paused: &BTreeSet<String>,
+    paused: &Pauses,
     held: &BTreeMap<String, Held>,
 ) -> Result<Vec<WorkStatus>> {
     let known = works::all(tx)?;
@@ -62,7 +65,7 @@ fn works(
         *served.entry(work).or_default() += 1;
     }
     let mut works = Vec::from_iter(known.into_values().map(|info| WorkStatus {
-        paused: paused.contains("") || paused.contains(&info.name),
+        paused: paused.covers(&info.name),
         held_until: held.get(&info.name).and_then(|held| held.until).map(Time),
         hosts: served.get(info.name.as_str()).copied().unwrap_or(0),
         running: live.iter().filter_map(|host| host.running.get(&info.name)).sum(),
@@ -78,19 +81,19 @@ fn works(
 fn queues(
     tx: &mut Reader,
     works: &[WorkStatus],
-    paused: &BTreeSet<String>,
+    paused: &Pauses,
     held: &BTreeMap<String, Held>,
 ) -> Result<Vec<QueueStatus>> {
     let mut queues = BTreeMap::from_iter(counts(tx)?.into_iter().map(|queue| (queue.name.clone(), queue)));
     // A pause of a name that no work has holds for HTTP claimers, so it must show.
-    let strays = paused.iter().filter(|name| !name.is_empty() && works.iter().all(|work| work.info.name != **name));
+    let strays = paused.works.iter().filter(|name| works.iter().all(|work| work.info.name != **name));
     for name in works.iter().filter(|work| work.info.has_queue()).map(|work| &work.info.name).chain(strays) {
         queues.entry(name.clone()).or_insert_with(|| QueueStatus { name: name.clone(), ..QueueStatus::default() });
     }
     let oldest = waiting::oldest_ready(tx, queues.values().filter(|queue| queue.ready > 0).map(|queue| &*queue.name))?;
     let now = tx.now;
     for queue in queues.values_mut() {
-        queue.paused = paused.contains("") || paused.contains(&queue.name);
+        queue.paused = paused.covers(&queue.name);
         let held = held.get(&queue.name).copied().unwrap_or_default();
         (queue.held_until, queue.held_groups) = (held.until.map(Time), held.groups);
         queue.oldest_ready_ms = oldest.get(&queue.name).map(|since| (now - since).max(0) as u64);

@@ -20,11 +20,11 @@ use crate::{
 };
 
 /// Locks an instance, and gives its state. It refuses one that has left the state for which an action was meant.
-pub(crate) fn expect(tx: &mut Tx, name: &str, key: &str, meant: Meant) -> Result<InstanceState> {
+pub(crate) fn expect(tx: &mut Tx, name: &str, key: &str, expected: ExpectedInstance) -> Result<InstanceState> {
     let flow = Flow::by_key(tx, name, key)?;
-    let other = match meant {
-        Meant { id: Some(id), .. } if id != flow.id => "an earlier one with that key".into(),
-        Meant { state: Some(state), .. } if state != flow.state => format!("one that is {state}"),
+    let other = match expected {
+        ExpectedInstance { id: Some(id), .. } if id != flow.id => "an earlier one with that key".into(),
+        ExpectedInstance { state: Some(state), .. } if state != flow.state => format!("one that is {state}"),
         _ => return Ok(flow.state),
     };
     Err(flow.refusal(&format!("this was meant for {other}, so nothing was done")))
@@ -32,9 +32,9 @@ pub(crate) fn expect(tx: &mut Tx, name: &str, key: &str, meant: Meant) -> Result
 
 /// The instance that an action is meant for. Any other is left alone, which is a conflict.
 #[derive(Clone, Copy, Default, serde::Deserialize)]
-#[cfg_attr(feature = "web", derive(utoipa::ToSchema), schema(as = MeantInstance))]
+#[cfg_attr(feature = "web", derive(utoipa::ToSchema))]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Meant {
+pub(crate) struct ExpectedInstance {
     /// Its id, since a key that is deleted can be used again.
     pub id: Option<i64>,
     /// Its state.

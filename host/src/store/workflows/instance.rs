@@ -9,7 +9,7 @@ use crate::{
     Error, InstanceState, Json, Result,
     store::{
         db::{FromRow, Links, Row, instance_error, no_such_instance, params, secret, sql, to_json},
-        history::{Entry, Mail, Open, Watcher, event, kind},
+        history::{Entry, Message, Open, Watcher, event, kind},
         queue::{
             Tx,
             enqueue::{enqueue, enqueue_linked},
@@ -31,7 +31,7 @@ const QUIET: [&str; 7] = [
 /// The events that are no progress.
 const IDLE: [&str; 5] = [event::REMINDED, event::RETRYING, event::REJECTED, event::SIGNALLED, event::PARKED];
 
-/// An instance's row, locked. Changes, entries and mail reach the store with `store`.
+/// An instance's row, locked. Changes, entries and messages reach the store with `store`.
 pub(super) struct Flow {
     pub id: i64,
     pub name: String,
@@ -72,7 +72,7 @@ pub(super) struct Flow {
 #[derive(Default)]
 struct Unwritten {
     history: Vec<Recorded>,
-    inbox: Vec<Mail>,
+    inbox: Vec<Message>,
     notices: Vec<protocol::Job>,
 }
 
@@ -127,7 +127,7 @@ pub(super) fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Result<Fl
     Ok(flows.into_iter().map(|flow| (flow.id, flow)).collect())
 }
 
-/// Writes the entries, the mail and the notices that the instances have gathered, so that queries find them.
+/// Writes the entries, the messages and the notices that the instances have gathered, so that queries find them.
 pub(super) fn write_gathered<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'a mut Flow>) -> Result<()> {
     let all = Vec::from_iter(flows.into_iter().map(|flow| (flow.id, std::mem::take(&mut flow.unwritten))));
     let (mut history, mut inbox, now) = (Vec::new(), Vec::new(), tx.now);
@@ -150,12 +150,12 @@ pub(super) fn write_gathered<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'
                 secret(error)
             ]);
         }
-        for Mail { number, at, name, is_answer, data, error } in &unwritten.inbox {
+        for Message { number, at, name, is_answer, data, error } in &unwritten.inbox {
             inbox.push(params![*id, *number, *at, name, *is_answer, secret(data), secret(error)]);
         }
     }
     tx.execute_bulk(|sql| sql.add_history, history)?;
-    tx.execute_bulk(|sql| sql.add_mail, inbox)?;
+    tx.execute_bulk(|sql| sql.add_messages, inbox)?;
     enqueue(tx, all.iter().flat_map(|(_, unwritten)| &unwritten.notices)).map(drop)
 }
 
@@ -359,7 +359,7 @@ impl Flow {
     pub fn deliver(&mut self, tx: &mut Tx, name: &str, is_answer: bool, data: &str, error: Option<&str>) {
         self.received += 1;
         let (name, data, error) = (name.into(), data.into(), error.map(Into::into));
-        self.unwritten.inbox.push(Mail { number: self.received, at: tx.now, name, is_answer, data, error });
+        self.unwritten.inbox.push(Message { number: self.received, at: tx.now, name, is_answer, data, error });
         if self.state == InstanceState::Waiting {
             self.state = InstanceState::Running;
             promotion::wake_soon(tx, self.job);

@@ -9,7 +9,7 @@ use crate::{
     InstanceState, Result,
     store::{
         db::{FromRow, Reader, Row, params},
-        history::{Entry, Journal, Mail, Query, Version, Wants},
+        history::{Entry, Journal, Message, Query, Version, Wants},
     },
 };
 
@@ -30,7 +30,7 @@ impl FromRow for Entry {
     }
 }
 
-impl FromRow for Mail {
+impl FromRow for Message {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
             number: row.get("number")?,
@@ -53,12 +53,12 @@ struct Found {
 /// too, and must not be mistaken for it.
 pub(crate) fn journals(tx: &mut Reader, queries: &[Query]) -> Result<Vec<Option<Journal>>> {
     let now = tx.now;
-    // The counts are read first: mail that comes after them wakes the instance again.
+    // The counts are read first: a message that comes after them wakes the instance again.
     let of_instances = queries.iter().filter(|query| !matches!(query.wants, Wants::Steps));
     let read = |row: &mut Row| -> Result<(JobId, Found)> {
         let (job, instance, key) = (row.get("job")?, row.get("id")?, row.get("key")?);
         let version =
-            Version { last_save: row.get("last_save")?, entries: row.get("entries")?, mails: row.get("received")? };
+            Version { last_save: row.get("last_save")?, entries: row.get("entries")?, received: row.get("received")? };
         let is_closing = row.get::<Option<InstanceState>>("ending")?.is_some();
         let journal = Journal { key, now, version, is_closing, ..Journal::default() };
         Ok((job, Found { instance, has_steps: row.get("has_steps")?, journal }))
@@ -66,22 +66,24 @@ pub(crate) fn journals(tx: &mut Reader, queries: &[Query]) -> Result<Vec<Option<
     let found = tx.query_bulk(|sql| sql.find_instances, of_instances.map(|query| params![query.job]), read)?;
     let mut found = BTreeMap::from_iter(found);
 
-    let (mut entries, mut mails, mut with_steps) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut entries, mut messages, mut with_steps) = (Vec::new(), Vec::new(), Vec::new());
     for &Query { job, wants } in queries {
         let Some(Found { instance, has_steps, journal: Journal { version, .. } }) = found.get(&job) else {
             with_steps.extend(matches!(wants, Wants::Steps).then_some(job));
             continue;
         };
-        let (after_entry, after_mail) = match wants {
-            Wants::Mail(seen) => (None, seen),
-            Wants::Since(known) if known.last_save == version.last_save => (None, known.mails),
+        let (after_entry, after_message) = match wants {
+            Wants::Messages(seen) => (None, seen),
+            Wants::Since(known) if known.last_save == version.last_save => (None, known.received),
             Wants::Since(known) => (Some(known.entries), 0),
             // No run has saved anything in an instance that has only been created.
             Wants::Instance | Wants::Steps => ((version.entries > 1).then_some(0), 0),
         };
         entries.extend(after_entry.map(|after| params![job, *instance, after]));
         with_steps.extend((*has_steps && after_entry.is_some()).then_some(job));
-        mails.extend((version.mails > after_mail).then(|| params![job, *instance, after_mail, version.mails]));
+        messages.extend(
+            (version.received > after_message).then(|| params![job, *instance, after_message, version.received]),
+        );
     }
 
     let mut entries = tx.query_bulk(|sql| sql.read_history, entries, undone::numbered)?;
@@ -95,10 +97,11 @@ pub(crate) fn journals(tx: &mut Reader, queries: &[Query]) -> Result<Vec<Option<
     for (job, _, entry) in entries {
         found.entry(job).and_modify(|found| found.journal.history.push(entry));
     }
-    let mut mails = tx.query_bulk(|sql| sql.read_mail, mails, |row| Ok((row.get("job")?, Mail::from_row(row)?)))?;
-    mails.sort_by_key(|(_, mail): &(JobId, Mail)| mail.number);
-    for (job, mail) in mails {
-        found.entry(job).and_modify(|found| found.journal.inbox.push(mail));
+    let mut messages =
+        tx.query_bulk(|sql| sql.read_messages, messages, |row| Ok((row.get("job")?, Message::from_row(row)?)))?;
+    messages.sort_by_key(|(_, message): &(JobId, Message)| message.number);
+    for (job, message) in messages {
+        found.entry(job).and_modify(|found| found.journal.inbox.push(message));
     }
 
     let mut steps = steps::read(tx, with_steps.into_iter())?;

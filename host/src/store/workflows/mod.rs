@@ -19,7 +19,7 @@ mod steps;
 mod undone;
 mod withdrawal;
 
-pub(crate) use control::{Meant, cancel, expect, retry};
+pub(crate) use control::{ExpectedInstance, cancel, expect, retry};
 pub(super) use control::{lock_instances, runs_instance};
 pub(super) use ending::hear_of_ends;
 pub(crate) use forking::fork;

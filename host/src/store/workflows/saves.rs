@@ -70,8 +70,8 @@ pub(in crate::store) fn save_all(tx: &mut Tx, savings: Vec<Saving>) -> Result<Ve
 /// The calls and children that have succeeded since a run that gives some up has read its inbox.
 fn unseen_answers(tx: &mut Tx, flows: &Flows, savings: &[Saving]) -> Result<BTreeSet<(i64, String)>> {
     let gives_up = |it: &&Saving| it.ends_instance() || !it.save.withdrawn.is_empty();
-    let is_behind = |it: &&Saving| flows.get(&it.instance()).is_some_and(|flow| flow.received > it.save.mails);
-    let rows = savings.iter().filter(gives_up).filter(is_behind).map(|it| params![it.instance(), it.save.mails]);
+    let is_behind = |it: &&Saving| flows.get(&it.instance()).is_some_and(|flow| flow.received > it.save.received);
+    let rows = savings.iter().filter(gives_up).filter(is_behind).map(|it| params![it.instance(), it.save.received]);
     let sql = sql!(
         "SELECT workflow, name FROM inbox WHERE workflow = $1 AND number > $2 AND is_answer = 1 AND error IS NULL"
     );
@@ -134,7 +134,7 @@ fn record(tx: &mut Tx, flows: &mut Flows, savings: &[Saving]) -> Result<()> {
             tx.execute(sql!("UPDATE attempts SET used = 0 WHERE job = $1"), &params![flow.job])?;
         }
     }
-    tx.execute_bulk(|sql| sql.remove_mail, consumed)
+    tx.execute_bulk(|sql| sql.remove_messages, consumed)
 }
 
 /// Stores the instances, moves the jobs of the runs that end, and withdraws what is given up.
@@ -182,7 +182,7 @@ fn finish(tx: &mut Tx, mut flows: Flows, savings: &[Saving]) -> Result<()> {
             }
             Some(Halt::Parked(parked)) => Change::Suspended(servers.refuse(tx.now, flow, parked)),
             Some(Halt::Waiting(until)) => {
-                let until = if flow.received > save.mails { tx.now } else { until.unwrap_or(NEVER) };
+                let until = if flow.received > save.received { tx.now } else { until.unwrap_or(NEVER) };
                 if until > tx.now {
                     flow.state = InstanceState::Waiting;
                 }

@@ -165,7 +165,7 @@ pub(super) async fn log(app: Caller, Path(id): Path<i64>) -> Reply<Vec<JobLog>> 
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct MeantJob {
+pub(super) struct ExpectedJob {
     /// The state that this is meant for. A job in another is left alone, which is a 409.
     state: Option<JobState>,
 }
@@ -183,28 +183,28 @@ pub(super) struct RetryJob {
 #[utoipa::path(post, path = "/jobs/{id}/retry", params(("id" = i64, Path)), request_body = RetryJob, responses(
     (status = 200, description = "Ready.", body = Warned),
 ))]
-pub(super) async fn retry_job(app: Caller, Path(id): Path<i64>, Body(meant): Body<RetryJob>) -> Reply<Warned> {
-    if meant.fresh == Some(true) {
-        app.client.retry_afresh_if(id, meant.state).await?;
+pub(super) async fn retry_job(app: Caller, Path(id): Path<i64>, Body(expected): Body<RetryJob>) -> Reply<Warned> {
+    if expected.fresh == Some(true) {
+        app.client.retry_afresh_if(id, expected.state).await?;
         return warned(None);
     }
-    warned((!app.client.retry_if(id, meant.state).await?).then(|| "it was ready already".into()))
+    warned((!app.client.retry_if(id, expected.state).await?).then(|| "it was ready already".into()))
 }
 
 /// Cancels a job. One that runs is asked to stop, and is cancelled once it has.
-#[utoipa::path(post, path = "/jobs/{id}/cancel", params(("id" = i64, Path)), request_body = MeantJob, responses(
+#[utoipa::path(post, path = "/jobs/{id}/cancel", params(("id" = i64, Path)), request_body = ExpectedJob, responses(
     (status = 200, description = "Cancelled, or asked to stop.", body = Warned),
 ))]
-pub(super) async fn cancel_job(app: Caller, Path(id): Path<i64>, Body(meant): Body<MeantJob>) -> Reply<Warned> {
-    warned((!app.client.cancel_if(id, meant.state).await?).then(|| "it was cancelled already".into()))
+pub(super) async fn cancel_job(app: Caller, Path(id): Path<i64>, Body(expected): Body<ExpectedJob>) -> Reply<Warned> {
+    warned((!app.client.cancel_if(id, expected.state).await?).then(|| "it was cancelled already".into()))
 }
 
 /// Erases a finished job, with its errors and its log.
-#[utoipa::path(post, path = "/jobs/{id}/delete", params(("id" = i64, Path)), request_body = MeantJob, responses(
+#[utoipa::path(post, path = "/jobs/{id}/delete", params(("id" = i64, Path)), request_body = ExpectedJob, responses(
     (status = 200, description = "Erased.", body = Done),
 ))]
-pub(super) async fn delete_job(app: Caller, Path(id): Path<i64>, Body(meant): Body<MeantJob>) -> Reply<Done> {
-    done(app.client.delete_if(id, meant.state).await?)
+pub(super) async fn delete_job(app: Caller, Path(id): Path<i64>, Body(expected): Body<ExpectedJob>) -> Reply<Done> {
+    done(app.client.delete_if(id, expected.state).await?)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -81,19 +81,19 @@ pub(super) async fn set_schedule(app: Caller, Body(body): Body<SetSchedule>) -> 
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct MeantSchedule {
+pub(super) struct ExpectedSchedule {
     /// The `version` that this is meant for. A schedule that has another by now is left alone, which is a 409.
     version: Option<String>,
 }
 
 /// Removes a schedule that was made at run time. Its jobs stay.
-#[utoipa::path(post, path = "/schedules/{name}/remove", params(("name" = Label, Path)), request_body = MeantSchedule, responses(
+#[utoipa::path(post, path = "/schedules/{name}/remove", params(("name" = Label, Path)), request_body = ExpectedSchedule, responses(
     (status = 200, description = "Removed.", body = Done),
 ))]
 pub(super) async fn remove_schedule(
     app: Caller,
     Path(Segment(name)): Path<Segment>,
-    Body(meant): Body<MeantSchedule>,
+    Body(expected): Body<ExpectedSchedule>,
 ) -> Reply<Done> {
-    done(app.client.remove_schedule_if(&name, meant.version).await?)
+    done(app.client.remove_schedule_if(&name, expected.version).await?)
 }

@@ -15,7 +15,7 @@ use crate::{
     Client, Enqueued, Instance, InstanceFilter, InstanceState, Json,
     client::Changed,
     commands::{Answer, StartWorkflow},
-    store::workflows::Meant,
+    store::workflows::ExpectedInstance,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -131,19 +131,27 @@ pub(super) async fn why_workflow(app: Caller, Path(which): Path<Which>) -> Reply
 }
 
 /// Cancels an instance. Its compensations run first.
-#[utoipa::path(post, path = "/workflows/{name}/{key}/cancel", params(Which), request_body = Meant, responses(
+#[utoipa::path(post, path = "/workflows/{name}/{key}/cancel", params(Which), request_body = ExpectedInstance, responses(
     (status = 200, description = "Cancelled, or on its way to be.", body = Warned),
 ))]
-pub(super) async fn cancel_workflow(app: Caller, Path(which): Path<Which>, Body(meant): Body<Meant>) -> Reply<Warned> {
-    warned(app.client.cancel_workflow_if(&which.name, &which.key.0, meant).await?)
+pub(super) async fn cancel_workflow(
+    app: Caller,
+    Path(which): Path<Which>,
+    Body(expected): Body<ExpectedInstance>,
+) -> Reply<Warned> {
+    warned(app.client.cancel_workflow_if(&which.name, &which.key.0, expected).await?)
 }
 
 /// Runs a failed or timed-out instance again from the step that ended it, or has a parked one try again.
-#[utoipa::path(post, path = "/workflows/{name}/{key}/retry", params(Which), request_body = Meant, responses(
+#[utoipa::path(post, path = "/workflows/{name}/{key}/retry", params(Which), request_body = ExpectedInstance, responses(
     (status = 200, description = "Running.", body = Warned),
 ))]
-pub(super) async fn retry_workflow(app: Caller, Path(which): Path<Which>, Body(meant): Body<Meant>) -> Reply<Warned> {
-    warned(app.client.retry_workflow_if(&which.name, &which.key.0, meant).await?)
+pub(super) async fn retry_workflow(
+    app: Caller,
+    Path(which): Path<Which>,
+    Body(expected): Body<ExpectedInstance>,
+) -> Reply<Warned> {
+    warned(app.client.retry_workflow_if(&which.name, &which.key.0, expected).await?)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -167,9 +175,14 @@ pub(super) async fn fork_workflow(app: Caller, Path(which): Path<Which>, Body(fo
 }
 
 /// Erases an instance that has ended, with its history and its jobs.
-#[utoipa::path(post, path = "/workflows/{name}/{key}/delete", params(Which), request_body = Meant, responses(
+#[utoipa::path(post, path = "/workflows/{name}/{key}/delete", params(Which), request_body = ExpectedInstance, responses(
     (status = 200, description = "Erased, with this many jobs.", body = Changed),
 ))]
-pub(super) async fn delete_workflow(app: Caller, Path(which): Path<Which>, Body(meant): Body<Meant>) -> Reply<Changed> {
-    Ok(Changed { count: app.client.delete_workflow_if(&which.name, &which.key.0, meant).await?, warning: None }.into())
+pub(super) async fn delete_workflow(
+    app: Caller,
+    Path(which): Path<Which>,
+    Body(expected): Body<ExpectedInstance>,
+) -> Reply<Changed> {
+    Ok(Changed { count: app.client.delete_workflow_if(&which.name, &which.key.0, expected).await?, warning: None }
+        .into())
 }

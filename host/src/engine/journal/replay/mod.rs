@@ -25,11 +25,11 @@ use workrole_plugin::{
 use super::{history::History, inbox::Inbox, requests::Wanted, unsaved::Unsaved};
 use crate::{
     Json,
-    store::history::{Entry, Halt, Journal, Mail, Parked, Save, Version, event, kind},
+    store::history::{Entry, Halt, Journal, Message, Parked, Save, Version, event, kind},
 };
 use rehearsal::Rehearsal;
 
-/// How often mail is looked for while a step runs beside a wait.
+/// How often messages are looked for while a step runs beside a wait.
 const LOOK: i64 = 250;
 /// A smaller step back of the store's clock is not corrected in the history.
 const CLOCK_SLACK: i64 = 2000;
@@ -97,14 +97,14 @@ struct Request {
 
 enum Stage {
     Asked,
-    /// For mail or for its timer.
+    /// For a message or for its timer.
     Waiting,
     /// Its code may run, or its batch take more, once this entry is committed.
     Starting(usize),
     /// In these three, the request is answered and the next is awaited.
     Running,
     Offered {
-        mail: Mail,
+        message: Message,
         is_late: bool,
     },
     Filling,
@@ -162,7 +162,7 @@ pub(crate) struct Replay {
     rehearsal: Option<Rehearsal>,
     /// The store's clock.
     now: i64,
-    /// When the inbox was read. No later timer may fire, since mail that came sooner could be unseen.
+    /// When the inbox was read. No later timer may fire, since a message that came sooner could be unseen.
     known_until: i64,
     is_closing: bool,
     is_cancelled: bool,
@@ -208,18 +208,18 @@ impl Replay {
         self.unsaved.last_save = journal.version.last_save;
         self.entries_read = journal.version.entries;
         self.is_closing = journal.is_closing;
-        self.read_mail(journal);
+        self.read_messages(journal);
     }
 
-    pub fn read_mail(&mut self, journal: Journal) {
-        self.inbox.add(journal.inbox, journal.version.mails);
+    pub fn read_messages(&mut self, journal: Journal) {
+        self.inbox.add(journal.inbox, journal.version.received);
         self.known_until = journal.now;
         self.now = self.now.max(journal.now);
     }
 
     /// What it knows, for asking what has changed.
     pub fn version(&self) -> Version {
-        Version { last_save: self.unsaved.last_save, entries: self.entries_read, mails: self.inbox.seen }
+        Version { last_save: self.unsaved.last_save, entries: self.entries_read, received: self.inbox.seen }
     }
 
     /// Goes on under a new claim. `is_saved` says that its last save is known to have been committed.

@@ -66,8 +66,8 @@ impl Replay {
         if let Stage::Filling = stage {
             return self.fail_batch(id, &step, error_of(&ask));
         }
-        if let Stage::Offered { mail, is_late } = stage {
-            return self.end_offer(id, &step, mail, is_late, ask);
+        if let Stage::Offered { message, is_late } = stage {
+            return self.end_offer(id, &step, message, is_late, ask);
         }
         let is_over = self.exit.is_some() || self.is_cancelled;
         let (how, error, delay) = (ask.how, error_of(&ask), requests::duration("delay", &ask.delay));

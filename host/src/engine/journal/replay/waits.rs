@@ -1,4 +1,4 @@
-//! Mail and timers. They are taken in the order in which they came, also if that was while no host ran.
+//! Messages and timers. They are taken in the order in which they came, also if that was while no host ran.
 
 use workrole_plugin::__private::protocol::{
     How,
@@ -11,7 +11,7 @@ use crate::{
         history::name_and_number,
         requests::{self, Policy, SHORTEST_REMINDER, Wait, Wanted},
     },
-    store::history::{Entry, Halt, Mail, Starts, event, kind},
+    store::history::{Entry, Halt, Message, Starts, event, kind},
 };
 
 impl Request {
@@ -44,29 +44,29 @@ impl Replay {
         }
     }
 
-    /// The oldest mail that the request could take.
-    fn mail_for(&self, request: &Request) -> Option<&Mail> {
+    /// The oldest message that the request could take.
+    fn message_for(&self, request: &Request) -> Option<&Message> {
         match &request.wanted {
             Wanted::Wait(wait) if !wait.signals.is_empty() => {
                 // Only a wait that began under its old name takes signals of that.
                 let own = name_and_number(&request.step).0;
                 let names = wait.signals.iter().enumerate().filter(|(index, name)| *index == 0 || *name == own);
-                names.filter_map(|(_, name)| self.inbox.signal(name)).min_by_key(|mail| mail.number)
+                names.filter_map(|(_, name)| self.inbox.signal(name)).min_by_key(|message| message.number)
             }
             Wanted::Wait(_) | Wanted::Batch { .. } => self.inbox.answer(&request.step),
             _ => None,
         }
     }
 
-    /// When something happens to a request that waits, and the mail if that is what does.
-    fn event_of(&self, request: &Request) -> Option<(i64, Option<&Mail>)> {
+    /// When something happens to a request that waits, and the message if that is what does.
+    fn event_of(&self, request: &Request) -> Option<(i64, Option<&Message>)> {
         let saved = self.history.get(&request.step).filter(|saved| saved.end.is_none())?;
         let next = saved.until.into_iter().chain(saved.deadline).min();
         // A reminder for what has since been answered or given up would only confuse, so it yields to both.
         let reminds = request.wait().is_some_and(|wait| matches!(wait.timeout, Some((_, Policy::Remind))));
         let last = if reminds { saved.deadline } else { next };
-        match self.mail_for(request).filter(|mail| last.is_none_or(|last| mail.at <= last)) {
-            Some(mail) => Some((mail.at.min(self.known_until), Some(mail))),
+        match self.message_for(request).filter(|message| last.is_none_or(|last| message.at <= last)) {
+            Some(message) => Some((message.at.min(self.known_until), Some(message))),
             None => Some((last.filter(|last| *last <= self.known_until).or(next)?, None)),
         }
     }
@@ -76,19 +76,25 @@ impl Replay {
         waiting.filter_map(|(_, request)| Some(self.event_of(request)?.0)).min()
     }
 
-    /// Takes the earliest mail or timer, and says whether there was any.
+    /// Takes the earliest message or timer, and says whether there was any.
     pub(super) fn take_event(&mut self) -> bool {
         let waiting = self.requests().filter(|(_, request)| matches!(request.stage, Stage::Waiting));
         let events = waiting.filter_map(|(id, request)| Some((id, request, self.event_of(request)?)));
         let earliest = events.min_by_key(|(.., (at, _))| *at).filter(|(.., (at, _))| *at <= self.known_until);
-        let Some((id, request, (_, mail))) = earliest else { return false };
+        let Some((id, request, (_, message))) = earliest else { return false };
         let (step, wants_offer) = (request.step.clone(), request.wait().is_some_and(|wait| wait.wants_offer));
-        match (mail.cloned(), &request.wanted) {
-            (Some(mail), _) if wants_offer && mail.error.is_none() => self.offer(id, mail, false),
-            (Some(mail), _) => {
-                let (event, data) =
-                    if mail.error.is_some() { (event::FAILED, None) } else { (event::DONE, Some(mail.data.clone())) };
-                self.take_mail(&mail, Entry { data, error: mail.error.clone(), ..Entry::new(event, Some(&step)) });
+        match (message.cloned(), &request.wanted) {
+            (Some(message), _) if wants_offer && message.error.is_none() => self.offer(id, message, false),
+            (Some(message), _) => {
+                let (event, data) = if message.error.is_some() {
+                    (event::FAILED, None)
+                } else {
+                    (event::DONE, Some(message.data.clone()))
+                };
+                self.take_message(
+                    &message,
+                    Entry { data, error: message.error.clone(), ..Entry::new(event, Some(&step)) },
+                );
             }
             (None, Wanted::Step { .. }) => self.begin_step(id, &step),
             (None, Wanted::Wait(_)) => self.time_out(id, step),
@@ -97,20 +103,20 @@ impl Replay {
         true
     }
 
-    fn take_mail(&mut self, mail: &Mail, entry: Entry) {
-        self.inbox.remove(mail);
-        self.unsaved.next.consumed.push(mail.number);
+    fn take_message(&mut self, message: &Message, entry: Entry) {
+        self.inbox.remove(message);
+        self.unsaved.next.consumed.push(message.number);
         self.record(entry, false);
     }
 
-    fn offer(&mut self, id: BranchId, mail: Mail, is_late: bool) {
-        self.prompt(id, Answer { is: Is::Offer, ..value(&mail.data) }, Stage::Offered { mail, is_late });
+    fn offer(&mut self, id: BranchId, message: Message, is_late: bool) {
+        self.prompt(id, Answer { is: Is::Offer, ..value(&message.data) }, Stage::Offered { message, is_late });
     }
 
-    pub(super) fn end_offer(&mut self, id: BranchId, step: &str, mail: Mail, is_late: bool, ask: Ask) {
+    pub(super) fn end_offer(&mut self, id: BranchId, step: &str, message: Message, is_late: bool, ask: Ask) {
         let (how, error) = (ask.how, error_of(&ask));
         let undo = requests::compensation(ask.compensate, &self.rules.meta);
-        let entry = |event| Entry { data: Some(mail.data.clone()), ..Entry::new(event, Some(step)) };
+        let entry = |event| Entry { data: Some(message.data.clone()), ..Entry::new(event, Some(step)) };
         let failed = |error| Entry { error: Some(error), ..Entry::new(event::FAILED, Some(step)) };
         if is_late {
             if let Some(Request { wanted: Wanted::Wait(wait), late, .. }) = self.request_mut(id) {
@@ -124,29 +130,29 @@ impl Replay {
             (Some(How::Done), Err(rule)) => failed(rule),
             (Some(How::Permanent), _) => failed(error),
             // The answer stays in the inbox for code that can read it.
-            _ if mail.is_answer => {
+            _ if message.is_answer => {
                 return self.park(format!("in {step:?}, {error}"), Some(step.into()), Some(step.into()));
             }
             // A person's slip must not end a process that has waited for days.
             _ => Entry { error: Some(error), ..entry(event::REJECTED) },
         };
-        self.take_mail(&mail, entry);
+        self.take_message(&message, entry);
     }
 
     /// A call can succeed too late for its timeout or its race. Its effect is there all the same, and must be undone if the
     /// instance is.
-    fn late_answer(&self, request: &Request) -> Option<Mail> {
+    fn late_answer(&self, request: &Request) -> Option<Message> {
         let is_open = matches!(request.stage, Stage::Asked | Stage::Waiting) && !self.has_outcome(&request.step);
         let wants_offer = request.wait().is_some_and(|wait| wait.wants_offer && wait.signals.is_empty());
-        self.inbox.answer(&request.step).filter(|mail| is_open && wants_offer && mail.error.is_none()).cloned()
+        self.inbox.answer(&request.step).filter(|message| is_open && wants_offer && message.error.is_none()).cloned()
     }
 
     /// Offers one such answer of a branch in the scope, and says whether there was any.
     pub(super) fn offer_late(&mut self, scope: &str) -> bool {
         let is_inside = |(_, request): &(BranchId, &Request)| request.step.starts_with(scope);
         let late = self.requests().filter(is_inside).find_map(|(id, request)| Some((id, self.late_answer(request)?)));
-        let Some((id, mail)) = late else { return false };
-        self.offer(id, mail, true);
+        let Some((id, message)) = late else { return false };
+        self.offer(id, message, true);
         true
     }
 
@@ -154,8 +160,8 @@ impl Replay {
     pub(super) fn record_late(&mut self, scope: &str) {
         let inside = self.branches.values_mut().filter(|branch| branch.scope.starts_with(scope));
         for entry in Vec::from_iter(inside.filter_map(|branch| branch.request.as_mut()?.late.take())) {
-            if let Some(mail) = entry.step.as_deref().and_then(|step| self.inbox.answer(step)).cloned() {
-                self.take_mail(&mail, *entry);
+            if let Some(message) = entry.step.as_deref().and_then(|step| self.inbox.answer(step)).cloned() {
+                self.take_message(&message, *entry);
             }
         }
     }
@@ -164,7 +170,7 @@ impl Replay {
     pub(super) fn has_lost_its_timeout(&self, id: BranchId) -> bool {
         let Some(request) = self.branches[&id].request.as_ref() else { return false };
         let has_none = request.wait().is_some_and(|wait| wait.timeout.is_none());
-        has_none && self.event_of(request).is_some_and(|(_, mail)| mail.is_none())
+        has_none && self.event_of(request).is_some_and(|(_, message)| message.is_none())
     }
 
     fn time_out(&mut self, id: BranchId, step: String) {
@@ -187,8 +193,8 @@ impl Replay {
                 return self.park(why, Some(step.clone()), Some(step));
             }
         };
-        if let Some(mail) = self.late_answer(request) {
-            return self.offer(id, mail, true);
+        if let Some(message) = self.late_answer(request) {
+            return self.offer(id, message, true);
         }
         let Entry { data, undo, .. } =
             self.request_mut(id).and_then(|it| it.late.take()).map(|it| *it).unwrap_or_default();

@@ -12,8 +12,8 @@ impl World {
             Incident::Enqueue(host, queue, scripts) => {
                 let new = Vec::from_iter(scripts.iter().map(|script| Job::new(queue, raw(json!(script)))));
                 self.submit(&new);
-                if let Some((tag, sync)) = self.hosts.get_mut(&life(host)).and_then(|host| host.standby.take()) {
-                    self.execute(life(host), Some(tag), Request::Sync(sync))?;
+                if let Some((tag, fetch)) = self.hosts.get_mut(&life(host)).and_then(|host| host.standby.take()) {
+                    self.execute(life(host), Some(tag), Request::Fetch(fetch))?;
                 }
                 self.notify();
             }

@@ -30,7 +30,7 @@ use crate::{
         self, Simulated, Tx,
         admin::{self, jobs, limits},
         runs::calls,
-        types::{Claimed, Grant, OwnerId, Reply, Request, SyncRequest, Tag},
+        types::{Claimed, FetchRequest, Grant, OwnerId, Reply, Request, Rescued, Tag},
         workflows,
     },
 };
@@ -65,7 +65,7 @@ struct Host {
     wake: Duration,
     frozen_until: Duration,
     inbox: Vec<Input>,
-    standby: Option<(Tag, SyncRequest)>,
+    standby: Option<(Tag, FetchRequest)>,
     children: BTreeSet<ProcessId>,
     /// When it is told of each process that loads a library. Only from then on does the runtime listen for its end.
     attached: BTreeMap<ProcessId, Duration>,
@@ -315,7 +315,7 @@ impl World {
                 let latency = if self.rng.u8(..4) == 0 { self.wire.latency(&mut self.rng, self.now) } else { latency };
                 self.after(latency, Step::Execute(life, Some(tag), request));
             }
-            Output::StandBy(tag, sync) => host.standby = Some((tag, sync)),
+            Output::StandBy(tag, fetch) => host.standby = Some((tag, fetch)),
             Output::StandDown => {
                 if let Some((tag, _)) = host.standby.take() {
                     self.after(Duration::ZERO, Step::Input(life, Input::Answer(tag, Ok(Reply::Nothing))));
@@ -458,7 +458,7 @@ impl World {
             (Request::Heartbeat(beat), Ok(Reply::Heartbeat(reply))) if !reply.lost => {
                 self.promises.beat(beat.owner, life, self.now)
             }
-            (Request::Sync(sync), Ok(Reply::Sync(reply))) => {
+            (Request::Fetch(fetch), Ok(Reply::Fetch(reply))) => {
                 for (_, taken) in reply.taken.iter().filter(|(queue, _)| &**queue == "chunked") {
                     for jobs in taken.jobs.chunk_by(Claimed::shares_run) {
                         self.count(if jobs.len() == plugins::CHUNK { "chunks: full" } else { "chunks: short" });
@@ -466,7 +466,7 @@ impl World {
                     }
                 }
                 for job in reply.taken.iter().flat_map(|(_, taken)| &taken.jobs) {
-                    self.promises.check_caller(job, sync)?;
+                    self.promises.check_caller(job, fetch)?;
                 }
                 for (queue, claim) in
                     reply.taken.iter().flat_map(|(queue, it)| it.jobs.iter().map(move |job| (queue, &job.claim)))
@@ -482,14 +482,14 @@ impl World {
                             .run(self.clock(), |tx| Ok(Promises::check_group(tx, queue, group, claim.id)))
                             .unwrap()?;
                     }
-                    self.wire.claims.insert(claim.id, (life, sync.owner, claim.token));
+                    self.wire.claims.insert(claim.id, (life, fetch.owner, claim.token));
                 }
             }
             (Request::Acquire(.., work), Ok(Reply::Acquire(Grant::Granted))) if work.chunk.is_some() => {
                 self.count("chunks: parts");
                 self.chunks.starts_left += 1;
             }
-            (Request::Rescue(_), Ok(Reply::Rescue(jobs, _))) => {
+            (Request::Rescue(_), Ok(Reply::Rescue(Rescued { jobs, .. }))) => {
                 for row in self.store.ints("SELECT id FROM hosts WHERE live = 0") {
                     self.promises.taken_for_dead(row[0].unwrap(), self.now)?;
                 }

@@ -333,8 +333,8 @@ impl Driver for Postgres {
     }
 
     fn commit_heartbeat(&mut self, beat: &Heartbeat, report: Option<&str>) -> Result<HeartbeatReply> {
-        let name = beat.join.as_ref().map(|(name, _)| name.as_str());
-        let lease = beat.join.as_ref().map(|(_, lease)| *lease);
+        let name = beat.join.as_ref().map(|join| join.name.as_str());
+        let lease = beat.join.as_ref().map(|join| join.lease);
         let values = params![beat.owner, beat.state.as_str(), report, name, lease].map(|it| Encoded::of(&it));
         self.held =
             vec![Step::Script(self.opening(Access::WRITE)), Step::Statement(statements::HEARTBEAT, values.into())];

@@ -459,14 +459,14 @@ const RUNS: RunStatements = RunStatements {
              ORDER BY number
          ) AS entry",
     ),
-    read_mail: Bulk(
-        "SELECT given.job, mail.*
+    read_messages: Bulk(
+        "SELECT given.job, message.*
          FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::bigint[]) AS given (job, workflow, after, last),
          LATERAL (
              SELECT number, at, name, is_answer, data, error FROM inbox
              WHERE workflow = given.workflow AND number > given.after AND number <= given.last
              ORDER BY number
-         ) AS mail",
+         ) AS message",
     ),
     find_job_steps: Bulk(
         "SELECT entry.* FROM unnest($1::bigint[], $2::bigint[]) AS given (workflow, job),
@@ -477,11 +477,11 @@ const RUNS: RunStatements = RunStatements {
              LIMIT 1
          ) AS entry",
     ),
-    add_mail: Bulk(
+    add_messages: Bulk(
         "INSERT INTO inbox (workflow, number, at, name, is_answer, data, error)
          SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::text[], $5::bigint[], $6::text[], $7::text[])",
     ),
-    remove_mail: Bulk(
+    remove_messages: Bulk(
         "DELETE FROM inbox USING unnest($1::bigint[], $2::bigint[]) AS given (workflow, number)
          WHERE inbox.workflow BETWEEN given.workflow AND given.workflow AND inbox.number BETWEEN given.number AND given.number",
     ),

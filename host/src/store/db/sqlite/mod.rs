@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    store::types::{Heartbeat, HeartbeatReply, Swept},
+    store::types::{Heartbeat, HeartbeatReply, Join, Swept},
 };
 use neighbours::Neighbours;
 pub(super) use neighbours::watch;
@@ -311,7 +311,7 @@ impl Driver for Sqlite {
 
     fn commit_heartbeat(&mut self, beat: &Heartbeat, report: Option<&str>) -> Result<HeartbeatReply> {
         let now = self.begin(Access::WRITE)?;
-        if let Some((name, lease)) = &beat.join {
+        if let Some(Join { name, lease }) = &beat.join {
             let join = "INSERT INTO hosts (id, name, live, state, lease, started_at, beat_at)
                         VALUES ($1, $2, 1, 'starting', $3, $4, $4) ON CONFLICT DO NOTHING";
             self.run(join, &params![beat.owner, name, *lease, now])?;

@@ -183,17 +183,17 @@ const RUNS: RunStatements = RunStatements {
         "SELECT $1 AS job, number, at, event, step, kind, until, deadline, loose, data, error
          FROM history INDEXED BY history_live WHERE workflow = $2 AND live = 1 AND number > $3",
     ),
-    read_mail: Bulk(
+    read_messages: Bulk(
         "SELECT $1 AS job, number, at, name, is_answer, data, error FROM inbox
          WHERE workflow = $2 AND number > $3 AND number <= $4",
     ),
     find_job_steps: Bulk(
         "SELECT job, step, event FROM history INDEXED BY history_job WHERE workflow = $1 AND job = $2 LIMIT 1",
     ),
-    add_mail: Bulk(
+    add_messages: Bulk(
         "INSERT INTO inbox (workflow, number, at, name, is_answer, data, error) VALUES ($1, $2, $3, $4, $5, $6, $7)",
     ),
-    remove_mail: Bulk("DELETE FROM inbox WHERE workflow = $1 AND number = $2"),
+    remove_messages: Bulk("DELETE FROM inbox WHERE workflow = $1 AND number = $2"),
 
     count_starts: Bulk(
         "SELECT $1 AS work, coalesce(sum(starts), 0) AS starts, min(free_at) AS first_free_at,

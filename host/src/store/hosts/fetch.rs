@@ -14,7 +14,7 @@ use crate::{
         db::{FromRow, NEVER, Reader, Row, params, sql},
         queue::{Tx, claims, promotion},
         schedules,
-        types::{ClaimRequest, Limits, SyncReply, SyncRequest, Taken},
+        types::{ClaimRequest, FetchReply, FetchRequest, Limits, Taken},
         workflows,
     },
 };
@@ -22,7 +22,7 @@ use crate::{
 /// When to try again for what is due and could not be made ready, since another transaction has it locked.
 const LOCKED: i64 = 50;
 
-pub(in crate::store) fn sync(tx: &mut Tx, request: &SyncRequest) -> Result<SyncReply> {
+pub(in crate::store) fn fetch(tx: &mut Tx, request: &FetchRequest) -> Result<FetchReply> {
     tx.cursors().switch(request.is_pinned);
     if let Some(held) = &request.held {
         claims::hand_back_all_but(tx, &[request.owner], held)?;
@@ -48,10 +48,10 @@ pub(in crate::store) fn sync(tx: &mut Tx, request: &SyncRequest) -> Result<SyncR
         let jobs = taken.drain(..).flat_map(|(_, taken)| taken.jobs);
         claims::hand_back(tx, &Vec::from_iter(jobs.map(|job| (job.claim.id, job.claim.token))))?;
     }
-    Ok(SyncReply { taken, ..reply })
+    Ok(FetchReply { taken, ..reply })
 }
 
-fn take_asked(tx: &mut Tx, request: &SyncRequest) -> Result<Vec<(Arc<str>, Taken)>> {
+fn take_asked(tx: &mut Tx, request: &FetchRequest) -> Result<Vec<(Arc<str>, Taken)>> {
     let take = if request.only_own_calls { claims::take_own_calls } else { claims::take };
     let (mut slots, mut taken) = (request.slots, Vec::new());
     for (rank, claim) in request.claims.iter().enumerate() {
@@ -71,19 +71,18 @@ fn take_asked(tx: &mut Tx, request: &SyncRequest) -> Result<Vec<(Arc<str>, Taken
 /// Claims the first job of each watched queue that has one, and gives the queues that had no other.
 fn take_watched<'a>(
     tx: &mut Tx,
-    request: &'a SyncRequest,
-    reply: &SyncReply,
+    request: &'a FetchRequest,
+    reply: &FetchReply,
     backlogs: &BTreeMap<String, Backlog>,
     taken: &mut Vec<(Arc<str>, Taken)>,
 ) -> Result<BTreeSet<&'a str>> {
-    let is_held =
-        |queue: &str| reply.paused.contains("") || reply.paused.contains(queue) || reply.limits.contains_key(queue);
+    let is_held = |queue: &str| reply.paused.covers(queue) || reply.limits.contains_key(queue);
     let filled = request.watched.iter().filter(|queue| backlogs.contains_key(&***queue) && !is_held(queue));
     let mut emptied = BTreeSet::new();
     for queue in filled.take(request.slots.max(1)) {
         let one = ClaimRequest { queue: queue.clone(), room: 1, ahead: 0, limits: Limits::default(), chunk: None };
         let first = claims::take(tx, request.owner, &one)?;
-        if first.blocked_until.is_none() && backlogs[&**queue] == Backlog::OneJob {
+        if first.blocked.is_none() && backlogs[&**queue] == Backlog::OneJob {
             emptied.insert(&**queue);
         }
         taken.push((queue.clone(), first));
@@ -102,12 +101,12 @@ enum Backlog {
 }
 
 struct Survey {
-    reply: SyncReply,
+    reply: FetchReply,
     /// Of the queues that may have a job to start.
     backlogs: BTreeMap<String, Backlog>,
 }
 
-fn survey(tx: &mut Reader, request: &SyncRequest) -> Result<Survey> {
+fn survey(tx: &mut Reader, request: &FetchRequest) -> Result<Survey> {
     // It steps from one queue to the next in the indexes, so neither the backlog nor idle works add to its cost.
     let sql = sql!(
         "WITH RECURSIVE filled (queue) AS (
@@ -146,7 +145,7 @@ fn survey(tx: &mut Reader, request: &SyncRequest) -> Result<Survey> {
          UNION ALL SELECT 'live', '', live, NULL, NULL, NULL FROM hosts WHERE id = $1"
     );
     let mut survey =
-        Survey { reply: SyncReply { now: tx.now, lost: true, ..SyncReply::default() }, backlogs: BTreeMap::new() };
+        Survey { reply: FetchReply { now: tx.now, lost: true, ..FetchReply::default() }, backlogs: BTreeMap::new() };
     let (lists, has_cursors) = (!request.skips_ready, tx.cursors().is_on());
     if lists && has_cursors {
         survey.backlogs.extend(ready_by_cursors(tx)?.into_iter().map(|queue| (queue, Backlog::Any)));
@@ -165,9 +164,9 @@ impl Survey {
             ("ready", Some(1)) => _ = self.backlogs.entry(name).or_insert(Backlog::OneJob),
             ("ready" | "groups", _) => _ = self.backlogs.insert(name, Backlog::Any),
             ("due", at) => reply.next_due = at.filter(|at| *at != NEVER).into_iter().chain(reply.next_due).min(),
-            ("paused", _) => _ = reply.paused.insert(name),
+            ("paused", _) => reply.paused.add_stored(name),
             ("held", ends_at) => {
-                reply.paused.insert(name);
+                reply.paused.works.insert(name);
                 reply.next_due = ends_at.into_iter().chain(reply.next_due).min();
             }
             ("limit" | "strictest", _) => {
