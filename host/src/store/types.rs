@@ -125,6 +125,8 @@ pub(crate) struct FetchRequest {
     pub only_own_calls: bool,
     /// As the latest sweep has said.
     pub is_pinned: bool,
+    /// The queues and groups of claimed jobs that wait to run again.
+    pub groups_to_check: BTreeSet<(Arc<str>, String)>,
 }
 
 impl FetchRequest {
@@ -170,6 +172,9 @@ pub(crate) struct FetchReply {
     pub next_due: Option<i64>,
     /// With the works that are held.
     pub paused: Pauses,
+    /// Those of `groups_to_check` that are held or paused.
+    #[cfg_attr(not(test), expect(dead_code))]
+    pub held_groups: BTreeSet<(Arc<str>, String)>,
     /// What `limit` has set, which beats the configuration.
     pub limits: BTreeMap<String, Limits>,
     /// The host's jobs that are asked to stop.

@@ -12,6 +12,7 @@ on_both_stores!(
     expiry_alone_voids_nothing,
     a_heartbeat_from_the_future_is_pulled_back,
     a_clock_that_steps_back_and_forth_gets_no_host_rescued,
+    a_host_that_joins_between_two_steps_of_the_clock_is_not_rescued,
     a_lost_host_is_given_no_jobs,
     a_heartbeat_goes_before_all_that_waits,
     only_deaths_that_a_job_had_to_itself_kill_it,
@@ -108,21 +109,34 @@ fn a_heartbeat_from_the_future_is_pulled_back(store: &Fixture) {
     assert!((before..=status.now.0).contains(&status.hosts[0].heartbeat.0));
 }
 
+/// Unlike `advance`, a real step leaves the heartbeats as they are.
+fn step_clock(store: &Fixture, millis: i64) {
+    store.advance(millis);
+    store.rows(&format!("UPDATE hosts SET beat_at = beat_at - ({millis})"));
+}
+
+fn a_host_that_joins_between_two_steps_of_the_clock_is_not_rescued(store: &Fixture) {
+    store.add(job(0));
+    store.join(1);
+    let writable_at = store.ok(|tx| Ok(tx.now));
+    step_clock(store, -2 * LEASE);
+    store.join(2);
+    store.take(2, 1);
+    step_clock(store, 2 * LEASE);
+    assert_eq!(store.rescue_after(LEASE, writable_at), 0);
+    assert!(!store.beat(2));
+}
+
 fn a_clock_that_steps_back_and_forth_gets_no_host_rescued(store: &Fixture) {
     store.add(job(0));
     store.join(1);
     store.take(1, 1);
     let writable_at = store.ok(|tx| Ok(tx.now));
-    // Unlike `advance`, a real step leaves the heartbeats as they are.
-    let step = |millis: i64| {
-        store.advance(millis);
-        store.rows(&format!("UPDATE hosts SET beat_at = beat_at - ({millis})"));
-    };
-    step(-2 * LEASE);
+    step_clock(store, -2 * LEASE);
     assert!(reply!(store, Heartbeat, heartbeat(1)).now < writable_at, "a heartbeat still tells the clock");
     assert_eq!(store.rescue_after(LEASE, writable_at), 0, "a rescuer that has not seen the step");
     assert_eq!(store.rescue_after(0, 0), 0, "one that has only just seen it");
-    step(4 * LEASE);
+    step_clock(store, 4 * LEASE);
     assert_eq!(store.rescue_after(LEASE, writable_at), 0);
     assert!(!store.beat(1));
 }

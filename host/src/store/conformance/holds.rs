@@ -6,6 +6,7 @@ on_both_stores!(
     a_held_group_waits_alone_until_its_hold_ends_or_is_lifted,
     a_held_work_is_told_to_hosts_and_kept_from_claimers,
     a_hold_that_a_fast_clock_has_timed_begins_again,
+    a_fetch_tells_which_of_the_given_groups_are_held_or_paused,
 );
 
 fn hold(store: &Fixture, group: Option<&str>, delay: i64) {
@@ -56,4 +57,16 @@ fn a_hold_that_a_fast_clock_has_timed_begins_again(store: &Fixture) {
     reply!(store, Sweep, Sweep::default());
     let status = store.ok(|tx| Ok((tx.now, crate::store::rules::holds::end_for_job(tx, "q", None)?)));
     assert!(matches!(status, (now, Some(end)) if end > now && end <= now + LEASE), "{status:?}");
+}
+
+fn a_fetch_tells_which_of_the_given_groups_are_held_or_paused(store: &Fixture) {
+    for (group, delay) in [("held", 2 * LEASE), ("over", LEASE), ("unasked", 2 * LEASE)] {
+        hold(store, Some(group), delay);
+    }
+    block_on(store.client().pause_group("q", "paused")).unwrap();
+    store.advance(LEASE);
+    let in_queue = |group: &str| ("q".into(), group.to_owned());
+    let groups_to_check = ["free", "held", "over", "paused"].map(in_queue).into();
+    let reply = store.fetch(FetchRequest { groups_to_check, ..FetchRequest::default() });
+    assert_eq!(reply.held_groups, ["held", "paused"].map(in_queue).into());
 }

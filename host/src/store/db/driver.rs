@@ -46,6 +46,9 @@ pub(in crate::store) trait Driver {
 
     /// A whole transaction, in as few round trips as can be: a host holds its row for no longer than the server takes.
     /// `report` is the beat's, as it is stored.
+    ///
+    /// A host that joins starts no earlier than the latest heartbeat of the others. If the clock has just stepped back,
+    /// and soon steps forward again, a rescuer that saw neither step would otherwise take it for dead.
     fn commit_heartbeat(&mut self, beat: &Heartbeat, report: Option<&str>) -> Result<HeartbeatReply>;
     /// The same for a job that has neither a key nor a batch. It wakes other processes. It does nothing if it has no
     /// shorter way than a transaction like any other, or if the store no longer has these `known_keys`.

@@ -48,7 +48,20 @@ pub(in crate::store) fn fetch(tx: &mut Tx, request: &FetchRequest) -> Result<Fet
         let jobs = taken.drain(..).flat_map(|(_, taken)| taken.jobs);
         claims::hand_back(tx, &Vec::from_iter(jobs.map(|job| (job.claim.id, job.claim.token))))?;
     }
-    Ok(FetchReply { taken, ..reply })
+    let held_groups = held_groups(tx, request)?;
+    Ok(FetchReply { taken, held_groups, ..reply })
+}
+
+fn held_groups(tx: &mut Reader, request: &FetchRequest) -> Result<BTreeSet<(Arc<str>, String)>> {
+    let sql = sql!(
+        "SELECT work, grp FROM holds WHERE grp = $2 AND work = $1 AND ends_at + 0 > $3
+         UNION ALL
+         SELECT work, grp FROM limits WHERE grp = $2 AND work = $1 AND paused = 1"
+    );
+    let now = tx.now;
+    let groups = request.groups_to_check.iter().map(|(queue, group)| params![queue, group, now]);
+    let held = tx.query_each(sql, groups, |row| Ok((row.get("work")?, row.get("grp")?)))?;
+    Ok(held.into_iter().collect())
 }
 
 fn take_asked(tx: &mut Tx, request: &FetchRequest) -> Result<Vec<(Arc<str>, Taken)>> {

@@ -86,7 +86,9 @@ pub(super) const ENQUEUE: &str = "
 pub(super) const HEARTBEAT: &str = "
     WITH joined AS (
         INSERT INTO hosts (id, name, live, state, lease, started_at, beat_at, report)
-        SELECT $1::bigint, $4::text, 1, $2::text, $5::bigint, clock(), clock(), $3::text WHERE $4 IS NOT NULL
+        SELECT $1::bigint, $4::text, 1, $2::text, $5::bigint, clock(),
+            greatest(clock(), (SELECT max(beat_at) FROM hosts WHERE live = 1)), $3::text
+        WHERE $4 IS NOT NULL
         ON CONFLICT DO NOTHING
         RETURNING beat_at
     ), renewed AS (

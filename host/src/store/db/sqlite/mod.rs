@@ -313,7 +313,8 @@ impl Driver for Sqlite {
         let now = self.begin(Access::WRITE)?;
         if let Some(Join { name, lease }) = &beat.join {
             let join = "INSERT INTO hosts (id, name, live, state, lease, started_at, beat_at)
-                        VALUES ($1, $2, 1, 'starting', $3, $4, $4) ON CONFLICT DO NOTHING";
+                        VALUES ($1, $2, 1, 'starting', $3, $4, coalesce((SELECT max(beat_at) FROM hosts WHERE live = 1), $4))
+                        ON CONFLICT DO NOTHING";
             self.run(join, &params![beat.owner, name, *lease, now])?;
         }
         let renew = "UPDATE hosts SET beat_at = max(beat_at, $2), state = $3, report = coalesce($4, report)
