@@ -74,14 +74,31 @@ impl TestHost {
         doubles.into_iter().fold(builder, |builder, double| builder.work(double)).build().await.map(Self)
     }
 
-    /// A host for a test in another language, whose process has the works and has made this connection.
+    /// A host for a test in another language, whose process has the works and has made this connection. Of the
+    /// configuration's programs it starts only `plugins`, since the test itself stands in for its own language's.
     #[cfg(feature = "web")]
-    pub(crate) async fn attached(config: &str, store: Option<&str>, connection: std::net::TcpStream) -> Result<Self> {
+    pub(crate) async fn attached(
+        config: &str,
+        store: Option<&str>,
+        plugins: &[String],
+        connection: std::net::TcpStream,
+    ) -> Result<Self> {
         let mut config = Self::config(config)?;
         if let Some(store) = store {
             config = Self::unserved(config.store(store)).await?;
         }
-        config.programs.clear();
+        let mut configured = std::mem::take(&mut config.programs);
+        for name in std::collections::BTreeSet::from_iter(plugins) {
+            let Some((file, mut program)) = configured.remove_entry(Path::new(&format!("plugin.{name}"))) else {
+                return Err(Error::invalid(format!(
+                    "`plugins` names {name:?}, but `config` has no [plugin.{name}] with `code` or `command`; add one"
+                )));
+            };
+            program.is_required = true;
+            config.programs.insert(file, program);
+        }
+        // So that a client in one of them fills no real store.
+        config = config.with_store_variables(&[("WORKROLE_STORE".into(), store.unwrap_or(":memory:").into())].into());
         config.bare_plugins.clear();
         config.attached = Some(connection.into());
         Host::new(config).await.map(Self)

@@ -19,7 +19,7 @@ use super::{
     guard::Caller,
     limits::{self, Limits},
 };
-use crate::{Client, testing::TestHost};
+use crate::{Client, commands::Enqueue, testing::TestHost};
 
 #[derive(Clone)]
 pub(crate) struct DirectApi {
@@ -51,6 +51,16 @@ impl DirectApi {
             Ok(request) => TowerToHyperService::new(self.router).call(request).await.into_response(),
             Err(error) => Self::refusal(format!("the request is not one of HTTP: {error}; percent-encode its path")),
         }
+    }
+
+    /// `POST jobs` with no router and no limits, which needs no runtime. `None` for a body that `request` would refuse.
+    pub fn enqueue(&self, body: &str) -> Option<impl Future<Output = Response> + use<>> {
+        if body.len() > limits::BODY_BYTES || !body.starts_with('{') {
+            return None;
+        }
+        let job = serde_json::from_str::<Enqueue>(body).ok()?.job().ok()?;
+        let client = self.caller.client.clone();
+        Some(async move { api::store_job(&client, job).await })
     }
 
     pub fn refusal(rule: String) -> Response {

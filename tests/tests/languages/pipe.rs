@@ -101,6 +101,36 @@ fn it_outlasts_signals_and_ends_with_its_input_once_that_is_stored() {
 }
 
 #[test]
+fn an_enqueue_is_answered_alike_alone_and_among_others() {
+    let project = Project::new("");
+    let mut pipe = Pipe::open(&project);
+    assert_eq!(pipe.ask("POST batches/over/close", json!({})).0, 200);
+    pipe.ask("POST jobs", json!({"queue": "q", "key": "taken"}));
+    let bodies = [
+        json!({"queue": "q", "key": "taken"}),
+        json!({"queue": "q", "batch": "over"}),
+        json!({"queue": "q", "delay": "soon"}),
+        json!({"queue": "q", "dely": "1s"}),
+        json!(["q", 1, null, null, null, null, null, null, null, null, null, null]),
+    ];
+    let alone = bodies.clone().map(|body| pipe.ask("POST jobs", body));
+    assert_eq!(alone.each_ref().map(|(status, _)| *status), [201, 409, 400, 400, 400]);
+    pipe.begin(1, "POST calls", json!({"queue": "slow", "timeout": "1h"}));
+    assert_eq!(bodies.map(|body| pipe.ask("POST jobs", body)), alone);
+}
+
+#[test]
+fn an_enqueue_that_came_alone_is_answered_before_the_exit() {
+    let project = Project::new("");
+    let mut pipe = Pipe::open(&project);
+    pipe.ask("GET status", json!(null));
+    pipe.begin(1, "POST jobs", json!({"queue": "q"}));
+    drop(pipe.0.stdin.take());
+    assert_eq!(pipe.receive()["response"]["body"]["created"], true);
+    assert!(pipe.0.wait().unwrap().success());
+}
+
+#[test]
 fn a_store_that_cannot_be_used_is_refused() {
     let project = Project::sqlite("");
     assert_eq!(Pipe::spawn(&project, &["--store", "mysql://db/x"]).receive()["refused"]["code"], "invalid");

@@ -1,9 +1,11 @@
 use axum::{
     extract::{Path, Query},
     http::StatusCode,
+    response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
+use workrole_plugin::__private::protocol;
 
 use super::{
     Caller, Created, Done, Refusal, Reply, Stored, Warned, Why, done,
@@ -12,7 +14,7 @@ use super::{
     warned,
 };
 use crate::{
-    Enqueued, JobFilter, JobLog, JobState,
+    Client, Enqueued, JobFilter, JobLog, JobState,
     client::Changed,
     commands::{Answer, Enqueue},
     config::Right,
@@ -25,11 +27,19 @@ const LARGEST_BATCH: usize = 1000;
 #[utoipa::path(post, path = "/jobs", request_body = Enqueue, responses(
     (status = 201, description = "Stored.", body = Stored),
 ))]
-pub(super) async fn enqueue(app: Caller, trace: Trace, Body(mut new): Body<Enqueue>) -> Created<Stored> {
+pub(super) async fn enqueue(app: Caller, trace: Trace, Body(mut new): Body<Enqueue>) -> Result<Response, Refusal> {
     new.meta = trace.added_to(new.meta);
-    let Answer { value, warning } = app.client.run_enqueue(vec![new.job().map_err(Refusal::invalid)?]).await?;
-    let Enqueued { id, created, .. } = value[0];
-    Ok((StatusCode::CREATED, Stored { id, created, warning }.into()))
+    Ok(store_job(&app.client, new.job().map_err(Refusal::invalid)?).await)
+}
+
+pub(in crate::web) async fn store_job(client: &Client, job: protocol::Job) -> Response {
+    match client.run_enqueue(vec![job]).await {
+        Ok(Answer { value, warning }) => {
+            let Enqueued { id, created, .. } = value[0];
+            (StatusCode::CREATED, axum::Json(Stored { id, created, warning })).into_response()
+        }
+        Err(error) => Refusal::from(error).into_response(),
+    }
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -24,6 +24,7 @@ use super::{
     guard::Caller,
     limits::{self, Limits},
 };
+pub(super) use jobs::store_job;
 
 type Reply<T> = Result<axum::Json<T>, Refusal>;
 type Created<T> = Result<(axum::http::StatusCode, axum::Json<T>), Refusal>;
