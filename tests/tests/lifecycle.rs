@@ -54,17 +54,21 @@ fn past_grace_a_stop_cancels_allows_clean_up_and_hands_back() {
 #[test]
 fn a_job_that_ignores_cancellation_does_not_hold_a_stop() {
     for isolation in ["process", "none"] {
-        let project =
-            Project::misbehaving(&format!("isolation = '{isolation}'\ngrace = '100ms'\nwork.do.attempts = 1"));
+        let config = format!("isolation = '{isolation}'\ngrace = '100ms'\nlease = '1s'\nwork.do.attempts = 1");
+        let project = Project::misbehaving(&config);
         let id = project.enqueue("do", json!([{"mark": "start"}, {"block_until": "go"}]));
         let host = project.start();
         let pid = project.wait_marks("start", 1)[0].pid;
         assert_eq!(host.stop(), Some(0));
         assert!(!is_alive(pid));
-        assert_handed_back(&project, id);
+        if isolation == "process" {
+            assert_handed_back(&project, id);
+        } else {
+            assert_eq!(project.job(id)["state"], "running", "it ran until the exit, so it must be rescued");
+        }
         project.write("go", "");
-        project.drain();
-        assert_eq!(project.job(id)["state"], "done");
+        let _next = project.start();
+        assert_eq!(project.wait_state(id, "done")["attempts"], 1);
     }
 }
 

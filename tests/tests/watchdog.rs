@@ -85,6 +85,24 @@ fn the_heartbeat_beats_idle_and_with_every_slot_blocked() {
 }
 
 #[test]
+fn a_stopped_host_keeps_the_job_of_a_run_that_it_cannot_kill_until_that_returns() {
+    let project = Project::misbehaving("");
+    let embedded = Embedded::start(&project, "isolation = 'none'", || {});
+    let id = project.enqueue("job", json!([{"mark": "start"}, {"block_until": "go"}]));
+    project.wait_marks("start", 1);
+    embedded.host.stop_now();
+    embedded.runtime.block_on(embedded.run).unwrap().unwrap();
+    drop(embedded.host);
+    wait_heartbeat(&project);
+    assert_eq!(project.job(id)["state"], "running");
+
+    project.write("go", "");
+    let job = project.wait_state(id, "ready");
+    assert_eq!([&job["attempts"], &job["interruptions"]], [0, 0]);
+    eventually(|| project.status()["hosts"] == json!([]));
+}
+
+#[test]
 fn a_failed_engine_is_restarted_three_times_without_rerunning_anything() {
     let (project, panics) = (Project::misbehaving(""), Arc::new(AtomicU32::new(0)));
     let owed = panics.clone();

@@ -8,7 +8,7 @@ use std::{
 use super::{
     completer::Completer,
     dispatcher::{Dispatcher, Gates},
-    lifecycle::{Lifecycle, Reload, SetUp, Staged},
+    lifecycle::{Lifecycle, Reload, SetUp, Staged, Unfinished},
     maintenance::Maintenance,
     membership::Membership,
     requests::Requests,
@@ -329,6 +329,7 @@ impl Core {
                 self.supervisor.drop_reports(cx);
                 self.runs.kill_all(cx);
             }
+            Event::UnloadIsolated => self.supervisor.unload_isolated(cx),
         }
     }
 
@@ -393,8 +394,16 @@ impl Core {
             self.supervisor.begin_reload();
         }
         self.membership.watch_store(cx);
-        if self.lifecycle.advance(cx, self.runs.running()) {
+        if self.lifecycle.enter() {
             self.membership.renew(cx);
+        }
+        if self.lifecycle.is_stopping() {
+            let unfinished = Unfinished {
+                runs: self.runs.running(),
+                unkillable: self.runs.unkillable(),
+                has_writes: !self.completer.is_empty() || self.supervisor.has_reports(),
+            };
+            self.lifecycle.advance_stop(cx, unfinished);
         }
     }
 
@@ -540,9 +549,14 @@ impl Core {
         self.listen_error.iter().chain(&self.surroundings.traces_error).chain(self.maintenance.warnings())
     }
 
-    /// How the host did, once it is over.
+    /// How the host did, once its callers are to know.
     pub fn end(&self) -> Option<Result<()>> {
         self.lifecycle.end().map(|end| end.map_err(Error::failed))
+    }
+
+    /// Later than the end, if runs go on that cannot be killed.
+    pub fn is_over(&self) -> bool {
+        self.lifecycle.is_over()
     }
 
     pub fn processes(&self) -> Vec<ProcessStatus> {

@@ -189,6 +189,8 @@ pub(super) enum Event {
     Abort(String),
     CancelAll,
     KillAll,
+    /// The host has ended, and only runs in its own process go on.
+    UnloadIsolated,
 }
 
 /// Who has sent a request to the store.
@@ -304,6 +306,13 @@ pub(super) struct Start {
     pub cohort: Option<Cohort>,
     pub task: Task,
     pub permit: Option<PermitId>,
+}
+
+impl Start {
+    /// Whether the store keeps other hosts from doing the same, by a claim or a permit.
+    pub fn is_leased(&self) -> bool {
+        !self.task.jobs().is_empty() || self.permit.is_some()
+    }
 }
 
 /// Where a run goes.

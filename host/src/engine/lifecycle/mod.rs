@@ -1,4 +1,8 @@
 //! A host's life: what it has been asked to do, and how it stops. A stop is drain, cancel, kill, leave.
+//!
+//! A run in the host's own process cannot be killed, and its job must not start elsewhere while it goes on. So such a
+//! **straggler** keeps its claim. The host then ends for its callers without leaving the store, and renews its lease until
+//! the run returns or the process exits.
 
 mod reload;
 mod set_up;
@@ -21,6 +25,7 @@ const LAST_WRITE: Duration = Duration::from_secs(5);
 const LAST_WRITE_IN_HASTE: Duration = Duration::from_secs(2);
 /// Hosts that only ever run briefly must keep to the retention too, so each sweeps up to this often as it leaves.
 const LAST_SWEEPS: u32 = 100;
+const UNWRITTEN: &str = "the store did not take the last outcomes in time; those jobs will run again";
 
 pub(super) struct Lifecycle {
     grace: Duration,
@@ -31,7 +36,19 @@ pub(super) struct Lifecycle {
     presence: Presence,
     stop: Option<Stop>,
     failure: Option<String>,
+    /// Its callers wait no longer, though stragglers go on.
+    has_ended_early: bool,
     over: bool,
+}
+
+/// What a stop waits for.
+#[derive(Clone, Copy)]
+pub(super) struct Unfinished {
+    pub runs: usize,
+    /// Those of the runs that have a claim or a permit, and cannot be killed.
+    pub unkillable: usize,
+    /// The store or a failure hook has yet to hear of something.
+    pub has_writes: bool,
 }
 
 /// A host is in the store only while it has a goal, so one that ran just its one-time works is not listed for ever.
@@ -48,29 +65,30 @@ enum Presence {
 #[derive(Clone, Copy)]
 struct Stop {
     phase: Phase,
-    cancel_at: Instant,
-    kill_at: Instant,
+    /// It waits neither for `grace`, nor for a cancelled run that can be killed.
+    is_hurried: bool,
     give_up_at: Instant,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// From `overdue_at` on, a run is ignoring its cancellation.
+#[derive(Clone, Copy)]
 enum Phase {
-    Draining,
-    Cancelling,
-    Killing,
+    Draining { until: Instant },
+    Cancelling { overdue_at: Instant },
+    Killing { overdue_at: Instant },
 }
 
 impl Lifecycle {
     pub fn new(config: &Config) -> Self {
-        let (grace, retention, presence) = (config.grace, config.retention(), Presence::Absent);
         Self {
-            grace,
-            retention,
-            presence,
+            grace: config.grace,
+            retention: config.retention(),
+            presence: Presence::Absent,
             goals: Vec::new(),
             served: Vec::new(),
             stop: None,
             failure: None,
+            has_ended_early: false,
             over: false,
         }
     }
@@ -87,9 +105,17 @@ impl Lifecycle {
         self.stop.is_some()
     }
 
-    /// How the host did, once it is over.
+    /// How the host did, once its callers are to know.
     pub fn end(&self) -> Option<Result<(), &String>> {
-        self.over.then(|| self.failure.as_ref().map_or(Ok(()), Err))
+        if !self.over && !self.has_ended_early {
+            return None;
+        }
+        Some(self.failure.as_ref().map_or(Ok(()), Err))
+    }
+
+    /// Whether the loop has nothing left to do.
+    pub fn is_over(&self) -> bool {
+        self.over
     }
 
     pub fn wants(&self, goal: Goal) -> bool {
@@ -98,7 +124,8 @@ impl Lifecycle {
 
     /// A stop that drains still starts what running work waits for.
     pub fn may_start(&self) -> bool {
-        (self.wants(Goal::Idle) || self.wants(Goal::Stopped)) && self.stop.is_none_or(|it| it.phase == Phase::Draining)
+        let has_cancelled = self.stop.is_some_and(|stop| !matches!(stop.phase, Phase::Draining { .. }));
+        (self.wants(Goal::Idle) || self.wants(Goal::Stopped)) && !has_cancelled
     }
 
     pub fn pursue(&mut self, id: GoalId, goal: Goal) {
@@ -112,17 +139,18 @@ impl Lifecycle {
     pub fn stop(&mut self, cx: &mut Cx, running: usize) {
         if self.stop.is_none() {
             tracing::info!(running, "stopping");
-            let (cancel_at, kill_at) = (cx.now + self.grace, cx.now + self.grace + OVERDUE);
-            self.stop = Some(Stop { phase: Phase::Draining, cancel_at, kill_at, give_up_at: kill_at + LAST_WRITE });
+            let until = cx.now + self.grace;
+            let give_up_at = until + OVERDUE + LAST_WRITE;
+            self.stop = Some(Stop { phase: Phase::Draining { until }, is_hurried: false, give_up_at });
             cx.emit(Event::ReportChanged);
         }
     }
 
-    /// Makes a stop wait for nothing but the store.
+    /// Makes a stop wait only for the store, and for the clean-up of what cannot be killed.
     pub fn hurry(&mut self, now: Instant) {
         if let Some(stop) = &mut self.stop {
-            (stop.cancel_at, stop.kill_at, stop.give_up_at) =
-                (now, now, stop.give_up_at.min(now + LAST_WRITE_IN_HASTE));
+            stop.is_hurried = true;
+            stop.give_up_at = stop.give_up_at.min(now + LAST_WRITE_IN_HASTE);
         }
     }
 
@@ -139,27 +167,67 @@ impl Lifecycle {
     }
 
     /// Says whether the host now enters the store.
-    pub fn advance(&mut self, cx: &mut Cx, running: usize) -> bool {
-        let Some(stop) = &mut self.stop else {
-            let enters = self.presence == Presence::Absent && !self.goals.is_empty();
-            self.presence = if enters { Presence::Engaged } else { self.presence };
-            return enters;
-        };
+    pub fn enter(&mut self) -> bool {
+        let enters = self.stop.is_none() && self.presence == Presence::Absent && !self.goals.is_empty();
+        if enters {
+            self.presence = Presence::Engaged;
+        }
+        enters
+    }
+
+    pub fn advance_stop(&mut self, cx: &mut Cx, unfinished: Unfinished) {
+        let Some(stop) = &mut self.stop else { return };
         // Constructors and `has_work` are not waited for.
-        if stop.phase == Phase::Draining && (running == 0 || cx.due(stop.cancel_at)) {
-            stop.phase = Phase::Cancelling;
+        let skips_wait = unfinished.runs == 0 || stop.is_hurried;
+        if let Phase::Draining { until } = stop.phase
+            && (skips_wait || cx.due(until))
+        {
+            // From now and not from `until`, which a host that was frozen has missed.
+            let overdue_at = cx.now + OVERDUE;
+            stop.phase = Phase::Cancelling { overdue_at };
+            if !stop.is_hurried {
+                stop.give_up_at = stop.give_up_at.max(overdue_at + LAST_WRITE);
+            }
             cx.emit(Event::CancelAll);
         }
-        if stop.phase == Phase::Cancelling && (running == 0 || cx.due(stop.kill_at)) {
-            stop.phase = Phase::Killing;
+        if let Phase::Cancelling { overdue_at } = stop.phase
+            && (skips_wait || cx.due(overdue_at))
+        {
+            stop.phase = Phase::Killing { overdue_at };
             cx.emit(Event::KillAll);
         }
-        if cx.due(stop.give_up_at) && !matches!(self.presence, Presence::Absent | Presence::Sweeping(_)) {
-            let why = "the store did not take the last outcomes in time; those jobs will run again";
-            self.failure.get_or_insert(why.into());
+        if let Phase::Killing { overdue_at } = stop.phase
+            && unfinished.unkillable > 0
+        {
+            // Whenever the last one returns, there is time to hand its job back.
+            stop.give_up_at = stop.give_up_at.max(cx.now + LAST_WRITE_IN_HASTE);
+            self.end_beside_stragglers(cx, overdue_at, unfinished);
+            return;
         }
-        self.over |= self.presence == Presence::Absent || stop.give_up_at <= cx.now;
-        false
+        let gives_up = cx.due(stop.give_up_at);
+        if gives_up && !matches!(self.presence, Presence::Absent | Presence::Sweeping(_)) {
+            self.failure.get_or_insert(UNWRITTEN.into());
+        }
+        self.over |= gives_up || self.presence == Presence::Absent;
+    }
+
+    fn end_beside_stragglers(&mut self, cx: &mut Cx, overdue_at: Instant, unfinished: Unfinished) {
+        if self.has_ended_early || !cx.due(overdue_at) {
+            return;
+        }
+        if unfinished.runs > unfinished.unkillable || unfinished.has_writes {
+            if !cx.due(overdue_at + LAST_WRITE) {
+                return;
+            }
+            self.failure.get_or_insert(UNWRITTEN.into());
+        }
+        tracing::warn!(
+            runs = unfinished.unkillable,
+            "cancelled runs go on in the host's own process, so their jobs stay claimed until they return, or for a \
+             lease after this process has exited"
+        );
+        self.has_ended_early = true;
+        cx.emit(Event::UnloadIsolated);
     }
 
     /// `settled` says that nothing runs, and that all which has ended is written.

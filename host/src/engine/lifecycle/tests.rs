@@ -10,21 +10,21 @@ use crate::{
     store::types::{Fence, Grant, Write},
 };
 
-fn engaged(cx: &mut Cx, goal: Goal) -> Lifecycle {
+fn engaged(goal: Goal) -> Lifecycle {
     let mut life = Lifecycle::new(&Config::default().grace(Duration::from_secs(10)));
     life.pursue(1, goal);
-    assert!(life.advance(cx, 0) && life.is_engaged());
+    assert!(life.enter() && life.is_engaged());
     life
 }
 
 #[test]
 fn a_stop_drains_cancels_kills_and_gives_up_in_turn() {
     let mut cx = cx();
-    let mut life = engaged(&mut cx, Goal::Stopped);
+    let mut life = engaged(Goal::Stopped);
     life.stop(&mut cx, 1);
     let mut after = |seconds| {
         cx.now += Duration::from_secs(seconds);
-        life.advance(&mut cx, 1);
+        life.advance_stop(&mut cx, Unfinished { runs: 1, unkillable: 0, has_writes: false });
         let steps = events!(cx, event @ (Event::CancelAll | Event::KillAll) => matches!(event, Event::KillAll));
         (life.may_start(), steps, life.end().map(|end| end.is_ok()))
     };
@@ -35,9 +35,34 @@ fn a_stop_drains_cancels_kills_and_gives_up_in_turn() {
 }
 
 #[test]
+fn a_host_that_has_missed_the_end_of_its_grace_still_gives_time_to_clean_up() {
+    let mut cx = cx();
+    let mut life = engaged(Goal::Stopped);
+    life.stop(&mut cx, 1);
+    cx.now += Duration::from_secs(60);
+    life.advance_stop(&mut cx, Unfinished { runs: 1, unkillable: 0, has_writes: false });
+    assert!(events!(cx, Event::KillAll => ()).is_empty() && life.end().is_none());
+}
+
+#[test]
+fn a_straggler_holds_the_callers_only_until_it_is_overdue_and_the_lease_until_it_returns() {
+    let mut cx = cx();
+    let mut life = engaged(Goal::Stopped);
+    life.stop(&mut cx, 1);
+    life.hurry(cx.now);
+    let mut after = |seconds, runs, has_writes| {
+        cx.now += Duration::from_secs(seconds);
+        life.advance_stop(&mut cx, Unfinished { runs, unkillable: runs, has_writes });
+        (life.end().map(|end| end.is_ok()), life.is_over())
+    };
+    assert_eq!([after(0, 1, false), after(2, 1, false), after(1, 1, true)], [(None, false); 3]);
+    assert_eq!([after(0, 1, false), after(3600, 1, false), after(1, 0, true)], [(Some(true), false); 3]);
+}
+
+#[test]
 fn the_last_goal_is_reached_only_once_the_host_has_left_and_swept() {
     let mut cx = cx();
-    let mut life = engaged(&mut cx, Goal::Idle);
+    let mut life = engaged(Goal::Idle);
     life.check_goals(&mut cx, true, true, true);
     assert!(life.is_parting());
     life.leave(&mut cx, HostReport::default());

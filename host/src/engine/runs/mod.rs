@@ -327,15 +327,23 @@ impl Runs {
     /// The host's claims and permits are void, and so are its other runs' writes.
     pub fn lose_lease(&mut self, cx: &mut Cx) {
         self.all.values_mut().for_each(|run| run.host_at_fault = true);
-        self.cancel_where(cx, |start, _| !start.task.jobs().is_empty() || start.permit.is_some());
+        self.cancel_where(cx, |start, _| start.is_leased());
     }
 
-    /// What runs in the host's own process cannot be killed, and ends with it.
+    /// How many runs have a claim or a permit, and cannot be killed.
+    pub fn unkillable(&self) -> usize {
+        self.all.values().filter(|run| !run.place.killable && run.start.is_leased()).count()
+    }
+
+    /// What runs in the host's own process cannot be killed. It is forgotten, unless another host could then do the same
+    /// beside it.
     pub fn kill_all(&mut self, cx: &mut Cx) {
-        for (id, run) in self.all.extract_if(.., |_, run| !run.place.killable).collect::<Vec<_>>() {
+        let forgotten = Vec::from_iter(self.all.extract_if(.., |_, run| !run.place.killable && !run.start.is_leased()));
+        for (id, run) in forgotten {
             self.finish(cx, id, run, Verdict::Interrupted);
         }
-        let busy: BTreeSet<_> = self.all.values().map(|run| run.place.process).collect();
+        let busy: BTreeSet<_> =
+            self.all.values().filter(|run| run.place.killable).map(|run| run.place.process).collect();
         cx.events.extend(busy.into_iter().map(Event::Kill));
     }
 

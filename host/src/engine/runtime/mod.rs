@@ -45,6 +45,16 @@ use transports::Transports;
 pub(crate) use watchdog::Handle;
 use watchdog::{Inbox, Message, Shared};
 
+/// How long a host that has ended waits for its child processes, and for the store to take its withdrawn calls.
+const PARTING: Duration = Duration::from_secs(2);
+
+/// How far the host is with telling its callers of an end that leaves runs going on.
+enum EarlyEnd {
+    None,
+    AwaitsChildren { until: Instant },
+    Told,
+}
+
 struct Runtime {
     core: Core,
     client: Client,
@@ -66,6 +76,7 @@ struct Runtime {
     candidate: Option<(Settings, Stamps)>,
     traces: Option<Traces>,
     missing: Missing,
+    early_end: EarlyEnd,
 }
 
 /// Loads the plugins and opens the store on the engine's own thread, which then waits to be given a goal.
@@ -193,6 +204,7 @@ impl Runtime {
             candidate,
             traces,
             missing,
+            early_end: EarlyEnd::None,
         })
     }
 
@@ -231,7 +243,10 @@ impl Runtime {
             self.shared.turned(&self.core);
             self.carry_out().await;
             if let Some(end) = self.core.end() {
-                break end;
+                if self.core.is_over() {
+                    break end;
+                }
+                self.end_early(now, end);
             }
         };
         self.close(inbox).await;
@@ -357,6 +372,24 @@ impl Runtime {
         }
     }
 
+    /// The callers may exit once they are told. If they do not, the loop must keep the lease, so this waits for nothing.
+    fn end_early(&mut self, now: Instant, end: Result<()>) {
+        match self.early_end {
+            EarlyEnd::None => self.early_end = EarlyEnd::AwaitsChildren { until: now + PARTING },
+            EarlyEnd::AwaitsChildren { until } if self.transports.children == 0 || now >= until => {
+                self.early_end = EarlyEnd::Told;
+                let (traces, shared) = (self.traces.take(), self.shared.clone());
+                tokio::spawn(async move {
+                    if let Some(traces) = traces {
+                        traces.close().await;
+                    }
+                    shared.end(end);
+                });
+            }
+            EarlyEnd::AwaitsChildren { .. } | EarlyEnd::Told => {}
+        }
+    }
+
     /// Lets the children end, and the withdrawn calls reach the store.
     async fn close(&mut self, mut inbox: mpsc::UnboundedReceiver<Message>) {
         self.transports.close_all();
@@ -369,7 +402,7 @@ impl Runtime {
             self.calls.flush().await;
             self.client.flush().await;
         };
-        _ = tokio::time::timeout(Duration::from_secs(2), parted).await;
+        _ = tokio::time::timeout(PARTING, parted).await;
         if let Some(traces) = self.traces.take() {
             traces.close().await;
         }

@@ -30,6 +30,8 @@ pub enum Incident {
     Freeze(usize, Duration),
     CutOff(usize, Duration),
     Crash(usize, usize),
+    /// The next process that loads a library dies before its host is told that it has.
+    CrashNextLoad,
     Swap(usize),
     Reload,
 
@@ -57,7 +59,7 @@ pub fn draw(rng: &mut fastrand::Rng, full_hosts: usize) -> Vec<(Duration, Incide
             0..2 => ("single", &[Succeed, FollowUp, FailOnce]),
             2 => ("rated", &[Succeed, FollowUp, HoldOnce]),
             10 => ("slow", &[Succeed, FollowUp]),
-            3 => ("inside", &[Succeed, FollowUp, Increment, Emit]),
+            3 => ("inside", &[Succeed, FollowUp, Increment, Emit, IgnoreCancel]),
             4 if rng.bool() => ("plain", &[Succeed, FollowUp, Crash, HangOnce, BlockOnce, LingerOnce]),
             _ => {
                 ("plain", &[Succeed, FollowUp, Enqueue, Increment, Call, FailOnce, Permanent, Later, Unavailable, Emit])

@@ -8,6 +8,7 @@ mod holds;
 mod plugins;
 mod promises;
 mod reasons;
+mod scenes;
 mod streams;
 mod wire;
 mod workflows;
@@ -54,11 +55,6 @@ fn a_seed_replays() {
     };
     let first = trace(1);
     assert!(first.len() > 1000 && first == trace(1));
-}
-
-#[test]
-fn a_process_may_die_while_its_library_loads() {
-    [12301918, 12302527, 12400594].into_iter().for_each(|seed| World::new(seed, None, false).run().unwrap());
 }
 
 fn assert_found(sabotage: Sabotage, complaint: &str) {

@@ -75,6 +75,8 @@ pub enum Script {
     Succeed,
     /// Succeeds after three quarters of a lease.
     Long,
+    /// Takes four leases, also if it is cancelled.
+    IgnoreCancel,
     FollowUp,
     Enqueue,
     Increment,
@@ -223,6 +225,7 @@ impl Plugins {
                 let script = if job.is_some() { script } else { Script::FollowUp };
                 let millis = match (work.as_str(), rng.u8(..20)) {
                     _ if script == Script::Long => 1500,
+                    _ if script == Script::IgnoreCancel => 8000,
                     ("bursty", _) => 1,
                     ("slow", _) | ("single", 17..) => rng.u64(2000..4800),
                     ("single" | "debounced", 10..) | ("ordered" | "paired", 17..) | (_, 19) => rng.u64(..2500),
@@ -275,7 +278,9 @@ impl Plugins {
                 let Some(run) = self.runs.get_mut(&(life, id)).filter(|run| !run.lingers) else { return Vec::new() };
                 let mut acts = Vec::from_iter((now - run.started >= TIMEOUT).then(|| Act::Failed(run.clone())));
                 acts.push(Act::Say(ToHost::Cancelling { id, stalled: 0 }));
-                if !hangs(run) {
+                if run.script == Script::IgnoreCancel {
+                    run.cancelled = true;
+                } else if !hangs(run) {
                     (run.cancelled, run.step) = (true, run.step + 1);
                     acts.push(Act::Step(
                         id,

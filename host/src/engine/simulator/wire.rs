@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{faults::STORM, plugins::Life, promises::LEASE};
+use super::{plugins::Life, promises::LEASE};
 use crate::{
     JobId,
     store::types::{Outcome, OwnerId, Request, Write},
@@ -35,6 +35,8 @@ pub enum Fate {
 /// Each time says until when that lasts.
 #[derive(Default)]
 pub struct Wire {
+    /// Requests and answers get lost or delayed by chance.
+    pub storm: Duration,
     pub outage: Duration,
     pub stall: Duration,
     pub lock: Duration,
@@ -58,7 +60,7 @@ impl Wire {
 
     pub fn fate(&self, rng: &mut fastrand::Rng, now: Duration, life: Life, request: &Request) -> Fate {
         let writes_state = |write: &Write| matches!(write, Write::Outcome(_, Outcome::Done { effects: Some(it), .. }) if !it.writes.is_empty());
-        match (request, if now < STORM { rng.u8(..200) } else { u8::MAX }) {
+        match (request, if now < self.storm { rng.u8(..200) } else { u8::MAX }) {
             _ if now < self.outage || self.cut_off.get(&life).is_some_and(|until| now < *until) => Fate::Refused,
             _ if now < self.stall => Fate::Waits(self.stall - now + Duration::from_millis(rng.u64(..30))),
             (Request::Write(batch), _) if now < self.lock && batch.writes.iter().any(writes_state) => Fate::MeetsLock,

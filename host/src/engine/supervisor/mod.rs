@@ -179,6 +179,10 @@ impl Supervisor {
         }
     }
 
+    pub fn unload_isolated(&mut self, cx: &mut Cx) {
+        self.remove_where(cx, |_, library| library.code.isolated);
+    }
+
     fn remove_where(&mut self, cx: &mut Cx, test: impl Fn(LibraryId, &Library) -> bool) {
         for (id, library) in self.libraries.extract_if(.., |id, library| test(*id, library)) {
             self.processes.retire_all(cx, id);

@@ -64,7 +64,7 @@ impl World {
                 }
             }
             Incident::Pause(paused) => _ = self.write(|tx| limits::set_paused(tx, Some("plain"), paused)).unwrap(),
-            Incident::Kill(host) => self.end_host(life(host), true),
+            Incident::Kill(host) => self.end_host(life(host), Exit::Killed),
             Incident::Stop(host) => {
                 self.hosts.entry(life(host)).and_modify(|host| host.was_stopped_in_storm = true);
                 self.stop(life(host));
@@ -85,6 +85,7 @@ impl World {
                     .into_iter()
                     .for_each(|child| self.end_process(life(host), *child));
             }
+            Incident::CrashNextLoad => self.crashes_next_load = true,
             Incident::Swap(host) => {
                 self.after(Duration::ZERO, Step::Input(life(host), Input::File(Change::Written(FILE.into()))))
             }

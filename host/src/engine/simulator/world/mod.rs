@@ -57,6 +57,15 @@ enum Step {
     LookAtEnd,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    Left,
+    /// By itself, without leaving the store.
+    Failed,
+    /// With its process.
+    Killed,
+}
+
 struct Host {
     core: Core,
     has_all: bool,
@@ -88,6 +97,9 @@ pub struct World {
     /// The hosts that ended without leaving the store.
     lost: BTreeSet<Life>,
     is_ending: bool,
+    /// The process of a host goes on once the host has ended, as an application's may.
+    pub is_embedded: bool,
+    crashes_next_load: bool,
     store: Simulated,
     wire: Wire,
     plugins: Plugins,
@@ -122,6 +134,8 @@ impl World {
             lives,
             lost,
             is_ending,
+            is_embedded: seed.is_multiple_of(3),
+            crashes_next_load: false,
             store,
             wire,
             plugins,
@@ -136,10 +150,23 @@ impl World {
     pub fn run(&mut self) -> Kept {
         // With a work that one host has to itself, that host meets its own rescued jobs again.
         let is_even = self.rng.bool();
-        (0..HOSTS).for_each(|host| self.after(Duration::ZERO, Step::Boot(is_even || host == 0)));
-        faults::draw(&mut self.rng, if is_even { HOSTS } else { 1 })
-            .into_iter()
-            .for_each(|(at, incident)| self.after(at, Step::Incident(incident)));
+        let incidents = faults::draw(&mut self.rng, if is_even { HOSTS } else { 1 });
+        self.wire.storm = STORM;
+        self.play(is_even, incidents)
+    }
+
+    /// Nothing goes wrong but these incidents.
+    pub fn run_scene(&mut self, incidents: Vec<(Duration, Incident)>) -> Kept {
+        self.play(true, incidents)
+    }
+
+    fn play(&mut self, is_even: bool, incidents: Vec<(Duration, Incident)>) -> Kept {
+        for host in 0..HOSTS {
+            self.after(Duration::ZERO, Step::Boot(is_even || host == 0));
+        }
+        for (at, incident) in incidents {
+            self.after(at, Step::Incident(incident));
+        }
         self.after(STORM + 3 * LEASE, Step::LookAtEnd);
         while let Some(((at, _), step)) = self.agenda.pop_first() {
             self.now = at;
@@ -258,30 +285,43 @@ impl World {
             host.wake = (host.core.advance(now) - self.start).max(self.now + Duration::from_micros(10));
         }
         let (wake, outputs, end) = (host.wake, host.core.outputs().collect::<Vec<_>>(), host.core.end());
-        let may_fail = host.was_stopped_in_storm;
+        let (may_fail, is_over) = (host.was_stopped_in_storm, host.core.is_over());
         if wake != before {
             self.after(wake - self.now, Step::Wake(life));
         }
         let latency = self.wire.latency(&mut self.rng, self.now);
         outputs.into_iter().try_for_each(|output| self.carry_out(life, output, latency))?;
-        match end {
-            // Its process crashed under it.
-            Some(Err(error)) if may_fail || error.to_string().contains("the one-time work") => {
-                self.end_host(life, true)
-            }
-            Some(Err(error)) => return Err(format!("host {life} failed: {error}")),
-            Some(Ok(())) => self.end_host(life, false),
-            None => {}
+        let Some(end) = end else { return Ok(()) };
+        // A one-time work fails when its process is crashed under it.
+        if let Err(error) = &end
+            && !may_fail
+            && !error.to_string().contains("the one-time work")
+        {
+            return Err(format!("host {life} failed: {error}"));
+        }
+        if is_over {
+            self.end_host(life, if end.is_ok() { Exit::Left } else { Exit::Failed });
+        } else if !self.is_embedded {
+            self.count("exits beside a straggler");
+            self.end_host(life, Exit::Killed);
         }
         Ok(())
     }
 
-    fn end_host(&mut self, life: Life, is_lost: bool) {
+    fn end_host(&mut self, life: Life, exit: Exit) {
         if let Some(host) = self.hosts.remove(&life) {
             self.log(|| format!("host {life} ends"));
-            self.plugins.kill(life, None);
+            if self.is_embedded && exit != Exit::Killed {
+                for child in host.children {
+                    self.plugins.kill(life, Some(child));
+                }
+            } else {
+                self.plugins.kill(life, None);
+            }
             self.promises.afflict(life, Duration::MAX);
-            self.lost.extend(is_lost.then_some(life));
+            if exit != Exit::Left {
+                self.lost.insert(life);
+            }
             let pause = LEASE.mul_f64(self.rng.f64());
             self.after(pause, Step::Boot(host.has_all));
         }
@@ -293,6 +333,10 @@ impl World {
         host.children.insert(process);
         host.attached.insert(process, self.now + delay);
         self.after(delay, Step::Input(life, loaded));
+        if std::mem::take(&mut self.crashes_next_load) {
+            self.count("crashes while loading");
+            self.end_process(life, process);
+        }
     }
 
     fn end_process(&mut self, life: Life, process: ProcessId) {
@@ -388,7 +432,7 @@ impl World {
                 }
                 Act::Step(id, step, delay) => self.after(delay, Step::Run(life, process, id, step)),
                 Act::Crash => self.end_process(life, process),
-                Act::KillHost => self.end_host(life, true),
+                Act::KillHost => self.end_host(life, Exit::Killed),
                 Act::Started(run) => {
                     self.count("runs");
                     self.holds.started(&run, self.now)?;
