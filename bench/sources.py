@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import report
+from results import Figures
 from table import Row
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -102,7 +103,7 @@ def main() -> None:
     built = args.built.resolve() if args.built else build()
     kinds = [args.only] if args.only else list(BACKLOGS)
 
-    figures: report.Figures = defaultdict(list)
+    figures: Figures = defaultdict(list)
     for kind in kinds:
         count = BACKLOGS[kind]
         messages = [{"body": json.dumps({"n": n, "msg": "hello world"})} for n in range(count)]
@@ -118,7 +119,7 @@ def main() -> None:
                         else:
                             seconds = time_workrole(broker, queue, count, built, Path(folder))
                     figures[f"{kind} {side}"].append(count / seconds)
-    print(report.table([Row(TITLES[kind], f"{kind} workrole", f"{kind} client", 1) for kind in kinds], figures))
+    print(report.table([Row(TITLES[kind], f"{kind} workrole", f"{kind} client") for kind in kinds], figures))
 
 
 if __name__ == "__main__":

@@ -58,7 +58,6 @@ CASES: dict[str, str] = {
     "sqlite pickup, workflows": "workrole mode=latency waiting=100000",
     "sqlite follower": "workrole mode=follow",
     "sqlite replies": f"workrole mode=rpc {SLOTS}",
-    "sqlite replies, naive": f"workrole mode=rpc poll=1 pool=10 {SLOTS}",
     "sqlite drain, warm": f"workrole mode=drain warm=true n=200000 {SLOTS}",
     "sqlite idle works": f"workrole mode=drain warm=true n=200000 idle_works=1000 {SLOTS}",
     "idle": "workrole mode=idle plugins=10",
@@ -87,6 +86,7 @@ CASES: dict[str, str] = {
     "celery drain": "python/drain.py redis peer=celery n=8000",
     "dramatiq drain": "python/drain.py redis peer=dramatiq n=16000",
     "dbos steps": "python/workflows.py pg n=600 conc=200 pool=10",
+    "dbos steps, 16 at once": "python/workflows.py pg n=600 conc=16 pool=10",
     "Rust steps": "workrole pg mode=workflows n=10000 conc=200",
     "Python steps": "workrole pg mode=workflows n=5000 conc=200 language=python",
     "TypeScript steps": "workrole pg mode=workflows n=5000 conc=200 language=typescript",
@@ -99,145 +99,191 @@ CASES: dict[str, str] = {
     },
 }
 
-# These take long, so they run once, after the rounds.
+# Each takes five or ten minutes, so it runs in the first round only.
 ONCE = {"sqlite steady", "pg steady", "pg old snapshot"}
 
 
 class Row(NamedTuple):
-    """`ours` and `theirs` are a case and one of its figures. With no `theirs`, the goal bounds the figure itself."""
+    """`ours` and `theirs` each name a case and one of its figures, as in `pg pickup:p50`."""
 
     title: str
     ours: str
-    theirs: str | None
-    goal: float
-    at_most: bool = False
+    theirs: str | None = None
     is_difference: bool = False
 
+    @property
+    def figures(self) -> list[str]:
+        return [self.ours, self.theirs] if self.theirs else [self.ours]
 
-def on_store(store: str, name: str) -> Iterator[Row]:
-    for title, case, goal in [
-        ("of jobs that fail", "failures", 0.5),
-        ("with follow-ups", "follow-ups", 0.5),
-        ("with ten job priorities", "priorities", 0.85 if store == "sqlite" else 0.7),
-        ("with 1 KB payloads", "1 KB", 0.6),
-        ("with encryption", "encrypted", 0.8),
-        ("under a rate that is never reached", "rate", 0.5),
-        ("with a backlog of 5 million", "backlog", 0.85 if store == "pg" else 0.8),
-        ("with a million delayed", "delayed", 0.85 if store == "pg" else 0.8),
-        ("with a million finished", "finished", 0.8),
-        ("over 1,000 groups", "groups", 0.8),
-        ("over 1,000 groups, with 300,000 waiting", "groups, backlog", 0.8),
-        ("over 1,000 groups of two at once", "limited groups", 0.55),
-        ("over 1,000 ordered groups", "ordered groups", 0.45),
-    ]:
-        yield Row(f"{name} drain {title}", f"{store} {case}:rate", f"{store} drain:rate", goal)
-    for title, ours, theirs, goal in [
-        ("ordered drain beside 100,000 held groups", "held groups:rate", "ordered groups:rate", 0.8),
-        ("drain of one batch on four hosts", "batch:rate", "4 hosts:rate", 0.8),
-        ("pickup p50 ms behind another group's million", "pickup behind a group:p50", "pickup of a group:p50", 2),
-        ("pickup p50 ms with 100,000 schedules", "pickup, schedules:p50", "pickup:p50", 1.2),
-    ]:
-        yield Row(f"{name} {title}", f"{store} {ours}", f"{store} {theirs}", goal, at_most=goal > 1)
-    title = f"{name} drain of 10 ms runs in 8 slots, chunks of 64 against none"
-    yield Row(title, f"{store} 10 ms chunks:rate", f"{store} 10 ms runs:rate", 50)
-    title = f"{name} CPU µs a job, 5,000 busy queues against 500"
-    yield Row(title, f"{store} 5,000 queues:cost", f"{store} 500 queues:cost", 2, True)
-    for title, figure in [("rate", "rate"), ("host MB", "rss"), ("store MB", "store"), ("WAL MB", "wal")]:
-        last, first = f"{store} steady:last_{figure}", f"{store} steady:first_{figure}"
-        is_size = figure != "rate"
-        yield Row(
-            f"{name}, ten steady minutes, last {title} against first", last, first, 1.2 if is_size else 0.8, is_size
-        )
+    @property
+    def cases(self) -> list[str]:
+        return [figure.split(":")[0] for figure in self.figures]
+
+    @property
+    def is_rate(self) -> bool:
+        """Of the other figures, less is better."""
+        return self.ours.endswith("rate")
 
 
-ROWS: list[Row] = [
-    Row("SQLite drain, against effectum", "sqlite drain:rate", "effectum drain:rate", 3),
-    Row("SQLite drain, against the bare loop at batch 100", "sqlite drain:rate", "bare sqlite drain:rate", 0.25),
-    Row(
-        "SQLite drain with 8 slots, against the bare loop", "sqlite drain, 8 slots:rate", "bare sqlite drain:rate", 0.25
-    ),
-    Row("In-process drain, against isolated", "sqlite drain, in-process:rate", "sqlite drain:rate", 1),
-    Row("SQLite bulk enqueue, against effectum", "sqlite bulk:rate", "effectum bulk:rate", 1.2),
-    Row("One enqueue at a time, against the bare loop", "sqlite single:rate", "bare sqlite single:rate", 0.7),
-    Row(
-        "Enqueues of 64 callers, against the bare loop", "sqlite single, 64 callers:rate", "bare sqlite single:rate", 10
-    ),
-    Row("PostgreSQL drain, against graphile_worker", "pg drain:rate", "graphile drain:rate", 1.4),
-    Row("A job's whole life on PostgreSQL, against graphile_worker", "pg life:rate", "graphile life:rate", 1.2),
-    Row("PostgreSQL drain, against the bare loop at batch 100", "pg drain:rate", "bare pg drain:rate", 0.5),
-    Row("PostgreSQL drain, eight hosts against one", "pg drain, 8 hosts:rate", "pg drain, 1 host:rate", 0.8),
-    Row("SQLite replies, against BullMQ", "sqlite replies:rate", "bullmq replies:rate", 8),
-    Row("SQLite replies, against polling", "sqlite replies:rate", "sqlite replies, naive:rate", 13),
-    Row("PostgreSQL replies, against BullMQ", "pg replies:rate", "bullmq replies:rate", 5),
-    Row("PostgreSQL pickup p50 ms, against graphile_worker", "pg pickup:p50", "graphile pickup:p50", 1, True),
-    Row("PostgreSQL pickup p99 ms, against graphile_worker", "pg pickup:p99", "graphile pickup:p99", 1, True),
-    Row(
-        "SQLite pickup p50 ms, embedded, against effectum",
-        "sqlite pickup, embedded:p50",
-        "effectum pickup:p50",
-        2,
-        True,
-    ),
-    Row(
-        "SQLite pickup p50 ms, embedded, against a bare commit",
-        "sqlite pickup, embedded:p50",
-        "bare sqlite commit:p50",
-        2,
-        True,
-    ),
-    Row("SQLite pickup p50 ms, against graphile_worker", "sqlite pickup:p50", "graphile pickup:p50", 2, True),
-    Row("One enqueue at a time from Python, against Rust", "python single:rate", "sqlite single:rate", 0.7),
-    Row("One enqueue at a time from TypeScript, against Rust", "typescript single:rate", "sqlite single:rate", 0.7),
-    Row("Python drain, against Celery", "python drain:rate", "celery drain:rate", 10),
-    Row("Python drain, against Dramatiq", "python drain:rate", "dramatiq drain:rate", 3),
-    Row("TypeScript drain, against BullMQ", "typescript drain:rate", "bullmq drain:rate", 2),
-    Row("Workflows of five steps in Rust, against DBOS", "Rust steps:rate", "dbos steps:rate", 20),
-    Row("Workflows of five calls in Rust, against DBOS with steps", "Rust calls:rate", "dbos steps:rate", 10),
-    Row("Workflows of five steps in Python, against DBOS", "Python steps:rate", "dbos steps:rate", 10),
-    Row("Workflows of five steps in TypeScript, against DBOS", "TypeScript steps:rate", "dbos steps:rate", 10),
-    *(
+def drains(*variants: tuple[str, str]) -> Iterator[Row]:
+    """For each store, a row for each title and case, against the plain drain."""
+    for store, name in STORES.items():
+        for title, case in variants:
+            yield Row(f"{name} drain {title}", f"{store} {case}:rate", f"{store} drain:rate")
+
+
+def on_both(title: str, ours: str, theirs: str) -> Iterator[Row]:
+    """`{}` in the title stands for the store."""
+    for store, name in STORES.items():
+        yield Row(title.format(name), f"{store} {ours}", f"{store} {theirs}")
+
+
+def steady() -> Iterator[Row]:
+    for store, name in STORES.items():
+        for title, figure in [("rate", "rate"), ("host MB", "rss"), ("store MB", "store"), ("WAL MB", "wal")]:
+            last, first = f"{store} steady:last_{figure}", f"{store} steady:first_{figure}"
+            yield Row(f"{name}, ten steady minutes, last {title} against first", last, first)
+
+
+def long_workflows() -> Iterator[Row]:
+    for name in LANGUAGES:
+        for what in WAITS:
+            title = f"CPU ms of a workflow in {name}, 10,000 {what} against 1,000"
+            yield Row(title, f"{name}, 10000 {what}:cost", f"{name}, 1000 {what}:cost")
+
+
+# The tables of docs/benchmarks.md, by their headings. The first opens the page, and the chart shows it.
+TABLES: dict[str, list[Row]] = {
+    "Against other systems": [
+        Row("SQLite drain, against effectum", "sqlite drain:rate", "effectum drain:rate"),
+        Row("SQLite bulk enqueue, against effectum", "sqlite bulk:rate", "effectum bulk:rate"),
+        Row("PostgreSQL drain, against graphile_worker", "pg drain:rate", "graphile drain:rate"),
+        Row("A job's whole life on PostgreSQL, against graphile_worker", "pg life:rate", "graphile life:rate"),
+        Row("SQLite replies, against BullMQ", "sqlite replies:rate", "bullmq replies:rate"),
+        Row("PostgreSQL replies, against BullMQ", "pg replies:rate", "bullmq replies:rate"),
+        Row("Python drain, against Dramatiq", "python drain:rate", "dramatiq drain:rate"),
+        Row("TypeScript drain, against BullMQ", "typescript drain:rate", "bullmq drain:rate"),
+        Row("Python workflows, against DBOS at its best", "Python steps:rate", "dbos steps, 16 at once:rate"),
+        Row("SQLite pickup p50 ms, against graphile_worker", "sqlite pickup:p50", "graphile pickup:p50"),
+        Row("PostgreSQL pickup p50 ms, against graphile_worker", "pg pickup:p50", "graphile pickup:p50"),
+        Row("PostgreSQL pickup p99 ms, against graphile_worker", "pg pickup:p99", "graphile pickup:p99"),
+    ],
+    "More drains": [
+        Row("Python drain, against Celery", "python drain:rate", "celery drain:rate"),
+        Row("SQLite drain, against the bare loop at batch 100", "sqlite drain:rate", "bare sqlite drain:rate"),
+        Row("SQLite drain with 8 slots, against the bare loop", "sqlite drain, 8 slots:rate", "bare sqlite drain:rate"),
+        Row("PostgreSQL drain, against the bare loop at batch 100", "pg drain:rate", "bare pg drain:rate"),
+        Row("In-process drain, against isolated", "sqlite drain, in-process:rate", "sqlite drain:rate"),
+        Row("PostgreSQL drain, eight hosts against one", "pg drain, 8 hosts:rate", "pg drain, 1 host:rate"),
+        Row("PostgreSQL 20 ms away, drain of jobs that fail", "pg failures, far:rate", "pg drain, far:rate"),
+        Row("PostgreSQL 20 ms away, drain with follow-ups", "pg follow-ups, far:rate", "pg drain, far:rate"),
+    ],
+    "Enqueueing": [
+        Row("One enqueue at a time, against the bare loop", "sqlite single:rate", "bare sqlite single:rate"),
         Row(
-            f"CPU ms of a workflow in {name}, 10,000 {what} against 1,000",
-            f"{name}, 10000 {what}:cost",
-            f"{name}, 1000 {what}:cost",
-            15,
-            True,
-        )
-        for name in LANGUAGES
-        for what in WAITS
+            "Enqueues of 64 callers, against the bare loop", "sqlite single, 64 callers:rate", "bare sqlite single:rate"
+        ),
+        Row("One enqueue at a time from Python, against Rust", "python single:rate", "sqlite single:rate"),
+        Row("One enqueue at a time from TypeScript, against Rust", "typescript single:rate", "sqlite single:rate"),
+    ],
+    "What a feature costs": [
+        *drains(
+            ("of jobs that fail", "failures"),
+            ("with follow-ups", "follow-ups"),
+            ("with ten job priorities", "priorities"),
+            ("with 1 KB payloads", "1 KB"),
+            ("with encryption", "encrypted"),
+            ("under a rate that is never reached", "rate"),
+        ),
+        *on_both("{} drain of one batch on four hosts", "batch:rate", "4 hosts:rate"),
+        *on_both(
+            "{} drain of 10 ms runs in 8 slots, chunks of 64 against none", "10 ms chunks:rate", "10 ms runs:rate"
+        ),
+    ],
+    "Groups": [
+        *drains(
+            ("over 1,000 groups", "groups"),
+            ("over 1,000 groups, with 300,000 waiting", "groups, backlog"),
+            ("over 1,000 groups of two at once", "limited groups"),
+            ("over 1,000 ordered groups", "ordered groups"),
+        ),
+        *on_both("{} ordered drain beside 100,000 held groups", "held groups:rate", "ordered groups:rate"),
+        *on_both(
+            "{} pickup p50 ms behind another group's million", "pickup behind a group:p50", "pickup of a group:p50"
+        ),
+    ],
+    "Workflows": [
+        Row("Workflows of five steps in Rust, against DBOS", "Rust steps:rate", "dbos steps:rate"),
+        Row("Workflows of five calls in Rust, against DBOS with steps", "Rust calls:rate", "dbos steps:rate"),
+        Row("Workflows of five steps in Python, against DBOS", "Python steps:rate", "dbos steps:rate"),
+        Row("Workflows of five steps in TypeScript, against DBOS", "TypeScript steps:rate", "dbos steps:rate"),
+        *long_workflows(),
+    ],
+    "Delays": [
+        Row("SQLite pickup p50 ms, embedded, against effectum", "sqlite pickup, embedded:p50", "effectum pickup:p50"),
+        Row(
+            "SQLite pickup p50 ms, embedded, against a bare commit",
+            "sqlite pickup, embedded:p50",
+            "bare sqlite commit:p50",
+        ),
+        *on_both("{} p50 ms to a follower, against a pickup", "follower:p50", "pickup:p50"),
+        Row(
+            "Urgent job's p99 ms with 8 slots, against idle",
+            "sqlite pickup, busy, 8 slots:p99",
+            "sqlite pickup:p99",
+            is_difference=True,
+        ),
+        Row(
+            "Urgent job's p99 ms with 500 slots, against idle",
+            "sqlite pickup, busy:p99",
+            "sqlite pickup:p99",
+            is_difference=True,
+        ),
+    ],
+    "Growth": [
+        *drains(
+            ("with a backlog of 5 million", "backlog"),
+            ("with a million delayed", "delayed"),
+            ("with a million finished", "finished"),
+        ),
+        Row("Drain with 1,000 idle works", "sqlite idle works:rate", "sqlite drain, warm:rate"),
+        *on_both("{} CPU µs a job, 5,000 busy queues against 500", "5,000 queues:cost", "500 queues:cost"),
+        *on_both("{} pickup p50 ms with 100,000 schedules", "pickup, schedules:p50", "pickup:p50"),
+        Row("Pickup p50 ms with 100,000 waiting workflows", "sqlite pickup, workflows:p50", "sqlite pickup:p50"),
+    ],
+    "Long runs": [
+        *steady(),
+        Row(
+            "PostgreSQL CPU µs a job after five minutes under a snapshot",
+            "pg old snapshot:last_cost",
+            "pg old snapshot:first_cost",
+        ),
+    ],
+    "Memory and idling": [
+        Row("Idle host MB", "sqlite pickup:rss"),
+        Row("Host MB with 100,000 waiting workflows", "sqlite pickup, workflows:rss", "sqlite pickup:rss"),
+        Row("Peak host MB with a backlog of 5 million", "sqlite backlog:rss"),
+        Row("Idle % of a core, with ten plugins", "idle:cpu"),
+    ],
+}
+ROWS = [row for rows in TABLES.values() for row in rows]
+
+# The README's table: the title of a row, its name there, and what it is compared with.
+README = [
+    ("SQLite drain, against effectum", "Drain on SQLite", "effectum, which does not sync"),
+    ("PostgreSQL drain, against graphile_worker", "Drain on PostgreSQL", "graphile_worker, which keeps no results"),
+    (
+        "A job's whole life on PostgreSQL, against graphile_worker",
+        "Enqueued, run and removed on PostgreSQL",
+        "graphile_worker",
     ),
-    *(row for store, name in STORES.items() for row in on_store(store, name)),
-    Row("PostgreSQL 20 ms away, drain of jobs that fail", "pg failures, far:rate", "pg drain, far:rate", 0.5),
-    Row("PostgreSQL 20 ms away, drain with follow-ups", "pg follow-ups, far:rate", "pg drain, far:rate", 0.5),
-    Row(
-        "PostgreSQL CPU µs a job after five minutes under a snapshot",
-        "pg old snapshot:last_cost",
-        "pg old snapshot:first_cost",
-        1.3,
-        True,
+    ("SQLite replies, against BullMQ", "Replies on SQLite, 1,000 in flight", "BullMQ"),
+    ("PostgreSQL replies, against BullMQ", "Replies on PostgreSQL, 1,000 in flight", "BullMQ"),
+    (
+        "Python workflows, against DBOS at its best",
+        "Workflows of five steps on PostgreSQL, in Python",
+        "DBOS at its best",
     ),
-    Row("Drain with 1,000 idle works", "sqlite idle works:rate", "sqlite drain, warm:rate", 0.8),
-    Row("SQLite p50 ms to a follower, against a pickup", "sqlite follower:p50", "sqlite pickup:p50", 2, True),
-    Row("PostgreSQL p50 ms to a follower, against a pickup", "pg follower:p50", "pg pickup:p50", 2, True),
-    Row("Pickup p50 ms with 100,000 waiting workflows", "sqlite pickup, workflows:p50", "sqlite pickup:p50", 1.2, True),
-    Row("Host MB with 100,000 waiting workflows", "sqlite pickup, workflows:rss", "sqlite pickup:rss", 1.2, True),
-    Row(
-        "Urgent job's p99 ms with 8 slots, against idle",
-        "sqlite pickup, busy, 8 slots:p99",
-        "sqlite pickup:p99",
-        10,
-        True,
-        True,
-    ),
-    Row(
-        "Urgent job's p99 ms with 500 slots, against idle",
-        "sqlite pickup, busy:p99",
-        "sqlite pickup:p99",
-        10,
-        True,
-        True,
-    ),
-    Row("Peak host MB with a backlog of 5 million", "sqlite backlog:rss", None, 50, True),
-    Row("Idle host MB", "sqlite pickup:rss", None, 15, True),
-    Row("Idle % of a core, with ten plugins", "idle:cpu", None, 1, True),
+    ("Python drain, against Dramatiq", "Drain in Python", "Dramatiq"),
+    ("TypeScript drain, against BullMQ", "Drain in TypeScript", "BullMQ"),
 ]
