@@ -21,6 +21,7 @@ pages! {
     holds: "docs/holds.md",
     jobs: "docs/jobs.md",
     keys: "docs/keys.md",
+    monitoring: "docs/monitoring.md",
     polling: "docs/polling.md",
     priorities: "docs/priorities.md",
     deploy: "docs/recipes/deploy.md",
