@@ -36,6 +36,8 @@ pub(super) struct Surroundings {
     pub machine: String,
     pub pid: u32,
     pub has_one_writer: bool,
+    /// How many writes the store gives a commit of their own.
+    pub bulk_writes: usize,
     pub tickets: Option<super::journal::Tickets>,
     /// The configured works that no plugin offered at the start or the last reload, each with its warning.
     pub unmatched: Vec<(String, String)>,
@@ -465,7 +467,8 @@ impl Core {
             return;
         }
         // These two keep in step, so that the store can make one commit of them, unless it makes two anyway.
-        let is_apart = !self.surroundings.has_one_writer && self.completer.is_bulky();
+        let is_apart =
+            !self.surroundings.has_one_writer && self.completer.batch_size() >= self.surroundings.bulk_writes;
         if is_apart || !(self.completer.is_sending() || self.dispatcher.is_fetching()) {
             self.completer.send(cx);
             let held = || {

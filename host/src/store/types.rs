@@ -173,7 +173,6 @@ pub(crate) struct FetchReply {
     /// With the works that are held.
     pub paused: Pauses,
     /// Those of `groups_to_check` that are held or paused.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub held_groups: BTreeSet<(Arc<str>, String)>,
     /// What `limit` has set, which beats the configuration.
     pub limits: BTreeMap<String, Limits>,
@@ -324,7 +323,7 @@ impl Limits {
 }
 
 /// The number of writes that is worth a commit of its own, where a store can make two at once.
-pub(crate) const BULK: usize = if cfg!(test) { 3 } else { 100 };
+pub(crate) const BULK: usize = 100;
 
 /// Any mix of writes, made in one transaction as if in their order.
 ///

@@ -20,7 +20,7 @@ use crate::{
     Enqueued, Error, ErrorKind, JobId, Result, WorkInfo,
     store::{
         history::Halt,
-        types::{BULK, Claim, Claimed, Failure, Log, Outcome, Request, Write, WriteBatch},
+        types::{Claim, Claimed, Failure, Log, Outcome, Request, Write, WriteBatch},
     },
 };
 
@@ -220,8 +220,8 @@ impl Completer {
     }
 
     /// Of the batch that is under way, or else of the next.
-    pub fn is_bulky(&self) -> bool {
-        self.plain.sent.as_ref().map_or(self.gathered.len(), |batch| batch.thens.len()) >= BULK
+    pub fn batch_size(&self) -> usize {
+        self.plain.sent.as_ref().map_or(self.gathered.len(), |batch| batch.thens.len())
     }
 
     /// Whether no run waits for what has gathered.

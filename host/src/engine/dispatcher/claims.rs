@@ -124,10 +124,8 @@ impl Claims {
         self.adopt_at = (!workflows.is_empty()).then_some(now + ADOPTION);
     }
 
-    /// Hands back the jobs that were cancelled while their chunk went on, so that they do not run again with it.
-    pub fn without_cancelled(&self, cx: &mut Cx, mut jobs: Vec<Claimed>) -> Vec<Claimed> {
-        jobs.extract_if(.., |job| self.stopping.contains(&job.claim.id)).for_each(|job| cx.hand_back(job));
-        jobs
+    pub fn is_cancelled(&self, job: JobId) -> bool {
+        self.stopping.contains(&job)
     }
 
     pub fn fetch_soon(&mut self) {
@@ -231,6 +229,7 @@ impl Claims {
         if self.adopt_at.is_some_and(|at| at <= cx.now) {
             (request.adopts, self.adopt_at) = (true, Some(cx.now + ADOPTION));
         }
+        request.groups_to_check = works.begin_group_checks();
         works.new_holds.fetch_sent();
         self.sent_at = cx.now;
         self.fetched_at = self.fetched_at.filter(|_| self.is_own(cx));
@@ -275,6 +274,7 @@ impl Claims {
         (self.fetched_at, self.next_due) = (Some(cx.now), reply.next_due);
         works.new_holds.fetch_answered();
         works.set_pauses(cx, reply.paused);
+        works.end_group_checks(cx, &reply.held_groups);
         let mut touched = Vec::new();
         if !self.skips_ready {
             touched = self.list(cx.now, works, &reply.ready);
@@ -341,7 +341,7 @@ fn take(cx: &mut Cx, works: &mut Works, quarantine: &Quarantine, id: WorkId, tak
     let outranks = work.spec.info.chunk.is_none()
         && work.jobs.back().zip(taken.jobs.first()).is_some_and(|((last, _), new)| new.priority > last.priority);
     for job in taken.jobs {
-        let is_held = works.new_holds.has_group(id, job.claim.group.as_deref());
+        let is_held = works.new_holds.has_group_of(id, &job);
         let work = &mut works[id];
         if is_held {
             cx.hand_back(job);

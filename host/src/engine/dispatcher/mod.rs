@@ -26,6 +26,7 @@ use crate::{
     store::types::{ClaimRequest, Claimed, FetchReply, Grant, NewHold, PermitId, Write},
 };
 use claims::Claims;
+use holds::GroupCheck;
 use pick::{Pick, Picker};
 use quarantine::Quarantine;
 pub(super) use works::Gates;
@@ -224,7 +225,7 @@ impl Dispatcher {
         let (work, has_run) = (&mut self.works[id], took.is_some());
         match (task, verdict) {
             (task @ (Task::Job(_) | Task::Chunk(_)), Verdict::Suspect(_, cohort)) if has_run => {
-                let jobs = self.to_run_again(cx, id, took, task.into_jobs());
+                let jobs = self.keep_for_rerun(cx, id, task.into_jobs());
                 self.works[id].suspects.extend(jobs.into_iter().map(|job| (job, Some(cohort))));
                 self.works.holding.insert(id);
                 self.works.review(id, cx.now);
@@ -236,7 +237,7 @@ impl Dispatcher {
                     error,
                     "the chunk is split, to find the job at fault"
                 );
-                let jobs = self.to_run_again(cx, id, took, jobs);
+                let jobs = self.keep_for_rerun(cx, id, jobs);
                 self.works[id].split(cx, jobs, crashed);
                 self.works.holding.insert(id);
                 self.works.review(id, cx.now);
@@ -282,9 +283,20 @@ impl Dispatcher {
     }
 
     /// Hands back those of a broken run's jobs that were cancelled or held while it went on.
-    fn to_run_again(&self, cx: &mut Cx, id: WorkId, took: Option<Duration>, jobs: Vec<Claimed>) -> Vec<Claimed> {
-        let jobs = self.claims.without_cancelled(cx, jobs);
-        self.works.asked_holds.without_held(cx, id, took.unwrap_or_default(), jobs)
+    fn keep_for_rerun(&mut self, cx: &mut Cx, id: WorkId, jobs: Vec<Claimed>) -> Vec<Claimed> {
+        let mut kept = Vec::new();
+        for job in jobs {
+            if self.claims.is_cancelled(job.claim.id) || self.works.new_holds.has_group_of(id, &job) {
+                cx.hand_back(job);
+            } else {
+                kept.push(job);
+            }
+        }
+        if kept.iter().any(|job| job.claim.group.is_some()) {
+            self.works[id].group_check = GroupCheck::Needed;
+            self.claims.fetch_soon();
+        }
+        kept
     }
 
     /// Draws from a job's verdict what it says of its work, and passes it on.

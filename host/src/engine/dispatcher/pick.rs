@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
+    holds::GroupCheck,
     quarantine::Quarantine,
     works::{ANSWER, Gates, Works},
 };
@@ -146,7 +147,11 @@ impl Pick<'_> {
         }
         let next = work.jobs.front().map_or(i32::MIN, |(job, _)| job.priority);
         if work.suspects.front().is_some_and(|(suspect, _)| suspect.priority >= next) {
-            if work.suspect_needs_permit() {
+            if work.group_check != GroupCheck::Done {
+                if self.gates.has_store {
+                    return Offer::Kept;
+                }
+            } else if work.suspect_needs_permit() {
                 if work.resting.is_none() && self.gates.has_store {
                     self.ask_for_permit(id, ANSWER);
                     return self.offer(id);

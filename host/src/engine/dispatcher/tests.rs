@@ -273,14 +273,17 @@ fn a_host_with_workflows_adopts_instances_once_a_second() {
     }
 }
 
+fn in_group(id: JobId, group: &str) -> Claimed {
+    let mut job = job(id);
+    job.claim.queue = "q".into();
+    job.claim.group = Some(group.into());
+    job
+}
+
 #[test]
 fn a_hold_counts_here_until_the_store_has_had_its_say() {
     for group in [None, Some("a".to_owned())] {
-        let of_group = |id| {
-            let mut job = job(id);
-            job.claim.group = Some("a".into());
-            job
-        };
+        let of_group = |id| in_group(id, "a");
         let mut rig = Rig::queue(8, true);
         rig.fetch(vec![of_group(1)], &[]);
         rig.dispatcher.hold(&mut rig.cx, 0, NewHold { work: "q".into(), group: group.clone(), delay: 1000 });
@@ -319,6 +322,60 @@ fn a_chunk_that_has_crashed_runs_again_in_parts_each_in_a_process_and_without_it
     rig.pick();
     assert_eq!(chunks(&rig), [&[1, 2][..], &[4, 5], &[6, 7], &[8, 9], &[10]]);
     assert_eq!(std::collections::BTreeSet::from_iter(rig.running.iter().filter_map(|(_, it)| it.cohort)).len(), 5);
+}
+
+/// Job 1 of the group `a` and job 2 of `b` are running, each by itself or as a chunk.
+fn with_two_groups(is_chunk: bool) -> Rig {
+    let mut rig = Rig::new(8, true, &[("q", "queue", if is_chunk { json!({"chunk": 8}) } else { json!({}) })]);
+    let jobs = [in_group(1, "a"), in_group(2, "b")].map(|job| Claimed { chunk: is_chunk.then_some(1), ..job });
+    rig.fetch(jobs.into(), &[]);
+    rig.pick();
+    rig
+}
+
+fn crash_all(rig: &mut Rig) {
+    while let Some((_, start)) = rig.running.first() {
+        let is_chunk = matches!(start.task, Task::Chunk(_));
+        rig.end(0, if is_chunk { split(true) } else { Verdict::Suspect(String::new(), 1) });
+    }
+}
+
+#[test]
+fn no_job_starts_again_during_a_hold_that_its_host_asked_for_while_it_ran() {
+    for is_chunk in [false, true] {
+        for (group, handed_back, again) in [(Some("a"), vec![1], vec![vec![2]]), (None, vec![1, 2], vec![])] {
+            let mut rig = with_two_groups(is_chunk);
+            let hold = NewHold { work: "q".into(), group: group.map(String::from), delay: 1000 };
+            rig.dispatcher.hold(&mut rig.cx, 0, hold);
+            crash_all(&mut rig);
+            rig.pick();
+            assert_eq!(rig.handed_back(), handed_back);
+            rig.fetch(Vec::new(), &[]);
+            rig.pick();
+            assert_eq!(chunks(&rig), again);
+        }
+    }
+}
+
+#[test]
+fn no_job_starts_again_until_the_store_has_said_that_no_host_holds_its_group() {
+    for is_chunk in [false, true] {
+        let mut rig = with_two_groups(is_chunk);
+        rig.dispatcher.notified();
+        rig.dispatcher.fetch(&mut rig.cx, rig.gates, false, Vec::new);
+        crash_all(&mut rig);
+        rig.dispatcher.fetched(&mut rig.cx, Ok(Some(FetchReply::default())));
+        assert!(rig.pick().is_empty(), "that fetch had not asked");
+
+        rig.cx.events.clear();
+        rig.dispatcher.fetch(&mut rig.cx, rig.gates, false, Vec::new);
+        let mut groups = events!(rig.cx, Event::Request(_, Request::Fetch(it)) => it.groups_to_check).remove(0);
+        assert!(groups.iter().map(|(queue, group)| (&**queue, group.as_str())).eq([("q", "a"), ("q", "b")]));
+        groups.pop_last();
+        rig.dispatcher.fetched(&mut rig.cx, Ok(Some(FetchReply { held_groups: groups, ..FetchReply::default() })));
+        rig.pick();
+        assert_eq!((rig.handed_back(), chunks(&rig)), (vec![1], vec![vec![2]]));
+    }
 }
 
 #[test]

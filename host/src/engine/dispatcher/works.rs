@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     chunks::Filling,
-    holds::{AskedHolds, NewHolds},
+    holds::{GroupCheck, NewHolds},
     outage::Outage,
 };
 use crate::{
@@ -82,6 +82,7 @@ pub(super) struct Work {
     pub jobs: VecDeque<(Claimed, Instant)>,
     /// Claimed, and waiting for what `Quarantine` demands.
     pub suspects: VecDeque<(Claimed, Option<Cohort>)>,
+    pub group_check: GroupCheck,
     /// Since it last had no run.
     pub has_started_suspect: bool,
     /// Its next claim does not wait for a chunk to fill.
@@ -182,7 +183,6 @@ pub(super) struct Works {
     /// The empty name stands for everything.
     pauses: Pauses,
     pub new_holds: NewHolds,
-    pub asked_holds: AskedHolds,
     pub filling: Filling,
     stored_limits: BTreeMap<String, Limits>,
     timers: BinaryHeap<Reverse<(Instant, WorkId)>>,
@@ -248,6 +248,7 @@ impl Works {
                 backlog: false,
                 jobs: VecDeque::new(),
                 suspects: VecDeque::new(),
+                group_check: GroupCheck::Done,
                 has_started_suspect: false,
                 is_hurried: false,
                 pace: None,
@@ -290,7 +291,6 @@ impl Works {
     /// It takes effect here at once, also on the jobs that are claimed already.
     pub fn hold(&mut self, cx: &mut Cx, id: WorkId, hold: NewHold) {
         self.new_holds.add(id, hold.group.clone());
-        self.asked_holds.add(cx.now, id, &hold);
         let then = Then::Held(id, hold.group.clone());
         let is_hit = hold.group.is_none() || self.all[id].held().any(|claim| claim.group == hold.group);
         if hold.group.is_none() {
@@ -299,6 +299,42 @@ impl Works {
         cx.emit(Event::Write(Write::Hold(hold), then));
         if is_hit {
             self.hand_back(cx, id);
+        }
+    }
+
+    /// The groups of all suspects, for a fetch that is being sent.
+    pub fn begin_group_checks(&mut self) -> BTreeSet<(Arc<str>, String)> {
+        let mut groups = BTreeSet::new();
+        for &id in &self.holding {
+            let work = &mut self.all[id];
+            if work.group_check == GroupCheck::Needed {
+                work.group_check = GroupCheck::Sent;
+            }
+            groups.extend(work.suspects.iter().filter_map(|(job, _)| queue_and_group(job)));
+        }
+        groups
+    }
+
+    /// Hands back the suspects of the groups that the store has found held.
+    pub fn end_group_checks(&mut self, cx: &mut Cx, held: &BTreeSet<(Arc<str>, String)>) {
+        for &id in &self.holding {
+            let work = &mut self.all[id];
+            if work.group_check == GroupCheck::Sent {
+                work.group_check = GroupCheck::Done;
+            }
+        }
+        if held.is_empty() {
+            return;
+        }
+        for id in self.holding.clone() {
+            for (job, cohort) in std::mem::take(&mut self.all[id].suspects) {
+                if queue_and_group(&job).is_some_and(|group| held.contains(&group)) {
+                    cx.hand_back(job);
+                } else {
+                    self.all[id].suspects.push_back((job, cohort));
+                }
+            }
+            self.review(id, cx.now);
         }
     }
 
@@ -377,6 +413,7 @@ impl Works {
         let work = &mut self.all[id];
         work.hand_back_jobs(cx);
         work.suspects.drain(..).for_each(|(job, _)| cx.hand_back(job));
+        work.group_check = GroupCheck::Done;
         work.probed_ready_at = None;
         let permit = work.permit.take();
         self.return_permit(cx, id, permit, false);
@@ -409,4 +446,8 @@ impl Works {
         (work.writing, work.kept_until) = (work.writing + 1, cx.now + ANSWER);
         cx.emit(Event::Write(write, then));
     }
+}
+
+fn queue_and_group(job: &Claimed) -> Option<(Arc<str>, String)> {
+    job.claim.group.clone().map(|group| (job.claim.queue.clone(), group))
 }

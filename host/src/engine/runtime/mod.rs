@@ -31,7 +31,7 @@ use crate::{
     plugins::{self, Found, Stamps},
     store::{
         Listener, OldStore, Store, random_id,
-        types::{Answer, Request, Tag},
+        types::{Answer, BULK, Request, Tag},
     },
     traces::Traces,
 };
@@ -163,6 +163,7 @@ impl Runtime {
             machine: gethostname::gethostname().to_string_lossy().into(),
             pid: std::process::id(),
             has_one_writer: client.store.has_one_writer(),
+            bulk_writes: BULK,
             tickets: tickets(&client.store),
             unmatched: found.warnings,
             traces: traces.clone(),

@@ -40,6 +40,8 @@ const HOSTS: usize = 3;
 const EPOCH: i64 = 1_800_000_000_000;
 /// How long after the storm all must have finished.
 const CALM: Duration = Duration::from_secs(180);
+/// Few, since a simulated host has few slots.
+const BULK_WRITES: usize = 3;
 const PIPE: Duration = Duration::from_micros(50);
 const FILE: &str = "plugin.so";
 
@@ -239,7 +241,13 @@ impl World {
 
     fn boot(&mut self, has_all: bool) -> Kept {
         let (seed, has_one_writer) = (self.rng.u64(..), self.rng.bool());
-        let surroundings = Surroundings { seed, machine: "host".into(), has_one_writer, ..Surroundings::default() };
+        let surroundings = Surroundings {
+            seed,
+            machine: "host".into(),
+            has_one_writer,
+            bulk_writes: BULK_WRITES,
+            ..Surroundings::default()
+        };
         let mut core = Core::new(&config(), surroundings, self.start + self.now);
         let (builtins, drop_in) = (core.new_id(), core.new_id());
         core.adopt(builtins, None, plugins::builtins());
