@@ -2,14 +2,22 @@
 //!
 //! An operation is a function of a [`Tx`], or of a [`Reader`] if it changes nothing. The modules stand in layers, and
 //! none imports from one below it in this list.
+//!
+//! The compiler holds them to this much:
+//!
+//! - The two drivers and the migrations are private to `db`. All else has only its interface.
+//! - Only `queue` gets at the `Writer` in a `Tx`, and so at the statements that move a job.
+//! - `rules` and `views` are given a `Reader`, with which no operation that takes a `Tx` can be called.
+//! - What a folder keeps to itself is `pub(super)`. Only what clients and the engine use is `pub(crate)`.
+//!
+//! The order of the rest is a convention. Rust can narrow an item only to a module that contains it, so what `workflows`
+//! offers to `runs`, or to a client, is in reach of `queue` too. Only separate crates would forbid that.
 
 // What a host and its store exchange.
 pub(crate) mod history;
 pub(crate) mod types;
 // The two databases, and bringing one to the present format.
 mod db;
-
-mod migrate;
 // What may start.
 pub(crate) mod rules;
 // Jobs, from enqueue to their end.
@@ -33,12 +41,12 @@ mod pool;
 mod conformance;
 
 #[cfg(all(any(test, fuzzing), feature = "postgres"))]
-pub(crate) use db::postgres::check_url;
+pub(crate) use db::check_url;
 #[cfg(any(test, feature = "web"))]
 pub(crate) use db::sealing::Sealer;
 pub(crate) use db::sealing::{Key, Keyring};
-pub(crate) use db::{FORMAT, Listener, Location, Reader, random_id};
-pub(crate) use migrate::{OldStore, existing_format};
+pub(crate) use db::{FORMAT, Listener, Location, OldStore, Reader, existing_format, random_id};
+
 #[cfg(test)]
 pub(crate) use pool::Simulated;
 pub(crate) use pool::{Named, Store};

@@ -4,9 +4,8 @@ use workrole_plugin::JobId;
 
 use crate::{
     Error, Result,
-    store::{
-        db::{Access, Cell, Driver, FromRow, Location, Notifier, Param, REVISION, Rows, Wake, params},
-        migrate::{self, OldStore},
+    store::db::{
+        self, Access, Cell, Driver, FromRow, Location, Notifier, OldStore, Param, REVISION, Rows, Wake, params,
     },
 };
 
@@ -88,9 +87,9 @@ pub(crate) fn copy(from: &Location, to: &Location) -> Result<Vec<(&'static str, 
     if from == to {
         return Err(Error::config(format!("{to} is the store itself; copy it to another")));
     }
-    migrate::existing_format(from)?;
-    let mut source = migrate::connect(from, OldStore::Refuse, &Notifier::default())?;
-    let mut target = migrate::connect(to, OldStore::Refuse, &Notifier::default())?;
+    db::existing_format(from)?;
+    let mut source = db::connect(from, OldStore::Refuse, &Notifier::default())?;
+    let mut target = db::connect(to, OldStore::Refuse, &Notifier::default())?;
     let (source, target) = (&mut *source, &mut *target);
     let last = begin_unused(source, from)?;
     let (expected, jobs) = (census(source, None)?, jobs_by_state(source)?);

@@ -37,7 +37,7 @@ use super::{
     Location, OldStore, Store, Tx,
     admin::{self, jobs as changes},
     db::{Access, Cell, Driver, FromRow, Notifier, Wake},
-    hosts, migrate,
+    hosts,
     pool::execute,
     queue::{self, enqueue::submit},
     runs::{calls, remote, state},
@@ -106,7 +106,7 @@ impl Fixture {
     }
 
     fn connect(&self) -> Box<dyn Driver> {
-        migrate::connect(self.store.location(), OldStore::Upgrade, &Notifier::default()).unwrap()
+        super::db::connect(self.store.location(), OldStore::Upgrade, &Notifier::default()).unwrap()
     }
 
     fn test(self, test: fn(&Self)) {

@@ -1,7 +1,10 @@
 //! The store's SQL as a whole, and what it leaves behind.
 
 use super::*;
-use crate::store::{admin::copy::TABLES, db::Sql};
+use crate::store::{
+    admin::copy::TABLES,
+    db::{Param, Sql},
+};
 
 on_both_stores!(every_statement_is_valid, retention_leaves_nothing_of_a_job);
 
@@ -11,9 +14,17 @@ fn every_statement_is_valid(store: &Fixture) {
     let shared = inventory::iter::<Sql>().map(|sql| if is_postgres { sql.locking_text } else { sql.text });
     let texts = Vec::from_iter(shared.chain(db.statements().jobs.texts()).chain(db.statements().runs.texts()));
     let mut invalid = Vec::new();
-    for text in &texts {
+    for (number, text) in texts.iter().enumerate() {
         db.begin(Access::WRITE).unwrap();
-        invalid.extend(db.validate(text).err().map(|error| format!("{error}: {text}")));
+        // Either plans the statement, and does not run it.
+        let planned = if is_postgres {
+            db.query_text(&format!("PREPARE statement_{number} AS {text}"), &[])
+        } else {
+            db.query_text(&format!("EXPLAIN {text}"), &[Param::Int(None); 20])
+        };
+        if let Err(error) = planned {
+            invalid.push(format!("{error}: {text}"));
+        }
         assert!(db.rollback());
     }
     assert!(texts.len() > 200 && invalid.is_empty(), "{}", invalid.join("\n"));

@@ -132,7 +132,7 @@ impl Driver for Counted<'_> {
         fn skip_ids(last: JobId) -> Result<()>;
         fn query_text(text: &str, params: &[Param]) -> Result<Rows>;
         fn load(table: &str, rows: &Rows) -> Result<()>;
-        fn validate(text: &str) -> Result<()>;
+
     }
 
     fn known_keys(&self) -> Option<&str> {

@@ -74,8 +74,6 @@ pub(in crate::store) trait Driver {
     fn query_text(&mut self, text: &str, params: &[Param]) -> Result<Rows>;
     /// Adds whole rows from another store.
     fn load(&mut self, table: &str, rows: &Rows) -> Result<()>;
-    #[cfg(test)]
-    fn validate(&mut self, text: &str) -> Result<()>;
 }
 
 #[derive(Clone, Copy)]

@@ -7,12 +7,13 @@
 mod cursors;
 mod driver;
 mod location;
+mod migrate;
 mod notifier;
 #[cfg(feature = "postgres")]
-pub(super) mod postgres;
+mod postgres;
 mod records;
 pub(super) mod sealing;
-pub(super) mod sqlite;
+mod sqlite;
 mod statements;
 mod transaction;
 mod value;
@@ -20,8 +21,12 @@ mod value;
 pub(super) use cursors::Cursors;
 pub(super) use driver::{Access, CLAIM_BYTES, Driver, Links, NewJob, Span, Spans};
 pub(crate) use location::Location;
+pub(super) use migrate::connect;
+pub(crate) use migrate::{OldStore, existing_format};
 pub(crate) use notifier::{Listener, random_id};
 pub(super) use notifier::{Notifier, Wake};
+#[cfg(all(any(test, fuzzing), feature = "postgres"))]
+pub(crate) use postgres::check_url;
 pub(super) use records::{
     ClaimRecord, Counts, host_report, instance_error, no_such_batch, no_such_instance, no_such_job,
 };
@@ -30,13 +35,15 @@ pub(super) use statements::{Bulk, JobStatements, RunStatements, Statements};
 pub(crate) use transaction::Reader;
 pub(super) use transaction::Writer;
 pub(super) use value::{Cell, FromRow, Param, ParamRows, Row, Rows, params, to_json, unreadable};
+#[cfg(test)]
+pub(super) use {migrate::connect_sqlite, sqlite::Sqlite};
 
 use crate::{Error, Result};
 
 /// The layout of the tables. A release can use only a store of its own format.
 pub(crate) const FORMAT: i64 = 3;
 /// What has been added to the format. A release can use a store of a later revision, and so run beside a later release.
-pub(crate) const REVISION: i64 = 0;
+pub(super) const REVISION: i64 = 0;
 /// The due time of a job that only its workflow can wake, or the end of its key's holder.
 pub(super) const NEVER: i64 = i64::MAX;
 /// The start of 2026. An earlier clock is itself the wrong one, as on a machine that has not yet heard the time.
@@ -45,10 +52,10 @@ pub(super) const EARLIEST_CLOCK: i64 = 1_767_225_600_000;
 pub(super) const CLOCK_SLACK: i64 = 2000;
 
 /// Gives the first release that can use the store. Every later format must keep this table.
-pub(super) const OLDEST_RELEASE: &str = "SELECT oldest_release FROM revisions ORDER BY revision DESC LIMIT 1";
+const OLDEST_RELEASE: &str = "SELECT oldest_release FROM revisions ORDER BY revision DESC LIMIT 1";
 
 /// `oldest_release` is the first that can use the store, if the store says so.
-pub(super) fn check_format(found: i64, oldest_release: impl FnOnce() -> Option<String>) -> Result<()> {
+fn check_format(found: i64, oldest_release: impl FnOnce() -> Option<String>) -> Result<()> {
     if found <= FORMAT {
         return Ok(());
     }

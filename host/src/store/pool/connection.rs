@@ -14,8 +14,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Result, lock,
     store::{
-        db::{Access, Driver, Wake, random_id},
-        migrate,
+        db::{self, Access, Driver, Wake, random_id},
         queue::Tx,
     },
 };
@@ -153,7 +152,7 @@ impl Connection {
             if self.refused_at.is_some_and(|at| at.elapsed() < REFUSAL) {
                 return Err(Error::store("the server has refused one more connection"));
             }
-            let connected = migrate::connect(&self.shared.location, self.shared.old, &self.shared.notifier);
+            let connected = db::connect(&self.shared.location, self.shared.old, &self.shared.notifier);
             self.refused_at = (connected.is_err() && self.has_stand_in()).then(Instant::now);
             self.db = Some(connected?);
         }

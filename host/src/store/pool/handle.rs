@@ -19,10 +19,9 @@ use crate::{
     store::{
         admin::{audit::AuditedAction, encryption},
         db::{
-            Listener, Location, Reader, Wake,
+            Listener, Location, OldStore, Reader, Wake,
             sealing::{Keyring, Sealer},
         },
-        migrate::OldStore,
         queue::{Tx, enqueue},
         types::{Answer, BULK, FetchRequest, Request, SentSignal, Tag},
         views::instances::Fate,

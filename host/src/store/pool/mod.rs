@@ -16,12 +16,9 @@ use std::{
 
 use once_cell::sync::OnceCell;
 
-use super::{
-    db::{
-        Cursors, Location, Notifier,
-        sealing::{Keyring, Sealer},
-    },
-    migrate::OldStore,
+use super::db::{
+    Cursors, Location, Notifier, OldStore,
+    sealing::{Keyring, Sealer},
 };
 use crate::{Error, Result, lock};
 use connection::Connection;

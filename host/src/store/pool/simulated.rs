@@ -7,11 +7,9 @@ use crate::{
     Result,
     store::{
         db::{
-            Access, Cell, Cursors, Driver,
+            Access, Cell, Cursors, Driver, OldStore, Sqlite, connect_sqlite,
             sealing::{Key, MARK, SEALED, Sealer},
-            sqlite::Sqlite,
         },
-        migrate::{OldStore, connect_sqlite},
         queue::Tx,
         types::{Reply, Request},
         workflows::settle,

@@ -148,6 +148,7 @@ impl<'a> Tx<'a> {
         self.db.execute_bulk(statement, rows)
     }
 
+    /// Outside `queue`, only tests may pass the typed statements by.
     #[cfg(test)]
     pub(in crate::store) fn driver(&mut self) -> &mut dyn Driver {
         self.db.driver()

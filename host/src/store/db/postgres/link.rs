@@ -2,7 +2,6 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    error::Error as _,
     future::poll_fn,
     time::Duration,
 };
@@ -10,14 +9,13 @@ use std::{
 use futures_util::future::{join, join_all};
 use tokio::runtime::Runtime;
 use tokio_postgres::{
-    AsyncMessage, Client, Notification, Row, SimpleQueryMessage, Statement,
+    AsyncMessage, Client, Notification, Row, Statement,
     error::{Severity, SqlState},
     types::ToSql,
 };
 
 use super::{
-    Url,
-    connect::{Session, connect, kind},
+    libpq::{self, Session, TextRow, Url},
     values::Encoded,
 };
 use crate::{Error, ErrorKind, Result};
@@ -27,7 +25,7 @@ pub(super) const PROMPT: Duration = Duration::from_secs(10);
 /// What `require_format` raises.
 const TOO_NEW: &str = "WR001";
 
-pub(in crate::store) struct Link {
+pub(in crate::store::db) struct Link {
     pub(super) client: Client,
     pub wire: Wire,
     /// The server's process, for as long as it is known to serve this connection alone.
@@ -35,7 +33,7 @@ pub(in crate::store) struct Link {
     prepared: HashMap<&'static str, Statement>,
 }
 
-pub(in crate::store) struct Wire {
+pub(in crate::store::db) struct Wire {
     /// Runs only while a call waits in it.
     pub(super) runtime: Runtime,
     pub limit: Duration,
@@ -74,7 +72,10 @@ impl Wire {
         if error.code().is_some_and(|code| code.code() == TOO_NEW) {
             return Error::too_new(explain(error));
         }
-        Error::new(statement_kind(error).unwrap_or_else(|| kind(error)), format!("PostgreSQL: {}", explain(error)))
+        Error::new(
+            statement_kind(error).unwrap_or_else(|| libpq::kind(error)),
+            format!("PostgreSQL: {}", explain(error)),
+        )
     }
 }
 
@@ -103,18 +104,15 @@ fn statement_kind(error: &tokio_postgres::Error) -> Option<ErrorKind> {
     ["22", "23", "54"].iter().any(|class| code.code().starts_with(class)).then_some(ErrorKind::Failed)
 }
 
-/// Leaves out the server's detail, which may quote a row.
 pub(super) fn explain(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(error), _) if *error.code() == SqlState::INSUFFICIENT_PRIVILEGE => format!(
-            "{}; the role must own the schema, as after `CREATE SCHEMA workrole AUTHORIZATION ROLE`, or be granted the \
-             role that does",
-            error.message()
-        ),
-        (Some(error), _) => error.message().into(),
-        (_, Some(cause)) => format!("{error}: {cause}"),
-        _ => error.to_string(),
+    let message = libpq::describe(error);
+    if error.code() != Some(&SqlState::INSUFFICIENT_PRIVILEGE) {
+        return message;
     }
+    format!(
+        "{message}; the role must own the schema, as after `CREATE SCHEMA workrole AUTHORIZATION ROLE`, or be granted \
+         the role that does"
+    )
 }
 
 /// What a step has given, and its statement if that was prepared beside it.
@@ -126,7 +124,7 @@ impl Link {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::store(format!("cannot start the store's runtime: {error}")))?;
         let wire = Wire { runtime, limit: PROMPT, broken: false };
-        let Session { client, mut connection, backend } = (wire.runtime.block_on(connect(url)))
+        let Session { client, mut connection, backend } = (wire.runtime.block_on(libpq::connect(url)))
             .map_err(|error| Error::new(error.kind(), format!("cannot connect to {url}: {error}")))?;
         wire.runtime.spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
@@ -145,13 +143,15 @@ impl Link {
         self.client.is_closed()
     }
 
-    /// Sends statements in one round trip, and gives the columns of the last row that they return.
-    pub fn script(&mut self, sql: &str) -> Result<Vec<String>> {
-        let row = self.wire.wait(self.client.simple_query(sql))?.into_iter().rev().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => Some((0..row.len()).map(|at| row.get(at).unwrap_or("").into()).collect()),
-            _ => None,
-        });
-        Ok(row.unwrap_or_default())
+    /// Sends statements in one round trip.
+    pub fn run_script(&mut self, sql: &str) -> Result<()> {
+        self.wire.wait(self.client.batch_execute(sql))
+    }
+
+    /// The same, and gives the last row that they return.
+    pub fn query_script(&mut self, sql: &str) -> Result<Option<TextRow>> {
+        let messages = self.wire.wait(self.client.simple_query(sql))?;
+        Ok(TextRow::last_of(messages))
     }
 
     /// Sends the steps in one round trip, and gives the rows of each.
@@ -161,14 +161,15 @@ impl Link {
         let mut being_prepared = HashSet::new();
         // Each future sends its request as it is first polled, and they are first polled in their order.
         let answers = join_all(steps.iter().map(|step| {
-            let (prepared, prepares) = match step {
+            let preparation = match step {
                 Step::Statement(text, _) if is_direct => match self.prepared.get(text) {
-                    None => (None, being_prepared.insert(*text)),
-                    prepared => (prepared, false),
+                    Some(statement) => Preparation::Done(statement),
+                    None if being_prepared.insert(*text) => Preparation::Now,
+                    None => Preparation::Skip,
                 },
-                _ => (None, false),
+                _ => Preparation::Skip,
             };
-            run(&self.client, step, prepared, prepares)
+            run(&self.client, step, preparation)
         }));
         let answers = self.wire.wait_for(answers).map_err(|error| Failure { error, refused: None })?;
 
@@ -197,17 +198,23 @@ impl Link {
     }
 }
 
-async fn run(client: &Client, step: &Step, prepared: Option<&Statement>, prepares: bool) -> Answer {
+enum Preparation<'a> {
+    Done(&'a Statement),
+    Now,
+    Skip,
+}
+
+async fn run(client: &Client, step: &Step, preparation: Preparation<'_>) -> Answer {
     let (text, values) = match step {
         Step::Script(script) => return client.batch_execute(script).await.map(|()| (Vec::new(), None)),
         Step::Statement(text, values) => (*text, values),
     };
-    if let Some(prepared) = prepared {
+    if let Preparation::Done(prepared) = preparation {
         let values = Vec::from_iter(values.iter().map(|value| value as &(dyn ToSql + Sync)));
         return Ok((client.query(prepared, &values).await?, None));
     }
     let typed = Vec::from_iter(values.iter().map(|value| (value as &(dyn ToSql + Sync), value.kind.clone())));
-    if !prepares {
+    if let Preparation::Skip = preparation {
         return Ok((client.query_typed(text, &typed).await?, None));
     }
     // Side by side, so that the first use of a statement costs no further round trip.

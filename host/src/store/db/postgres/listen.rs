@@ -25,7 +25,7 @@ enum Event {
 }
 
 /// The thread ends when the result is dropped.
-pub(in crate::store) fn watch(url: &str, schema: &str, notifier: Arc<Notifier>) -> Option<Box<dyn Send + Sync>> {
+pub(in crate::store::db) fn watch(url: &str, schema: &str, notifier: Arc<Notifier>) -> Option<Box<dyn Send + Sync>> {
     let (url, (sender, events)) = (Url::parse(url).ok()?, mpsc::unbounded_channel());
     let subscriber =
         Subscriber { url, channel: schema.into(), notifier: notifier.clone(), sender: sender.downgrade(), events };
@@ -64,16 +64,16 @@ impl Subscriber {
         // A channel of its own, so that no pooled connection is left listening to the busy one.
         let probe = format!("workrole_{}", self.notifier.id);
         let notify = format!("NOTIFY {probe}");
-        link.script(&format!("LISTEN {probe}"))?;
+        link.run_script(&format!("LISTEN {probe}"))?;
         if link.backend.is_some() {
-            link.script(&notify)?;
+            link.run_script(&notify)?;
         } else {
             fall_back(
                 &self.notifier,
                 "notifications do not pass the connection pooler, as with PgBouncer in transaction mode",
             );
             // A pooler would hand a connection its own notification, and no other.
-            Link::open(&self.url, drop)?.script(&notify)?;
+            Link::open(&self.url, drop)?.run_script(&notify)?;
         }
         if !self.wait(&link, PROOF)? {
             if link.backend.is_some() {
@@ -81,13 +81,13 @@ impl Subscriber {
             }
             return self.wait(&link, Duration::from_secs(60)).map(drop);
         }
-        link.script(&format!("LISTEN \"{}\"", self.channel))?;
+        link.run_script(&format!("LISTEN \"{}\"", self.channel))?;
         self.notifier.set_listen_error(None);
         // Whatever was committed until now went unheard.
         self.notifier.notify(Wake::ALL);
         loop {
             if !self.wait(&link, PROMPT)? {
-                link.script("SELECT")?;
+                link.run_script("SELECT")?;
             }
         }
     }

@@ -80,5 +80,5 @@ impl Vacuum {
 fn vacuum(url: &Url, tables: &str) -> Result<()> {
     let mut link = Link::open(url, drop)?;
     link.wire.limit = LIMIT;
-    link.script(&format!("VACUUM (SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {tables}")).map(drop)
+    link.run_script(&format!("VACUUM (SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {tables}"))
 }

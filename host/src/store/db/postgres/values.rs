@@ -95,6 +95,12 @@ pub(super) fn pieces<'a, 'p>(rows: &'a [&'a [Param<'p>]]) -> impl Iterator<Item 
     })
 }
 
+pub(super) fn decoded(rows: &[Row]) -> Result<Rows> {
+    let mut found = Rows::default();
+    append(&mut found, rows)?;
+    Ok(found)
+}
+
 pub(super) fn append(found: &mut Rows, rows: &[Row]) -> Result<()> {
     let Some(first) = rows.first() else { return Ok(()) };
     if found.columns.is_empty() {

@@ -1,8 +1,10 @@
 //! The SQLite driver: one file in WAL mode, with every commit synced.
 
 mod enqueue;
+mod errors;
 mod neighbours;
 mod open;
+mod prepared;
 mod scrubbing;
 mod statements;
 mod tickets;
@@ -13,10 +15,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use rusqlite::{
-    CachedStatement, Connection, OptionalExtension,
-    types::{FromSql, ToSqlOutput, ValueRef},
-};
+use rusqlite::{Connection, OptionalExtension, types::FromSql};
 use workrole_plugin::{Enqueued, JobId};
 
 use super::{
@@ -27,17 +26,18 @@ use crate::{
     Error, ErrorKind, Result,
     store::types::{Heartbeat, HeartbeatReply, Join, Swept},
 };
+pub(super) use errors::OrStore;
 use neighbours::Neighbours;
 pub(super) use neighbours::watch;
-pub(in crate::store) use open::open;
+pub(super) use open::{OpenError, open};
+use prepared::Prepared;
 use scrubbing::Scrubber;
 
 /// The present format.
-pub(in crate::store) const SCHEMA: &str = include_str!("schema.sql");
+pub(super) const SCHEMA: &str = include_str!("schema.sql");
 
 /// How many free pages a file may keep, and how many it gives back at a time.
 const SPARE_PAGES: i64 = 1000;
-const SHORT_TEXT: usize = 32;
 
 pub(in crate::store) struct Sqlite {
     connection: Connection,
@@ -47,121 +47,6 @@ pub(in crate::store) struct Sqlite {
     known_keys: Option<String>,
     /// In place of the machine's time, for the simulator.
     pub fixed_time: Option<i64>,
-}
-
-/// Kept from `Error`'s public face, where it would tie users to our version of rusqlite.
-pub(in crate::store) trait OrStore<T> {
-    fn or_store(self) -> Result<T>;
-}
-
-impl<T> OrStore<T> for rusqlite::Result<T> {
-    #[inline]
-    fn or_store(self) -> Result<T> {
-        self.map_err(sort)
-    }
-}
-
-#[cold]
-fn sort(error: rusqlite::Error) -> Error {
-    use rusqlite::ErrorCode::{ConstraintViolation, TooBig, TypeMismatch};
-    // What the data causes would come again, however often it were tried.
-    let is_data = matches!(error.sqlite_error_code(), Some(ConstraintViolation | TooBig | TypeMismatch));
-    Error::new(if is_data { ErrorKind::Failed } else { ErrorKind::Store }, format!("SQLite: {error}"))
-}
-
-/// A statement that is ready to be run any number of times.
-struct Prepared<'a> {
-    statement: CachedStatement<'a>,
-    /// To SQLite `$2` is a name, and its place is where it first stands. This has each place's parameter.
-    order: Vec<usize>,
-    /// What each place is known to hold. Rows mostly differ in few values, and only those are bound again.
-    bound: Vec<Bound>,
-}
-
-/// A short value, padded with zeros.
-#[derive(Clone, Copy, PartialEq)]
-enum Bound {
-    Unknown,
-    Null,
-    Int(i64),
-    Text(usize, [u8; SHORT_TEXT]),
-}
-
-impl Bound {
-    fn of(value: ValueRef) -> Self {
-        match value {
-            ValueRef::Null => Self::Null,
-            ValueRef::Integer(number) => Self::Int(number),
-            ValueRef::Text(text) if text.len() <= SHORT_TEXT => {
-                let mut bytes = [0; SHORT_TEXT];
-                bytes[..text.len()].copy_from_slice(text);
-                Self::Text(text.len(), bytes)
-            }
-            _ => Self::Unknown,
-        }
-    }
-}
-
-impl<'a> Prepared<'a> {
-    fn new(connection: &'a Connection, text: &str) -> Result<Self> {
-        let statement = connection.prepare_cached(text).or_store()?;
-        let number = |place| statement.parameter_name(place).and_then(|name| name[1..].parse::<usize>().ok());
-        let order = (1..=statement.parameter_count()).map(|place| number(place).unwrap_or(place) - 1).collect();
-        let bound = vec![Bound::Unknown; statement.parameter_count()];
-        Ok(Self { statement, order, bound })
-    }
-
-    fn bind(&mut self, params: &[Param]) -> Result<()> {
-        for (place, number) in self.order.iter().enumerate() {
-            let value = match params[*number] {
-                Param::Int(value) => value.map_or(ValueRef::Null, ValueRef::Integer),
-                Param::Text(value) | Param::SecretText(value) => value.map_or(ValueRef::Null, ValueRef::from),
-                Param::Bytes(value) | Param::SecretBytes(value) => value.map_or(ValueRef::Null, ValueRef::Blob),
-            };
-            let bound = Bound::of(value);
-            if bound == Bound::Unknown || bound != self.bound[place] {
-                self.statement.raw_bind_parameter(place + 1, ToSqlOutput::Borrowed(value)).or_store()?;
-                self.bound[place] = bound;
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives the number of rows changed.
-    fn execute(&mut self, params: &[Param]) -> Result<usize> {
-        self.bind(params)?;
-        self.statement.raw_execute().or_store()
-    }
-
-    /// Adds rows to `found`, until `wants_more` says no after one.
-    fn fetch(&mut self, params: &[Param], found: &mut Rows, mut wants_more: impl FnMut(&Rows) -> bool) -> Result<()> {
-        self.bind(params)?;
-        let mut rows = self.statement.raw_query();
-        while let Some(row) = rows.next().or_store()? {
-            if found.columns.is_empty() {
-                found.columns = row.as_ref().column_names().map(String::from).collect();
-            }
-            found.cells.extend((0..found.columns.len()).map(|place| cell(row.get_ref_unwrap(place))));
-            if !wants_more(found) {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
-
-fn cell(value: ValueRef) -> Cell {
-    match value {
-        ValueRef::Null => Cell::Null,
-        ValueRef::Integer(value) => Cell::Int(value),
-        // No column holds one, so it must fit none.
-        ValueRef::Real(value) => Cell::Bytes(value.to_be_bytes().into()),
-        // The strict check is the faster.
-        ValueRef::Text(text) => {
-            Cell::Text(str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text).into(), String::from))
-        }
-        ValueRef::Blob(bytes) => Cell::Bytes(bytes.into()),
-    }
 }
 
 impl Sqlite {
@@ -187,12 +72,18 @@ impl Sqlite {
         self.prepare(text)?.execute(params)
     }
 
-    fn value<T: FromSql>(&self, text: &str) -> Result<Option<T>> {
-        self.connection.prepare_cached(text).and_then(|mut it| it.query_row([], |row| row.get(0)).optional()).or_store()
+    /// For a query of at most one row.
+    fn value<T: FromSql>(&self, text: &str, column: &str) -> Result<Option<T>> {
+        let mut statement = self.connection.prepare_cached(text).or_store()?;
+        statement.query_row([], |row| row.get(column)).optional().or_store()
     }
 
-    fn number(&self, text: &str) -> Result<i64> {
-        Ok(self.value(text)?.unwrap_or(0))
+    fn number(&self, text: &str, column: &str) -> Result<i64> {
+        Ok(self.value(text, column)?.unwrap_or(0))
+    }
+
+    fn free_pages(&self) -> Result<i64> {
+        self.number("PRAGMA freelist_count", "freelist_count")
     }
 
     fn find<'p>(&self, text: &str, rows: impl Iterator<Item = &'p [Param<'p>]>, most: usize) -> Result<Rows> {
@@ -207,7 +98,7 @@ impl Sqlite {
         Ok(found)
     }
 
-    fn run_each<'p>(&self, text: &str, rows: impl Iterator<Item = &'p [Param<'p>]>) -> Result<()> {
+    fn run_each<'r, 'p: 'r>(&self, text: &str, rows: impl Iterator<Item = &'r [Param<'p>]>) -> Result<()> {
         let mut statement = self.prepare(text)?;
         for params in rows {
             statement.execute(params)?;
@@ -231,12 +122,13 @@ impl Driver for Sqlite {
                 self.run("BEGIN IMMEDIATE", &[])?
             }
         };
-        let oldest_release = || self.connection.query_row(super::OLDEST_RELEASE, [], |row| row.get(0)).ok();
-        check_format(self.number("PRAGMA user_version")?, oldest_release)?;
-        let offset = self.number("SELECT value FROM properties WHERE name = 'clock_offset'")?;
+        let oldest_release =
+            || self.connection.query_row(super::OLDEST_RELEASE, [], |row| row.get("oldest_release")).ok();
+        check_format(self.number("PRAGMA user_version", "user_version")?, oldest_release)?;
+        let offset = self.number("SELECT value FROM properties WHERE name = 'clock_offset'", "value")?;
         let machine = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
         self.begun_at = self.fixed_time.unwrap_or(machine + offset);
-        self.known_keys = self.value("SELECT keys FROM encryption")?;
+        self.known_keys = self.value("SELECT keys FROM encryption", "keys")?;
         Ok(self.begun_at)
     }
 
@@ -281,11 +173,7 @@ impl Driver for Sqlite {
     }
 
     fn execute(&mut self, sql: Sql, rows: &mut dyn Iterator<Item = &[Param]>) -> Result<()> {
-        let mut statement = self.prepare(sql.text)?;
-        for params in rows {
-            statement.execute(params)?;
-        }
-        Ok(())
+        self.run_each(sql.text, rows)
     }
 
     fn statements(&self) -> &'static Statements {
@@ -346,13 +234,14 @@ impl Driver for Sqlite {
     /// Gives pages back to the file system while more than a quarter are free. The rest are soon used again.
     fn maintain(&mut self) -> Result<Swept> {
         self.scrubber.note_sweep();
-        let (free, all) = (self.number("PRAGMA freelist_count")?, self.number("PRAGMA page_count")?);
+        let free = self.free_pages()?;
+        let all = self.number("PRAGMA page_count", "page_count")?;
         if free <= SPARE_PAGES.max(all / 4) {
             return Ok(Swept::default());
         }
         // Each step frees a page.
         self.query_one(&format!("PRAGMA incremental_vacuum({SPARE_PAGES})"), &[])?;
-        Ok(Swept { more: self.number("PRAGMA freelist_count")? < free, ..Swept::default() })
+        Ok(Swept { more: self.free_pages()? < free, ..Swept::default() })
     }
 
     fn scrub(&mut self) {
@@ -363,7 +252,8 @@ impl Driver for Sqlite {
         // AUTOINCREMENT would write one more page with every commit.
         self.number(
             "SELECT max(coalesce((SELECT max(id) FROM jobs), 0),
-                        coalesce((SELECT value FROM properties WHERE name = 'last_job'), 0))",
+                        coalesce((SELECT value FROM properties WHERE name = 'last_job'), 0)) AS id",
+            "id",
         )
     }
 
@@ -375,11 +265,6 @@ impl Driver for Sqlite {
 
     fn query_text(&mut self, text: &str, params: &[Param]) -> Result<Rows> {
         self.query_one(text, params)
-    }
-
-    #[cfg(test)]
-    fn validate(&mut self, text: &str) -> Result<()> {
-        self.connection.prepare(text).map(drop).or_store()
     }
 
     fn load(&mut self, table: &str, rows: &Rows) -> Result<()> {

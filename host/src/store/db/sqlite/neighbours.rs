@@ -102,7 +102,7 @@ impl Neighbours {
     }
 }
 
-pub(in crate::store) fn watch(store: &Path, notifier: Arc<Notifier>) -> Option<Box<dyn Send + Sync>> {
+pub(in crate::store::db) fn watch(store: &Path, notifier: Arc<Notifier>) -> Option<Box<dyn Send + Sync>> {
     let (path, told) = (beside(store, "-wake"), notifier.clone());
     let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         if !event.is_ok_and(|event| event.kind.is_access()) {

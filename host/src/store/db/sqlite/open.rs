@@ -13,11 +13,22 @@ use crate::{Error, Result};
 
 const ADVICE: &str = "give `store` the path of a writable store, or a new one";
 
-/// `inspect` sees the file before anything is written to it, and its inner error says that it is not ours to change.
-/// With no path, the store is in memory.
-pub(in crate::store) fn open<T>(
+pub(in crate::store::db) enum OpenError {
+    Sqlite(rusqlite::Error),
+    /// The file is not ours to change.
+    Refused(Error),
+}
+
+impl From<rusqlite::Error> for OpenError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Sqlite(error)
+    }
+}
+
+/// `inspect` sees the file before anything is written to it. With no path, the store is in memory.
+pub(in crate::store::db) fn open<T>(
     path: Option<&Path>,
-    inspect: impl Fn(&Connection) -> rusqlite::Result<Result<T>>,
+    inspect: impl Fn(&Connection) -> Result<T, OpenError>,
 ) -> Result<(Connection, T)> {
     let (started, name) = (Instant::now(), path.unwrap_or(Path::new(":memory:")));
     if let Some(path) = path {
@@ -25,8 +36,9 @@ pub(in crate::store) fn open<T>(
     }
     loop {
         let error = match connect(name, &inspect) {
-            Ok(opened) => return opened.map_err(|error| error.reworded(format!("{}: {error}", name.display()))),
-            Err(error) => error,
+            Ok(opened) => return Ok(opened),
+            Err(OpenError::Refused(error)) => return Err(error.reworded(format!("{}: {error}", name.display()))),
+            Err(OpenError::Sqlite(error)) => error,
         };
         let message = format!("cannot open the store {}: {error}", name.display());
         match error.sqlite_error_code() {
@@ -71,17 +83,14 @@ fn create(path: &Path) -> Result<()> {
 
 fn connect<T>(
     path: &Path,
-    inspect: impl Fn(&Connection) -> rusqlite::Result<Result<T>>,
-) -> rusqlite::Result<Result<(Connection, T)>> {
+    inspect: impl Fn(&Connection) -> Result<T, OpenError>,
+) -> Result<(Connection, T), OpenError> {
     let mut connection = Connection::open_with_flags(path, OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI)?;
     connection.busy_handler(Some(wait))?;
     connection.set_prepared_statement_cache_capacity(256);
     // Or a statement with a `LIMIT` or a partial index is planned anew whenever its parameters are bound.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    let found = match inspect(&connection)? {
-        Ok(found) => found,
-        Err(error) => return Ok(Err(error)),
-    };
+    let found = inspect(&connection)?;
     // Without this and `secure_delete`, what is erased would stay in the file.
     super::unused_space::clear_on_write(&connection);
     connection.execute_batch(
@@ -89,7 +98,7 @@ fn connect<T>(
          PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON",
     )?;
     add_functions(&connection)?;
-    Ok(Ok((connection, found)))
+    Ok((connection, found))
 }
 
 /// Those of PostgreSQL's that the shared statements use.

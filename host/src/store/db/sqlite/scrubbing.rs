@@ -66,7 +66,7 @@ fn scrub(connection: &mut Connection, neighbours: &Neighbours) -> rusqlite::Resu
 fn empty_log(connection: &mut Connection, neighbours: &Neighbours) -> rusqlite::Result<bool> {
     let _turn = neighbours.take_turn();
     connection.busy_timeout(WAIT)?;
-    let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+    let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>("busy"));
     connection.busy_handler(Some(open::wait))?;
     // A cached page may still have a copy in its unused space, and would bring it into the new log.
     connection.execute_batch("PRAGMA shrink_memory")?;

@@ -1,6 +1,9 @@
 //! Finding out what a schema of PostgreSQL holds, and bringing it to the present format.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Once,
+    time::{Duration, Instant},
+};
 
 use super::{OLD_NAMES, OldStore, Scripts};
 use crate::{
@@ -22,7 +25,7 @@ const OLD_FUNCTIONS: &str = "add_job, admit, check_name, check_text, checked_dur
 
 impl Scripts for Link {
     fn run(&mut self, script: &str) -> Result<()> {
-        self.script(script).map(drop)
+        self.run_script(script)
     }
 
     fn run_with(&mut self, statement: &str, first: i64, second: i64) -> Result<()> {
@@ -31,9 +34,18 @@ impl Scripts for Link {
         ))
     }
 
-    fn value(&mut self, query: &str) -> Result<String> {
-        Ok(self.script(query)?.into_iter().next().unwrap_or_default())
+    fn value(&mut self, query: &str) -> Result<Option<String>> {
+        let Some(row) = self.query_script(query)? else { return Ok(None) };
+        Ok(row.text("value")?.map(String::from))
     }
+}
+
+/// What stands under the name of the store's schema.
+#[derive(Clone, Copy)]
+enum Schema {
+    Missing,
+    Empty,
+    Store { format: i64 },
 }
 
 pub(super) fn connect(url: &str, schema: &str, old: OldStore, notifier: i64) -> Result<Postgres> {
@@ -43,29 +55,33 @@ pub(super) fn connect(url: &str, schema: &str, old: OldStore, notifier: i64) -> 
     Ok(Postgres::new(link, url, schema, notifier))
 }
 
-/// 0 if the schema is missing or empty.
-pub(super) fn format_at(url: &str, schema: &str) -> Result<i64> {
+/// `None` if the schema is missing or empty.
+pub(super) fn format_at(url: &str, schema: &str) -> Result<Option<i64>> {
     let url = Url::parse(url)?;
-    let found = format(&mut Link::open(&url, drop)?, schema);
-    found.map(|found| found.unwrap_or(0)).map_err(|error| error.reworded(format!("{url}: {error}")))
+    match inspect(&mut Link::open(&url, drop)?, schema) {
+        Ok(Schema::Store { format }) => Ok(Some(format)),
+        Ok(Schema::Missing | Schema::Empty) => Ok(None),
+        Err(error) => Err(error.reworded(format!("{url}: {error}"))),
+    }
 }
 
 fn migrate(link: &mut Link, schema: &str, old: OldStore) -> Result<()> {
-    match format(link, schema)? {
-        Some(FORMAT) => return Ok(()),
-        found => super::allow_upgrade(old, found.unwrap_or(0))?,
+    match inspect(link, schema)? {
+        Schema::Store { format: FORMAT } => return Ok(()),
+        Schema::Store { format } => super::allow_upgrade(old, format)?,
+        Schema::Missing | Schema::Empty => {}
     }
     // Another process may be migrating millions of jobs.
     link.wire.limit = Duration::from_secs(3600);
     let started = Instant::now();
     loop {
         match begin(link, schema)? {
-            Some(FORMAT) => return link.run("COMMIT"),
+            Schema::Store { format: FORMAT } => return link.run("COMMIT"),
             // Not IF NOT EXISTS, which needs the right to create schemas even where an administrator has made this one.
-            None => link.run(&format!("CREATE SCHEMA \"{schema}\"; {SCHEMA}"))?,
-            Some(0) => link.run(SCHEMA)?,
-            Some(found) if lock_old_tables(link, found)? => upgrade(link, found)?,
-            Some(_) => {
+            Schema::Missing => link.run(&format!("CREATE SCHEMA \"{schema}\"; {SCHEMA}"))?,
+            Schema::Empty => link.run(SCHEMA)?,
+            Schema::Store { format } if lock_old_tables(link, format)? => upgrade(link, format)?,
+            Schema::Store { .. } => {
                 link.run("ROLLBACK")?;
                 let wait =
                     format!("the upgrade of the store waits for an open transaction that has used the schema {schema}");
@@ -82,8 +98,8 @@ fn migrate(link: &mut Link, schema: &str, old: OldStore) -> Result<()> {
     }
 }
 
-/// Begins a transaction that no other migration of the schema runs beside, and gives the format, which one may have changed.
-fn begin(link: &mut Link, schema: &str) -> Result<Option<i64>> {
+/// Begins a transaction that no other migration of the schema runs beside, and looks at the schema again.
+fn begin(link: &mut Link, schema: &str) -> Result<Schema> {
     let lock = match schema {
         Location::DEFAULT_SCHEMA => LOCK.to_string(),
         _ => format!("hashtext('workrole'), hashtext('{schema}')"),
@@ -93,7 +109,7 @@ fn begin(link: &mut Link, schema: &str) -> Result<Option<i64>> {
          SET LOCAL search_path = \"{schema}\", pg_temp; SET LOCAL idle_in_transaction_session_timeout = '10s';
          SET LOCAL jit = off; SELECT pg_advisory_xact_lock({lock})"
     ))?;
-    format(link, schema)
+    inspect(link, schema)
 }
 
 /// The tables and views of the old format, as a condition on `pg_class`.
@@ -108,22 +124,27 @@ fn lock_old_tables(link: &mut Link, found: i64) -> Result<bool> {
     // Or what an administrator's command creates would be out of the hosts' reach.
     link.run("SELECT set_config('role', pg_get_userbyid(relowner), true) FROM pg_class WHERE oid = 'hosts'::regclass")?;
     refuse_obstacles(link, found)?;
-    let tables = link.value(&format!("SELECT string_agg(relname, ', ') FROM pg_class WHERE {}", is_old()))?;
+    let tables =
+        link.required(&format!("SELECT string_agg(relname, ', ') AS value FROM pg_class WHERE {}", is_old()))?;
     // The first lock only has autovacuum give way. Every enqueue queues behind the second, so its wait is short. To wait
     // for the third would be a deadlock with a transaction that has read a table, and then enqueues.
     match link.run(&format!(
         "SET LOCAL lock_timeout = '3s'; LOCK {tables} IN SHARE UPDATE EXCLUSIVE MODE; LOCK meta; LOCK {tables} NOWAIT"
     )) {
         Err(error) if error.kind() == ErrorKind::Busy => Ok(false),
-        locked => locked.and_then(|()| refuse_obstacles(link, found)).map(|()| true),
+        Err(error) => Err(error),
+        Ok(()) => {
+            refuse_obstacles(link, found)?;
+            Ok(true)
+        }
     }
 }
 
 fn refuse_obstacles(link: &mut Link, found: i64) -> Result<()> {
     // To drop a policy and keep the grants would show rows that it has hidden.
-    super::refuse_attached(&link.value(&format!(
+    super::refuse_attached(link.value(&format!(
         "WITH ours AS (SELECT oid, relrowsecurity FROM pg_class WHERE {})
-         SELECT string_agg(name, ', ' ORDER BY name) FROM (
+         SELECT string_agg(name, ', ' ORDER BY name) AS value FROM (
              SELECT pg_describe_object(classid, objid, 0) AS name FROM pg_depend
              WHERE refclassid = 'pg_class'::regclass AND refobjid IN (SELECT oid FROM ours)
                  AND classid IN ('pg_rewrite'::regclass, 'pg_policy'::regclass, 'pg_trigger'::regclass)
@@ -138,9 +159,10 @@ fn refuse_obstacles(link: &mut Link, found: i64) -> Result<()> {
 
 fn upgrade(link: &mut Link, found: i64) -> Result<()> {
     // Indexes and sequences too, since the new ones have the same names.
-    let set_aside = link.value(&format!(
+    let set_aside = link.required(&format!(
         "WITH ours AS (SELECT oid FROM pg_class WHERE {})
-         SELECT string_agg(format('ALTER TABLE %s RENAME TO %I', oid::regclass, 'old_' || relname), ';') FROM pg_class
+         SELECT string_agg(format('ALTER TABLE %s RENAME TO %I', oid::regclass, 'old_' || relname), ';') AS value
+         FROM pg_class
          WHERE oid IN (SELECT oid FROM ours) OR oid = 'job_ids'::regclass
              OR oid IN (SELECT indexrelid FROM pg_index WHERE indrelid IN (SELECT oid FROM ours))
              OR relkind = 'S' AND oid IN (SELECT objid FROM pg_depend WHERE refobjid IN (SELECT oid FROM ours))",
@@ -158,48 +180,73 @@ fn upgrade(link: &mut Link, found: i64) -> Result<()> {
     ))?;
     super::copy_rows(link, found)?;
     link.run(include_str!("grants.sql"))?;
-    let old_tables = link.value(&format!(
-        "SELECT string_agg(relname, ', ') FROM pg_class
+    let old_tables = link.required(&format!(
+        "SELECT string_agg(relname, ', ') AS value FROM pg_class
          WHERE relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'hosts'::regclass)
              AND relkind = 'r' AND starts_with(relname, 'old_') AND substr(relname, 5) IN ({OLD_NAMES})"
     ))?;
     link.run(&format!("DROP TABLE {old_tables} CASCADE"))
 }
 
-/// `None` if there is no schema, and 0 if it is empty.
-fn format(link: &mut Link, schema: &str) -> Result<Option<i64>> {
-    let found = link.script(&format!(
-        "SELECT current_setting('server_encoding'), count(n.oid) > 0, count(c.oid) > 0,
-                count(*) FILTER (WHERE c.relname IN ('meta', 'job_ids')) = 2,
-                count(*) FILTER (WHERE c.relname = 'properties') > 0
-         FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid WHERE n.nspname = '{schema}'"
-    ))?;
+fn inspect(link: &mut Link, schema: &str) -> Result<Schema> {
     let foreign =
         || Error::config(format!("the schema {schema:?} holds another program's tables; set `schema` to another name"));
-    let [encoding, has_schema, has_tables, has_ours, has_properties] = &found[..] else { return Err(foreign()) };
-    if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
-        return Err(Error::config(format!(
-            "the database's encoding is {encoding}, which cannot hold every payload; create one with ENCODING 'UTF8'"
-        )));
+    let found = link.query_script(&format!(
+        "SELECT current_setting('server_encoding') AS encoding,
+             count(n.oid) > 0 AS has_schema,
+             count(c.oid) > 0 AS has_tables,
+             count(*) FILTER (WHERE c.relname IN ('meta', 'job_ids')) = 2 AS has_store,
+             count(*) FILTER (WHERE c.relname = 'properties') > 0 AS has_properties
+         FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid WHERE n.nspname = '{schema}'"
+    ))?;
+    let found = found.ok_or_else(foreign)?;
+    let has_store = found.flag("has_store")?;
+    check_encoding(found.text("encoding")?.unwrap_or_default(), has_store)?;
+    if !found.flag("has_schema")? {
+        return Ok(Schema::Missing);
     }
-    match [has_schema, has_tables, has_ours].map(|answer| answer == "t") {
-        [false, ..] => return Ok(None),
-        [_, false, _] => return Ok(Some(0)),
-        [.., false] => return Err(foreign()),
-        _ => {}
+    if !found.flag("has_tables")? {
+        return Ok(Schema::Empty);
     }
-    let found = match link.script(&format!("SELECT value FROM \"{schema}\".meta WHERE name = 'format'"))?.pop() {
-        Some(stored) => stored.parse().unwrap_or(0),
-        None => restore_format(link, schema, has_properties == "t")?,
+    if !has_store {
+        return Err(foreign());
+    }
+    let format = match link.value(&format!("SELECT value FROM \"{schema}\".meta WHERE name = 'format'"))? {
+        Some(stored) => stored.parse().map_err(|_| foreign())?,
+        None => restore_format(link, schema, found.flag("has_properties")?)?,
     };
-    let oldest_release = OLDEST_RELEASE.replace("revisions", &format!("\"{schema}\".revisions"));
-    check_format(found, || link.value(&oldest_release).ok())?;
-    if found < 1 { Err(foreign()) } else { Ok(Some(found)) }
+    check_format(format, || oldest_release(link, schema))?;
+    if format < 1 { Err(foreign()) } else { Ok(Schema::Store { format }) }
+}
+
+fn oldest_release(link: &mut Link, schema: &str) -> Option<String> {
+    let query = OLDEST_RELEASE.replace("revisions", &format!("\"{schema}\".revisions"));
+    let row = link.query_script(&query).ok()??;
+    row.text("oldest_release").ok()?.map(String::from)
+}
+
+/// SQL_ASCII takes any bytes from an application, and then cannot give them out. A store that is there still opens.
+fn check_encoding(encoding: &str, has_store: bool) -> Result<()> {
+    static WARNING: Once = Once::new();
+    const SQL_ASCII: &str = "the database's encoding is SQL_ASCII, in which one byte that is not UTF-8 blocks a queue; \
+                             create one with ENCODING 'UTF8'";
+    match encoding {
+        "UTF8" => Ok(()),
+        "SQL_ASCII" if has_store => {
+            WARNING.call_once(|| tracing::warn!("{SQL_ASCII}, and move there with `workrole store copy`"));
+            Ok(())
+        }
+        "SQL_ASCII" => Err(Error::config(SQL_ASCII)),
+        _ => Err(Error::config(format!(
+            "the database's encoding is {encoding}, which cannot hold every payload; create one with ENCODING 'UTF8'"
+        ))),
+    }
 }
 
 /// A dump of the schema alone leaves out the row that has the format.
 fn restore_format(link: &mut Link, schema: &str, is_after_format_1: bool) -> Result<i64> {
-    let found = if is_after_format_1 { link.number(&format!("SELECT \"{schema}\".format_of_schema()"))? } else { 1 };
+    let found =
+        if is_after_format_1 { link.number(&format!("SELECT \"{schema}\".format_of_schema() AS value"))? } else { 1 };
     check_format(found, || None)?;
     let table = if is_after_format_1 { "properties" } else { "meta" };
     link.run(&format!("INSERT INTO \"{schema}\".{table} VALUES ('format', {found}) ON CONFLICT DO NOTHING"))?;

@@ -9,10 +9,10 @@ mod sqlite;
 
 use std::time::{Duration, Instant};
 
-use super::db::{Driver, FORMAT, Location, Notifier, REVISION};
+use super::{Driver, FORMAT, Location, Notifier, REVISION};
 use crate::{Error, Result};
 #[cfg(test)]
-pub(super) use sqlite::connect as connect_sqlite;
+pub(in crate::store) use sqlite::connect as connect_sqlite;
 
 /// The first release that can use a store as this one leaves it.
 const FIRST_RELEASE: &str = "0.2.0";
@@ -34,7 +34,7 @@ pub(crate) enum OldStore {
 }
 
 #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
-pub(super) fn connect(location: &Location, old: OldStore, notifier: &Notifier) -> Result<Box<dyn Driver>> {
+pub(in crate::store) fn connect(location: &Location, old: OldStore, notifier: &Notifier) -> Result<Box<dyn Driver>> {
     match location {
         Location::File(path) => Ok(Box::new(sqlite::connect(Some(path), old)?)),
         Location::Memory => Ok(Box::new(sqlite::connect(None, old)?)),
@@ -48,19 +48,16 @@ pub(super) fn connect(location: &Location, old: OldStore, notifier: &Notifier) -
 /// For a command that would take a new, empty store for the one that was meant. It blocks, and creates nothing.
 pub(crate) fn existing_format(location: &Location) -> Result<i64> {
     let found = match location {
-        Location::File(path) if !path.metadata().is_ok_and(|file| file.len() > 0) => 0,
+        Location::File(path) if !path.metadata().is_ok_and(|file| file.len() > 0) => None,
         Location::File(path) => sqlite::format_at(path)?,
-        Location::Memory => 0,
+        Location::Memory => None,
         #[cfg(feature = "postgres")]
         Location::Postgres { url, schema } => postgres::format_at(url, schema)?,
         #[cfg(not(feature = "postgres"))]
         Location::Postgres { .. } => return Err(no_postgres()),
     };
-    if found == 0 {
-        let flags = if location.is_postgres() { "--store and --schema" } else { "--store" };
-        return Err(Error::config(format!("there is no store at {location}; name one that exists with {flags}")));
-    }
-    Ok(found)
+    let flags = if location.is_postgres() { "--store and --schema" } else { "--store" };
+    found.ok_or_else(|| Error::config(format!("there is no store at {location}; name one that exists with {flags}")))
 }
 
 #[cfg(not(feature = "postgres"))]
@@ -73,11 +70,15 @@ trait Scripts {
     fn run(&mut self, script: &str) -> Result<()>;
     /// One statement, with `$1` and `$2`.
     fn run_with(&mut self, statement: &str, first: i64, second: i64) -> Result<()>;
-    /// The first column of the one row, or nothing for a null.
-    fn value(&mut self, query: &str) -> Result<String>;
+    /// The column `value` of the one row.
+    fn value(&mut self, query: &str) -> Result<Option<String>>;
+
+    fn required(&mut self, query: &str) -> Result<String> {
+        self.value(query)?.ok_or_else(|| Error::failed(format!("the store gives no value for {query}")))
+    }
 
     fn number(&mut self, query: &str) -> Result<i64> {
-        self.value(query)?.parse().map_err(|_| Error::failed(format!("the store gives no number for {query}")))
+        self.required(query)?.parse().map_err(|_| Error::failed(format!("the store gives no number for {query}")))
     }
 }
 
@@ -86,7 +87,7 @@ fn record_revision(db: &mut dyn Scripts) -> Result<()> {
 }
 
 fn allow_upgrade(old: OldStore, found: i64) -> Result<()> {
-    if old == OldStore::Refuse && (1..FORMAT).contains(&found) {
+    if old == OldStore::Refuse && found < FORMAT {
         return Err(Error::conflict(format!(
             "the store has format {found}, and this command changes nothing; stop the hosts of the earlier release, take \
              a backup, and run `workrole store upgrade`"
@@ -99,12 +100,10 @@ fn allow_upgrade(old: OldStore, found: i64) -> Result<()> {
 fn refuse_live_hosts(db: &mut dyn Scripts, found: i64, clock: &str) -> Result<()> {
     let properties = if found == 1 { "meta" } else { "properties" };
     let hosts = db.value(&format!(
-        "SELECT string_agg(name, ', ') FROM hosts WHERE name IS NOT NULL AND live = 1
+        "SELECT string_agg(name, ', ') AS value FROM hosts WHERE name IS NOT NULL AND live = 1
          AND beat_at + lease >= {clock} + (SELECT value FROM {properties} WHERE name = 'clock_offset')"
     ))?;
-    if hosts.is_empty() {
-        return Ok(());
-    }
+    let Some(hosts) = hosts else { return Ok(()) };
     Err(Error::old_hosts(format!(
         "the store has format {found}, and cannot be upgraded while hosts of an earlier release use it; stop them, or \
          wait out the lease of any that was killed: {hosts}"
@@ -112,10 +111,8 @@ fn refuse_live_hosts(db: &mut dyn Scripts, found: i64, clock: &str) -> Result<()
 }
 
 /// `names` are things of the user's that would go with the old tables.
-fn refuse_attached(names: &str) -> Result<()> {
-    if names.is_empty() {
-        return Ok(());
-    }
+fn refuse_attached(names: Option<String>) -> Result<()> {
+    let Some(names) = names else { return Ok(()) };
     Err(Error::config(format!(
         "the upgrade to format {FORMAT} replaces the store's tables, and cannot keep what is attached to them; remove \
          this first: {names}"
@@ -124,16 +121,17 @@ fn refuse_attached(names: &str) -> Result<()> {
 
 /// The jobs go page by page, so that no statement takes long.
 fn copy_rows(db: &mut dyn Scripts, found: i64) -> Result<()> {
-    let total =
-        db.number("SELECT coalesce(sum(scheduled + ready + running + done + dead + cancelled), 0) FROM old_counts")?;
+    let total = db.number(
+        "SELECT coalesce(sum(scheduled + ready + running + done + dead + cancelled), 0) AS value FROM old_counts",
+    )?;
     if total > PAGE {
         tracing::info!(jobs = total, "upgrading the store to format {FORMAT}");
     }
     db.run(if found == 1 { include_str!("from_1.sql") } else { include_str!("from_2.sql") })?;
-    let (mut after, mut copied, mut told) = (0, 0, Instant::now());
+    let (mut after, mut copied, mut logged_at) = (0, 0, Instant::now());
     loop {
         let page = format!("SELECT id FROM old_job_rows WHERE id > {after} ORDER BY id LIMIT {PAGE}");
-        let last = db.number(&format!("SELECT coalesce(max(id), 0) FROM ({page}) AS page"))?;
+        let last = db.number(&format!("SELECT coalesce(max(id), 0) AS value FROM ({page}) AS page"))?;
         if last == 0 {
             return db.run(include_str!("rest.sql"));
         }
@@ -142,9 +140,9 @@ fn copy_rows(db: &mut dyn Scripts, found: i64) -> Result<()> {
         }
         after = last;
         copied = total.min(copied + PAGE);
-        if told.elapsed() > Duration::from_secs(1) {
+        if logged_at.elapsed() > Duration::from_secs(1) {
             tracing::info!("upgrading the store: {copied} of {total} jobs are copied");
-            told = Instant::now();
+            logged_at = Instant::now();
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio_postgres::{
     tls::{ChannelBinding, TlsConnect, TlsStream},
 };
 
-pub(super) async fn process(client: &Client) -> Option<i32> {
+pub(super) async fn announced(client: &Client) -> Option<i32> {
     let mut written = Vec::new();
     client.cancel_token().cancel_query_raw(Recorder(&mut written), Unchanged).await.ok()?;
     // The request ends with the number and a key.

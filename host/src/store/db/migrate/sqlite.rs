@@ -9,7 +9,7 @@ use crate::{
     Error, Result,
     store::db::{
         FORMAT, OLDEST_RELEASE, check_format,
-        sqlite::{self, OrStore, SCHEMA, Sqlite},
+        sqlite::{self, OpenError, OrStore, SCHEMA, Sqlite},
     },
 };
 
@@ -18,16 +18,17 @@ const APPLICATION: i64 = 0x776f_726b;
 
 /// With no path, the store is in memory.
 pub(in crate::store) fn connect(path: Option<&Path>, old: OldStore) -> Result<Sqlite> {
-    let inspect = |connection: &Connection| {
-        let found = format(connection)?.and_then(|found| super::allow_upgrade(old, found).map(|()| found));
-        if matches!(found, Ok(0)) {
+    let inspect = |connection: &Connection| -> Result<_, OpenError> {
+        let found = format(connection)?;
+        match found {
+            Some(found) => super::allow_upgrade(old, found).map_err(OpenError::Refused)?,
             // Only a file with no page yet takes this without being rewritten.
-            connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+            None => connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?,
         }
         Ok(found)
     };
     let (connection, found) = sqlite::open(path, inspect)?;
-    if found < FORMAT {
+    if found != Some(FORMAT) {
         let name = path.unwrap_or(Path::new(":memory:")).display();
         // After an error, closing the connection rolls back.
         migrate(&connection).map_err(|error| error.reworded(format!("{name}: {error}")))?;
@@ -35,8 +36,8 @@ pub(in crate::store) fn connect(path: Option<&Path>, old: OldStore) -> Result<Sq
     Sqlite::new(connection, path)
 }
 
-/// 0 if it holds nothing.
-pub(super) fn format_at(path: &Path) -> Result<i64> {
+/// `None` if it holds nothing.
+pub(super) fn format_at(path: &Path) -> Result<Option<i64>> {
     sqlite::open(Some(path), format).map(|(_, found)| found)
 }
 
@@ -49,11 +50,11 @@ impl Scripts for &Connection {
         self.execute(statement, &[("$1", &first), ("$2", &second)]).map(drop).or_store()
     }
 
-    fn value(&mut self, query: &str) -> Result<String> {
-        Ok(match self.query_row(query, [], |row| row.get(0)).or_store()? {
-            Value::Integer(number) => number.to_string(),
-            Value::Text(text) => text,
-            _ => String::new(),
+    fn value(&mut self, query: &str) -> Result<Option<String>> {
+        Ok(match self.query_row(query, [], |row| row.get("value")).or_store()? {
+            Value::Integer(number) => Some(number.to_string()),
+            Value::Text(text) => Some(text),
+            _ => None,
         })
     }
 }
@@ -61,16 +62,16 @@ impl Scripts for &Connection {
 fn migrate(mut db: &Connection) -> Result<()> {
     db.run("BEGIN IMMEDIATE")?;
     // Another process may have got there first.
-    let found = format(db).or_store()??;
+    let found = format(db).or_store()?;
     match found {
-        FORMAT => return db.run("COMMIT"),
-        0 => db.run(SCHEMA)?,
-        _ => upgrade(db, found)?,
+        Some(FORMAT) => return db.run("COMMIT"),
+        Some(old) => upgrade(db, old)?,
+        None => db.run(SCHEMA)?,
     }
     super::record_revision(&mut db)?;
     db.run(&format!("PRAGMA application_id = {APPLICATION}; PRAGMA user_version = {FORMAT}; COMMIT"))?;
     // The rewrite also drops the bytes of what earlier formats have deleted.
-    if found > 0
+    if found.is_some()
         && let Err(error) = db.run("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
     {
         tracing::warn!(%error, "the store is upgraded, but its file was not rewritten; see the manual on upgrading");
@@ -79,59 +80,75 @@ fn migrate(mut db: &Connection) -> Result<()> {
 }
 
 fn upgrade(mut db: &Connection, found: i64) -> Result<()> {
-    super::refuse_attached(&db.value(&format!(
-        "SELECT string_agg(type || ' ' || name, ', ') FROM sqlite_schema AS own
+    super::refuse_attached(db.value(&format!(
+        "SELECT string_agg(type || ' ' || name, ', ') AS value FROM sqlite_schema AS own
          WHERE type IN ('view', 'trigger') AND name NOT IN ({OLD_NAMES}) AND EXISTS (
              SELECT 1 FROM sqlite_schema AS ours WHERE ours.name IN ({OLD_NAMES})
              AND lower(own.sql) || ' ' GLOB '*[^a-z0-9_]' || ours.name || '[^a-z0-9_]*')"
     ))?)?;
     super::refuse_live_hosts(&mut db, found, "unixepoch('subsec') * 1000")?;
-    let set_aside = db.value(&format!(
+    let set_aside = db.required(&format!(
         "SELECT string_agg(
              CASE type WHEN 'table' THEN format('ALTER TABLE %s RENAME TO old_%s', name, name)
-             ELSE format('DROP %s \"%w\"', type, name) END, ';' ORDER BY type = 'table')
+             ELSE format('DROP %s \"%w\"', type, name) END, ';' ORDER BY type = 'table') AS value
          FROM sqlite_schema WHERE tbl_name IN ({OLD_NAMES}) AND sql IS NOT NULL"
     ))?;
     db.run(&set_aside)?;
     db.run(SCHEMA)?;
     super::copy_rows(&mut db, found)?;
-    let drop_old = db.value(&format!(
-        "SELECT string_agg('DROP TABLE ' || name, ';') FROM sqlite_schema
+    let drop_old = db.required(&format!(
+        "SELECT string_agg('DROP TABLE ' || name, ';') AS value FROM sqlite_schema
          WHERE type = 'table' AND name GLOB 'old_*' AND substr(name, 5) IN ({OLD_NAMES})"
     ))?;
     db.run(&drop_old)
 }
 
-/// 0 for a file with nothing in it. The inner error is a file that is not ours to change.
-fn format(mut connection: &Connection) -> rusqlite::Result<Result<i64>> {
-    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+/// `None` for a file with nothing in it.
+fn format(connection: &Connection) -> Result<Option<i64>, OpenError> {
+    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) AS objects
                FROM pragma_application_id, pragma_user_version";
-    let (found, has_header) = match connection.query_row(sql, [], |row| <(i64, i64, i64)>::try_from(row))? {
-        (0, 0, 0) => return Ok(Ok(0)),
-        (APPLICATION, found @ 1.., _) => (found, true),
-        (0, 0, _) if let Some(found) = format_of_dump(connection)? => (found, false),
-        _ => return Ok(Err(Error::config("this is another program's database; give workrole a file of its own"))),
-    };
-    if let Err(error) = check_format(found, || connection.value(OLDEST_RELEASE).ok()) {
-        return Ok(Err(error));
+    let (application, version, objects): (i64, i64, i64) = connection
+        .query_row(sql, [], |row| Ok((row.get("application_id")?, row.get("user_version")?, row.get("objects")?)))?;
+    let has_header = application != 0 || version != 0;
+    if !has_header && objects == 0 {
+        return Ok(None);
     }
+    let found = match (application, version) {
+        (APPLICATION, 1..) => version,
+        _ if !has_header && let Some(found) = format_of_dump(connection)? => found,
+        _ => {
+            let error = Error::config("this is another program's database; give workrole a file of its own");
+            return Err(OpenError::Refused(error));
+        }
+    };
+    let oldest_release = || connection.query_row(OLDEST_RELEASE, [], |row| row.get("oldest_release")).ok();
+    check_format(found, oldest_release).map_err(OpenError::Refused)?;
     if !has_header {
         restore_header(connection, found)?;
     }
-    Ok(Ok(found))
+    Ok(Some(found))
 }
 
 /// A `.dump` that was loaded again has our tables, and not our header.
 fn format_of_dump(connection: &Connection) -> rusqlite::Result<Option<i64>> {
-    let has = |names: &[&str]| {
-        let sql = "SELECT count(*) FROM sqlite_schema WHERE name = ?";
-        let counts = names.iter().map(|name| connection.query_row(sql, [name], |row| row.get::<_, i64>(0)));
-        counts.sum::<rusqlite::Result<i64>>().map(|count| count == names.len() as i64)
+    let mut exists = connection.prepare("SELECT 1 FROM sqlite_schema WHERE name = ?")?;
+    let mut has_all = |names: &[&str]| -> rusqlite::Result<bool> {
+        for name in names {
+            if !exists.exists([name])? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     };
-    if has(&["meta", "permits", "format_of_schema"])? {
-        return connection.query_row("SELECT * FROM format_of_schema", [], |row| row.get(0));
+    if has_all(&["meta", "permits", "format_of_schema"])? {
+        // The view gives its one column no name.
+        let sql = "WITH stored (format) AS (SELECT * FROM format_of_schema) SELECT format FROM stored";
+        return connection.query_row(sql, [], |row| row.get("format"));
     }
-    Ok(has(&["meta", "onces", "permits", "jobs_ready", "mail"])?.then_some(1))
+    if has_all(&["meta", "onces", "permits", "jobs_ready", "mail"])? {
+        return Ok(Some(1));
+    }
+    Ok(None)
 }
 
 fn restore_header(connection: &Connection, format: i64) -> rusqlite::Result<()> {

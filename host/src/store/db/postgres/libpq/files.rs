@@ -6,7 +6,7 @@ use std::{
     sync::Once,
 };
 
-use super::Pairs;
+use super::url::Pairs;
 use crate::{Error, Result, config::from_start};
 
 /// A file of the user's, by its path from home on Unix and from `%APPDATA%\postgresql` on Windows.
@@ -18,7 +18,7 @@ fn own(unix: &str, windows: &str) -> Option<PathBuf> {
 }
 
 /// A default file for TLS, if it is there.
-pub(in crate::store::db::postgres) fn tls_default(name: &str) -> Option<PathBuf> {
+pub(super) fn tls_default(name: &str) -> Option<PathBuf> {
     own(&format!(".postgresql/{name}"), name).filter(|path| path.exists())
 }
 

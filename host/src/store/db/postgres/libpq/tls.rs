@@ -17,7 +17,7 @@ use workrole_tls::{
     },
 };
 
-use super::url::{Url, tls_default};
+use super::{Url, files::tls_default};
 use crate::{Error, Result, config::from_start};
 
 /// The modes to try in turn, and the means. A Unix socket never has TLS, so it needs none of the files.

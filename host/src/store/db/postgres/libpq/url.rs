@@ -1,21 +1,18 @@
 //! Connection URLs as libpq reads them and providers hand them out. No message here quotes more than a parameter's
 //! name, since a password that was not escaped can end up in any part.
 
-mod files;
-mod parameters;
-
 use std::{collections::BTreeMap, fmt, net::IpAddr, path::Path, sync::Once};
 
 use percent_encoding::percent_decode_str;
 
+use super::{files, parameters};
 use crate::{Error, Result};
-pub(super) use files::tls_default;
 
 const SOCKETS: &str = "/var/run/postgresql";
 
-type Pairs = BTreeMap<String, String>;
+pub(super) type Pairs = BTreeMap<String, String>;
 
-pub(in crate::store) struct Url(Pairs);
+pub(crate) struct Url(Pairs);
 
 /// One entry in the list of hosts.
 pub(super) struct Server {
@@ -50,7 +47,9 @@ impl Url {
         let find = |key| given.get(key).or(variables.get(key)).map(String::as_str);
         let service = find("service").map(|name| files::service(name, find("servicefile"))).transpose()?;
         let mut url = Self(Pairs::new());
-        [given, service.unwrap_or_default(), variables].into_iter().for_each(|pairs| url.fill(pairs));
+        for pairs in [given, service.unwrap_or_default(), variables] {
+            url.fill(pairs);
+        }
         let host = url.get("hostaddr").unwrap_or(default_host());
         let name = url.get("fallback_application_name").unwrap_or("workrole");
         url.fill([("host".into(), host.into()), ("application_name".into(), name.into())].into());
@@ -121,7 +120,7 @@ impl Url {
             WARNING.call_once(|| tracing::warn!("the store's parameters {unknown:?} are not libpq's, and do nothing"));
         }
         passed.parse().map_err(|error| {
-            Error::config(format!("the store's URL or a PG variable gives an {}", super::link::explain(&error)))
+            Error::config(format!("the store's URL or a PG variable gives an {}", super::describe(&error)))
         })
     }
 
