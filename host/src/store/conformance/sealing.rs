@@ -8,6 +8,7 @@ use crate::{
     store::{
         Key,
         db::sealing::{MARK, SEALED, is_sealed, key_of},
+        history::{Entry, Halt, Starts, event},
     },
 };
 
@@ -22,6 +23,8 @@ on_both_stores!(
     a_reply_with_a_missing_key_fails_only_its_call_and_is_kept,
     a_changed_value_is_refused_and_holds_up_nothing,
     resealing_leaves_nothing_with_another_key,
+    what_has_a_lost_key_can_be_removed,
+    a_parent_hears_that_a_child_with_a_lost_key_is_deleted,
 );
 
 /// Text that is no user's value: names, states, lists of ids, and what hosts declare.
@@ -45,7 +48,7 @@ const VISIBLE: &str = "
     one_time_runs: work version
     outcomes: queue state
     pauses: work
-    permits: work
+    permits: work grp
     properties: name
     ready: queue grp
     receipts: jobs
@@ -354,4 +357,70 @@ fn resealing_leaves_nothing_with_another_key(store: &Fixture) {
     assert!(block_on(stale.client().reseal()).unwrap_err().to_string().contains("has retired the key"));
     assert!(with_keys(store, &[1]).store.enqueue(vec![job(0)]).wait().is_err());
     assert_eq!(keys_in_use(store), [key(2).id].into());
+}
+
+/// The next instance to run saves a step with a compensation, and waits for what it starts.
+fn start_and_wait(store: &Fixture, starts: Starts) {
+    let booked = Entry { undo: Some(job(0).into()), ..Entry::new(event::DONE, Some("book")) };
+    let waiting = Entry { starts: Some(starts.into()), ..Entry::new(event::WAITING, Some("wait")) };
+    let save = super::writes::saving(store.take(1, 1).remove(0), vec![booked, waiting], Halt::Waiting(None));
+    assert_eq!(store.write(vec![save]), [Ok(vec![])]);
+}
+
+fn child(key: &str) -> Starts {
+    let job = protocol::Job { queue: "child".into(), ..job(0) };
+    Starts::Child(protocol::workflow::Start { key: key.into(), job, detached: false })
+}
+
+fn what_has_a_lost_key_can_be_removed(store: &Fixture) {
+    let old = with_keys(store, &[1]);
+    old.ok(|tx| start(tx, "ended", &job(0)));
+    block_on(old.client().cancel_workflow("q", "ended")).unwrap();
+    old.ok(|tx| start(tx, "calls", &job(0)));
+    start_and_wait(&old, Starts::Call(protocol::Job { queue: "called".into(), ..job(0) }));
+    old.ok(|tx| start(tx, "parent", &job(0)));
+    start_and_wait(&old, child("child"));
+    old.ok(|tx| start(tx, "runs", &job(0)));
+    let running = old.take(1, 1).remove(0);
+    let member = old.submit(crate::NewJob::new("member", &0).batch("b")).0;
+    block_on(old.client().close_batch("b", Some(crate::NewJob::new("last", &0)))).unwrap();
+    let both = with_keys(store, &[2, 1]);
+    let lacking = with_keys(store, &[2]);
+    let client = lacking.client();
+    let delete = |name, key| block_on(client.delete_workflow(name, key)).map_err(|error| error.to_string());
+
+    let listed = block_on(client.workflows(&Default::default(), 9)).unwrap();
+    assert!(listed.len() == 5 && listed.iter().all(|it| it.redacted && it.error.as_ref().unwrap().contains("KEY_1")));
+    assert_eq!(delete("q", "ended"), Ok(1));
+    assert!(delete("q", "calls").unwrap_err().contains("run `store reseal`"), "the key may only be mislaid");
+
+    assert!(block_on(client.reseal()).unwrap_err().to_string().contains("KEY_1"));
+    for other in [store, &both] {
+        assert_eq!(block_on(other.client().delete_workflow("q", "calls")).unwrap_err().kind(), ErrorKind::Conflict);
+    }
+    assert!(block_on(client.cancel_workflow("q", "calls")).unwrap_err().is_missing_key());
+    assert!(delete("q", "runs").unwrap_err().contains("is running"));
+    both.settle(&running, Outcome::HandBack).unwrap();
+    assert_eq!([delete("q", "runs"), delete("q", "calls")], [Ok(1), Ok(2)]);
+    assert_eq!([delete("child", "child"), delete("q", "parent")], [Ok(1), Ok(1)]);
+    let batch = block_on(client.cancel_batch("b")).unwrap();
+    assert_eq!((batch.state, batch.then), (crate::BatchState::Ended, None));
+    block_on(client.delete(member)).unwrap();
+
+    block_on(client.reseal()).unwrap();
+    assert!(keys_in_use(store).is_empty() && lacking.sweep(LEASE).is_empty());
+}
+
+fn a_parent_hears_that_a_child_with_a_lost_key_is_deleted(store: &Fixture) {
+    with_keys(store, &[1]);
+    let both = with_keys(store, &[2, 1]);
+    let parent = both.ok(|tx| start(tx, "parent", &job(0)));
+    start_and_wait(&both, child("child"));
+    with_keys(store, &[1, 2]).ok(|tx| signal(tx, "child", "child", "go", "1"));
+
+    let lacking = with_keys(store, &[2]);
+    block_on(lacking.client().reseal()).unwrap_err();
+    assert_eq!(block_on(lacking.client().delete_workflow("child", "child")).unwrap(), 1);
+    assert_eq!(ids(&lacking.take(1, 9)), [parent]);
+    assert!(journal(&lacking, parent).inbox[0].error.as_ref().unwrap().contains("its encryption key is lost"));
 }

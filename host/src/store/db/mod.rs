@@ -46,6 +46,8 @@ pub(crate) const FORMAT: i64 = 3;
 pub(super) const REVISION: i64 = 0;
 /// The due time of a job that only its workflow can wake, or the end of its key's holder.
 pub(super) const NEVER: i64 = i64::MAX;
+/// The column `grp` is part of primary keys, and so has this in place of NULL. No group can have the name.
+pub(super) const NO_GROUP: &str = "";
 /// The start of 2026. An earlier clock is itself the wrong one, as on a machine that has not yet heard the time.
 pub(super) const EARLIEST_CLOCK: i64 = 1_767_225_600_000;
 /// A smaller step back of the clock delays too little to matter.

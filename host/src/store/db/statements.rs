@@ -74,7 +74,7 @@ statements! {
         move_turns_to_back(queue, grp);
         update_turns(queue, grp, priority, due_at);
         remove_turns(queue, grp);
-        add_starts(id, work, starts, spent_at, free_at);
+        add_starts(id, work, grp, starts, spent_at, free_at);
 
         /// Locks the oldest outcomes, and gives `job`, `queue` and `state`.
         old_outcomes(queue, state, finished_by, most);
@@ -141,8 +141,8 @@ statements! {
         add_messages(workflow, number, at, name, is_answer, data, error);
         remove_messages(workflow, number);
 
-        /// Gives a row for each work, which sums up its rows of `permits` that still count.
-        count_starts(work, now, since);
+        /// Gives a row for each, with `grp`, which sums up its rows of `permits` that still count.
+        count_starts(work, grp, now, since);
         /// Gives a row for each group: what operators have set for it and, if it has a limit, how many of its jobs run.
         read_groups(queue, grp, is_limited);
         /// The same with its oldest jobs: one that is scheduled, one ready with priority 0, and one ready with another.

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Error, JobState, Result,
     store::{
-        db::{ClaimRecord, Row, Span, Spans, params, secret, sql, to_json},
+        db::{ClaimRecord, NO_GROUP, Row, Span, Spans, params, secret, sql, to_json},
         rules::{chunks::Fill, room::Room},
         types::{Blocked, Chunk, Claim, ClaimRequest, Claimed, KeepKey, OwnerId, Taken},
     },
@@ -141,7 +141,7 @@ impl Claimer<'_> {
         counts.waited += self.jobs.iter().map(|it| (now - it.run_at).max(0)).sum::<i64>();
         let taken = Taken { jobs: self.jobs.into_iter().map(|it| it.job).collect(), blocked };
         if let Some(rate) = request.limits.rate {
-            permits::spend(tx, &[(self.queue.to_string(), rate, taken.runs())])?;
+            permits::spend(tx, self.queue, [permits::Spending { group: NO_GROUP, rate, starts: taken.runs() }])?;
         }
         Ok(taken)
     }

@@ -50,6 +50,34 @@ fn is_closed(tx: &Tx, head: &str) -> bool {
     key_of(head.as_bytes()).is_some_and(|id| !tx.sealer().has(id))
 }
 
+/// Takes the start of a value as it is stored.
+pub(super) fn has_lost_key(tx: &Tx, head: &str) -> bool {
+    key_of(head.as_bytes()).is_some_and(|id| tx.sealer().has_lost(id))
+}
+
+/// Whether a value of the instance is sealed with a key that is lost for good.
+pub(in crate::store) fn instance_has_lost_key(tx: &mut Tx, instance: i64) -> Result<bool> {
+    let sql = sql!(
+        "SELECT substr(stored, 1, 32) AS head
+         FROM (
+             SELECT input AS stored FROM workflows WHERE id = $1
+             UNION ALL SELECT meta FROM workflows WHERE id = $1
+             UNION ALL SELECT watchers FROM workflows WHERE id = $1
+             UNION ALL SELECT error FROM workflows WHERE id = $1
+             UNION ALL SELECT undo_errors FROM workflows WHERE id = $1
+             UNION ALL SELECT data FROM history WHERE workflow = $1
+             UNION ALL SELECT error FROM history WHERE workflow = $1
+             UNION ALL SELECT undo FROM history WHERE workflow = $1
+             UNION ALL SELECT data FROM inbox WHERE workflow = $1
+             UNION ALL SELECT error FROM inbox WHERE workflow = $1
+             UNION ALL SELECT result FROM steps WHERE job = (SELECT job FROM workflows WHERE id = $1)
+         ) AS sealed
+         WHERE stored IS NOT NULL"
+    );
+    let heads: Vec<String> = tx.all(sql, &params![instance])?;
+    Ok(heads.iter().any(|head| has_lost_key(tx, head)))
+}
+
 /// Those of the instances that this process could not tell of the end of a job or a batch.
 pub(super) fn closed_instances(tx: &mut Tx, instances: impl Iterator<Item = i64>) -> Result<BTreeSet<i64>> {
     if tx.sealer().missing_keys().is_empty() {

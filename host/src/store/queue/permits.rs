@@ -7,7 +7,7 @@ use crate::{
     Result, WorkInfo,
     model::Rate,
     store::{
-        db::{params, sql},
+        db::{NO_GROUP, params, sql},
         rules::{
             limits,
             room::{self, AHEAD, Room, SLICES},
@@ -23,9 +23,9 @@ pub(super) fn lock_room(tx: &mut Tx, work: &str, limits: Limits) -> Result<Room>
     }
     let mut room = Room::ANY;
     if let Some(rate) = limits.rate {
-        let used = room::under_rates(tx, &[(work.into(), rate)])?[0];
+        let used = room::under_rates(tx, work, &[(NO_GROUP, rate)])?[0];
         if used.is_untidy {
-            merge(tx, work, rate)?;
+            merge(tx, work, NO_GROUP, rate)?;
         }
         room = used.room;
     }
@@ -46,15 +46,17 @@ struct Slice {
 
 /// Leaves one row for each slice of the period, which frees with the last of its starts. So a rate is never exceeded,
 /// and its cost does not grow with its size. It needs the work's lock.
-pub(super) fn merge(tx: &mut Tx, name: &str, Rate { period, .. }: Rate) -> Result<()> {
+pub(super) fn merge(tx: &mut Tx, work: &str, group: &str, Rate { period, .. }: Rate) -> Result<()> {
     let now = tx.now;
     // What a clock that ran fast has stamped counts as from now.
-    let pull_back = sql!("UPDATE permits SET spent_at = $2 WHERE work = $1 AND free_at > $2 AND spent_at > $3");
-    tx.execute(pull_back, &params![name, now, now + AHEAD])?;
+    let pull_back =
+        sql!("UPDATE permits SET spent_at = $2 WHERE work = $1 AND grp = $4 AND free_at > $2 AND spent_at > $3");
+    tx.execute(pull_back, &params![work, now, now + AHEAD, group])?;
     let sql = sql!(
-        "DELETE FROM permits WHERE work = $1 AND free_at > $2 AND owner IS NULL RETURNING starts, spent_at, free_at"
+        "DELETE FROM permits WHERE work = $1 AND grp = $3 AND free_at > $2 AND owner IS NULL
+         RETURNING starts, spent_at, free_at"
     );
-    let rows = tx.query(sql, &params![name, now], |row| {
+    let rows = tx.query(sql, &params![work, now, group], |row| {
         Ok(Slice { starts: row.get("starts")?, spent_at: row.get("spent_at")?, free_at: row.get("free_at")? })
     })?;
     let mut slices = BTreeMap::<i64, Slice>::new();
@@ -64,18 +66,27 @@ pub(super) fn merge(tx: &mut Tx, name: &str, Rate { period, .. }: Rate) -> Resul
         slice.spent_at = slice.spent_at.max(row.spent_at);
         slice.free_at = slice.free_at.max(row.free_at.min(row.spent_at + period));
     }
-    let rows = slices.values().map(|it| params![tx.random_id(), name, it.starts, it.spent_at, it.free_at]);
+    let rows = slices.values().map(|it| params![tx.random_id(), work, group, it.starts, it.spent_at, it.free_at]);
     let rows = Vec::from_iter(rows);
     tx.db.change_jobs(|sql| sql.add_starts, rows)
 }
 
-/// Counts jobs' starts towards their rates, each by its name. Their claims count towards the concurrency.
-pub(super) fn spend(tx: &mut Tx, starts: &[(String, Rate, usize)]) -> Result<()> {
+/// Starts that count towards the rate of a group, or with `NO_GROUP` of the whole work.
+pub(super) struct Spending<'a> {
+    pub group: &'a str,
+    pub rate: Rate,
+    pub starts: usize,
+}
+
+/// It is their claims that count towards the concurrency.
+pub(super) fn spend<'a>(tx: &mut Tx, work: &str, all: impl IntoIterator<Item = Spending<'a>>) -> Result<()> {
     let now = tx.now;
-    let starts = starts.iter().filter(|(.., starts)| *starts > 0);
-    let rows = Vec::from_iter(
-        starts.map(|(name, rate, starts)| params![tx.random_id(), name, *starts, now, now + rate.period]),
-    );
+    let mut rows = Vec::new();
+    for Spending { group, rate, starts } in all {
+        if starts > 0 {
+            rows.push(params![tx.random_id(), work, group, starts, now, now + rate.period]);
+        }
+    }
     tx.db.change_jobs(|sql| sql.add_starts, rows)
 }
 
@@ -104,7 +115,7 @@ pub(in crate::store) fn acquire(tx: &mut Tx, id: PermitId, owner: OwnerId, work:
         return Ok(Grant::Needless);
     }
     let sql = sql!(
-        "INSERT INTO permits (id, work, owner, starts, spent_at, free_at) VALUES ($1, $2, $3, 1, $4, $5)
+        "INSERT INTO permits (id, work, grp, owner, starts, spent_at, free_at) VALUES ($1, $2, '', $3, 1, $4, $5)
          ON CONFLICT DO NOTHING"
     );
     let free_at = tx.now + limits.rate.map_or(0, |rate| rate.period);

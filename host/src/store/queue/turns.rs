@@ -26,7 +26,7 @@ use crate::{
         db::{CLAIM_BYTES, Span, params, sql, to_json},
         rules::{
             groups::{self, GroupRules, Oldest, Standing},
-            room::{self, Room},
+            room::Room,
         },
     },
 };
@@ -388,7 +388,7 @@ fn visit<'a>(tx: &mut Tx, queue: &str, rules: GroupRules, names: &[&'a str]) -> 
     let mut visits = Vec::with_capacity(names.len());
     for (group, standing) in names.iter().zip(groups::standings(tx, queue, rules, names)?) {
         if let Some(rate) = standing.limits.rate.filter(|_| standing.has_untidy_rate) {
-            permits::merge(tx, &room::rate_name(queue, group), rate)?;
+            permits::merge(tx, queue, group, rate)?;
         }
         visits.push(Visit { group, standing, share: 0, served: 0 });
     }
@@ -409,8 +409,11 @@ fn in_turns(found: Vec<Found>, visits: &mut [Visit]) -> impl Iterator<Item = Fou
 }
 
 fn spend(tx: &mut Tx, queue: &str, visits: &[Visit]) -> Result<()> {
-    let rated = visits.iter().filter_map(|visit| Some((visit, visit.standing.limits.rate?)));
-    permits::spend(tx, &Vec::from_iter(rated.map(|(it, rate)| (room::rate_name(queue, it.group), rate, it.served))))
+    let rated = visits.iter().filter_map(|visit| {
+        let rate = visit.standing.limits.rate?;
+        Some(permits::Spending { group: visit.group, rate, starts: visit.served })
+    });
+    permits::spend(tx, queue, rated)
 }
 
 /// Claims up to `most` of these single jobs, in their order, as far as their groups' rules let them start.

@@ -146,10 +146,10 @@ pub(in crate::store) fn read_rates(
     for (standing, group) in standings.iter_mut().zip(groups) {
         if let Some(rate) = standing.limits.rate.filter(|_| standing.room() != Room::Full) {
             rated.push(standing);
-            rates.push((room::rate_name(queue, group), rate));
+            rates.push((*group, rate));
         }
     }
-    for (standing, used) in rated.into_iter().zip(room::under_rates(tx, &rates)?) {
+    for (standing, used) in rated.into_iter().zip(room::under_rates(tx, queue, &rates)?) {
         standing.rate = used.room;
         standing.has_untidy_rate = used.is_untidy;
     }

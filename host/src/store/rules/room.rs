@@ -6,7 +6,7 @@ use crate::{
     Result,
     model::Rate,
     store::{
-        db::{Reader, params, sql},
+        db::{NO_GROUP, Reader, params, sql},
         types::Limits,
     },
 };
@@ -57,22 +57,17 @@ pub(in crate::store) struct RateUse {
     pub is_untidy: bool,
 }
 
-/// The name under which a group's starts are counted. No work's has a space.
-pub(in crate::store) fn rate_name(work: &str, group: &str) -> String {
-    format!("{work} {group}")
-}
-
-/// In the order of the rates.
-pub(in crate::store) fn under_rates(tx: &mut Reader, rates: &[(String, Rate)]) -> Result<Vec<RateUse>> {
+/// Takes groups of one work, each with its rate, and answers in their order. `NO_GROUP` has the rate of the whole work.
+pub(in crate::store) fn under_rates(tx: &mut Reader, work: &str, rates: &[(&str, Rate)]) -> Result<Vec<RateUse>> {
     let now = tx.now;
-    let by_name = BTreeMap::from_iter(rates.iter().map(|(name, rate)| (name.as_str(), *rate)));
-    let rows = rates.iter().map(|(name, rate)| params![name, now, now - rate.period]);
+    let by_group = BTreeMap::from_iter(rates.iter().copied());
+    let rows = rates.iter().map(|(group, rate)| params![work, *group, now, now - rate.period]);
     let found = tx.query_bulk(
         |sql| sql.count_starts,
         rows,
         |row| {
-            let name: String = row.get("work")?;
-            let rate = by_name[name.as_str()];
+            let group: String = row.get("grp")?;
+            let rate = by_group[group.as_str()];
             let left = rate.starts - row.get::<i64>("starts")?;
             // The rate may have had another period when the rows were written.
             let as_written: Option<i64> = row.get("first_free_at")?;
@@ -81,18 +76,18 @@ pub(in crate::store) fn under_rates(tx: &mut Reader, rates: &[(String, Rate)]) -
             let is_ahead = row.get::<Option<i64>>("last_spent_at")? > Some(now + AHEAD);
             let is_untidy = is_ahead || row.get::<i64>("loose_rows")? > 2 * SLICES;
             let room = if left > 0 { Room::Free(left as usize) } else { Room::Until(next_free) };
-            Ok((name, RateUse { room, is_untidy }))
+            Ok((group, RateUse { room, is_untidy }))
         },
     )?;
     let found = BTreeMap::from_iter(found);
-    Ok(rates.iter().map(|(name, _)| found[name]).collect())
+    Ok(rates.iter().map(|(group, _)| found[*group]).collect())
 }
 
 /// A work's runs on all hosts, as far as they are committed. The jobs of a chunk are one run.
 pub(in crate::store) fn running(tx: &mut Reader, work: &str) -> Result<i64> {
     let sql = sql!(
         "SELECT (SELECT CAST(coalesce(sum(running), 0) AS BIGINT) FROM counts WHERE queue = $1)
-             + (SELECT count(*) FROM permits WHERE work = $1 AND owner IS NOT NULL)
+             + (SELECT count(*) FROM permits WHERE work = $1 AND grp = '' AND owner IS NOT NULL)
              - (SELECT CAST(coalesce(sum(size), 0) AS BIGINT) - count(DISTINCT chunk) FROM claims
                 WHERE queue = $1 AND chunk IS NOT NULL) AS running"
     );
@@ -103,7 +98,7 @@ pub(in crate::store) fn running(tx: &mut Reader, work: &str) -> Result<i64> {
 pub(crate) fn of_work(tx: &mut Reader, work: &str, limits: Limits) -> Result<Room> {
     let mut room = Room::ANY;
     if let Some(rate) = limits.rate {
-        room = under_rates(tx, &[(work.into(), rate)])?[0].room;
+        room = under_rates(tx, work, &[(NO_GROUP, rate)])?[0].room;
     }
     if let Some(most) = limits.concurrency {
         room = room.and(Room::under(most, running(tx, work)?));

@@ -70,7 +70,7 @@ pub(crate) fn list(tx: &mut Reader, filter: &InstanceFilter, limit: usize) -> Re
     let sql =
         sql!("SELECT octet_length(input) + coalesce(octet_length(result), 0) AS bytes FROM workflows WHERE id = $1");
     check_size(tx, sql, &ids, filter.most_bytes)?;
-    tx.query_each(sql!("SELECT * FROM workflows WHERE id = $1"), ids.iter().map(|id| params![*id]), Instance::from_row)
+    tx.query_each(sql!("SELECT * FROM workflows WHERE id = $1"), ids.iter().map(|id| params![*id]), read_or_redact)
 }
 
 /// Without their inputs and results, and with their errors in short.
@@ -81,7 +81,7 @@ pub(crate) fn brief(tx: &mut Reader, ids: &[i64]) -> Result<Vec<Instance>> {
          FROM workflows WHERE id = $1"
     );
     tx.query_each(sql, ids.iter().map(|id| params![*id]), |row| {
-        let it = Instance::from_row(row)?;
+        let it = read_or_redact(row)?;
         Ok(Instance { error: it.error.as_deref().map(text::summary), ..it })
     })
 }
@@ -209,41 +209,75 @@ impl FromRow for HistoryEntry {
 
 impl FromRow for Instance {
     fn from_row(row: &mut Row) -> Result<Self> {
-        let open = |Open { step, kind, since, until, on_timeout, deadline }| {
-            let name = step.rsplit('/').next().and_then(|name: &str| name.split('#').next());
-            let signal = name.filter(|_| kind == "signal").map(Into::into);
-            OpenStep {
-                step,
-                kind,
-                signal,
-                since: Time(since),
-                until: until.map(Time),
-                on_timeout,
-                deadline: deadline.map(Time),
-            }
-        };
-        let (error, undo_errors): (Option<String>, Option<String>) = (row.get("error")?, row.get("undo_errors")?);
-        Ok(Self {
-            id: row.get("id")?,
-            name: row.get("name")?,
-            key: row.get("key")?,
-            state: row.get("state")?,
-            error: instance_error(error.as_deref(), undo_errors.as_deref()),
-            job: row.get("job")?,
-            undoing: row.get("undoing")?,
-            created_at: row.get("created_at")?,
-            moved_at: row.get("moved_at")?,
-            finished_at: row.get("finished_at")?,
-            at: row.json::<Vec<Open>>("open")?.unwrap_or_default().into_iter().map(open).collect(),
-            parent: row.get("parent")?,
-            input: row.get("input")?,
-            result: row.get("result")?,
-            history: Vec::new(),
-            signals: Vec::new(),
-            parent_instance: None,
-            children: Vec::new(),
-            removed_jobs: Vec::new(),
-            redacted: false,
-        })
+        let mut instance = without_values(row)?;
+        add_values(&mut instance, row)?;
+        Ok(instance)
     }
+}
+
+/// A list goes on past an instance whose key is missing, and gives that as its error.
+fn read_or_redact(row: &mut Row) -> Result<Instance> {
+    let mut instance = without_values(row)?;
+    match add_values(&mut instance, row) {
+        Err(error) if error.is_missing_key() => {
+            instance.error = Some(error.to_string());
+            instance.redacted = true;
+        }
+        added => added?,
+    }
+    Ok(instance)
+}
+
+fn add_values(instance: &mut Instance, row: &mut Row) -> Result<()> {
+    let error: Option<String> = row.get("error")?;
+    let undo_errors: Option<String> = row.get("undo_errors")?;
+    instance.error = instance_error(error.as_deref(), undo_errors.as_deref());
+    instance.input = row.get("input")?;
+    instance.result = row.get("result")?;
+    Ok(())
+}
+
+fn without_values(row: &mut Row) -> Result<Instance> {
+    let open: Vec<Open> = row.json("open")?.unwrap_or_default();
+    Ok(Instance {
+        id: row.get("id")?,
+        name: row.get("name")?,
+        key: row.get("key")?,
+        state: row.get("state")?,
+        job: row.get("job")?,
+        undoing: row.get("undoing")?,
+        created_at: row.get("created_at")?,
+        moved_at: row.get("moved_at")?,
+        finished_at: row.get("finished_at")?,
+        at: open.into_iter().map(open_step).collect(),
+        parent: row.get("parent")?,
+        error: None,
+        input: Json::default(),
+        result: None,
+        history: Vec::new(),
+        signals: Vec::new(),
+        parent_instance: None,
+        children: Vec::new(),
+        removed_jobs: Vec::new(),
+        redacted: false,
+    })
+}
+
+fn open_step(Open { step, kind, since, until, on_timeout, deadline }: Open) -> OpenStep {
+    let signal = if kind == "signal" { Some(signal_name(&step).into()) } else { None };
+    OpenStep {
+        step,
+        kind,
+        signal,
+        since: Time(since),
+        until: until.map(Time),
+        on_timeout,
+        deadline: deadline.map(Time),
+    }
+}
+
+/// `ask` for the step `race/0/ask#2`.
+fn signal_name(step: &str) -> &str {
+    let numbered = step.rsplit_once('/').map_or(step, |(_, last)| last);
+    numbered.split_once('#').map_or(numbered, |(name, _)| name)
 }

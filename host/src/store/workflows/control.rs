@@ -7,6 +7,7 @@ use workrole_plugin::JobId;
 use super::{
     ending,
     instance::{self, Flow, Flows},
+    summary::Summary,
 };
 use crate::{
     InstanceState, Result,
@@ -21,7 +22,7 @@ use crate::{
 
 /// Locks an instance, and gives its state. It refuses one that has left the state for which an action was meant.
 pub(crate) fn expect(tx: &mut Tx, name: &str, key: &str, expected: ExpectedInstance) -> Result<InstanceState> {
-    let flow = Flow::by_key(tx, name, key)?;
+    let flow = Summary::lock(tx, name, key)?;
     let other = match expected {
         ExpectedInstance { id: Some(id), .. } if id != flow.id => "an earlier one with that key".into(),
         ExpectedInstance { state: Some(state), .. } if state != flow.state => format!("one that is {state}"),

@@ -237,7 +237,7 @@ impl Flow {
     }
 
     pub fn refusal(&self, rule: &str) -> Error {
-        Error::conflict(format!("the instance {:?} of {:?} is {}; {rule}", self.key, self.name, self.state))
+        super::summary::refusal(&self.name, &self.key, self.state, rule)
     }
 
     /// Whether it may be waiting for a call, a child or a batch.

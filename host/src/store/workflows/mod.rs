@@ -16,6 +16,7 @@ mod saves;
 mod signals;
 mod starting;
 mod steps;
+mod summary;
 mod undone;
 mod withdrawal;
 

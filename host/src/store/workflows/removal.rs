@@ -2,12 +2,15 @@
 
 use workrole_plugin::JobId;
 
-use super::instance::Flow;
+use super::{
+    summary::{ParentStep, Summary},
+    withdrawal::withdraw,
+};
 use crate::{
-    Result,
+    JobState, Result,
     store::{
         db::{FromRow, params, sql},
-        queue::{Tx, locks, removal},
+        queue::{ForWorkflow, Tx, locks, missing_keys, removal, transitions},
     },
 };
 
@@ -49,17 +52,46 @@ fn remove(tx: &mut Tx, ids: &[i64]) -> Result<()> {
     Ok(())
 }
 
-/// Deletes an instance with these jobs of its own, and gives their number.
+/// Deletes an instance with these jobs of its own, and gives their number. It opens none of its values.
 pub(crate) fn delete(tx: &mut Tx, name: &str, key: &str, jobs: &[JobId]) -> Result<usize> {
-    let flow = Flow::by_key(tx, name, key)?;
-    if !flow.state.is_finished() {
-        return Err(flow.refusal("only one that has ended can be deleted, so cancel it first"));
+    let instance = Summary::lock(tx, name, key)?;
+    let jobs = [jobs, &[instance.job]].concat();
+    let unfinished = locks::lock_unfinished(tx, &jobs)?;
+    let is_over = instance.state.is_finished() && unfinished.is_empty();
+    if !is_over && missing_keys::instance_has_lost_key(tx, instance.id)? {
+        if let Some(job) = unfinished.iter().find(|job| job.state == JobState::Running) {
+            return Err(instance.refusal(&format!("its job {} is running, so wait for that", job.id)));
+        }
+        abandon(tx, &instance, &jobs)?;
+    } else if !instance.state.is_finished() {
+        let mut rule = String::from("only one that has ended can be deleted, so cancel it first");
+        if !tx.sealer().missing_keys().is_empty() {
+            rule += "; if its encryption key is lost for good, run `store reseal` and then delete it";
+        }
+        return Err(instance.refusal(&rule));
+    } else if let Some(job) = unfinished.first() {
+        return Err(instance.refusal(&format!("its job {} has not finished, so wait for that or cancel it", job.id)));
     }
-    let jobs = [jobs, &[flow.job]].concat();
-    if let Some(job) = locks::read(tx, jobs.iter().copied())?.iter().find(|job| !job.state.is_finished()) {
-        return Err(flow.refusal(&format!("its job {} has not finished, so wait for that or cancel it", job.id)));
-    }
-    remove(tx, &[flow.id])?;
+    remove(tx, &[instance.id])?;
     removal::clear_traces(tx);
     removal::erase(tx, &jobs)
+}
+
+/// In place of a cancel, for an instance whose compensations can no longer be read. None of its jobs is running.
+fn abandon(tx: &mut Tx, instance: &Summary, jobs: &[JobId]) -> Result<()> {
+    withdraw(tx, &[(instance.id, None)])?;
+    let unfinished = locks::lock_unfinished(tx, jobs)?;
+    transitions::apply(tx, unfinished.into_iter().filter_map(|job| job.cancel(None)))?;
+    if let Some(ParentStep { instance: parent, step }) = &instance.awaited_by
+        && !missing_keys::instance_has_lost_key(tx, *parent)?
+    {
+        let error = Some(format!("the child {:?} was deleted, since its encryption key is lost", instance.key));
+        tx.for_workflows.push(ForWorkflow::Answer {
+            instance: *parent,
+            step: step.clone(),
+            data: "null".into(),
+            error,
+        });
+    }
+    Ok(())
 }

@@ -23,8 +23,11 @@ INSERT INTO one_time_runs (work, version, at) SELECT work, version, at FROM old_
 INSERT INTO hosts (id, name, live, state, lease, started_at, beat_at, report)
 SELECT id, name, live, state, lease, started_at, beat_at, report FROM old_hosts;
 
-INSERT INTO permits (id, work, owner, starts, spent_at, free_at)
-SELECT id, work, owner, starts, spent_at, free_at FROM old_permits;
+-- A group's rate was counted under the name of its work, a space, and its own name.
+INSERT INTO permits (id, work, grp, owner, starts, spent_at, free_at)
+SELECT id, substr(work, 1, strpos(work || ' ', ' ') - 1), substr(work, strpos(work || ' ', ' ') + 1), owner, starts,
+    spent_at, free_at
+FROM old_permits;
 
 INSERT INTO schedules (work, schedule, next_at, last_at, skipped)
 SELECT work, schedule, next_at, last_at, skipped FROM old_schedules;

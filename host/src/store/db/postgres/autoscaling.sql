@@ -12,11 +12,12 @@ BEGIN
 END $$;
 
 -- NULL where there is no rate.
-CREATE FUNCTION starts_left(counted_as text, allowed bigint, period bigint, clock bigint) RETURNS bigint
+CREATE FUNCTION starts_left(given_work text, given_group text, allowed bigint, period bigint, clock bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     RETURN allowed - (
-        SELECT coalesce(sum(starts), 0) FROM permits WHERE work = counted_as AND free_at > clock AND spent_at > clock - period);
+        SELECT coalesce(sum(starts), 0) FROM permits
+        WHERE work = given_work AND grp = given_group AND free_at > clock AND spent_at > clock - period);
 END $$;
 
 CREATE FUNCTION live_owners(clock bigint) RETURNS bigint[] LANGUAGE plpgsql STABLE AS $$
@@ -68,7 +69,7 @@ BEGIN
     SELECT * INTO group_rate FROM parsed_rate(declared->>'group_rate');
     -- A limit that is not set is NULL, which `least` passes over. These two count runs, and a chunk is one.
     work_room := least(most, coalesce((declared->>'chunk')::bigint, 1) * least(
-        starts_left(given, work_rate.starts, work_rate.period, clock),
+        starts_left(given, '', work_rate.starts, work_rate.period, clock),
         coalesce(work_limits.concurrency, (declared->>'global_concurrency')::bigint)
             - (SELECT coalesce(sum(size) FILTER (WHERE chunk IS NULL), 0) + count(DISTINCT chunk)
                FROM claims WHERE queue = given AND owner = ANY(owners))));
@@ -118,7 +119,7 @@ BEGIN
             WHEN is_ordered AND orphans = 0 AND NOT is_oldest_due(given, candidates.grp, first_due) THEN 0
             ELSE greatest(0, least(
                 most,
-                starts_left(given || ' ' || candidates.grp, coalesce(own_rate.starts, group_rate.starts),
+                starts_left(given, candidates.grp, coalesce(own_rate.starts, group_rate.starts),
                     coalesce(own_rate.period, group_rate.period), clock),
                 CASE WHEN is_ordered THEN 1 ELSE coalesce(own.concurrency, group_concurrency) END + orphans
                     - (SELECT coalesce(sum(size), 0) FROM claims WHERE queue = given AND grp = candidates.grp)))

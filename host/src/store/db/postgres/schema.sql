@@ -20,7 +20,13 @@
 -- queue folds those into `turns`, which has one row for each group that may start a job.
 --
 -- Times are milliseconds since 1970 by the store's clock. JSON is text, so that every digit survives. A flag is 0 or 1.
--- In a column `grp`, the empty name stands for no group.
+--
+-- Three values are reserved, since NULL can neither stand in a primary key nor be ordered. No user can give one of them.
+--
+--   ''          In `grp`, no group. In `pauses`, every work.
+--   2^63 - 1    In `run_at` and `next_at`, never.
+--   0           In `caller`, whoever collects the reply.
+--
 -- Whatever is indexed sorts by bytes, whatever the database's locale.
 --
 -- Whoever changes a job locks its ticket, claim or outcome. There is no order of locks: a wait for one ends after 50 ms,
@@ -159,7 +165,7 @@ CREATE TABLE attempts (
 CREATE TABLE errors (
     job     BIGINT NOT NULL,
     number  BIGINT NOT NULL,
-    attempt BIGINT NOT NULL,
+    attempt BIGINT NOT NULL, -- from 1; an error that no attempt has made, as of a row that cannot be read, has 0
     at      BIGINT NOT NULL,
     reports BIGINT NOT NULL DEFAULT 0, -- as `attempts` had them
     error   TEXT NOT NULL,
@@ -305,13 +311,14 @@ CREATE INDEX holds_timed ON holds (timed_at);
 -- A row counts towards a rate until `free_at`, and towards a work's global concurrency while it has an owner.
 CREATE TABLE permits (
     id       BIGINT PRIMARY KEY,
-    work     TEXT COLLATE "C" NOT NULL, -- for a group's rate, the work, a space and the group
+    work     TEXT COLLATE "C" NOT NULL,
+    grp      TEXT COLLATE "C" NOT NULL, -- the group whose rate it counts towards, or none for the work's rate
     owner    BIGINT,
     starts   BIGINT NOT NULL,
     spent_at BIGINT NOT NULL,
     free_at  BIGINT NOT NULL
 );
-CREATE INDEX permits_work ON permits (work, free_at);
+CREATE INDEX permits_work ON permits (work, grp, free_at);
 CREATE INDEX permits_free ON permits (free_at);
 
 -- A batch's counts are its own and those of its changes. A transaction only appends a change; hosts fold them.
@@ -320,7 +327,7 @@ CREATE TABLE batches (
     name         TEXT COLLATE "C" NOT NULL UNIQUE,
     state        TEXT COLLATE "C" NOT NULL, -- open, closed or ended
     created_at   BIGINT NOT NULL,
-    changed_at   BIGINT NOT NULL,
+    changed_at   BIGINT NOT NULL, -- retention counts from then, and puts it off while it must stay
     total        BIGINT NOT NULL DEFAULT 0,
     done         BIGINT NOT NULL DEFAULT 0,
     dead         BIGINT NOT NULL DEFAULT 0,

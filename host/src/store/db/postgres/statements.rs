@@ -283,8 +283,8 @@ const JOBS: JobStatements = JobStatements {
          WHERE turns.grp BETWEEN given.grp AND given.grp AND turns.queue || '' BETWEEN given.queue AND given.queue",
     ),
     add_starts: Bulk(
-        "INSERT INTO permits (id, work, starts, spent_at, free_at)
-         SELECT * FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::bigint[], $5::bigint[])",
+        "INSERT INTO permits (id, work, grp, starts, spent_at, free_at)
+         SELECT * FROM unnest($1::bigint[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::bigint[])",
     ),
 
     old_outcomes: Bulk(
@@ -489,13 +489,13 @@ const RUNS: RunStatements = RunStatements {
     ),
 
     count_starts: Bulk(
-        "SELECT given.work, spent.*
-         FROM unnest($1::text[], $2::bigint[], $3::bigint[]) AS given (work, now, since),
+        "SELECT given.grp, spent.*
+         FROM unnest($1::text[], $2::text[], $3::bigint[], $4::bigint[]) AS given (work, grp, now, since),
          LATERAL (
              SELECT CAST(coalesce(sum(starts), 0) AS BIGINT) AS starts, min(free_at) AS first_free_at,
                  min(spent_at) AS first_spent_at, max(spent_at) AS last_spent_at, count(*) - count(owner) AS loose_rows
              FROM permits
-             WHERE work = given.work AND free_at > given.now AND spent_at > given.since
+             WHERE work = given.work AND grp = given.grp AND free_at > given.now AND spent_at > given.since
          ) AS spent",
     ),
     read_groups: Bulk(

@@ -96,6 +96,12 @@ impl Sealer {
         self.keys.iter().any(|key| key.id == id)
     }
 
+    /// Whether an operator has given this key up: `store reseal` has retired it, and this process lacks it although it has
+    /// one that seals. A key that is merely missing here may be a slip in the configuration.
+    pub(in crate::store) fn has_lost(&self, id: &str) -> bool {
+        !self.has(id) && self.known.has_retired(id) && self.sealing_key().is_ok()
+    }
+
     /// A warning for each key that values may have and this process has not.
     pub(in crate::store) fn missing_keys(&self) -> Vec<String> {
         let mut ids = self.known.ids(&[KeyState::Sealing, KeyState::Retiring]);

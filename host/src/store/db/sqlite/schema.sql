@@ -20,7 +20,13 @@
 -- queue folds those into `turns`, which has one row for each group that may start a job.
 --
 -- Times are milliseconds since 1970 by the store's clock. JSON is text, so that every digit survives. A flag is 0 or 1.
--- In a column `grp`, the empty name stands for no group.
+--
+-- Three values are reserved, since NULL can neither stand in a primary key nor be ordered. No user can give one of them.
+--
+--   ''          In `grp`, no group. In `pauses`, every work.
+--   2^63 - 1    In `run_at` and `next_at`, never.
+--   0           In `caller`, whoever collects the reply.
+--
 -- SQLite has one writer at a time, so nothing is locked by row.
 
 -- The format is in the file's header, as `user_version`. `clock_offset` moves the store's clock for tests, and
@@ -156,7 +162,7 @@ CREATE TABLE attempts (
 CREATE TABLE errors (
     job     INTEGER NOT NULL,
     number  INTEGER NOT NULL,
-    attempt INTEGER NOT NULL,
+    attempt INTEGER NOT NULL, -- from 1; an error that no attempt has made, as of a row that cannot be read, has 0
     at      INTEGER NOT NULL,
     reports INTEGER NOT NULL DEFAULT 0, -- as `attempts` had them
     error   TEXT NOT NULL,
@@ -299,13 +305,14 @@ CREATE INDEX holds_timed ON holds (timed_at);
 -- A row counts towards a rate until `free_at`, and towards a work's global concurrency while it has an owner.
 CREATE TABLE permits (
     id       INTEGER PRIMARY KEY,
-    work     TEXT NOT NULL, -- for a group's rate, the work, a space and the group
+    work     TEXT NOT NULL,
+    grp      TEXT NOT NULL, -- the group whose rate it counts towards, or none for the work's rate
     owner    INTEGER,
     starts   INTEGER NOT NULL,
     spent_at INTEGER NOT NULL,
     free_at  INTEGER NOT NULL
 );
-CREATE INDEX permits_work ON permits (work, free_at);
+CREATE INDEX permits_work ON permits (work, grp, free_at);
 CREATE INDEX permits_free ON permits (free_at);
 
 -- A batch's counts are its own and those of its changes. A transaction only appends a change; hosts fold them.
@@ -314,7 +321,7 @@ CREATE TABLE batches (
     name         TEXT NOT NULL UNIQUE,
     state        TEXT NOT NULL,                     -- open, closed or ended
     created_at   INTEGER NOT NULL,
-    changed_at   INTEGER NOT NULL,
+    changed_at   INTEGER NOT NULL, -- retention counts from then, and puts it off while it must stay
     total        INTEGER NOT NULL DEFAULT 0,
     done         INTEGER NOT NULL DEFAULT 0,
     dead         INTEGER NOT NULL DEFAULT 0,

@@ -89,7 +89,7 @@ const JOBS: JobStatements = JobStatements {
     move_turns_to_back: Bulk("UPDATE OR FAIL turns SET place = (SELECT max(place) + 1 FROM turns) WHERE queue = $1 AND grp = $2"),
     update_turns: Bulk("UPDATE OR FAIL turns SET priority = $3, due_at = $4 WHERE queue = $1 AND grp = $2"),
     remove_turns: Bulk("DELETE FROM turns WHERE queue = $1 AND grp = $2"),
-    add_starts: Bulk("INSERT OR FAIL INTO permits (id, work, starts, spent_at, free_at) VALUES ($1, $2, $3, $4, $5)"),
+    add_starts: Bulk("INSERT OR FAIL INTO permits (id, work, grp, starts, spent_at, free_at) VALUES ($1, $2, $3, $4, $5, $6)"),
 
     old_outcomes: Bulk(
         "SELECT job, queue, state FROM outcomes WHERE queue = $1 AND state = $2 AND finished_at <= $3
@@ -196,10 +196,10 @@ const RUNS: RunStatements = RunStatements {
     remove_messages: Bulk("DELETE FROM inbox WHERE workflow = $1 AND number = $2"),
 
     count_starts: Bulk(
-        "SELECT $1 AS work, coalesce(sum(starts), 0) AS starts, min(free_at) AS first_free_at,
+        "SELECT $2 AS grp, coalesce(sum(starts), 0) AS starts, min(free_at) AS first_free_at,
              min(spent_at) AS first_spent_at, max(spent_at) AS last_spent_at, count(*) - count(owner) AS loose_rows
          FROM permits
-         WHERE work = $1 AND free_at > $2 AND spent_at > $3",
+         WHERE work = $1 AND grp = $2 AND free_at > $3 AND spent_at > $4",
     ),
     read_groups: Bulk(
         "SELECT $2 AS grp, own.paused, own.concurrency, own.rate,

@@ -8,7 +8,7 @@ use crate::{
     BatchState, Error, ErrorKind, Result,
     store::{
         db::{Sql, params, secret, sql, to_json},
-        queue::{Tx, enqueue::check_expiry},
+        queue::{Tx, enqueue::check_expiry, missing_keys},
     },
 };
 
@@ -172,5 +172,17 @@ pub(crate) fn cancel(tx: &mut Tx, name: &str) -> Result<bool> {
         return Ok(false);
     }
     tx.unsettled.batches.entry(id).or_default();
-    tx.execute(sql!("UPDATE batches SET state = 'closed', is_cancelled = 1 WHERE id = $1"), &params![id]).map(|()| true)
+    tx.execute(sql!("UPDATE batches SET state = 'closed', is_cancelled = 1 WHERE id = $1"), &params![id])?;
+    drop_lost_last_job(tx, id)?;
+    Ok(true)
+}
+
+/// A batch could never end with a last job whose encryption key is lost for good.
+fn drop_lost_last_job(tx: &mut Tx, batch: i64) -> Result<()> {
+    let sql = sql!("SELECT substr(last_job, 1, 32) AS head FROM batches WHERE id = $1 AND last_job IS NOT NULL");
+    let head: Option<String> = tx.first(sql, &params![batch])?;
+    if head.is_some_and(|head| missing_keys::has_lost_key(tx, &head)) {
+        tx.execute(sql!("UPDATE batches SET last_queue = NULL, last_job = NULL WHERE id = $1"), &params![batch])?;
+    }
+    Ok(())
 }
