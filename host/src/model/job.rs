@@ -5,7 +5,6 @@ use workrole_plugin::JobId;
 
 use super::{InstanceLink, Json, Time, states};
 
-// The store keeps a state as its position here.
 states! {
     /// Where a job stands.
     JobState {

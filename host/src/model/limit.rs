@@ -19,8 +19,11 @@ pub struct Limit {
 
 impl Limit {
     pub(crate) fn describe(&self) -> Option<String> {
-        let parts = [self.concurrency.map(|most| format!("{most} at once")), self.rate.clone()];
-        parts.into_iter().flatten().reduce(|first, second| format!("{first} and {second}"))
+        match (self.concurrency, &self.rate) {
+            (Some(most), Some(rate)) => Some(format!("{most} at once and {rate}")),
+            (Some(most), None) => Some(format!("{most} at once")),
+            (None, rate) => rate.clone(),
+        }
     }
 }
 

@@ -10,27 +10,50 @@ fn hide(text: &mut String) {
     *text = "(hidden)".into();
 }
 
+fn hide_error(error: &mut Option<String>) {
+    if let Some(text) = error {
+        hide(text);
+    }
+}
+
 impl<T: Redact> Redact for Vec<T> {
     fn redact(&mut self) {
-        self.iter_mut().for_each(T::redact);
+        for item in self {
+            item.redact();
+        }
     }
 }
 
 impl Redact for Job {
     fn redact(&mut self) {
-        (self.payload, self.payload_start, self.result, self.redacted) = (Json::default(), None, None, true);
+        self.redacted = true;
+        self.payload = Json::default();
+        self.payload_start = None;
+        self.result = None;
         self.meta.clear();
-        let errors = self.errors.iter_mut().map(|attempt| &mut attempt.error);
-        errors.chain(&mut self.error).chain(self.progress.iter_mut().map(|it| &mut it.message)).for_each(hide);
+        hide_error(&mut self.error);
+        for attempt in &mut self.errors {
+            hide(&mut attempt.error);
+        }
+        if let Some(progress) = &mut self.progress {
+            hide(&mut progress.message);
+        }
     }
 }
 
 impl Redact for Instance {
     fn redact(&mut self) {
-        (self.input, self.result, self.redacted) = (Json::default(), None, true);
-        self.signals.iter_mut().for_each(|signal| signal.data = Json::default());
-        self.history.iter_mut().for_each(|entry| entry.data = None);
-        self.history.iter_mut().flat_map(|entry| &mut entry.error).chain(&mut self.error).for_each(hide);
+        self.redacted = true;
+        self.input = Json::default();
+        self.result = None;
+        hide_error(&mut self.error);
+        for signal in &mut self.signals {
+            signal.data = Json::default();
+        }
+        for entry in &mut self.history {
+            entry.data = None;
+            hide_error(&mut entry.error);
+        }
     }
 }
 
@@ -45,7 +68,8 @@ impl Redact for Reload {
 
 impl Redact for ScheduleStatus {
     fn redact(&mut self) {
-        (self.payload, self.redacted) = (Json::default(), true);
+        self.redacted = true;
+        self.payload = Json::default();
         // A guess at the payload could be tested against it.
         self.version = None;
     }
@@ -53,15 +77,22 @@ impl Redact for ScheduleStatus {
 
 impl Redact for Status {
     fn redact(&mut self) {
-        self.works.iter_mut().flat_map(|work| &mut work.error).for_each(hide);
+        for work in &mut self.works {
+            hide_error(&mut work.error);
+        }
         for host in &mut self.hosts {
+            for error in host.errors.values_mut() {
+                hide(error);
+            }
             // A work's error may be why a file is refused, or why its host has failed.
-            let failure = host.warnings.iter_mut().filter(|_| host.state == HostState::Failed);
-            host.errors
-                .values_mut()
-                .chain(host.refused.iter_mut().map(|it| &mut it.reason))
-                .chain(failure)
-                .for_each(hide);
+            for file in &mut host.refused {
+                hide(&mut file.reason);
+            }
+            if host.state == HostState::Failed {
+                for warning in &mut host.warnings {
+                    hide(warning);
+                }
+            }
         }
     }
 }

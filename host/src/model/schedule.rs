@@ -62,7 +62,8 @@ pub struct NewSchedule {
 impl NewSchedule {
     /// Enqueues a job at each tick. `when` and the rules are those of a work's `schedule`.
     pub fn queue(name: &str, when: &str, queue: &str, payload: &(impl Serialize + ?Sized)) -> Self {
-        let (when, job) = (when.trim().into(), NewJob::new(queue, payload));
+        let when = when.trim().into();
+        let job = NewJob::new(queue, payload);
         Self { name: name.into(), when, timezone: None, is_workflow: false, job, exists: None, version: None }
     }
 

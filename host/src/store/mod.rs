@@ -51,3 +51,11 @@ pub(crate) use db::{FORMAT, Listener, Location, OldStore, Reader, existing_forma
 pub(crate) use pool::Simulated;
 pub(crate) use pool::{Named, Store};
 pub(crate) use queue::Tx;
+
+/// For an operation that checks many requests, and then serves those that passed together. It puts their `answers` back
+/// among the refusals, in the order of the requests.
+fn with_refusals<T, E>(checks: Vec<Result<(), E>>, answers: impl IntoIterator<Item = T>) -> Vec<Result<T, E>> {
+    let mut answers = answers.into_iter();
+    let next = |check: Result<(), E>| check.map(|()| answers.next().expect("each request that passed is answered"));
+    checks.into_iter().map(next).collect()
+}

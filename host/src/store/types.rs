@@ -389,7 +389,10 @@ impl NewHold {
             protocol::Hold::Work => None,
             protocol::Hold::Group => Some(group?.into()),
         };
-        (delay > 0).then(|| Self { work: work.clone(), group, delay: delay.min(limits::millis(limits::LONGEST)) })
+        if delay <= 0 {
+            return None;
+        }
+        Some(Self { work: work.clone(), group, delay: delay.min(limits::millis(limits::LONGEST)) })
     }
 }
 

@@ -41,18 +41,24 @@ impl AuditedAction {
         if actions.is_empty() {
             return Ok(None);
         }
-        // The random part keeps concurrent changes from waiting for the same id. If two do meet, the driver reports `Busy`.
+        // The random part keeps concurrent changes from waiting for the same id. If two do meet, the driver reports
+        // `Busy`.
         let last: Option<i64> = tx.first(sql!("SELECT max(id) AS id FROM audit"), &[])?.flatten();
-        let (now, first) = (tx.now, last.unwrap_or(0).max(tx.now * 1000) + 1 + tx.random_id() % 100);
+        let now = tx.now;
+        let first = last.unwrap_or(0).max(tx.now * 1000) + 1 + tx.random_id() % 100;
         let sql = sql!("INSERT INTO audit (id, at, who, via, did, what, jobs) VALUES ($1, $2, $3, $4, $5, $6, $7)");
         let numbered = actions.into_iter().zip(first..);
         let rows = numbered
             .map(|((action, actor), id)| params![id, now, &actor.who, actor.via, action.did, &action.what, jobs]);
-        tx.execute_each(sql, rows).map(|()| Some(first))
+        tx.execute_each(sql, rows)?;
+        Ok(Some(first))
     }
 
     pub fn record_if(&self, tx: &mut Tx, changed: bool, jobs: Option<i64>) -> Result<()> {
-        if changed { self.record(tx, jobs).map(drop) } else { Ok(()) }
+        if changed {
+            self.record(tx, jobs)?;
+        }
+        Ok(())
     }
 
     /// For a change that takes several commits. The first that changes a job makes the entry, and the others add to it.
@@ -61,7 +67,8 @@ impl AuditedAction {
             _ if jobs == 0 => Ok(entry),
             None => self.record(tx, Some(jobs)),
             Some(id) => {
-                tx.execute(sql!("UPDATE audit SET jobs = jobs + $2 WHERE id = $1"), &params![id, jobs]).map(|()| entry)
+                tx.execute(sql!("UPDATE audit SET jobs = jobs + $2 WHERE id = $1"), &params![id, jobs])?;
+                Ok(entry)
             }
         }
     }

@@ -77,7 +77,7 @@ pub(in crate::store) const TABLES: &[Table] = &[
 
 /// What must be the same in the copy, and in the source once it is made.
 #[derive(PartialEq)]
-struct Census {
+struct RowCounts {
     rows: Vec<i64>,
     counts: Rows,
 }
@@ -90,17 +90,21 @@ pub(crate) fn copy(from: &Location, to: &Location) -> Result<Vec<(&'static str, 
     db::existing_format(from)?;
     let mut source = db::connect(from, OldStore::Refuse, &Notifier::default())?;
     let mut target = db::connect(to, OldStore::Refuse, &Notifier::default())?;
-    let (source, target) = (&mut *source, &mut *target);
+    let source = &mut *source;
+    let target = &mut *target;
     let last = begin_unused(source, from)?;
-    let (expected, jobs) = (census(source, None)?, jobs_by_state(source)?);
+    let expected = count_rows(source, None)?;
+    let jobs = jobs_by_state(source)?;
     target.begin(Access::WRITE)?;
-    if let Some((table, rows)) = summary(&census(target, None)?).into_iter().find(|(_, rows)| *rows > 0) {
+    if let Some((table, rows)) = summary(&count_rows(target, None)?).into_iter().find(|(_, rows)| *rows > 0) {
         return Err(Error::conflict(format!("{to} is not empty ({table}: {rows}); copy into a new store")));
     }
 
     // An empty store may have been opened with keys. The values are copied as they are, so the source's hold.
     target.query_text("DELETE FROM encryption", &[])?;
-    TABLES.iter().try_for_each(|table| copy_table(source, target, table))?;
+    for table in TABLES {
+        copy_table(source, target, table)?;
+    }
     copy_ready(source, target)?;
     if expected.counts.len() > 0 {
         target.load("counts", &expected.counts)?;
@@ -113,21 +117,22 @@ pub(crate) fn copy(from: &Location, to: &Location) -> Result<Vec<(&'static str, 
     target.skip_ids(last)?;
     source.rollback();
 
-    if census(target, None)? != expected || jobs_by_state(target)? != jobs {
+    if count_rows(target, None)? != expected || jobs_by_state(target)? != jobs {
         return Err(Error::failed(format!("the counts in {to} differ from the source's, so nothing was kept")));
     }
-    if begin_unused(source, from)? != last || census(source, Some(target))? != expected {
+    if begin_unused(source, from)? != last || count_rows(source, Some(target))? != expected {
         return Err(Error::conflict(format!(
             "{from} was written to during the copy, so nothing was kept; stop its producers and copy again"
         )));
     }
-    target.commit(Wake::ALL).map(|()| summary(&expected))
+    target.commit(Wake::ALL)?;
+    Ok(summary(&expected))
 }
 
-fn summary(census: &Census) -> Vec<(&'static str, i64)> {
+fn summary(counts: &RowCounts) -> Vec<(&'static str, i64)> {
     TABLES
         .iter()
-        .zip(&census.rows)
+        .zip(&counts.rows)
         .filter(|(table, _)| table.is_shown)
         .map(|(table, rows)| (table.name, *rows))
         .collect()
@@ -142,16 +147,19 @@ fn begin_unused(db: &mut dyn Driver, location: &Location) -> Result<JobId> {
         )));
     }
     let sql = "SELECT coalesce(name, 'an HTTP claimer') FROM hosts WHERE live = 1 AND beat_at + lease >= $1 ORDER BY 1";
-    match db.query_text(sql, &params![now])?.decode(String::from_row)?.join(", ").as_str() {
-        "" => db.last_id(),
-        hosts => Err(Error::conflict(format!(
-            "{location} has live hosts ({hosts}); stop them, or wait out the lease of any that was killed"
-        ))),
+    let hosts = db.query_text(sql, &params![now])?.decode(String::from_row)?;
+    if !hosts.is_empty() {
+        return Err(Error::conflict(format!(
+            "{location} has live hosts ({}); stop them, or wait out the lease of any that was killed",
+            hosts.join(", ")
+        )));
     }
+    db.last_id()
 }
 
 fn copy_table(source: &mut dyn Driver, target: &mut dyn Driver, table: &Table) -> Result<()> {
-    let (name, key) = (table.name, table.key.join(", "));
+    let name = table.name;
+    let key = table.key.join(", ");
     let size = String::from_iter(table.long.iter().map(|column| format!(" + coalesce(octet_length({column}), 0)")));
     let mut last: Vec<Cell> = Vec::new();
     loop {
@@ -161,9 +169,12 @@ fn copy_table(source: &mut dyn Driver, target: &mut dyn Driver, table: &Table) -
             let params = Vec::from_iter([Param::from(rows)].into_iter().chain(last.iter().map(Cell::as_param)));
             source.query_text(&format!("SELECT {columns} FROM {name} {after} ORDER BY {key} LIMIT $1"), &params)
         };
-        let (mut bytes, mut fitting) = (0, 0);
+        let mut bytes = 0;
+        let mut fitting = 0;
         for size in page(&format!("0{size} AS bytes"), PAGE_ROWS)?.decode(i64::from_row)? {
-            fitting += i64::from(bytes < PAGE_BYTES);
+            if bytes < PAGE_BYTES {
+                fitting += 1;
+            }
             bytes += size;
         }
         let rows = page("*", fitting)?;
@@ -176,18 +187,19 @@ fn copy_table(source: &mut dyn Driver, target: &mut dyn Driver, table: &Table) -
 
 /// Its index runs in two directions, so it is read in the order of its jobs.
 fn copy_ready(source: &mut dyn Driver, target: &mut dyn Driver) -> Result<()> {
-    let last_of_page =
-        "SELECT coalesce(max(id), 0) FROM (SELECT id FROM jobs WHERE id > $1 ORDER BY id LIMIT $2) AS page";
+    let last_of_page = "SELECT max(id) AS id FROM (SELECT id FROM jobs WHERE id > $1 ORDER BY id LIMIT $2) AS page";
     let tickets = "SELECT id AS job, queue, grp, priority, size, expires_at, batch, caller FROM job_states
                    WHERE id > $1 AND id <= $2 AND state = 'ready'";
     let mut after = 0;
-    while let [last @ (1..)] = source.query_text(last_of_page, &params![after, PAGE_ROWS])?.decode(i64::from_row)?[..] {
+    while let [Some(last)] =
+        source.query_text(last_of_page, &params![after, PAGE_ROWS])?.decode(Option::<i64>::from_row)?[..]
+    {
         let rows = source.query_text(tickets, &params![after, last])?;
         // A statement also keeps the target's transaction from being idle for too long.
         if rows.len() > 0 {
-            target.load("ready", &rows)?
+            target.load("ready", &rows)?;
         } else {
-            number(target, "SELECT 1").map(drop)?
+            number(target, "SELECT 1")?;
         }
         after = last;
     }
@@ -200,7 +212,7 @@ fn number(db: &mut dyn Driver, sql: &str) -> Result<i64> {
 }
 
 /// `waiting` has a transaction that may not be left idle for long, and is spoken to after each table.
-fn census(db: &mut dyn Driver, mut waiting: Option<&mut dyn Driver>) -> Result<Census> {
+fn count_rows(db: &mut dyn Driver, mut waiting: Option<&mut dyn Driver>) -> Result<RowCounts> {
     let mut rows = Vec::new();
     for table in TABLES {
         rows.push(number(db, &format!("SELECT count(*) FROM {}", table.name))?);
@@ -208,7 +220,7 @@ fn census(db: &mut dyn Driver, mut waiting: Option<&mut dyn Driver>) -> Result<C
             number(*waiting, "SELECT 1")?;
         }
     }
-    Ok(Census { rows, counts: db.query_text("SELECT * FROM queue_counts ORDER BY queue", &[])? })
+    Ok(RowCounts { rows, counts: db.query_text("SELECT * FROM queue_counts ORDER BY queue", &[])? })
 }
 
 fn jobs_by_state(db: &mut dyn Driver) -> Result<Rows> {

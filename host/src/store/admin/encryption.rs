@@ -14,15 +14,17 @@ use crate::{
 
 /// Whether `adopt` may have something to do.
 pub(in crate::store) fn is_unsettled(tx: &Reader) -> bool {
-    let (keys, known) = (tx.sealer().keys(), tx.sealer().known());
+    let keys = tx.sealer().keys();
+    let known = tx.sealer().known();
     keys.first().is_some_and(|first| known.trusts(keys) && (known.takes(PLAIN) || !known.0.contains_key(&first.id)))
 }
 
-/// Has the store take this process's first key, unless that is retired. Plain values end once no host without keys is left to write them.
+/// Has the store take this process's first key, unless that is retired. Plain values end once no host without keys is
+/// left to write them.
 pub(in crate::store) fn adopt(tx: &mut Tx) -> Result<()> {
     let keys = tx.sealer().keys().clone();
     let Some(first) = keys.first() else { return Ok(()) };
-    let has_plain_host = live_hosts(tx)?.iter().any(|(_, key)| key.is_none());
+    let has_plain_host = live_hosts(tx)?.iter().any(|host| host.key.is_none());
     change(tx, |known| {
         if known.trusts(&keys) {
             if !known.has_retired(&first.id) {
@@ -33,9 +35,9 @@ pub(in crate::store) fn adopt(tx: &mut Tx) -> Result<()> {
     })
 }
 
-/// The part of `adopt` that a host goes on with.
+/// Ends plain values once the last host without keys has gone.
 pub(in crate::store) fn sweep(tx: &mut Tx) -> Result<()> {
-    if tx.sealer().known().0.contains_key(PLAIN) && live_hosts(tx)?.iter().all(|(_, key)| key.is_some()) {
+    if tx.sealer().known().0.contains_key(PLAIN) && live_hosts(tx)?.iter().all(|host| host.key.is_some()) {
         change(tx, |known| _ = known.0.remove(PLAIN))?;
     }
     Ok(())
@@ -57,9 +59,9 @@ pub(crate) fn begin_retiring(tx: &mut Tx) -> Result<Key> {
         )));
     }
     let mut behind = live_hosts(tx)?;
-    behind.retain(|(_, key)| key.as_ref() != Some(&first.id));
+    behind.retain(|host| host.key.as_ref() != Some(&first.id));
     if !behind.is_empty() {
-        let names = Vec::from_iter(behind.into_iter().map(|(name, _)| name)).join(", ");
+        let names = Vec::from_iter(behind.into_iter().map(|host| host.name)).join(", ");
         return Err(Error::conflict(format!(
             "some hosts do not seal with the key {first} ({names}); restart them with that as the first of \
              `encryption_keys`, or wait out the lease of any that was killed"
@@ -102,14 +104,20 @@ fn change(tx: &mut Tx, change: impl FnOnce(&mut KnownKeys)) -> Result<()> {
     tx.execute(sql!("UPDATE encryption SET keys = $1 WHERE id = 1"), &params![&to_json(&known)])
 }
 
-/// Each one's name, and the id of the key that it seals with, as its report shows.
-fn live_hosts(tx: &mut Reader) -> Result<Vec<(String, Option<String>)>> {
+struct LiveHost {
+    name: String,
+    /// The id of the key that it seals with, as its report shows.
+    key: Option<String>,
+}
+
+fn live_hosts(tx: &mut Reader) -> Result<Vec<LiveHost>> {
     let sql = sql!(
         "SELECT name, substr(report, 1, 32) AS head FROM hosts
          WHERE live = 1 AND beat_at + lease >= $1 AND report IS NOT NULL
          ORDER BY name"
     );
     tx.query(sql, &params![tx.now], |row| {
-        Ok((row.get("name")?, key_of(row.get::<String>("head")?.as_bytes()).map(Into::into)))
+        let head: String = row.get("head")?;
+        Ok(LiveHost { name: row.get("name")?, key: key_of(head.as_bytes()).map(Into::into) })
     })
 }

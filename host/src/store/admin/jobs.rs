@@ -16,7 +16,7 @@ use crate::{
             removal,
             transitions::{self, Change},
         },
-        rules::retries::{self, Bar},
+        rules::retries::{self, JobRefusal},
         workflows,
     },
 };
@@ -44,8 +44,9 @@ pub(crate) fn cancel(tx: &mut Tx, id: JobId) -> Result<bool> {
         return Err(Error::conflict(format!("job {id} is {}; only an unfinished job can be cancelled", job.state)));
     }
     let change = job.cancel(None);
-    let is_news = change.is_some();
-    transitions::apply(tx, change).map(|()| is_news)
+    let has_changed = change.is_some();
+    transitions::apply(tx, change)?;
+    Ok(has_changed)
 }
 
 /// For jobs that this transaction has cancelled.
@@ -60,7 +61,8 @@ pub(crate) fn name_canceller(tx: &mut Tx, jobs: impl IntoIterator<Item = JobId>,
 /// Gives the number of jobs that it has cancelled or asked to stop.
 pub(crate) fn cancel_by_key(tx: &mut Tx, queue: &str, key: &str, actor: Option<&Actor>) -> Result<usize> {
     let jobs = keys::cancel(tx, (queue, key))?;
-    name_canceller(tx, jobs.iter().copied(), actor).map(|()| jobs.len())
+    name_canceller(tx, jobs.iter().copied(), actor)?;
+    Ok(jobs.len())
 }
 
 /// Takes the jobs that it has dealt with out of `ids`, and gives the number that it has cancelled or asked to stop.
@@ -74,7 +76,7 @@ pub(crate) fn cancel_all(tx: &mut Tx, ids: &mut Vec<JobId>, actor: Option<&Actor
         // The end of another may have changed it.
         let change = locks::lock_unfinished(tx, &[job.id])?.pop().and_then(|job| job.cancel(None));
         transitions::apply(tx, change)?;
-        workflows::hear_of_ends(tx)?;
+        workflows::notify_instances(tx)?;
         cancelled.push(job.id);
         if tx.is_late() {
             break;
@@ -82,7 +84,8 @@ pub(crate) fn cancel_all(tx: &mut Tx, ids: &mut Vec<JobId>, actor: Option<&Actor
     }
     ids.extend(linked.iter().map(|(job, _)| job.id));
     let count = cancelled.len();
-    name_canceller(tx, cancelled, actor).map(|()| count)
+    name_canceller(tx, cancelled, actor)?;
+    Ok(count)
 }
 
 /// Empties `ids`, and gives the number of those that had finished.
@@ -92,7 +95,8 @@ pub(crate) fn delete_all(tx: &mut Tx, ids: &mut Vec<JobId>) -> Result<usize> {
 
 /// Makes a job ready now. A finished one gets its attempts back, and keeps its errors.
 pub(crate) fn retry(tx: &mut Tx, id: JobId) -> Result<()> {
-    retry_each(tx, &[id])?.pop().ok_or_else(|| no_such_job(id))?.map(drop)
+    retry_each(tx, &[id])?.pop().ok_or_else(|| no_such_job(id))??;
+    Ok(())
 }
 
 /// The same, without the steps that it has saved.
@@ -119,45 +123,56 @@ fn retry_each(tx: &mut Tx, ids: &[JobId]) -> Result<Vec<Result<bool>>> {
     workflows::lock_instances(tx, finished.filter_map(|job| job.workflow))?;
     let idle = jobs.iter().filter(|job| retries::applies_to(job.state));
     let bars = retries::bars(tx, &Vec::from_iter(idle.map(|job| (job.id, job.state))))?;
-    let (mut decisions, mut changes) = (Vec::new(), Vec::new());
+    let mut decisions = Vec::new();
+    let mut changes = Vec::new();
     // The newest gets a key that they share.
     for job in jobs.into_iter().rev() {
         match decide_retry(tx.now, &job, bars.get(&job.id), &mut holders) {
             Ok(change) => {
                 decisions.push(Ok(change.is_some()));
-                changes.extend(change.map(|change| (job, change)));
+                if let Some(change) = change {
+                    changes.push((job, change));
+                }
             }
             Err(refusal) => decisions.push(Err(refusal)),
         }
     }
     let cancelled = changes.iter().filter(|(job, _)| job.state == JobState::Cancelled).map(|(job, _)| params![job.id]);
     tx.execute_each(sql!("UPDATE attempts SET cancelled_by = NULL WHERE job = $1"), cancelled)?;
-    transitions::apply(tx, changes).map(|()| decisions)
+    transitions::apply(tx, changes)?;
+    Ok(decisions)
 }
 
 /// `holders` gains the key of a job that is revived, so that no other in the same commit gets it.
 fn decide_retry(
     now: i64,
     job: &LockedJob,
-    bar: Option<&Bar>,
+    refusal: Option<&JobRefusal>,
     holders: &mut BTreeMap<(String, String), JobId>,
 ) -> Result<Option<Change<'static>>> {
     let LockedJob { id, state, .. } = *job;
     let key_taken = |holder| format!("job {holder} now has the key of job {id}; let it finish or cancel it");
-    let rule = match (bar, state) {
-        (Some(Bar::Successor), _) => format!("job {id} waits for the running job that has its key; cancel that one"),
-        (Some(Bar::InstanceWaits), _) => {
+    let rule = match (refusal, state) {
+        (Some(JobRefusal::Successor), _) => {
+            format!("job {id} waits for the running job that has its key; cancel that one")
+        }
+        (Some(JobRefusal::InstanceWaits), _) => {
             format!("job {id} runs an instance that waits, and would only wait again; send it a signal")
         }
-        (Some(Bar::OfWorkflow), _) => format!("job {id} belongs to a workflow; use `workflow retry` on its instance"),
-        (Some(Bar::KeyTaken(holder)), _) => key_taken(*holder),
+        (Some(JobRefusal::OfWorkflow), _) => {
+            format!("job {id} belongs to a workflow; use `workflow retry` on its instance")
+        }
+        (Some(JobRefusal::KeyTaken(holder)), _) => key_taken(*holder),
         (None, JobState::Ready) => return Ok(None),
         (None, JobState::Scheduled) => return Ok(Some(Change::Due(now))),
         (None, JobState::Running | JobState::Done) => {
             format!("job {id} is {state}; only a dead, cancelled or scheduled job can be retried")
         }
         (None, JobState::Dead | JobState::Cancelled) => {
-            let holder = job.key.clone().map_or(id, |key| *holders.entry((job.queue.to_string(), key)).or_insert(id));
+            let holder = match &job.key {
+                Some(key) => *holders.entry((job.queue.to_string(), key.clone())).or_insert(id),
+                None => id,
+            };
             if holder == id {
                 return Ok(Some(Change::Revived));
             }

@@ -3,7 +3,7 @@
 use crate::{
     Error, ErrorKind, Kind, Limit, Result,
     store::{
-        db::{params, sql},
+        db::{NO_GROUP, params, sql},
         queue::{Tx, holds},
         rules::works,
     },
@@ -34,9 +34,10 @@ pub(crate) fn change(
             let lacks = if group.is_some() { "groups" } else { "limits" };
             return Err(Error::invalid(format!("{work:?} is {}, which has no {lacks}", crate::text::kind(kind))));
         }
-        _ => tx.wake.jobs = true,
+        _ => {}
     }
-    let key = params![work, group.unwrap_or_default()];
+    tx.wake.jobs = true;
+    let key = params![work, group.unwrap_or(NO_GROUP)];
     tx.execute(sql!("INSERT INTO limits (work, grp, paused) VALUES ($1, $2, 0) ON CONFLICT DO NOTHING"), &key)?;
     let busy = || Error::new(ErrorKind::Busy, "another transaction keeps changing the limit");
     let before: Limit =
@@ -45,7 +46,7 @@ pub(crate) fn change(
     change(&mut after);
     if after.paused || after.limits().any() {
         let sql = sql!("UPDATE limits SET paused = $3, concurrency = $4, rate = $5 WHERE work = $1 AND grp = $2");
-        tx.execute(sql, &params![work, group.unwrap_or_default(), after.paused, after.concurrency, &after.rate])?;
+        tx.execute(sql, &params![work, group.unwrap_or(NO_GROUP), after.paused, after.concurrency, &after.rate])?;
     } else {
         tx.execute(sql!("DELETE FROM limits WHERE work = $1 AND grp = $2"), &key)?;
     }

@@ -1,4 +1,5 @@
-//! What operators and clients do to a store: cancel, retry, erase, pause, limit, copy and reseal, and the record of who did.
+//! What operators and clients do to a store: cancel, retry, erase, pause, limit, copy and reseal, and the record of who
+//! did.
 
 pub(crate) mod audit;
 pub(crate) mod copy;
@@ -20,7 +21,7 @@ use crate::{Batch, Result};
 
 /// Gives the batch as this leaves it.
 pub(crate) fn close_batch(tx: &mut Tx, close: &Close) -> Result<Batch> {
-    batches::Gate::lock(tx, [], [close])?.check_close(close)?;
+    batches::BatchChecker::lock(tx, [], [close])?.check_close(close)?;
     batches::close_all(tx, [close].into_iter())?;
     workflows::settle(tx)?;
     views::batches::show(tx, &close.batch)

@@ -44,10 +44,15 @@ type RowKey = Vec<Cell>;
 /// The values of some rows that are plain or have another key.
 #[derive(Clone, Default)]
 pub(crate) struct Page {
-    /// Each with the id of its key.
-    stale: Vec<(RowKey, Option<String>)>,
+    stale: Vec<StaleValue>,
     /// The last row that was looked at, if there was one.
     last: Option<RowKey>,
+}
+
+#[derive(Clone)]
+struct StaleValue {
+    row: RowKey,
+    is_plain: bool,
 }
 
 impl Page {
@@ -84,7 +89,9 @@ impl Tally {
 
 impl Column {
     fn new(table: &'static SealedTable, name: &'static str) -> Self {
-        let (from, key, value) = (table.name, table.key.join(", "), table.key.len() + 1);
+        let from = table.name;
+        let key = table.key.join(", ");
+        let value = table.key.len() + 1;
         let given = Vec::from_iter((1..value).map(|place| format!("${place}"))).join(", ");
         let page = |after: &str| {
             format!(
@@ -112,15 +119,17 @@ impl Column {
     pub fn page_after(&'static self, tx: &mut Reader, before: &Page, first_key: &Key) -> Result<Page> {
         let text = if before.last.is_some() { &self.next_page } else { &self.first_page };
         let after = Vec::from_iter(before.last.iter().flatten().map(Cell::as_param));
-        let (mut page, mut bytes) = (Page::default(), 0);
+        let mut page = Page::default();
+        let mut bytes = 0;
         tx.query(Sql { text, locking_text: text }, &after, |row| {
             if bytes >= PAGE_BYTES {
                 return Ok(());
             }
-            let (key, head) = (self.key(row)?, row.get::<Cell>("head")?);
+            let key = self.key(row)?;
+            let head = row.get::<Cell>("head")?;
             if let Some(id) = head.bytes().map(key_of).filter(|id| *id != Some(first_key.id.as_str())) {
                 bytes += row.get::<usize>("bytes")?;
-                page.stale.push((key.clone(), id.map(Into::into)));
+                page.stale.push(StaleValue { row: key.clone(), is_plain: id.is_none() });
             }
             page.last = Some(key);
             Ok(())
@@ -129,20 +138,21 @@ impl Column {
     }
 
     pub fn reseal(&'static self, tx: &mut Tx, page: &Page) -> Result<Tally> {
-        let keys = Vec::from_iter(page.stale.iter().flat_map(|(key, _)| key).map(Cell::as_param));
+        let keys = Vec::from_iter(page.stale.iter().flat_map(|value| &value.row).map(Cell::as_param));
         let read = Sql { text: &self.read, locking_text: &self.lock };
         let locked =
             tx.query_rows(read, &keys, self.table.key.len(), |row| Ok((self.key(row)?, row.get::<Cell>(self.name))))?;
 
         let mut tally = Tally { skipped: (page.stale.len() - locked.len()) as u64, ..Tally::default() };
-        let (mut updates, mut stale) = (Vec::<Param>::new(), page.stale.iter());
+        let mut updates = Vec::<Param>::new();
+        let mut stale = page.stale.iter();
         for (key, value) in &locked {
             match value {
                 Ok(Cell::Null) => {}
                 Ok(value) => {
                     updates.extend(key.iter().map(Cell::as_param).chain([secret(value.as_param())]));
-                    match stale.find(|(stale, _)| stale == key) {
-                        Some((_, None)) => tally.were_plain += 1,
+                    match stale.find(|stale| stale.row == *key) {
+                        Some(stale) if stale.is_plain => tally.were_plain += 1,
                         _ => tally.had_old_key += 1,
                     }
                 }
@@ -153,6 +163,7 @@ impl Column {
             }
         }
         let update = Sql { text: &self.update, locking_text: &self.update };
-        tx.execute_rows(update, &updates, self.table.key.len() + 1).map(|()| tally)
+        tx.execute_rows(update, &updates, self.table.key.len() + 1)?;
+        Ok(tally)
     }
 }

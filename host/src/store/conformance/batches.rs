@@ -32,7 +32,7 @@ fn the_last_job_comes_once_all_have_ended(store: &Fixture) {
     store.ok(move |tx| changes::cancel(tx, added[2]));
     let batch = close(store).unwrap();
     assert_eq!((batch.state, batch.total, batch.unfinished), (Closed, 4, 1));
-    store.settle(&claims[2], failure(Some(0))).unwrap();
+    store.end_run(&claims[2], failure(Some(0))).unwrap();
     assert!(store.payloads("last").is_empty());
     store.succeed(&store.take(1, 1));
     assert_eq!(store.payloads("last"), counts(2, 1, 1));
@@ -70,7 +70,7 @@ fn a_run_fills_and_closes_a_batch_or_does_neither(store: &Fixture) {
     let fill = |expect| {
         let mut effects = effects(vec![member(); 2], vec![write("k", Some(expect))]);
         effects.closes.push(protocol::Close { batch: "b".into(), then: then.clone() });
-        store.settle(&claim, Outcome::Done { result: None, effects: Some(effects) })
+        store.end_run(&claim, Outcome::Done { result: None, effects: Some(effects) })
     };
     assert!(fill(1) == Err(ErrorKind::Conflict) && store.rows("SELECT name FROM batches").is_empty());
     assert_eq!([fill(0), fill(0)], [Ok(()), Err(ErrorKind::NotFound)]);
@@ -82,7 +82,9 @@ fn racing_hosts_end_a_batch_once(store: &Fixture) {
     store.add_all(vec![member(); 200]);
     close(store).unwrap();
     race(store, |store, host| {
-        (0..10).for_each(|_| assert!(store.succeed(&store.take(host, 5)).is_empty()));
+        for _ in 0..10 {
+            assert!(store.succeed(&store.take(host, 5)).is_empty());
+        }
         store.sweep(LEASE);
         Vec::new()
     });
@@ -97,6 +99,6 @@ fn a_cancelled_batch_loses_its_jobs(store: &Fixture) {
     // As if its caller had died before it came to the jobs.
     store.ok(|tx| queue::batches::cancel(tx, "b"));
     store.sweep(LEASE);
-    store.settle(&running, done_with(vec![member()], vec![])).unwrap();
+    store.end_run(&running, done_with(vec![member()], vec![])).unwrap();
     assert_eq!(store.payloads("last"), counts(0, 0, 3));
 }

@@ -47,7 +47,11 @@ fn a_chunk_is_claimed_once_it_is_full_or_its_oldest_job_has_waited(store: &Fixtu
 fn a_chunk_fills_across_groups_within_their_limits_and_order(store: &Fixture) {
     store.declare(json!({"ordered": true}));
     block_on(store.client().pause_group("q", "p")).unwrap();
-    let add = |jobs: &str| jobs.split(' ').for_each(|job| _ = store.submit(new(job).group(&job[..1])));
+    let add = |jobs: &str| {
+        for job in jobs.split(' ') {
+            store.submit(new(job).group(&job[..1]));
+        }
+    };
     add("a1 a2 a3 b1 b2 p1");
     assert!(claim(store, 3, 8, Limits::default()).is_filling(), "only two may start");
     add("c1 c2");

@@ -35,7 +35,10 @@ pub(super) fn race(store: &Fixture, each: impl Fn(&Fixture, i64) -> Vec<i64> + S
         let racer = |host| {
             let store = store.another();
             store.ok(|_| Ok(()));
-            scope.spawn(move || (start.wait(), each(&store, host)).1)
+            scope.spawn(move || {
+                start.wait();
+                each(&store, host)
+            })
         };
         [1, 2, 3, 4].map(racer).map(|racer| racer.join().unwrap()).concat()
     });
@@ -66,7 +69,8 @@ fn racing_hosts_claim_each_job_once(store: &Fixture) {
 
 fn a_rescue_voids_the_token(store: &Fixture) {
     let id = store.add(job(0));
-    [1, 2].into_iter().for_each(|host| store.join(host));
+    store.join(1);
+    store.join(2);
     let old = store.take(1, 1).remove(0);
     assert_eq!(store.rescue(), 0);
     store.silence(1);
@@ -75,8 +79,8 @@ fn a_rescue_voids_the_token(store: &Fixture) {
     let new = store.take(2, 1).remove(0);
 
     assert_eq!(store.succeed(std::slice::from_ref(&old)), [id]);
-    assert_eq!(store.settle(&old, failure(None)), Err(ErrorKind::NotFound));
-    assert_eq!(store.settle(&old, Outcome::HandBack), Err(ErrorKind::NotFound));
+    assert_eq!(store.end_run(&old, failure(None)), Err(ErrorKind::NotFound));
+    assert_eq!(store.end_run(&old, Outcome::HandBack), Err(ErrorKind::NotFound));
     assert_eq!(
         store.write(vec![follow_up(1, fence(&old)), follow_up(2, Fence::Host(1))]),
         vec![Err(ErrorKind::NotFound); 2]
@@ -151,20 +155,22 @@ fn a_lost_host_is_given_no_jobs(store: &Fixture) {
     assert!(matches!(store.job(id), job if (job.state, job.interruptions) == (Ready, 0)));
 }
 
-/// Clients' operations that each outlast a batch's time, and that end only one by one as the test lets them.
+/// Clients' operations that each outlast a transaction's time, and that end only one by one as the test lets them.
 fn a_heartbeat_goes_before_all_that_waits(store: &Fixture) {
     store.join(1);
     let (started, has_started) = std::sync::mpsc::channel();
     let slow = |_| {
         let ((release, released), started) = (std::sync::mpsc::channel::<()>(), started.clone());
         let op = move |tx: &mut Tx| {
-            _ = (started.send(()), released.recv());
+            _ = started.send(());
+            _ = released.recv();
             while !tx.is_late() {
                 std::thread::sleep(std::time::Duration::from_millis(5));
             }
             Ok(())
         };
-        (store.store.write(op), release).1
+        drop(store.store.write(op));
+        release
     };
     let mut releases = Vec::from_iter((0..3).map(slow));
     has_started.recv().unwrap();
@@ -196,7 +202,7 @@ fn a_host_hands_back_what_it_does_not_hold(store: &Fixture) {
     let states = || added.iter().map(|id| store.job(*id).state).collect::<Vec<_>>();
     store.join(1);
     let (held, _foreign) = (store.take(1, 3), store.take(2, 1));
-    store.settle(&held[0], Outcome::HandBack).unwrap();
+    store.end_run(&held[0], Outcome::HandBack).unwrap();
     let held = Some(vec![(held[1].id, held[1].token), (held[2].id, held[2].token - 1)]);
     store.fetch(FetchRequest { owner: 1, held, ..FetchRequest::default() });
     assert_eq!(states(), [Ready, Running, Ready, Running]);
@@ -245,8 +251,8 @@ fn a_large_write_and_a_fetch_do_what_small_ones_do(store: &Fixture) {
     store.join(1);
     let mut held = store.take(1, 300);
     held[7].token += 1;
-    let answers =
-        store.ask_all(vec![Request::Write(batch(held.iter().map(success).collect())), Request::Fetch(watching())]);
+    let answers = store
+        .ask_all(vec![Request::Write(write_batch(held.iter().map(success).collect())), Request::Fetch(watching())]);
     let [Ok(Reply::Write(written)), Ok(Reply::Fetch(reply))] = &answers[..] else { panic!("{answers:?}") };
     assert_eq!((taken(reply), written.iter().position(Result::is_err)), (vec![added[300]], Some(7)));
     assert_eq!(store.counts()[0].done, 299);
@@ -256,12 +262,14 @@ fn a_cancelled_run_ends_cancelled(store: &Fixture) {
     let added = store.add_all(vec![job(0), job(1)]);
     store.join(1);
     let held = store.take(1, 2);
-    added.iter().for_each(|&id| assert!(store.ok(move |tx| changes::cancel(tx, id))));
+    for &id in &added {
+        assert!(store.ok(move |tx| changes::cancel(tx, id)));
+    }
     store.ok(|tx| admin::limits::set_paused(tx, Some("q"), true));
     let seen = store.fetch(FetchRequest { owner: 1, ..FetchRequest::default() });
     assert_eq!((seen.stopping.len(), seen.paused.covers("q"), store.job(added[0]).state), (2, true, Running));
     store.succeed(&held[..1]);
-    store.settle(&held[1], Outcome::HandBack).unwrap();
+    store.end_run(&held[1], Outcome::HandBack).unwrap();
     assert!(added.iter().all(|id| store.job(*id).state == Cancelled));
 }
 
@@ -273,7 +281,9 @@ fn global_concurrency_holds_in_a_race_and_frees_with_the_lease(store: &Fixture) 
         (0..5).flat_map(|_| ids(&store.take_within(host, 1, limits))).collect()
     };
     assert_eq!(race(store, claim).len(), 3);
-    (1..=4).for_each(|host| store.silence(host));
+    for host in 1..=4 {
+        store.silence(host);
+    }
     assert!(store.take_within(5, 9, limits).is_empty());
     assert_eq!(store.rescue(), 3);
     assert_eq!(store.take_within(5, 9, limits).len(), 3);

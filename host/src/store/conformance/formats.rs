@@ -63,14 +63,18 @@ fn a_copy_has_every_row_and_reuses_no_id(store: &Fixture) {
     store.ok(move |tx| {
         calls::send(tx, 7, &[calls::Request { job: job(0), attempts: 1, timeout: LEASE, fence: None }])?;
         start(tx, "k", &Job { queue: "flow".into(), ..job("9007199254740993") })?;
-        (0..3).try_for_each(|_| signal(tx, "flow", "k", "go", r#""é\u0000""#))?;
-        (0..2100).try_for_each(|key| permits::mark_done(tx, &[(["Z", "a", "é"][key % 3], &key.to_string())]))?;
+        for _ in 0..3 {
+            signal(tx, "flow", "k", "go", r#""é\u0000""#)?;
+        }
+        for key in 0..2100 {
+            permits::mark_done(tx, &[(["Z", "a", "é"][key % 3], &key.to_string())])?;
+        }
         state::write(tx, &[write("k", None)])?;
         admin::limits::set_paused(tx, None, true)?;
         permits::acquire(tx, 5, 1, &work)?;
         schedules::tick(tx, &[hourly("q")])
     });
-    store.settle(&store.take(1, 1)[0], failure(None)).unwrap();
+    store.end_run(&store.take(1, 1)[0], failure(None)).unwrap();
     store.add_all((0..4).map(|_| job(format!("\"{}\"", "x".repeat(3 << 20)))).chain((0..2100).map(job)).collect());
     let pruned = store.add(Job { priority: 1, ..job(0) });
     store.succeed(&store.take(1, 1));

@@ -74,7 +74,7 @@ fn a_key_is_replaced_kept_and_passed_on() {
         let claims = store.take(1, 9);
         store.ok(move |tx| changes::cancel(tx, forced));
         assert!(submit(store, "g", json!({"key": "k"})).1);
-        store.settle(&claims[0], Outcome::HandBack).unwrap();
+        store.end_run(&claims[0], Outcome::HandBack).unwrap();
         assert_eq!(store.next(9), "g");
     });
 }
@@ -107,7 +107,9 @@ fn an_open_transaction_holds_up_no_claim_and_no_other_group_or_batch() {
         application.commit(Wake::default()).unwrap();
         store.sweep(LEASE);
         assert_eq!(store.payloads("last").len(), 1);
-        (0..2).for_each(|_| assert!(store.succeed(&store.take(1, 9)).is_empty()));
+        for _ in 0..2 {
+            assert!(store.succeed(&store.take(1, 9)).is_empty());
+        }
         assert_eq!(store.payloads("q").iter().filter(|payload| *payload == "late").count(), 3);
         assert!(
             store.payloads("last")[1]["done"] == 3
@@ -188,7 +190,7 @@ fn plans_made_for_empty_tables_read_no_other_groups_keys_or_batches() {
             let job = new("").key("a").group("a").batch("a").priority(1).on_duplicate(crate::OnDuplicate::Replace);
             super::submit(tx, &[job.checked().unwrap()])?;
             let taken = take(tx, 1, 1, Limits::default())?.jobs;
-            execute(tx, &Request::Write(batch(vec![success(&taken[0].claim)])))?;
+            execute(tx, &Request::Write(write_batch(vec![success(&taken[0].claim)])))?;
             execute(tx, &Request::Fetch(FetchRequest { owner: 1, promote: true, ..FetchRequest::default() })).map(drop)
         };
         store.ok(life_of_a_job);

@@ -96,7 +96,7 @@ fn an_ordered_group_waits_for_a_retry_and_not_for_a_dead_job(store: &Fixture) {
     assert_eq!(ids(&again), [added[0]]);
     store.ok(move |tx| changes::cancel(tx, added[1]));
     assert_eq!(store.next(9), "");
-    store.settle(&again[0], failure(None)).unwrap();
+    store.end_run(&again[0], failure(None)).unwrap();
     assert_eq!([store.next(9), store.next(9)], ["a3", ""]);
 
     store.declare(json!({}));

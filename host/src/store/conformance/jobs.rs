@@ -48,7 +48,7 @@ fn a_key_is_unique_while_unfinished(store: &Fixture) {
     assert_eq!((batch[0], batch[2]), (first, batch[4]));
     assert_eq!(store.job(batch[1]).queue, "other");
     assert_eq!([3, 5].map(|at| store.job(batch[at]).payload.to_string()), ["1", "2"]);
-    store.settle(&store.take(1, 1)[0], failure(Some(LEASE))).unwrap();
+    store.end_run(&store.take(1, 1)[0], failure(Some(LEASE))).unwrap();
     assert_eq!(store.add(keyed("a")), first, "it waits to retry");
     store.ok(move |tx| changes::cancel(tx, first));
     assert!(store.add(keyed("a")) > batch[5]);
@@ -72,13 +72,13 @@ fn an_outcome_is_all_or_nothing(store: &Fixture) {
     let claim = &store.take(1, 1)[0];
     let done = |expect| done_with(vec![job(1)], vec![write("a", None), write("b", Some(expect))]);
     let seen = || (store.job(id).state, store.rows("SELECT id FROM jobs").len(), store.ok(|tx| state::read(tx, "a")));
-    assert_eq!(store.settle(claim, done(7)), Err(ErrorKind::Conflict));
+    assert_eq!(store.end_run(claim, done(7)), Err(ErrorKind::Conflict));
     assert!(matches!(seen(), (Running, 1, state) if state.value.is_none()));
-    store.settle(claim, done(0)).unwrap();
-    assert_eq!(store.settle(claim, done(0)), Err(ErrorKind::NotFound));
+    store.end_run(claim, done(0)).unwrap();
+    assert_eq!(store.end_run(claim, done(0)), Err(ErrorKind::NotFound));
     assert!(matches!(seen(), (Done, 2, state) if state.value.as_ref().unwrap().0 == [0, 255]));
 
-    // A fault of the store in one operation takes back its writes, and spares the others of its batch.
+    // A fault of the store in one operation takes back its writes, and spares the others of its transaction.
     let broken = store.store.write(|tx| submit(tx, &[job(2)]).and_then(|_| number(tx, "SELECT nonsense")));
     let good = store.store.enqueue(vec![job(3)]);
     assert!(broken.wait().is_err() && good.wait().is_ok());
@@ -88,7 +88,7 @@ fn an_outcome_is_all_or_nothing(store: &Fixture) {
 fn failures_use_attempts_and_end_in_compensation(store: &Fixture) {
     let id = store.add(job("9007199254740993"));
     for outcome in [Outcome::Later(0), failure(Some(0)), failure(None)] {
-        store.settle(&store.take(1, 1)[0], outcome).unwrap();
+        store.end_run(&store.take(1, 1)[0], outcome).unwrap();
     }
     let dead = store.job(id);
     assert_eq!((dead.state, dead.attempts, dead.errors.len()), (Dead, 2, 2));
@@ -197,7 +197,7 @@ fn a_large_payload_goes_with_its_job(store: &Fixture) {
     assert_eq!(found()[0].payload.as_str(), payload);
     let taken = store.ok(|tx| take(tx, 1, 1, Limits::default())).jobs.remove(0);
     assert_eq!((&taken.payload, found()[0].id), (&payload, id));
-    store.settle(&taken.claim, failure(None)).unwrap();
+    store.end_run(&taken.claim, failure(None)).unwrap();
     assert!(found()[0].payload.as_str() == payload && store.job(id + 1).payload.as_str().contains(&payload));
     store.ok(move |tx| changes::cancel(tx, id + 1));
     store.advance(2 * LEASE);
@@ -214,12 +214,16 @@ fn a_burst_of_due_jobs_overtakes_no_urgent_one(store: &Fixture) {
     let promote = || store.fetch(FetchRequest { owner: 1, promote: true, ..FetchRequest::default() });
     assert_eq!(promote().ready, ["q", "urgent"]);
     assert_eq!(ids(&store.take(1, 1)), [late[1]]);
-    (0..2).for_each(|_| _ = promote());
+    for _ in 0..2 {
+        promote();
+    }
     assert_eq!(store.counts()[0].scheduled, 1);
 }
 
 fn names_that_are_gone_are_forgotten(store: &Fixture) {
-    ["gone", "back", "served", "waits"].into_iter().for_each(|name| _ = store.declare(json!({"name": name})));
+    for name in ["gone", "back", "served", "waits"] {
+        store.declare(json!({"name": name}));
+    }
     let report = Some(crate::model::HostReport { works: vec!["served".into()], ..Default::default() });
     store.ask(Request::Heartbeat(Heartbeat { report, ..heartbeat(1) })).unwrap();
     store.add_all(vec![job(0), Job { queue: "waits".into(), ..job(0) }]);
@@ -261,7 +265,9 @@ fn a_panic_fails_only_its_operation(store: &Fixture) {
 fn a_broken_constraint_is_not_tried_again(store: &Fixture) {
     let twice = |tx: &mut Tx| {
         submit(tx, &[job(0)])?;
-        (0..2).try_for_each(|_| tx.execute(crate::store::db::sql!("INSERT INTO pauses (work) VALUES ('q')"), &[]))
+        let pause = crate::store::db::sql!("INSERT INTO pauses (work) VALUES ('q')");
+        tx.execute(pause, &[])?;
+        tx.execute(pause, &[])
     };
     assert_eq!(store.run(twice), Err(ErrorKind::Failed));
     assert!(store.take(1, 9).is_empty());
@@ -285,7 +291,9 @@ fn a_column_that_does_not_fit_is_an_error(store: &Fixture) {
 
 fn cancelling_all_takes_every_match_that_moves_meanwhile(store: &Fixture) {
     store.add_all((0..3000).map(job).collect());
-    (0..3).for_each(|key| _ = store.ok(move |tx| start(tx, &key.to_string(), &job(0))));
+    for key in 0..3 {
+        store.ok(move |tx| start(tx, &key.to_string(), &job(0)));
+    }
     let other = store.add(Job { queue: "other".into(), ..job(0) });
     let (client, host) = (crate::Client::new(store.store.clone()), store.another());
     let cancelled = std::thread::scope(|scope| {
@@ -293,7 +301,7 @@ fn cancelling_all_takes_every_match_that_moves_meanwhile(store: &Fixture) {
         let cancelling = scope.spawn(|| block_on(client.cancel_all(&JobFilter::default().queue("q"))));
         while !cancelling.is_finished() {
             let failures =
-                batch(host.take(1, 20).into_iter().filter(|claim| claim.workflow.is_none()).map(fail).collect());
+                write_batch(host.take(1, 20).into_iter().filter(|claim| claim.workflow.is_none()).map(fail).collect());
             while host.ask(Request::Write(failures.clone())).is_err_and(|error| error.kind() == ErrorKind::Busy) {}
         }
         cancelling.join().unwrap()
@@ -324,7 +332,10 @@ fn a_commit_wakes_another_process(store: &Fixture) {
     // The first may only say that listening has begun.
     for _ in 0..2 {
         woken.try_iter().count();
-        let heard = (0..600).find_map(|_| (other.add(job(0)), woken.recv_timeout(Duration::from_millis(100))).1.ok());
+        let heard = (0..600).find_map(|_| {
+            other.add(job(0));
+            woken.recv_timeout(Duration::from_millis(100)).ok()
+        });
         assert!(heard.unwrap().jobs);
     }
     assert_eq!(store.store.listen_error(), None);
@@ -335,7 +346,7 @@ fn a_circle_of_compensations_ends(store: &Fixture) {
     let mut deaths = 0;
     while let Some(claim) = store.take(1, 1).pop().filter(|_| deaths < 9) {
         let failure = Failure { error: "no".into(), retry_in: None, own_process: false, compensate: Some("q".into()) };
-        store.settle(&claim, Outcome::Failed(failure)).unwrap();
+        store.end_run(&claim, Outcome::Failed(failure)).unwrap();
         deaths += 1;
     }
     assert_eq!(deaths, 3);

@@ -25,7 +25,7 @@ fn latest(payload: &str) -> NewJob {
 
 fn a_waiting_holder_takes_the_last_payload_and_time(store: &Fixture) {
     let (id, created) = store.submit(latest(&"large".repeat(99)).group("g"));
-    store.settle(&store.take(1, 1)[0], failure(Some(LEASE))).unwrap();
+    store.end_run(&store.take(1, 1)[0], failure(Some(LEASE))).unwrap();
     assert_eq!((created, store.submit(latest("b").delay(HOUR).meta("n", "1"))), (true, (id, false)));
     assert!(store.next(1).is_empty());
     assert_eq!((store.submit(new("ignored").key("k")), store.job(id).attempts), ((id, false), 0));
@@ -54,10 +54,11 @@ fn one_successor_waits_behind_a_running_holder(store: &Fixture) {
 }
 
 fn a_holder_that_would_wait_again_gives_way(store: &Fixture) {
-    let mut holder = (store.submit(latest("0")).0, store.take(1, 1)).1.remove(0);
+    store.submit(latest("0"));
+    let mut holder = store.take(1, 1).remove(0);
     for outcome in [failure(Some(LEASE)), Outcome::HandBack, Outcome::Later(0)] {
         let (next, _) = store.submit(latest("1"));
-        store.settle(&holder, outcome).unwrap();
+        store.end_run(&holder, outcome).unwrap();
         let job = store.job(holder.id);
         assert_eq!((job.state, job.error.unwrap()), (Cancelled, format!("it was replaced by job {next}")));
         holder = store.take(1, 9).remove(0);
@@ -69,14 +70,14 @@ fn a_cancelled_run_is_followed_by_its_replacement(store: &Fixture) {
     let (old, claims) = (store.add(keyed("k")), store.take(1, 1));
     store.ok(move |tx| changes::cancel(tx, old));
     assert!(store.submit(new("again").key("k")).1 && store.next(1).is_empty());
-    store.settle(&claims[0], Outcome::HandBack).unwrap();
+    store.end_run(&claims[0], Outcome::HandBack).unwrap();
     assert_eq!((store.job(old).state, store.next(9)), (Cancelled, "again".into()));
 }
 
 fn a_kept_key_outlives_only_a_success(store: &Fixture) {
     let once = || store.submit(new("").key("k").keep_key(HOUR));
     let (dead, _) = once();
-    store.settle(&store.take(1, 1)[0], failure(None)).unwrap();
+    store.end_run(&store.take(1, 1)[0], failure(None)).unwrap();
     let (done, created) = once();
     store.succeed(&store.take(1, 1));
     store.sweep(0);
@@ -94,7 +95,7 @@ fn a_kept_key_outlives_only_a_success(store: &Fixture) {
 fn a_key_that_is_always_kept_outlives_any_end(store: &Fixture) {
     let once = || store.submit(new("").key("k").keep_key_always(HOUR));
     let (id, _) = once();
-    store.settle(&store.take(1, 1)[0], failure(None)).unwrap();
+    store.end_run(&store.take(1, 1)[0], failure(None)).unwrap();
     assert_eq!((once(), store.job(id).state), ((id, false), Dead));
     store.ok(move |tx| changes::retry(tx, id));
     store.advance(LEASE);
@@ -152,8 +153,10 @@ fn the_last_payload_runs_in_a_race(store: &Fixture) {
                     .is_empty()
             );
             // The fixture's writes are not tried again, as a host's are.
-            let outcome = |claim: &Claim| batch(vec![success(claim)]);
-            claims.iter().for_each(|claim| while store.ask(Request::Write(outcome(claim))).is_err() {});
+            let outcome = |claim: &Claim| write_batch(vec![success(claim)]);
+            for claim in &claims {
+                while store.ask(Request::Write(outcome(claim))).is_err() {}
+            }
         }
         Vec::new()
     });
@@ -164,6 +167,6 @@ fn the_last_payload_runs_in_a_race(store: &Fixture) {
 
 fn a_job_that_keeps_its_key_can_still_reschedule_itself(store: &Fixture) {
     store.submit(new("first").key("k").keep_key(Duration::from_hours(1)));
-    store.settle(&store.take(1, 1)[0], done_with(vec![keyed("k")], vec![])).unwrap();
+    store.end_run(&store.take(1, 1)[0], done_with(vec![keyed("k")], vec![])).unwrap();
     assert_eq!(store.take(1, 9).len(), 1);
 }

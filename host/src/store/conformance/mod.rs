@@ -3,6 +3,7 @@
 mod batches;
 mod chunks;
 mod claims;
+mod counting;
 mod formats;
 #[cfg(all(unix, feature = "postgres"))]
 mod functions;
@@ -253,7 +254,10 @@ impl Fixture {
 
     fn write(&self, writes: Vec<Write>) -> Vec<Result<Vec<JobId>, ErrorKind>> {
         let ids = |jobs: Vec<Enqueued>| jobs.iter().map(|job| job.id).collect();
-        reply!(self, Write, batch(writes)).into_iter().map(|it| it.map(ids).map_err(|error| error.kind())).collect()
+        reply!(self, Write, write_batch(writes))
+            .into_iter()
+            .map(|it| it.map(ids).map_err(|error| error.kind()))
+            .collect()
     }
 
     /// Each job's result is its token. Gives the jobs whose claims were void.
@@ -262,7 +266,7 @@ impl Fixture {
         claims.iter().zip(written).filter(|(_, written)| written.is_err()).map(|(claim, _)| claim.id).collect()
     }
 
-    fn settle(&self, claim: &Claim, outcome: Outcome) -> Result<(), ErrorKind> {
+    fn end_run(&self, claim: &Claim, outcome: Outcome) -> Result<(), ErrorKind> {
         self.write(vec![Write::Outcome(claim.clone(), outcome)]).remove(0).map(drop)
     }
 
@@ -348,7 +352,7 @@ fn hourly(work: &str) -> Tick {
     Tick { work: work.into(), text: "1h".into(), schedule: crate::schedule::Schedule::parse("every 1h", None).unwrap() }
 }
 
-fn batch(writes: Vec<Write>) -> WriteBatch {
+fn write_batch(writes: Vec<Write>) -> WriteBatch {
     WriteBatch { writes: writes.into(), ..WriteBatch::default() }
 }
 

@@ -90,7 +90,8 @@ fn a_write_that_meets_a_lock_is_busy_and_spares_the_fetch() {
         store.join(1);
         store.ok(|tx| state::write(tx, &[write("k", None)]));
         let mut application = open_transaction(store, "SELECT key FROM state FOR UPDATE");
-        let writes = batch(vec![Write::Outcome(store.take(1, 1).remove(0), done_with(vec![], vec![write("k", None)]))]);
+        let writes =
+            write_batch(vec![Write::Outcome(store.take(1, 1).remove(0), done_with(vec![], vec![write("k", None)]))]);
         let fetch = FetchRequest { owner: 1, slots: 1, watched: vec!["q".into()], ..FetchRequest::default() };
         let answers = store.ask_all(vec![Request::Write(writes.clone()), Request::Fetch(fetch)]);
         assert!(matches!(&answers[..], [Err(error), Ok(_)] if error.kind() == ErrorKind::Busy), "{answers:?}");
@@ -105,7 +106,7 @@ fn a_hosts_fence_keeps_out_a_rescuer_and_not_its_heartbeat() {
         store.join(1);
         store.silence(1);
         let mut db = open_transaction(store, "SELECT 1");
-        let request = Request::Write(batch(vec![follow_up(1, Fence::Host(1))]));
+        let request = Request::Write(write_batch(vec![follow_up(1, Fence::Host(1))]));
         execute(&mut Tx::new(&mut *db, &Default::default(), Default::default(), 0, 0), &request).unwrap();
         store.rescue();
         assert!(!store.beat(1) && db.rollback());
@@ -147,7 +148,7 @@ fn plans_made_for_an_empty_table_read_no_backlog() {
                 Write::Progress(back.clone(), progress),
                 Write::Outcome(back, failure(Some(LEASE))),
             ];
-            execute(tx, &Request::Write(batch(writes)))?;
+            execute(tx, &Request::Write(write_batch(writes)))?;
             execute(tx, &Request::Fetch(FetchRequest { owner: 1, promote: true, ..FetchRequest::default() })).map(drop)
         };
         store.ok(life_of_a_job);
@@ -194,7 +195,9 @@ fn a_sweep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
         report.query_text("SET LOCAL idle_in_transaction_session_timeout = 0", &[]).unwrap();
         let pid = report.query_text("SELECT pg_backend_pid()", &[]).unwrap().decode(i64::from_row).unwrap()[0];
         store.add_all(vec![job(0); 200_000]);
-        (0..20).for_each(|_| assert!(store.succeed(&store.take(1, 10_000)).is_empty()));
+        for _ in 0..20 {
+            assert!(store.succeed(&store.take(1, 10_000)).is_empty());
+        }
         let warning = format!("process {pid} holds an old snapshot");
         eventually_within(Duration::from_secs(90), || store.sweep(LEASE).concat().contains(&warning));
         assert_eq!(store.rows("SELECT queue FROM counts").len(), 1);
@@ -222,7 +225,7 @@ fn a_sweep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
             Ok(number(tx, pages)? - before)
         });
         assert!(read < 50, "a claim has read {read} pages of the index");
-        store.settle(&first, Outcome::HandBack).unwrap();
+        store.end_run(&first, Outcome::HandBack).unwrap();
         assert_eq!(super::wait::eventually_some(pinned).id, first.id);
         assert!(report.rollback() && store.sweep(LEASE).is_empty());
     });

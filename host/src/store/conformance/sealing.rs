@@ -102,7 +102,7 @@ fn keys_in_use(store: &Fixture) -> BTreeSet<String> {
 
 fn fail(store: &Fixture, claim: &Claim, error: &str, retry_in: Option<i64>) {
     let failure = Failure { error: error.into(), retry_in, own_process: false, compensate: Some("undo".into()) };
-    store.settle(claim, Outcome::Failed(failure)).unwrap();
+    store.end_run(claim, Outcome::Failed(failure)).unwrap();
 }
 
 fn log(store: &Fixture, claim: &Claim, text: &str) {
@@ -169,7 +169,7 @@ fn a_search_finds_what_it_would_in_a_plain_store(store: &Fixture) {
     let claims = store.take(1, 8);
     store.succeed(&claims[..2]);
     let result = Some(Json::stored(r#""a needle""#.into()).0);
-    store.settle(&claims[3], Outcome::Done { result, effects: None }).unwrap();
+    store.end_run(&claims[3], Outcome::Done { result, effects: None }).unwrap();
     fail(store, &claims[4], "a Needle broke", Some(LEASE));
     log(store, &claims[5], "NEEDLE");
     let values = vec![r#""needle""#.into()];
@@ -279,7 +279,10 @@ fn two_claims_get_past_a_backlog_with_a_missing_key(store: &Fixture) {
     let lacking = with_keys(store, &[2]);
     for group in [None, Some("g")] {
         let add = |store: &Fixture, payload: &str, jobs| {
-            let job = group.into_iter().fold(new(payload), crate::NewJob::group);
+            let job = match group {
+                Some(group) => new(payload).group(group),
+                None => new(payload),
+            };
             block_on(store.client().enqueue_all(vec![job; jobs])).unwrap();
         };
         add(&old, "old", 100);
@@ -400,7 +403,7 @@ fn what_has_a_lost_key_can_be_removed(store: &Fixture) {
     }
     assert!(block_on(client.cancel_workflow("q", "calls")).unwrap_err().is_missing_key());
     assert!(delete("q", "runs").unwrap_err().contains("is running"));
-    both.settle(&running, Outcome::HandBack).unwrap();
+    both.end_run(&running, Outcome::HandBack).unwrap();
     assert_eq!([delete("q", "runs"), delete("q", "calls")], [Ok(1), Ok(2)]);
     assert_eq!([delete("child", "child"), delete("q", "parent")], [Ok(1), Ok(1)]);
     let batch = block_on(client.cancel_batch("b")).unwrap();

@@ -26,11 +26,11 @@ fn claim_all(store: &Fixture, host: OwnerId, work: &WorkInfo) -> Vec<Claim> {
     store.ok(queue::promotion::expire);
     let mut claims = Vec::new();
     loop {
-        let told = store.fetch(FetchRequest { owner: host, promote: true, ..FetchRequest::default() });
-        if told.paused.covers("q") {
+        let reply = store.fetch(FetchRequest { owner: host, promote: true, ..FetchRequest::default() });
+        if reply.paused.covers("q") {
             return claims;
         }
-        let limits = told.limits.get("q").copied().unwrap_or_default().or(Limits::of(work));
+        let limits = reply.limits.get("q").copied().unwrap_or_default().or(Limits::of(work));
         let more = store.take_within(host, 1000, limits);
         if more.is_empty() {
             return claims;
@@ -73,7 +73,7 @@ impl Trial<'_> {
                 1 => Outcome::HandBack,
                 _ => done_with(Vec::new(), Vec::new()),
             };
-            self.store.settle(&claim, outcome).unwrap();
+            self.store.end_run(&claim, outcome).unwrap();
         }
     }
 

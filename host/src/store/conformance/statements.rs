@@ -40,8 +40,8 @@ fn retention_leaves_nothing_of_a_job(store: &Fixture) {
     store.write(claims.iter().map(|claim| Write::Log(claim.clone(), log.clone().into())).collect());
     store.write(claims.iter().map(|claim| super::streams::emit(claim, 1, &["1"])).collect());
     store.succeed(&claims[..3]);
-    store.settle(&claims[3], failure(Some(LEASE))).unwrap();
-    store.settle(&claims[4], failure(None)).unwrap();
+    store.end_run(&claims[3], failure(Some(LEASE))).unwrap();
+    store.end_run(&claims[4], failure(None)).unwrap();
     store.ask(Request::Leave(1, None)).unwrap();
     block_on(store.client().cancel_all(&Default::default())).unwrap();
     for _ in 0..3 {

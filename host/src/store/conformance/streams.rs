@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use workrole_plugin::__private::{limits::STREAM_VALUES, protocol::Progress};
 
-use super::{writes::Counted, *};
+use super::{counting::CountingDriver, *};
 use crate::store::{
     history::{Halt, PlacedValue, Save},
     random_id,
@@ -74,7 +74,7 @@ fn a_job_that_emits_nothing_has_events_and_no_rows(store: &Fixture) {
 fn events_keep_their_numbers_when_a_value_follows_them(store: &Fixture) {
     let (id, claim) = (store.add(job(0)), next(store));
     store.write(vec![emit(&claim, 1, &["1", "2"]), progress(&claim, "")]);
-    store.settle(&claim, failure(Some(0))).unwrap();
+    store.end_run(&claim, failure(Some(0))).unwrap();
     let before = story(store, id, 0);
     assert_eq!(before, "1 emitted 1, 2 emitted 2, 3 progress, 4 retrying");
     let claim = next(store);
@@ -135,7 +135,7 @@ fn save(store: &Fixture, claim: &Claim, places: &[u32], halt: Option<Halt>) -> R
     let after = journal(store, claim.id).version.last_save;
     let save = Box::new(Save { id: random_id(), after, values: values.collect(), ..Save::default() });
     match halt {
-        Some(halt) => store.settle(claim, Outcome::Halted(save, halt)),
+        Some(halt) => store.end_run(claim, Outcome::Halted(save, halt)),
         None => store.write(vec![Write::Save(claim.clone(), save)]).remove(0).map(drop),
     }
 }
@@ -173,7 +173,7 @@ fn a_thousand_followers_cost_the_round_trips_of_ten(store: &Fixture) {
         store.succeed(succeeding);
 
         let (mut db, trips) = (store.connect(), Cell::new(0));
-        let mut db = Counted(&mut *db, &trips, |_| true);
+        let mut db = CountingDriver { inner: &mut *db, calls: &trips, is_counted: |_| true };
         let (now, cursors) = (db.begin(Access::Read).unwrap(), Default::default());
         let mut tx = Tx::new(&mut db, &cursors, Default::default(), now, 0);
         let pages = pages(&mut tx, &Vec::from_iter(ids.iter().map(|id| want(*id, 0))), &[]).unwrap();

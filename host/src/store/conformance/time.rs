@@ -25,7 +25,7 @@ fn a_job_expires_at_a_claim_or_a_sweep(store: &Fixture) {
     let running = store.take(1, 1).remove(0);
     store.advance(LEASE);
     assert!(store.take(1, 1).is_empty());
-    store.settle(&running, failure(Some(0))).unwrap();
+    store.end_run(&running, failure(Some(0))).unwrap();
     store.sweep(2 * LEASE);
     for job in [retried, claimed, swept].map(|id| store.job(id)) {
         assert!(job.state == Cancelled && job.error.unwrap().contains("expired"));
@@ -43,7 +43,10 @@ fn a_stored_schedule_ticks_once_and_counts_its_skips(store: &Fixture) {
     assert!(set("new").next_run == first && store.fetch(FetchRequest::default()).next_due == first.map(|at| at.0));
     for _ in 0..2 {
         store.advance(5 * LEASE);
-        race(store, |store, _| (store.promote(), Vec::new()).1);
+        race(store, |store, _| {
+            store.promote();
+            Vec::new()
+        });
     }
     let listed = block_on(store.client().schedules(None, 9)).unwrap().remove(0);
     assert!(listed.skipped == 1 && listed.last_run.is_some() && store.payloads("q") == [json!("new")]);
@@ -89,7 +92,7 @@ fn what_a_fast_clock_has_timed_begins_again(store: &Fixture) {
     store.advance(48 * LEASE);
     let fixed = store.add(protocol::Job { at: Some(store.ok(|tx| Ok(tx.now)) + LEASE), ..job("\"fixed\"") });
     store.add_all(vec![job("\"retried\""), protocol::Job { delay: LEASE, ..job("\"delayed\"") }]);
-    store.settle(&store.take_within(1, 1, rate("1/h"))[0], failure(Some(LEASE))).unwrap();
+    store.end_run(&store.take_within(1, 1, rate("1/h"))[0], failure(Some(LEASE))).unwrap();
     reply!(store, Tick, vec![hourly("ticked")]);
     block_on(store.client().set_schedule(NewSchedule::queue("s", "1h", "stored", &()))).unwrap();
 

@@ -7,14 +7,13 @@ use workrole_plugin::__private::protocol::{
     workflow::{Signal, Start},
 };
 
-use super::*;
+use super::{counting::CountingDriver, *};
 use crate::{
     JobState::*,
     store::{
         Simulated,
-        db::{Param, ParamRows, Rows, Spans, Sql, Statements, sealing::StoredJob},
         history::{Entry, Halt, Open, Query, Save, Starts, Wants, event},
-        views::instances::Fate,
+        views::signals::Fate,
     },
 };
 
@@ -96,54 +95,6 @@ fn a_repeated_call_is_sent_once(store: &Fixture) {
     assert!(matches!(store.take(1, 9)[..], [Claim { id, .. }] if first == [Err(calls::Refusal::ClaimLost), Ok(id)]));
 }
 
-/// Counts the statements of a transaction.
-pub(super) struct Counted<'a>(pub &'a mut dyn Driver, pub &'a Cell<usize>, pub fn(&str) -> bool);
-
-macro_rules! counted {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
-        $(fn $name(&mut self, $($argument: $type),*) -> $result {
-            self.1.update(|trips| trips + usize::from(self.2(stringify!($name))));
-            self.0.$name($($argument),*)
-        })*
-    };
-}
-
-impl Driver for Counted<'_> {
-    counted! {
-        fn begin(access: Access) -> Result<i64>;
-        fn flush() -> Result<()>;
-        fn commit(wake: Wake) -> Result<()>;
-        fn rollback() -> bool;
-        fn query(sql: Sql, rows: &mut dyn Iterator<Item = &[Param]>) -> Result<Rows>;
-        fn query_several(queries: &[(Sql, &[Param])]) -> Result<Vec<Rows>>;
-        fn execute(sql: Sql, rows: &mut dyn Iterator<Item = &[Param]>) -> Result<()>;
-        fn query_bulk(text: &'static str, rows: ParamRows, most: usize) -> Result<Rows>;
-        fn execute_bulk(text: &'static str, rows: ParamRows) -> Result<()>;
-        fn enqueue(jobs: &[StoredJob], now: i64) -> Result<Vec<Enqueued>>;
-        fn take_ready(spans: Spans) -> Result<Rows>;
-        fn commit_heartbeat(beat: &Heartbeat, report: Option<&str>) -> Result<HeartbeatReply>;
-        fn commit_enqueue(job: &StoredJob, known_keys: Option<&str>) -> Result<Option<Enqueued>>;
-        fn other_transactions() -> Result<Vec<(i64, String)>>;
-        fn clock() -> Result<i64>;
-        fn try_lock(name: &str) -> Result<bool>;
-        fn maintain() -> Result<Swept>;
-        fn scrub() -> ();
-        fn last_id() -> Result<JobId>;
-        fn skip_ids(last: JobId) -> Result<()>;
-        fn query_text(text: &str, params: &[Param]) -> Result<Rows>;
-        fn load(table: &str, rows: &Rows) -> Result<()>;
-
-    }
-
-    fn known_keys(&self) -> Option<&str> {
-        self.0.known_keys()
-    }
-
-    fn statements(&self) -> &'static Statements {
-        self.0.statements()
-    }
-}
-
 fn trips(store: &Fixture, request: Request) -> usize {
     count_calls(store, request, |_| true)
 }
@@ -166,7 +117,7 @@ fn count_calls(store: &Fixture, request: Request, counts: fn(&str) -> bool) -> u
 
 fn count_calls_of(store: &Fixture, counts: fn(&str) -> bool, op: impl FnOnce(&mut Tx)) -> usize {
     let (mut db, trips) = (store.connect(), Cell::new(0));
-    let mut db = Counted(&mut *db, &trips, counts);
+    let mut db = CountingDriver { inner: &mut *db, calls: &trips, is_counted: counts };
     let now = db.begin(Access::WRITE).unwrap();
     let cursors = Default::default();
     let mut tx = Tx::new(&mut db, &cursors, Default::default(), now, crate::store::random_id() as u64);
@@ -192,8 +143,10 @@ fn round_trips_do_not_grow(store: &Fixture) {
             6 => Write::Progress(claim, Progress { fraction: 0.0, message: String::new() }),
             _ => follow_up(claim.id, fence(&claim)),
         };
-        let written =
-            trips(store, Request::Write(batch(store.take(1, 8 * size).into_iter().enumerate().map(write).collect())));
+        let written = trips(
+            store,
+            Request::Write(write_batch(store.take(1, 8 * size).into_iter().enumerate().map(write).collect())),
+        );
 
         let member = |place| crate::NewJob::new("grouped", &()).group(name(place)).batch(name(place)).key(name(place));
         block_on(store.client().enqueue_all((0..size).map(member))).unwrap();
@@ -214,7 +167,9 @@ fn round_trips_do_not_grow(store: &Fixture) {
         store.rows("UPDATE schedules SET next_at = 0");
         let ticked = trips(store, ticks());
 
-        (0..size).for_each(|_| _ = store.ok(|tx| claim_remotely(tx, crate::store::random_id())).unwrap());
+        for _ in 0..size {
+            store.ok(|tx| claim_remotely(tx, crate::store::random_id())).unwrap();
+        }
         store.rows("UPDATE hosts SET beat_at = 0");
         let rescued =
             trips(store, Request::Rescue(Rescue { rescuer: 0, steady: LEASE, writable_at: i64::MAX, is_brief: false }));
@@ -245,7 +200,9 @@ fn round_trips_do_not_grow_with_the_instances(store: &Fixture) {
     };
     let of_size = |size: usize| {
         let keys = Vec::from_iter((0..6 * size).map(|place| format!("{size}-{place}")));
-        keys.iter().cloned().for_each(|key| _ = store.ok(move |tx| start(tx, &key, &job(0))));
+        for key in keys.clone() {
+            store.ok(move |tx| start(tx, &key, &job(0)));
+        }
         let claims = store.take(1, keys.len());
         let queries =
             || Request::Journals(claims.iter().map(|it| Query { job: it.id, wants: Wants::Instance }).collect());
@@ -272,7 +229,7 @@ fn round_trips_do_not_grow_with_the_instances(store: &Fixture) {
             ];
             Write::Save(claim.clone(), save(1, entries))
         };
-        let saved = answers(store, Request::Write(batch(claims.iter().zip(&keys).map(first).collect())));
+        let saved = answers(store, Request::Write(write_batch(claims.iter().zip(&keys).map(first).collect())));
         let read = answers(store, queries());
         let last = |(place, claim): (usize, &Claim)| {
             let mut save = save(2, vec![entry(event::WAITING, "call to other", Some(Starts::Call(job(0))))]);
@@ -287,9 +244,9 @@ fn round_trips_do_not_grow_with_the_instances(store: &Fixture) {
             };
             Write::Outcome(claim.clone(), Outcome::Halted(save, halt))
         };
-        let halted = answers(store, Request::Write(batch(claims.iter().enumerate().map(last).collect())));
+        let halted = answers(store, Request::Write(write_batch(claims.iter().enumerate().map(last).collect())));
         let others = store.take(1, 100 * size);
-        let answered = answers(store, Request::Write(batch(others.iter().map(success).collect())));
+        let answered = answers(store, Request::Write(write_batch(others.iter().map(success).collect())));
         let woken =
             Vec::from_iter(store.take(1, 100 * size).iter().map(|it| Query { job: it.id, wants: Wants::Instance }));
         assert_eq!(woken.len(), size);
@@ -301,14 +258,16 @@ fn round_trips_do_not_grow_with_the_instances(store: &Fixture) {
 fn round_trips_do_not_grow_with_signals_and_failed_compensations(store: &Fixture) {
     let of_size = |size: usize| {
         let keys = Vec::from_iter((0..size).map(|place| format!("{size}-{place}")));
-        keys.iter().cloned().for_each(|key| _ = store.ok(move |tx| start(tx, &key, &job(0))));
+        for key in keys.clone() {
+            store.ok(move |tx| start(tx, &key, &job(0)));
+        }
         let go = |key: &str| Signal { workflow: "q".into(), key: key.into(), name: "go".into(), data: job(0).payload };
         let signals = Vec::from_iter(keys.iter().map(|key| go(key)).chain([go("nobody")]));
         let signalled = count_calls_of(store, is_answered, |tx| {
             let mut sent = workflows::signal_each(tx, &Vec::from_iter(&signals)).unwrap();
             assert_eq!(sent.pop().unwrap().err().map(|error| error.kind()), Some(ErrorKind::NotFound));
             let sent = Vec::from_iter(signals.iter().zip(sent.into_iter().map(Result::unwrap)));
-            let fates = crate::store::views::instances::fates(tx, &sent).unwrap();
+            let fates = crate::store::views::signals::fates(tx, &sent).unwrap();
             let is_kept = |(fate, key): (&Fate, &String)| matches!(fate, Fate::Kept(it, _) if it.key == *key);
             assert!(fates.len() == size && fates.iter().zip(&keys).all(is_kept));
         });
@@ -317,7 +276,7 @@ fn round_trips_do_not_grow_with_signals_and_failed_compensations(store: &Fixture
         let fail = |claim| saving(claim, vec![step.clone()], Halt::Failed { error: "no".into(), step: None });
         store.write(store.take(1, size).into_iter().map(fail).collect());
         let dead = store.take(1, size).into_iter().map(|claim| Write::Outcome(claim, failure(None)));
-        let undone = answers(store, Request::Write(batch(dead.collect())));
+        let undone = answers(store, Request::Write(write_batch(dead.collect())));
         [signalled, undone]
     };
     assert_eq!(of_size(2), of_size(20));
@@ -330,7 +289,7 @@ fn a_save_takes_effect_once_and_in_order(store: &Fixture) {
     let save = |id, after| {
         let entries = vec![Entry::new(event::DONE, Some(&format!("step-{id}")))];
         let save = Save { id, after, entries, jobs: vec![job(0)], ..Save::default() };
-        reply!(store, Write, batch(vec![Write::Save(claim.clone(), save.into())]))
+        reply!(store, Write, write_batch(vec![Write::Save(claim.clone(), save.into())]))
             .remove(0)
             .map(drop)
             .map_err(|it| it.kind())

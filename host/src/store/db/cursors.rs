@@ -11,12 +11,21 @@ use std::{
 
 use workrole_plugin::JobId;
 
-use super::Span;
+use super::{NO_GROUP, Span};
 
 const MOST_PRIORITIES: usize = 32;
+/// In ids.
 const SHORT_LOOK: JobId = 20_000;
 const BETWEEN_SHORT_LOOKS: Duration = Duration::from_millis(100);
 const BETWEEN_WHOLE_LOOKS: Duration = Duration::from_secs(1);
+
+/// How far behind the cursors a search begins.
+#[derive(Clone, Copy)]
+pub(in crate::store) enum LookBack {
+    No,
+    Short,
+    Whole,
+}
 
 /// A store's connections share them. They are only for jobs without a group.
 #[derive(Default)]
@@ -47,15 +56,19 @@ impl Cursors {
         self.floors.get(queue).and_then(|floors| floors.get(&priority)).copied().unwrap_or(0)
     }
 
-    /// All of a queue's order, less what lies more than `back` ids behind its cursors.
-    pub fn spans(&self, queue: &str, back: JobId) -> Vec<Span<'static>> {
+    /// All of a queue's order, less what lies further behind its cursors than `back`.
+    pub fn spans(&self, queue: &str, back: LookBack) -> Vec<Span<'static>> {
         let mut spans = Vec::new();
-        let mut rest = Span::whole("");
+        let mut rest = Span::whole(NO_GROUP);
         for (&priority, floor) in self.floors.get(queue).into_iter().flatten().rev() {
             if rest.highest_priority > priority {
                 spans.push(Span { lowest_priority: priority + 1, ..rest });
             }
-            let first_job = floor.saturating_sub(back).max(0);
+            let first_job = match back {
+                LookBack::No => *floor,
+                LookBack::Short => (floor - SHORT_LOOK).max(0),
+                LookBack::Whole => 0,
+            };
             spans.push(Span { highest_priority: priority, lowest_priority: priority, first_job, ..rest });
             rest.highest_priority = priority - 1;
         }
@@ -76,24 +89,24 @@ impl Cursors {
         }
     }
 
-    /// How many ids behind the cursors it is time to look.
-    pub fn look_back(&self, now: Instant) -> JobId {
+    /// The look that is due.
+    pub fn look_back(&self, now: Instant) -> LookBack {
         let is_due = |at: Option<Instant>| at.is_none_or(|at| at <= now);
         if is_due(self.next_whole_look) {
-            JobId::MAX
+            LookBack::Whole
         } else if is_due(self.next_short_look) {
-            SHORT_LOOK
+            LookBack::Short
         } else {
-            0
+            LookBack::No
         }
     }
 
-    pub fn looked_back(&mut self, back: JobId, took: Duration) {
+    pub fn looked_back(&mut self, back: LookBack, took: Duration) {
         let after = |least: Duration| Some(Instant::now() + least.max(20 * took));
         match back {
-            0 => {}
-            SHORT_LOOK => self.next_short_look = after(BETWEEN_SHORT_LOOKS),
-            _ => self.next_whole_look = after(BETWEEN_WHOLE_LOOKS),
+            LookBack::No => {}
+            LookBack::Short => self.next_short_look = after(BETWEEN_SHORT_LOOKS),
+            LookBack::Whole => self.next_whole_look = after(BETWEEN_WHOLE_LOOKS),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use workrole_plugin::{__private::protocol, Enqueued, JobId};
 
-use super::{Param, ParamRows, Rows, Sql, Statements, Wake, sealing::StoredJob};
+use super::{NO_GROUP, Param, ParamRows, Rows, Sql, Statements, Wake, earliest, sealing::StoredJob};
 use crate::{
     Result,
     store::types::{Heartbeat, HeartbeatReply, Swept},
@@ -12,14 +12,14 @@ use crate::{
 
 /// One connection.
 ///
-/// A statement that gives nothing back may be held, and sent with the next that does. Its error then comes from that
+/// A statement that gives nothing back may be queued, and sent with the next that does. Its error then comes from that
 /// later call, or from the commit.
 pub(in crate::store) trait Driver {
     /// Starts a transaction, checks the format, and gives the store's clock in milliseconds.
     fn begin(&mut self, access: Access) -> Result<i64>;
     /// The row of the table `encryption`, as the latest `begin` has found it.
     fn known_keys(&self) -> Option<&str>;
-    /// Sends the statements that are held.
+    /// Sends the statements that are queued.
     fn flush(&mut self) -> Result<()>;
     /// Commits, and wakes other processes. Unless the error is `Uncertain`, nothing was written.
     fn commit(&mut self, wake: Wake) -> Result<()>;
@@ -114,12 +114,12 @@ pub(in crate::store) struct Links<'a> {
 
 impl NewJob<'_> {
     pub fn group(&self) -> &str {
-        self.job.options().group.as_deref().unwrap_or_default()
+        self.job.options().group.as_deref().unwrap_or(NO_GROUP)
     }
 
     pub fn meta(&self) -> Option<String> {
         let meta = &self.job.options().meta;
-        (!meta.is_empty()).then(|| super::to_json(meta))
+        if meta.is_empty() { None } else { Some(super::to_json(meta)) }
     }
 
     pub fn keep_key(&self) -> Option<i64> {
@@ -128,12 +128,12 @@ impl NewJob<'_> {
 
     /// NULL takes no room in the rows of all other jobs.
     pub fn keep_always(&self) -> Option<i64> {
-        self.job.options().keep_key_always.then_some(1)
+        if self.job.options().keep_key_always { Some(1) } else { None }
     }
 
     /// How long from now an attempt may start.
     pub fn expires(&self) -> Option<i64> {
-        self.job.options().expires.into_iter().chain(self.links.timeout).min()
+        earliest(self.job.options().expires, self.links.timeout)
     }
 }
 

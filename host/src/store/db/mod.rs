@@ -4,10 +4,13 @@
 //! in [`sql!`]. Those that run for each job take any number of jobs at once, and each database has its own
 //! [`Statements`]. All use only 64-bit integers, text and bytes, so a sum is cast back with `CAST(.. AS BIGINT)`.
 
+mod claim_record;
+mod counts;
 mod cursors;
 mod driver;
 mod location;
 mod migrate;
+mod not_found;
 mod notifier;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -18,18 +21,19 @@ mod statements;
 mod transaction;
 mod value;
 
-pub(super) use cursors::Cursors;
+pub(super) use claim_record::ClaimRecord;
+pub(super) use counts::Counts;
+pub(super) use cursors::{Cursors, LookBack};
 pub(super) use driver::{Access, CLAIM_BYTES, Driver, Links, NewJob, Span, Spans};
 pub(crate) use location::Location;
 pub(super) use migrate::connect;
 pub(crate) use migrate::{OldStore, existing_format};
+pub(super) use not_found::{no_such_batch, no_such_instance, no_such_job};
 pub(crate) use notifier::{Listener, random_id};
 pub(super) use notifier::{Notifier, Wake};
 #[cfg(all(any(test, fuzzing), feature = "postgres"))]
 pub(crate) use postgres::check_url;
-pub(super) use records::{
-    ClaimRecord, Counts, host_report, instance_error, no_such_batch, no_such_instance, no_such_job,
-};
+pub(super) use records::{host_report, instance_error};
 pub(super) use sealing::secret;
 pub(super) use statements::{Bulk, JobStatements, RunStatements, Statements};
 pub(crate) use transaction::Reader;
@@ -62,11 +66,21 @@ fn check_format(found: i64, oldest_release: impl FnOnce() -> Option<String>) -> 
         return Ok(());
     }
     let ours = env!("CARGO_PKG_VERSION");
-    let to = oldest_release().filter(|release| release != ours).map(|release| format!(" to {release} or later"));
+    let target = match oldest_release() {
+        Some(release) if release != ours => format!(" to {release} or later"),
+        _ => String::new(),
+    };
     Err(Error::too_new(format!(
-        "the store has format {found}, and this release knows only up to {FORMAT}; upgrade workrole{}",
-        to.unwrap_or_default()
+        "the store has format {found}, and this release knows only up to {FORMAT}; upgrade workrole{target}"
     )))
+}
+
+/// Unlike `Option::min`, it passes over a time that is not set.
+pub(super) fn earliest(first: Option<i64>, second: Option<i64>) -> Option<i64> {
+    match (first, second) {
+        (Some(first), Some(second)) => Some(first.min(second)),
+        _ => first.or(second),
+    }
 }
 
 /// A statement that both databases read as it stands.

@@ -52,7 +52,11 @@ impl Notifier {
     }
 
     pub fn notify(&self, wake: Wake) {
-        lock(&self.listeners).retain(|listener| listener.upgrade().map(|listener| lock(&listener)(wake)).is_some());
+        lock(&self.listeners).retain(|listener| {
+            let Some(listener) = listener.upgrade() else { return false };
+            lock(&listener)(wake);
+            true
+        });
     }
 
     pub fn set_listen_error(&self, why: Option<String>) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::sealing::Sealer;
+use super::{NO_GROUP, sealing::Sealer};
 use crate::{BatchState, Error, HostState, InstanceState, JobState, Json, Result, Time};
 
 #[derive(Clone, Copy, Debug)]
@@ -167,9 +167,9 @@ impl Row<'_> {
         text.map(|text| serde_json::from_str(&text).map_err(|_| unreadable(column))).transpose()
     }
 
-    /// The column `grp`, where the empty name stands for no group.
+    /// The column `grp`.
     pub fn group(&mut self) -> Result<Option<String>> {
-        Ok(Some(self.get::<String>("grp")?).filter(|group| !group.is_empty()))
+        Ok(Some(self.get::<String>("grp")?).filter(|group| group != NO_GROUP))
     }
 }
 

@@ -1,6 +1,8 @@
-//! Hosts as the store knows them: what they declare, their exchanges, their leaving, and the rescue of what a dead one held.
+//! Hosts as the store knows them: what they declare, their fetches, their leaving, and the rescue of what a dead one
+//! held.
 
 pub(super) mod fetch;
+mod overview;
 pub(crate) mod reloads;
 pub(super) mod rescue;
 pub(super) mod retention;

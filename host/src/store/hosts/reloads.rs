@@ -16,8 +16,8 @@ use crate::{
 pub(crate) fn live(tx: &mut Reader) -> Result<BTreeMap<OwnerId, (String, HostReport)>> {
     let sql =
         sql!("SELECT id, name, report FROM hosts WHERE live = 1 AND beat_at + lease >= $1 AND report IS NOT NULL");
-    let hosts = tx.query(sql, &params![tx.now], |row| Ok((row.get("id")?, (row.get("name")?, host_report(row)?))));
-    hosts.map(BTreeMap::from_iter)
+    let hosts = tx.query(sql, &params![tx.now], |row| Ok((row.get("id")?, (row.get("name")?, host_report(row)?))))?;
+    Ok(BTreeMap::from_iter(hosts))
 }
 
 /// Gives the number of each host's request.
@@ -31,6 +31,6 @@ pub(crate) fn ask(tx: &mut Tx, hosts: &[OwnerId]) -> Result<BTreeMap<OwnerId, i6
     let now = tx.now;
     let asked = tx.query_each(sql, hosts.iter().map(|host| params![*host, now]), |row| {
         Ok((row.get("host")?, row.get("request")?))
-    });
-    asked.map(BTreeMap::from_iter)
+    })?;
+    Ok(BTreeMap::from_iter(asked))
 }

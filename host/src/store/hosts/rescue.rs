@@ -1,6 +1,6 @@
 //! Freeing what an owner held once its lease has run out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use workrole_plugin::JobId;
 
@@ -29,7 +29,6 @@ struct Orphan {
     size: usize,
 }
 
-/// Gives the number of jobs that it has freed, and whether more may wait.
 pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<Rescued> {
     pull_back_heartbeats(tx, rescue)?;
     let sql = sql!(
@@ -61,7 +60,8 @@ pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<Rescued> {
     if cancel_calls_of(tx, lost.iter().copied().chain(orphans.iter().map(|claim| claim.owner)).collect())? {
         return Ok(Rescued { jobs: 0, more: true });
     }
-    let (mut tokens, mut size) = (Vec::new(), 0);
+    let mut tokens = Vec::new();
+    let mut size = 0;
     for claim in &orphans {
         if size < STEP {
             tokens.push(claim.token);
@@ -70,23 +70,23 @@ pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<Rescued> {
     }
     let mut jobs = locks::lock_free_claims(tx, tokens, |_| true)?;
     // Ending a job opens its values, and handing it on does not.
-    let ending = jobs.iter().filter(|job| is_guilty(job) || job.is_stopping());
-    let closed = missing_keys::closed_jobs(tx, ending.map(|job| (job.id, job.workflow)))?;
-    jobs.retain(|job| !closed.contains(&job.id));
+    let ending = jobs.iter().filter(|job| has_last_strike(job) || job.is_stopping());
+    let unopenable = missing_keys::unopenable_jobs(tx, ending.map(|job| (job.id, job.workflow)))?;
+    jobs.retain(|job| !unopenable.contains(&job.id));
     let freed = jobs.len();
     free(tx, jobs)?;
     Ok(Rescued { jobs: freed, more: freed.max(lost.len()) >= STEP })
 }
 
 /// A job is dead once enough owners have died while it was accused.
-fn is_guilty(job: &LockedJob) -> bool {
+fn has_last_strike(job: &LockedJob) -> bool {
     job.attempts.strikes + u32::from(job.is_accused()) >= STRIKES
 }
 
 fn free(tx: &mut Tx, jobs: Vec<LockedJob>) -> Result<()> {
-    let works = works::named(tx, jobs.iter().filter(|job| is_guilty(job)).map(|job| &*job.queue))?;
-    let verdict = |job: &LockedJob| {
-        // A host's job is narrowed down for longer than it is accused. A claimer's is accused at once, and every time.
+    let works = works::named(tx, jobs.iter().filter(|job| has_last_strike(job)).map(|job| &*job.queue))?;
+    let failure = |job: &LockedJob| {
+        // A host's job is interrupted a few times before it is the only suspect. A claimer's gets a strike every time.
         let error = if job.attempts.interruptions == job.attempts.strikes {
             format!(
                 "its HTTP claim expired {STRIKES} times in a row; claim it with a longer `lease`, or extend that in time"
@@ -97,9 +97,13 @@ fn free(tx: &mut Tx, jobs: Vec<LockedJob>) -> Result<()> {
         let compensate = works.get(&*job.queue).and_then(|work| work.compensate.clone());
         Failure { error, retry_in: None, own_process: false, compensate }
     };
-    let verdicts = Vec::from_iter(jobs.iter().map(|job| is_guilty(job).then(|| verdict(job))));
-    let changes = verdicts.iter().map(|verdict| verdict.as_ref().map_or(Change::Rescued, Change::Failed));
-    transitions::apply(tx, jobs.into_iter().zip(changes).map(|(job, change)| job.unless_stopped(change)))
+    let last_strikes = jobs.iter().filter(|job| has_last_strike(job));
+    let failures = BTreeMap::from_iter(last_strikes.map(|job| (job.id, failure(job))));
+    let changes = jobs.into_iter().map(|job| match failures.get(&job.id) {
+        Some(failure) => job.unless_stopped(Change::Failed(failure)),
+        None => job.unless_stopped(Change::Rescued),
+    });
+    transitions::apply(tx, changes)
 }
 
 /// Cancels the calls that runs of these dead owners have made, and says whether more may be left.

@@ -25,8 +25,8 @@ pub(super) fn declare<'a>(tx: &mut Tx, host: OwnerId, works: impl Iterator<Item 
     )
 }
 
-/// Of the works that have one. A live host that has the work and sets none stands for `keep`. What a host that is gone
-/// has said counts only where no live one says anything.
+/// Of the works that have one. A live host that has the work and sets none counts as `keep`. The setting of a host
+/// that is gone counts only where no live host has one.
 pub(in crate::store) fn of_works(tx: &mut Reader, keep: Retention) -> Result<BTreeMap<String, Retention>> {
     let sql = sql!(
         "WITH live AS (SELECT id FROM hosts WHERE live = 1)
@@ -49,6 +49,6 @@ pub(in crate::store) fn of_works(tx: &mut Reader, keep: Retention) -> Result<BTr
             work,
             Retention { done: row.get("done")?, dead: row.get("dead")?, workflows: row.get("workflows")?, ..keep },
         ))
-    });
-    own.map(BTreeMap::from_iter)
+    })?;
+    Ok(BTreeMap::from_iter(own))
 }

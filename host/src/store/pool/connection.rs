@@ -1,15 +1,18 @@
-//! The thread that owns one connection. It commits whatever has gathered in one transaction, with no delay, so a busy
-//! store pays for one sync per batch and an idle one waits for nothing.
+//! The thread that owns one connection. It commits all the tasks that wait in one transaction, with no delay, so a busy
+//! store pays for one fsync for many tasks and an idle one waits for nothing.
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Weak, mpsc},
+    sync::{
+        Arc, Weak,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
     time::{Duration, Instant},
 };
 
 use super::{
     Lane, Pool, Shared,
-    task::{Blocked, Task},
+    task::{LockWait, Task},
 };
 use crate::{
     Error, ErrorKind, Result, lock,
@@ -19,18 +22,19 @@ use crate::{
     },
 };
 
-/// After this long, or `TRIPS` round trips if they take longer, a transaction takes on nothing that can wait.
-const BATCH_TIME: Duration = Duration::from_millis(50);
-const TRIPS: u32 = 4;
+/// After this long, or `TRANSACTION_TRIPS` round trips if they take longer, a transaction takes on nothing that can wait.
+const TRANSACTION_TIME: Duration = Duration::from_millis(50);
+const TRANSACTION_TRIPS: u32 = 4;
 /// How long a client's operation may wait for a row that another transaction holds, and when that is logged.
-const PATIENCE: Duration = Duration::from_secs(30);
-const NOTABLE: Duration = Duration::from_secs(2);
-/// With more operations waiting for locks than this, they give up at `NOTABLE`, so that they cannot crowd out the rest.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
+const WARN_AFTER: Duration = Duration::from_secs(2);
+/// With more operations waiting for locks than this, they give up at `WARN_AFTER`, so that they cannot crowd out the
+/// rest.
 const MOST_BLOCKED: usize = 256;
 /// The wait for a lock while clients keep meeting one: each such wait holds up all that is behind it.
 const SHORT_LOCK_WAIT: Duration = Duration::from_millis(2);
 /// How long a server that has refused one more connection is not asked again.
-const REFUSAL: Duration = Duration::from_secs(5);
+const RECONNECT_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) struct Connection {
     pool: Weak<Pool>,
@@ -45,204 +49,264 @@ pub(super) struct Connection {
     blocked_at: Option<Instant>,
 }
 
-/// It comes with the task that caused it, if one did.
-type Failure = (Option<usize>, Error);
+/// Why a transaction has failed.
+struct Abort {
+    error: Error,
+    /// The place of the task that caused it, if one did.
+    culprit: Option<usize>,
+}
+
+impl From<Error> for Abort {
+    fn from(error: Error) -> Self {
+        Self { error, culprit: None }
+    }
+}
 
 impl Connection {
     pub fn new(pool: Weak<Pool>, shared: Arc<Shared>, lane: Lane) -> Self {
-        let (queue, blocked) = (VecDeque::new(), VecDeque::new());
-        Self { pool, shared, lane, db: None, queue, blocked, refused_at: None, blocked_at: None }
+        Self {
+            pool,
+            shared,
+            lane,
+            db: None,
+            queue: VecDeque::new(),
+            blocked: VecDeque::new(),
+            refused_at: None,
+            blocked_at: None,
+        }
     }
 
-    pub fn serve(mut self, tasks: &mpsc::Receiver<Vec<Task>>) {
+    /// Returns once the pool is gone and no task is left.
+    pub fn serve(mut self, incoming: &Receiver<Vec<Task>>) {
         loop {
-            let next_try = self.blocked.front().and_then(|task| task.blocked).map(|blocked| blocked.next_try);
+            let next_try = self.blocked.front().and_then(|task| task.lock_wait).map(|wait| wait.next_try);
             if self.queue.is_empty() {
-                let wait = next_try.map(|at| at.saturating_duration_since(Instant::now()));
-                match (tasks.recv_timeout(wait.unwrap_or(Duration::MAX)), wait) {
-                    (Ok(first), _) => self.accept(first),
-                    (Err(mpsc::RecvTimeoutError::Disconnected), Some(wait)) => std::thread::sleep(wait),
-                    (Err(_), None) => return,
-                    (Err(_), _) => {}
+                let wait = next_try.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
+                match incoming.recv_timeout(wait) {
+                    Ok(tasks) => self.accept(tasks),
+                    Err(_) if next_try.is_none() => return,
+                    Err(RecvTimeoutError::Disconnected) => std::thread::sleep(wait),
+                    Err(RecvTimeoutError::Timeout) => {}
                 }
             }
-            tasks.try_iter().for_each(|tasks| self.accept(tasks));
+            for tasks in incoming.try_iter() {
+                self.accept(tasks);
+            }
             if next_try.is_some_and(|at| at <= Instant::now()) {
                 self.queue.extend(self.blocked.pop_front());
             }
-            let batch = self.next_batch();
-            self.commit(batch);
+            let tasks = self.next_tasks();
+            self.commit(tasks);
         }
     }
 
     fn accept(&mut self, tasks: Vec<Task>) {
         for task in tasks {
-            match task.blocked {
-                Some(blocked) if self.lane == Lane::Contended => self.hold(task, blocked),
+            match task.lock_wait {
+                Some(wait) if self.lane == Lane::Contended => self.postpone(task, wait),
                 _ if task.is_heartbeat() => self.queue.push_front(task),
                 _ => self.queue.push_back(task),
             }
         }
     }
 
-    fn hold(&mut self, mut task: Task, blocked: Blocked) {
-        task.blocked = Some(blocked);
-        let place = self.blocked.partition_point(|task| task.blocked.is_some_and(|it| it.next_try <= blocked.next_try));
+    fn postpone(&mut self, mut task: Task, wait: LockWait) {
+        task.lock_wait = Some(wait);
+        let place = self.blocked.partition_point(|task| task.lock_wait.is_some_and(|it| it.next_try <= wait.next_try));
         self.blocked.insert(place, task);
     }
 
-    /// A heartbeat goes alone. Else enqueues come first, so that a claim in the same batch finds their jobs.
-    fn next_batch(&mut self) -> Vec<Task> {
+    /// Those of the next transaction. A heartbeat goes alone. Else enqueues come first, so that a claim finds their jobs.
+    fn next_tasks(&mut self) -> Vec<Task> {
         if self.lane == Lane::Contended || self.queue.front().is_some_and(Task::is_heartbeat) {
             return self.queue.pop_front().into_iter().collect();
         }
-        let (mut batch, mut enqueues) = (Vec::<Task>::new(), None::<Task>);
-        // Where the tasks stand that gather others, which may come in any mix.
-        let mut gathering = Vec::<usize>::new();
+        let mut tasks = Vec::<Task>::new();
+        let mut enqueues = None::<Task>;
+        // The places of the lists of commands, since commands come in any mix of kinds.
+        let mut lists = Vec::<usize>::new();
         for task in self.queue.drain(..) {
-            let mut places = gathering.iter().copied().chain(batch.len().checked_sub(1));
-            let Some(task) = places.try_fold(task, |task, place| batch[place].merge(task)) else { continue };
-            if task.gathers() {
-                gathering.push(batch.len());
+            let Some(task) = merge(&mut tasks, &lists, task) else { continue };
+            if task.has_commands() {
+                lists.push(tasks.len());
             }
             match &mut enqueues {
                 None if task.is_enqueue() => enqueues = Some(task),
-                None => batch.push(task),
-                Some(enqueues) => batch.extend(enqueues.merge(task)),
+                None => tasks.push(task),
+                Some(enqueues) => tasks.extend(enqueues.merge(task)),
             }
         }
         if let Some(enqueues) = enqueues {
-            // Unless that would pass over what an earlier batch has left waiting, again and again.
-            batch.insert(usize::from(batch.first().is_some_and(|task| task.is_overdue)), enqueues);
-            batch.extend(self.pool.upgrade().and_then(|pool| lock(&pool.standby).take()));
+            // Unless that would pass over what an earlier transaction has left waiting, again and again.
+            let place = if tasks.first().is_some_and(|task| task.is_overdue) { 1 } else { 0 };
+            tasks.insert(place, enqueues);
+            if let Some(pool) = self.pool.upgrade() {
+                tasks.extend(lock(&pool.standby).take());
+            }
         }
-        batch
+        tasks
     }
 
-    /// Commits the batch without the tasks that fail.
-    fn commit(&mut self, mut batch: Vec<Task>) {
-        let (mut deadline, mut was_idle) = (None, self.db.is_some());
-        while !batch.is_empty() {
+    /// Commits the tasks without those that fail.
+    fn commit(&mut self, mut tasks: Vec<Task>) {
+        let mut deadline = None;
+        let mut was_idle = self.db.is_some();
+        while !tasks.is_empty() {
             if let Err(error) = self.connect() {
-                return self.pass_on(batch, error);
+                return self.pass_on(tasks, &error);
             }
-            let (culprit, error) = match self.attempt(&mut batch, &mut deadline) {
-                Ok(wake) => {
-                    if wake.any() {
-                        self.shared.notifier.notify(wake);
-                    }
-                    return batch.into_iter().for_each(|task| task.finish(Ok(())));
-                }
-                Err(failure) => failure,
+            let Abort { error, culprit } = match self.attempt(&mut tasks, &mut deadline) {
+                Ok(wake) => return self.finish(tasks, wake),
+                Err(abort) => abort,
             };
             if !self.db.as_mut().is_some_and(|db| db.rollback()) {
                 self.db = None;
             }
             match culprit {
-                Some(place) => self.fail(batch.remove(place), error),
+                Some(place) => self.fail(tasks.remove(place), error),
                 // A connection that died while it was idle is no outage.
                 None if was_idle && self.db.is_none() && deadline.is_none() => was_idle = false,
-                None => batch.drain(..).for_each(|task| task.finish(Err(error.clone()))),
+                None => return Task::fail_all(tasks, &error),
             }
+        }
+    }
+
+    fn finish(&self, committed: Vec<Task>, wake: Wake) {
+        if wake.any() {
+            self.shared.notifier.notify(wake);
+        }
+        for task in committed {
+            task.finish(Ok(()));
         }
     }
 
     fn connect(&mut self) -> Result<()> {
-        if self.db.is_none() {
-            if self.refused_at.is_some_and(|at| at.elapsed() < REFUSAL) {
-                return Err(Error::store("the server has refused one more connection"));
-            }
-            let connected = db::connect(&self.shared.location, self.shared.old, &self.shared.notifier);
-            self.refused_at = (connected.is_err() && self.has_stand_in()).then(Instant::now);
-            self.db = Some(connected?);
+        if self.db.is_some() {
+            return Ok(());
         }
+        if self.refused_at.is_some_and(|at| at.elapsed() < RECONNECT_AFTER) {
+            return Err(Error::store("the server has refused one more connection"));
+        }
+        let connected = db::connect(&self.shared.location, self.shared.old, &self.shared.notifier);
+        self.refused_at = if connected.is_err() && self.falls_back_on_main() { Some(Instant::now()) } else { None };
+        self.db = Some(connected?);
         Ok(())
     }
 
-    fn has_stand_in(&self) -> bool {
+    fn falls_back_on_main(&self) -> bool {
         !matches!(self.lane, Lane::Main | Lane::Reader)
     }
 
-    fn pass_on(&self, batch: Vec<Task>, error: Error) {
-        match self.pool.upgrade().filter(|_| self.has_stand_in()) {
-            Some(pool) => pool.send(Lane::Main, batch),
-            None => batch.into_iter().for_each(|task| task.finish(Err(error.clone()))),
+    /// For tasks that this lane has no connection for.
+    fn pass_on(&self, tasks: Vec<Task>, error: &Error) {
+        match self.pool.upgrade() {
+            Some(pool) if self.falls_back_on_main() => pool.send(Lane::Main, tasks),
+            _ => Task::fail_all(tasks, error),
         }
     }
 
-    /// `deadline` is set once a transaction has begun, and holds for all the attempts at one batch.
-    fn attempt(&mut self, batch: &mut Vec<Task>, deadline: &mut Option<Instant>) -> Result<Wake, Failure> {
-        let access = self.access(batch);
+    /// `deadline` is set once a transaction has begun, and holds for all the attempts at these tasks.
+    fn attempt(&mut self, tasks: &mut Vec<Task>, deadline: &mut Option<Instant>) -> Result<Wake, Abort> {
+        let access = self.access(tasks);
         let db = self.db.as_deref_mut().expect("connected by the caller");
-        if let [task] = &mut batch[..]
-            && let Some(done) = task.run_at_once(db, &self.shared.sealer())
-        {
-            return done.map_err(|error| ((task.is_enqueue() && error.kind() != ErrorKind::Store).then_some(0), error));
-        }
-        let asked = Instant::now();
-        let now = db.begin(access).map_err(|error| (None, error))?;
-        let sealer = self.shared.sealer_for(db.known_keys()).map_err(|error| (None, error))?;
-        // Waiting for SQLite's write lock is no round trip.
-        let trip = if self.shared.location.is_postgres() { asked.elapsed() } else { Duration::ZERO };
-        let time = BATCH_TIME.max(TRIPS * trip);
-        // The first attempt serves at least one task that can wait, or a busy host would starve them.
-        let mut is_owed = deadline.is_none();
-        let deadline = *deadline.get_or_insert(Instant::now() + time);
-        let (mut tx, mut place) = (Tx::new(db, &self.shared.cursors, sealer, now, random_id() as u64), 0);
-        while place < batch.len() {
-            if batch[place].can_wait() && !std::mem::take(&mut is_owed) && Instant::now() > deadline {
-                let left: Vec<_> = batch.extract_if(place.., |task| task.can_wait()).collect();
-                left.into_iter().rev().for_each(|task| self.queue.push_front(task.overdue()));
-                continue;
+        if let [task] = &mut tasks[..] {
+            match task.run_at_once(db, &self.shared.sealer()) {
+                Ok(Some(wake)) => return Ok(wake),
+                Ok(None) => {}
+                Err(error) if task.is_enqueue() && error.kind() != ErrorKind::Store => {
+                    return Err(Abort { error, culprit: Some(0) });
+                }
+                Err(error) => return Err(error.into()),
             }
-            // So that an error is laid at the door of the task whose statement it is.
-            tx.flush().map_err(|error| (place.checked_sub(1), error))?;
+        }
+        let asked_at = Instant::now();
+        let now = db.begin(access)?;
+        let sealer = self.shared.sealer_for(db.known_keys())?;
+        // Waiting for SQLite's write lock is no round trip.
+        let trip = if self.shared.location.is_postgres() { asked_at.elapsed() } else { Duration::ZERO };
+        let time = TRANSACTION_TIME.max(TRANSACTION_TRIPS * trip);
+        // The first attempt serves at least one task that can wait, or a busy host would starve them.
+        let mut must_serve_one = deadline.is_none();
+        let deadline = *deadline.get_or_insert(Instant::now() + time);
+        let mut tx = Tx::new(db, &self.shared.cursors, sealer, now, random_id() as u64);
+        let mut place = 0;
+        while place < tasks.len() {
+            if tasks[place].can_wait() {
+                if !must_serve_one && Instant::now() > deadline {
+                    let left: Vec<_> = tasks.extract_if(place.., |task| task.can_wait()).collect();
+                    for task in left.into_iter().rev() {
+                        self.queue.push_front(task.overdue());
+                    }
+                    continue;
+                }
+                must_serve_one = false;
+            }
+            // A statement that is still queued is the previous task's, and so is its error.
+            tx.flush().map_err(|error| Abort { error, culprit: place.checked_sub(1) })?;
             tx.deadline = Some(Instant::now() + time);
-            batch[place].run(&mut tx).map_err(|error| (Some(place), error))?;
+            tasks[place].run(&mut tx).map_err(|error| Abort { error, culprit: Some(place) })?;
             place += 1;
         }
-        tx.commit().map_err(|error| (place.checked_sub(1).filter(|_| error.kind() != ErrorKind::Uncertain), error))
+        tx.commit().map_err(|error| {
+            let culprit = if error.kind() == ErrorKind::Uncertain { None } else { place.checked_sub(1) };
+            Abort { error, culprit }
+        })
     }
 
-    fn access(&self, batch: &[Task]) -> Access {
+    fn access(&self, tasks: &[Task]) -> Access {
         let is_contended = self.blocked_at.is_some_and(|at| at.elapsed() < Duration::from_secs(1));
         // A few that wait by themselves can afford to queue for a row that is never free for long.
         let is_few = self.lane == Lane::Contended && self.blocked.len() < 4;
-        if !batch.iter().any(|task| task.writes) {
+        if !tasks.iter().any(|task| task.writes) {
             Access::Read
-        } else if is_contended && !is_few && batch.iter().any(Task::is_clients) {
+        } else if is_contended && !is_few && tasks.iter().any(Task::is_from_client) {
             Access::Write { lock_wait: SHORT_LOCK_WAIT }
         } else {
             Access::WRITE
         }
     }
 
+    /// Answers the task with its error, unless it can be split, or has met a lock and is tried again.
     fn fail(&mut self, mut task: Task, error: Error) {
-        if let Some(tasks) = task.split() {
-            return tasks.into_iter().rev().for_each(|task| self.queue.push_front(task));
+        if let Some([first, second]) = task.split() {
+            self.queue.push_front(second);
+            self.queue.push_front(first);
+            return;
         }
-        if error.kind() != ErrorKind::Busy || !task.is_clients() {
+        if error.kind() != ErrorKind::Busy || !task.is_from_client() {
             return task.finish(Err(error));
         }
         let now = Instant::now();
         self.blocked_at = Some(now);
-        let Blocked { since, is_logged, .. } =
-            task.blocked.unwrap_or(Blocked { since: now, next_try: now, is_logged: false });
+        let LockWait { since, is_logged, .. } =
+            task.lock_wait.unwrap_or(LockWait { since: now, next_try: now, is_logged: false });
         let waited = now - since;
-        if waited > if self.blocked.len() < MOST_BLOCKED { PATIENCE } else { NOTABLE } {
+        let timeout = if self.blocked.len() < MOST_BLOCKED { LOCK_TIMEOUT } else { WARN_AFTER };
+        if waited > timeout {
             return task.finish(Err(error));
         }
-        if waited > NOTABLE && !is_logged {
-            tracing::warn!(%error, "a write has waited {NOTABLE:?} for another transaction's lock, and goes on waiting");
+        if waited > WARN_AFTER && !is_logged {
+            tracing::warn!(%error, "a write has waited {WARN_AFTER:?} for another transaction's lock, and goes on waiting");
         }
         let next_try = now + (waited / 2).min(Duration::from_millis(250));
-        let blocked = Blocked { since, next_try, is_logged: waited > NOTABLE };
-        match self.pool.upgrade().filter(|_| self.shared.location.is_postgres()) {
-            Some(pool) if self.lane != Lane::Contended => {
-                task.blocked = Some(blocked);
+        let wait = LockWait { since, next_try, is_logged: waited > WARN_AFTER };
+        match self.pool.upgrade() {
+            Some(pool) if self.shared.location.is_postgres() && self.lane != Lane::Contended => {
+                task.lock_wait = Some(wait);
                 pool.send(Lane::Contended, vec![task]);
             }
-            _ => self.hold(task, blocked),
+            _ => self.postpone(task, wait),
         }
+    }
+}
+
+/// Merges the task into one of the `lists`, or else into the last of the `tasks`. Gives it back if none takes it.
+fn merge(tasks: &mut [Task], lists: &[usize], mut task: Task) -> Option<Task> {
+    for &place in lists {
+        task = tasks[place].merge(task)?;
+    }
+    match tasks.last_mut() {
+        Some(last) => last.merge(task),
+        None => Some(task),
     }
 }

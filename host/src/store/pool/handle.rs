@@ -11,7 +11,7 @@ use workrole_plugin::{
 
 use super::{
     Lane, Pool,
-    gathered::{Named, Naming, Sending, Watching},
+    commands::{FindSignalFate, LookUpName, Named, SendSignal},
     task::{Pending, Task},
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
         },
         queue::{Tx, enqueue},
         types::{Answer, BULK, FetchRequest, Request, SentSignal, Tag},
-        views::instances::Fate,
+        views::signals::Fate,
     },
 };
 
@@ -68,14 +68,18 @@ impl Store {
     /// Queues a host's requests, and answers each exactly once. None is tried again after an error of its own.
     pub fn submit(&self, requests: Vec<(Tag, Request)>, answers: &UnboundedSender<Answer>) {
         // Such a claim counts the jobs that run, so it must see the ends that come with it.
-        let is_limited = requests.iter().any(
-            |(_, request)| matches!(request, Request::Fetch(fetch) if fetch.claims.iter().any(|claim| claim.limits.concurrency.is_some())),
-        );
+        let is_limited = requests.iter().any(|(_, request)| match request {
+            Request::Fetch(fetch) => fetch.claims.iter().any(|claim| claim.limits.concurrency.is_some()),
+            _ => false,
+        });
         let mut main = Vec::new();
         for (tag, request) in requests {
-            match (self.lane(&request, is_limited), Task::request(tag, request, answers)) {
-                (Lane::Main, task) => main.push(task),
-                (lane, task) => self.pool.send(lane, vec![task]),
+            let lane = self.lane(&request, is_limited);
+            let task = Task::request(tag, request, answers);
+            if lane == Lane::Main {
+                main.push(task);
+            } else {
+                self.pool.send(lane, vec![task]);
             }
         }
         if !main.is_empty() {
@@ -97,13 +101,17 @@ impl Store {
     /// Keeps the request until jobs are enqueued through this store, and commits it with them.
     pub fn stand_by(&self, tag: Tag, request: FetchRequest, answers: &UnboundedSender<Answer>) {
         let earlier = lock(&self.pool.standby).replace(Task::request(tag, Request::Fetch(request), answers));
-        earlier.into_iter().for_each(Task::withdraw);
+        if let Some(earlier) = earlier {
+            earlier.withdraw();
+        }
     }
 
     /// Takes back what stands by, which is then answered with `Reply::Nothing`, unless it is too late.
     pub fn stand_down(&self) {
         let task = lock(&self.pool.standby).take();
-        task.into_iter().for_each(Task::withdraw);
+        if let Some(task) = task {
+            task.withdraw();
+        }
     }
 
     /// Queues `op` at once, to be committed with whatever else has gathered.
@@ -153,22 +161,22 @@ impl Store {
 
     /// Starts an instance, in one statement with those of concurrent callers.
     pub fn start(&self, start: protocol::workflow::Start) -> Pending<Enqueued> {
-        self.queue(Lane::Main, Task::gathered(true, start))
+        self.queue(Lane::Main, Task::command(true, start))
     }
 
     /// Sends a signal, likewise.
     pub fn signal(&self, signal: Signal, action: AuditedAction) -> Pending<SentSignal> {
-        self.queue(Lane::Main, Task::gathered(true, Sending(signal, action)))
+        self.queue(Lane::Main, Task::command(true, SendSignal(signal, action)))
     }
 
     /// Looks up what has become of a signal, likewise.
     pub fn fate(&self, signal: Signal, sent: SentSignal) -> Pending<Fate> {
-        self.queue(self.for_reading(Lane::Side), Task::gathered(false, Watching(signal, sent)))
+        self.queue(self.for_reading(Lane::Side), Task::command(false, FindSignalFate(signal, sent)))
     }
 
     /// Looks up what has a name, likewise.
     pub fn named(&self, name: &str) -> Pending<Named> {
-        self.queue(self.for_reading(Lane::Side), Task::gathered(false, Naming(name.into())))
+        self.queue(self.for_reading(Lane::Side), Task::command(false, LookUpName(name.into())))
     }
 
     fn for_reading(&self, lane: Lane) -> Lane {

@@ -1,7 +1,7 @@
 //! The connections of a store, each with its thread, and the operations that wait for them.
 
+mod commands;
 mod connection;
-mod gathered;
 mod handle;
 mod requests;
 #[cfg(test)]
@@ -21,8 +21,8 @@ use super::db::{
     sealing::{Keyring, Sealer},
 };
 use crate::{Error, Result, lock};
+pub(crate) use commands::Named;
 use connection::Connection;
-pub(crate) use gathered::Named;
 pub(crate) use handle::Store;
 #[cfg(test)]
 pub(super) use requests::execute;
@@ -31,10 +31,13 @@ pub(crate) use simulated::Simulated;
 use task::Task;
 
 /// How long the last handle to a file waits for each connection to close.
-const CLOSING: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The way to a connection.
-type Thread = (mpsc::Sender<Vec<Task>>, JoinHandle<()>);
+/// The thread that owns a connection.
+struct Worker {
+    sender: mpsc::Sender<Vec<Task>>,
+    thread: JoinHandle<()>,
+}
 
 /// What a connection is for. Each is opened when it is first needed.
 #[derive(Clone, Copy, PartialEq)]
@@ -82,18 +85,18 @@ struct Pool {
     shared: Arc<Shared>,
     /// Joins the next commit of this store's own enqueues, and so hears of them before they are synced.
     standby: Mutex<Option<Task>>,
-    lanes: [OnceCell<Thread>; Lane::Contended as usize + 1],
+    lanes: [OnceCell<Worker>; Lane::Contended as usize + 1],
 }
 
 /// SQLite moves its log into the file as the last connection closes, and the process may be about to exit. They close
 /// one after another, or each might take another for the last.
 impl Drop for Pool {
     fn drop(&mut self) {
-        for (sender, thread) in self.lanes.iter_mut().rev().filter_map(OnceCell::take) {
+        for Worker { sender, thread } in self.lanes.iter_mut().rev().filter_map(OnceCell::take) {
             drop(sender);
             if matches!(self.shared.location, Location::File(_)) && thread.thread().id() != std::thread::current().id()
             {
-                crate::linger(CLOSING, || thread.is_finished());
+                crate::linger(CLOSE_TIMEOUT, || thread.is_finished());
             }
         }
     }
@@ -109,18 +112,18 @@ impl Pool {
     /// The tasks arrive together, and so can share a commit.
     fn send(self: &Arc<Self>, lane: Lane, tasks: Vec<Task>) {
         match self.lanes[lane as usize].get_or_try_init(|| self.start(lane)) {
-            Ok((sender, _)) => _ = sender.send(tasks),
-            Err(error) => tasks.into_iter().for_each(|task| task.finish(Err(error.clone()))),
+            Ok(worker) => _ = worker.sender.send(tasks),
+            Err(error) => Task::fail_all(tasks, &error),
         }
     }
 
-    fn start(self: &Arc<Self>, lane: Lane) -> Result<Thread> {
+    fn start(self: &Arc<Self>, lane: Lane) -> Result<Worker> {
         let (sender, tasks) = mpsc::channel();
-        let (pool, shared) = (Arc::downgrade(self), self.shared.clone());
+        let pool = Arc::downgrade(self);
+        let shared = self.shared.clone();
         let serve = move || Connection::new(pool, shared, lane).serve(&tasks);
         let thread = std::thread::Builder::new().name("workrole-store".into()).spawn(serve);
-        thread
-            .map(|thread| (sender, thread))
-            .map_err(|error| Error::store(format!("cannot start the store's thread: {error}")))
+        let thread = thread.map_err(|error| Error::store(format!("cannot start the store's thread: {error}")))?;
+        Ok(Worker { sender, thread })
     }
 }

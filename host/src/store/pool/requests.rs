@@ -39,6 +39,9 @@ pub(in crate::store) fn execute(tx: &mut Tx, request: &Request) -> Result<Reply>
         Request::Tick(ticks) => Reply::Tick(schedules::tick(tx, ticks)?),
         Request::Rescue(rescue) => Reply::Rescue(hosts::rescue::rescue(tx, *rescue)?),
         Request::Sweep(sweep) => Reply::Sweep(upkeep::sweep(tx, *sweep)?),
-        Request::Leave(owner, report) => hosts::leave(tx, *owner, report.as_ref()).map(|()| Reply::Nothing)?,
+        Request::Leave(owner, report) => {
+            hosts::leave(tx, *owner, report.as_ref())?;
+            Reply::Nothing
+        }
     })
 }

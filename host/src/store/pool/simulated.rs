@@ -63,7 +63,11 @@ impl Simulated {
         self.db.fixed_time = Some(now);
         self.db.begin(Access::WRITE)?;
         let mut tx = Tx::new(&mut self.db, &self.cursors, self.sealer.clone(), now, self.random.u64(..));
-        let result = op(&mut tx).and_then(|result| settle(&mut tx).and_then(|()| tx.commit()).map(|_| result));
+        let result = op(&mut tx).and_then(|result| {
+            settle(&mut tx)?;
+            tx.commit()?;
+            Ok(result)
+        });
         assert!(self.db.rollback());
         result
     }

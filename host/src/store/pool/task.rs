@@ -11,7 +11,7 @@ use tokio::sync::{mpsc::UnboundedSender, oneshot};
 use workrole_plugin::{__private::protocol, Enqueued};
 
 use super::{
-    gathered::{Gathered, Gathering, Gathers},
+    commands::{AnyCommandList, Command, CommandList},
     requests::execute,
 };
 use crate::{
@@ -53,13 +53,13 @@ pub(super) struct Task {
     body: Body,
     pub writes: bool,
     /// Set once it has met another transaction's lock.
-    pub blocked: Option<Blocked>,
-    /// A batch has had no time for it.
+    pub lock_wait: Option<LockWait>,
+    /// An earlier transaction has had no time for it.
     pub is_overdue: bool,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Blocked {
+pub(super) struct LockWait {
     pub since: Instant,
     pub next_try: Instant,
     pub is_logged: bool,
@@ -67,16 +67,16 @@ pub(super) struct Blocked {
 
 enum Body {
     /// A host's.
-    Request(Box<Asked>),
+    Request(Box<HostRequest>),
     /// Jobs without keys or batches, from any number of clients.
     Enqueue(Enqueues),
     /// Starts, signals or look-ups, likewise.
-    Gathered(Box<dyn Gathering>),
+    Commands(Box<dyn AnyCommandList>),
     /// Anything else that a client does.
     Operation(Box<dyn Operation>),
 }
 
-struct Asked {
+struct HostRequest {
     tag: Tag,
     request: Request,
     reply: Option<Result<Reply>>,
@@ -85,16 +85,26 @@ struct Asked {
 }
 
 /// So that a request is answered exactly once, whatever becomes of its task.
-impl Drop for Asked {
+impl Drop for HostRequest {
     fn drop(&mut self) {
-        _ = self.answers.send((self.tag, self.reply.take().filter(|_| self.is_committed).unwrap_or_else(gone)));
+        let reply = match self.reply.take() {
+            Some(reply) if self.is_committed => reply,
+            _ => gone(),
+        };
+        _ = self.answers.send((self.tag, reply));
     }
 }
 
 struct Enqueues {
     jobs: Vec<protocol::Job>,
-    callers: Vec<(usize, oneshot::Sender<Result<Vec<Enqueued>>>)>,
+    callers: Vec<Producer>,
     ids: Vec<Enqueued>,
+}
+
+/// One caller's part of merged enqueues.
+struct Producer {
+    jobs: usize,
+    reply: oneshot::Sender<Result<Vec<Enqueued>>>,
 }
 
 trait Operation: Send {
@@ -135,26 +145,27 @@ impl Task {
             // A journal too: under SQLite's write lock, no signal from before its time can still be uncommitted.
             _ => true,
         };
-        let asked = Asked { tag, request, reply: None, is_committed: false, answers: answers.clone() };
-        Self { body: Body::Request(asked.into()), writes, blocked: None, is_overdue: false }
+        let host = HostRequest { tag, request, reply: None, is_committed: false, answers: answers.clone() };
+        Self { body: Body::Request(host.into()), writes, lock_wait: None, is_overdue: false }
     }
 
     pub fn enqueue(jobs: Vec<protocol::Job>) -> (Self, Pending<Vec<Enqueued>>) {
         let (reply, result) = oneshot::channel();
-        let body = Body::Enqueue(Enqueues { callers: vec![(jobs.len(), reply)], jobs, ids: Vec::new() });
-        (Self { body, writes: true, blocked: None, is_overdue: false }, Pending(result))
+        let body =
+            Body::Enqueue(Enqueues { callers: vec![Producer { jobs: jobs.len(), reply }], jobs, ids: Vec::new() });
+        (Self { body, writes: true, lock_wait: None, is_overdue: false }, Pending(result))
     }
 
-    pub fn gathered<T: Gathers>(writes: bool, one: T) -> (Self, Pending<T::Answer>) {
+    pub fn command<T: Command>(writes: bool, one: T) -> (Self, Pending<T::Answer>) {
         let (reply, result) = oneshot::channel();
-        let body = Body::Gathered(Box::new(Gathered::new(one, reply)));
-        (Self { body, writes, blocked: None, is_overdue: false }, Pending(result))
+        let body = Body::Commands(Box::new(CommandList::new(one, reply)));
+        (Self { body, writes, lock_wait: None, is_overdue: false }, Pending(result))
     }
 
-    /// If it has gathered several, takes them out in halves. One of them may wait for an application's transaction.
+    /// If it has several commands, takes them out in halves. One of them may wait for an application's transaction.
     pub fn split(&mut self) -> Option<[Self; 2]> {
-        let Body::Gathered(all) = &mut self.body else { return None };
-        let task = |half| Self { body: Body::Gathered(half), writes: self.writes, blocked: None, is_overdue: false };
+        let Body::Commands(all) = &mut self.body else { return None };
+        let task = |half| Self { body: Body::Commands(half), writes: self.writes, lock_wait: None, is_overdue: false };
         all.split().map(|halves| halves.map(task))
     }
 
@@ -164,11 +175,11 @@ impl Task {
     ) -> (Self, Pending<T>) {
         let (reply, result) = oneshot::channel();
         let body = Body::Operation(Box::new(Closure { op, result: None, reply }));
-        (Self { body, writes, blocked: None, is_overdue: false }, Pending(result))
+        (Self { body, writes, lock_wait: None, is_overdue: false }, Pending(result))
     }
 
     fn as_request(&self) -> Option<&Request> {
-        if let Body::Request(asked) = &self.body { Some(&asked.request) } else { None }
+        if let Body::Request(host) = &self.body { Some(&host.request) } else { None }
     }
 
     pub fn is_heartbeat(&self) -> bool {
@@ -179,12 +190,12 @@ impl Task {
         matches!(self.body, Body::Enqueue(_))
     }
 
-    pub fn gathers(&self) -> bool {
-        matches!(self.body, Body::Gathered(_))
+    pub fn has_commands(&self) -> bool {
+        matches!(self.body, Body::Commands(_))
     }
 
     /// A client's operation is tried again here after it has met a lock. A host does that itself.
-    pub fn is_clients(&self) -> bool {
+    pub fn is_from_client(&self) -> bool {
         self.as_request().is_none()
     }
 
@@ -200,7 +211,7 @@ impl Task {
         Self { is_overdue: true, ..self }
     }
 
-    /// Takes on another's jobs or what it has gathered, or gives it back.
+    /// Takes on another's jobs or commands, or gives it back.
     pub fn merge(&mut self, other: Self) -> Option<Self> {
         match (&mut self.body, other.body) {
             (Body::Enqueue(ours), Body::Enqueue(theirs)) if ours.jobs.len() < MERGED_JOBS => {
@@ -208,11 +219,11 @@ impl Task {
                 ours.callers.extend(theirs.callers);
                 None
             }
-            (Body::Gathered(ours), Body::Gathered(mut theirs)) => {
+            (Body::Commands(ours), Body::Commands(mut theirs)) => {
                 if ours.absorb(&mut *theirs) {
                     return None;
                 }
-                Some(Self { body: Body::Gathered(theirs), ..other })
+                Some(Self { body: Body::Commands(theirs), ..other })
             }
             (_, body) => Some(Self { body, ..other }),
         }
@@ -222,9 +233,9 @@ impl Task {
     pub fn run(&mut self, tx: &mut Tx) -> Result<()> {
         let run = || {
             match &mut self.body {
-                Body::Request(asked) => keep(&mut asked.reply, execute(tx, &asked.request))?,
+                Body::Request(host) => keep(&mut host.reply, execute(tx, &host.request))?,
                 Body::Enqueue(all) => all.ids = enqueue(tx, &all.jobs)?,
-                Body::Gathered(all) => all.run(tx)?,
+                Body::Commands(all) => all.run(tx)?,
                 Body::Operation(operation) => operation.run(tx)?,
             }
             settle(tx)
@@ -234,46 +245,58 @@ impl Task {
         })
     }
 
-    /// Runs and commits in one step, if it is of a kind that the driver has a short way for.
-    pub fn run_at_once(&mut self, db: &mut dyn Driver, sealer: &Sealer) -> Option<Result<Wake>> {
+    /// Runs and commits in one step, if it is of a kind that the driver has a short way for. `None` if it has not.
+    pub fn run_at_once(&mut self, db: &mut dyn Driver, sealer: &Sealer) -> Result<Option<Wake>> {
         match &mut self.body {
-            Body::Request(asked) => {
-                let Asked { request: Request::Heartbeat(beat), reply, .. } = &mut **asked else { return None };
-                let beaten = sealer.seal_report(beat).and_then(|report| db.commit_heartbeat(beat, report.as_deref()));
-                Some(keep(reply, beaten.map(Reply::Heartbeat)).map(|()| Wake::default()))
+            Body::Request(host) => {
+                let HostRequest { request: Request::Heartbeat(beat), reply, .. } = &mut **host else { return Ok(None) };
+                let report = sealer.seal_report(beat)?;
+                keep(reply, db.commit_heartbeat(beat, report.as_deref()).map(Reply::Heartbeat))?;
+                Ok(Some(Wake::default()))
             }
             Body::Enqueue(Enqueues { jobs, ids, .. }) => {
-                let [job] = &jobs[..] else { return None };
+                let [job] = &jobs[..] else { return Ok(None) };
                 // A transaction finds out whether it still cannot be sealed.
-                let job = sealer.seal_job(NewJob { job, batch: None, links: Links::default() }).ok()?;
-                let enqueued = db.commit_enqueue(&job, sealer.source()).transpose()?;
-                Some(enqueued.map(|enqueued| *ids = vec![enqueued]).map(|()| Wake::JOBS))
+                let Ok(job) = sealer.seal_job(NewJob { job, batch: None, links: Links::default() }) else {
+                    return Ok(None);
+                };
+                let Some(enqueued) = db.commit_enqueue(&job, sealer.source())? else { return Ok(None) };
+                *ids = vec![enqueued];
+                Ok(Some(Wake::JOBS))
             }
-            Body::Gathered(_) | Body::Operation(_) => None,
+            Body::Commands(_) | Body::Operation(_) => Ok(None),
         }
     }
 
     pub fn finish(self, committed: Result<()>) {
         match self.body {
-            Body::Request(mut asked) => {
-                asked.reply = committed.err().map(Err).or(asked.reply.take());
-                asked.is_committed = true;
+            Body::Request(mut host) => {
+                if let Err(error) = committed {
+                    host.reply = Some(Err(error));
+                }
+                host.is_committed = true;
             }
             Body::Enqueue(Enqueues { callers, ids, .. }) => {
                 let mut ids = ids.into_iter();
-                for (count, reply) in callers {
+                for Producer { jobs: count, reply } in callers {
                     _ = reply.send(committed.clone().map(|()| ids.by_ref().take(count).collect()));
                 }
             }
-            Body::Gathered(all) => all.finish(committed),
+            Body::Commands(all) => all.finish(committed),
             Body::Operation(operation) => operation.finish(committed),
+        }
+    }
+
+    pub fn fail_all(tasks: Vec<Self>, error: &Error) {
+        for task in tasks {
+            task.finish(Err(error.clone()));
         }
     }
 
     /// Answers a request that has not run.
     pub fn withdraw(mut self) {
-        if let Body::Request(asked) = &mut self.body {
-            asked.reply = Some(Ok(Reply::Nothing));
+        if let Body::Request(host) = &mut self.body {
+            host.reply = Some(Ok(Reply::Nothing));
         }
         self.finish(Ok(()));
     }

@@ -68,9 +68,8 @@ pub(super) fn settle(tx: &mut Tx) -> Result<()> {
          FROM job_states WHERE id = $1"
     );
     let mut alerts = Vec::new();
-    for Death { id, queue, state, mut meta, key } in
-        tx.query_each(sql, dead.iter().map(|id| params![*id]), Death::from_row)?
-    {
+    let deaths = tx.query_each(sql, dead.iter().map(|id| params![*id]), Death::from_row)?;
+    for Death { id, queue, state, mut meta, key } in deaths {
         if meta.contains_key(MARK) {
             continue;
         }
@@ -87,7 +86,9 @@ pub(super) fn settle(tx: &mut Tx) -> Result<()> {
         meta.retain(|name, _| ["traceparent", "tracestate"].contains(&name.as_str()));
         meta.insert(MARK.into(), id.to_string());
         for listener in &listeners {
-            alerts.push_mut(protocol::Job::new(listener, Json::stored(alert.to_string()).0)).inherit(&meta);
+            let mut job = protocol::Job::new(listener, Json::stored(alert.to_string()).0);
+            job.inherit(&meta);
+            alerts.push(job);
         }
     }
     enqueue(tx, &alerts).map(drop)

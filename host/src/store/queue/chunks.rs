@@ -2,7 +2,7 @@
 
 use workrole_plugin::__private::limits::VALUE_BYTES;
 
-use super::{Tx, claims::Found, turns};
+use super::{Tx, claims::TakenJob, turns};
 use crate::{
     Result,
     store::{
@@ -29,12 +29,15 @@ pub(super) fn lock_fill(tx: &mut Tx, queue: &str, chunk: Chunk, runs: usize) -> 
 
 /// Marks the jobs of up to `runs` chunks, and takes out those that are left over. Together a chunk's payloads have the
 /// limit of one.
-pub(super) fn pack(tx: &mut Tx, jobs: &mut Vec<Found>, size: usize, runs: usize) -> Vec<Found> {
-    let (mut ends, mut start, mut bytes) = (Vec::new(), 0, 0);
+pub(super) fn pack(tx: &mut Tx, jobs: &mut Vec<TakenJob>, size: usize, runs: usize) -> Vec<TakenJob> {
+    let mut ends = Vec::new();
+    let mut start = 0;
+    let mut bytes = 0;
     for (place, it) in jobs.iter().enumerate() {
         if place - start == size || (place > start && bytes + it.job.payload.len() > VALUE_BYTES) {
             ends.push(place);
-            (start, bytes) = (place, 0);
+            start = place;
+            bytes = 0;
         }
         bytes += it.job.payload.len();
     }
@@ -47,7 +50,9 @@ pub(super) fn pack(tx: &mut Tx, jobs: &mut Vec<Found>, size: usize, runs: usize)
     let mut start = 0;
     for end in ends {
         let chunk = Some(tx.random_id());
-        jobs[start..end].iter_mut().for_each(|it| it.job.chunk = chunk);
+        for it in &mut jobs[start..end] {
+            it.job.chunk = chunk;
+        }
         start = end;
     }
     jobs.split_off(start)

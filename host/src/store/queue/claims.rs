@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Error, JobState, Result,
     store::{
-        db::{ClaimRecord, NO_GROUP, Row, Span, Spans, params, secret, sql, to_json},
+        db::{ClaimRecord, LookBack, NO_GROUP, Row, Span, Spans, params, secret, sql, to_json},
         rules::{chunks::Fill, room::Room},
         types::{Blocked, Chunk, Claim, ClaimRequest, Claimed, KeepKey, OwnerId, Taken},
     },
@@ -31,18 +31,19 @@ pub(super) struct Claimer<'a> {
     pub queue: &'a Arc<str>,
     owner: OwnerId,
     /// In the order to start them.
-    pub jobs: Vec<Found>,
+    pub jobs: Vec<TakenJob>,
 }
 
-pub(super) struct Found {
+/// A job whose ticket this claim has taken.
+pub(super) struct TakenJob {
     pub job: Claimed,
     run_at: i64,
     expires_at: Option<i64>,
 }
 
-impl Found {
+impl TakenJob {
     pub fn group(&self) -> &str {
-        self.job.claim.group.as_deref().unwrap_or_default()
+        self.job.claim.group.as_deref().unwrap_or(NO_GROUP)
     }
 
     fn read(row: &mut Row, id: JobId, group: Option<String>, queue: &Arc<str>) -> Result<Self> {
@@ -84,31 +85,37 @@ impl Found {
 
 impl Claimer<'_> {
     /// Claims the jobs of these spans. Gives them by priority and then age, for the caller to add to `jobs`.
-    pub fn take(&self, tx: &mut Tx, spans: &[Span], most: usize, yields_to_groups: bool) -> Result<Vec<Found>> {
-        if spans.is_empty() {
+    pub fn take(&self, tx: &mut Tx, spans: &[Span], most: usize) -> Result<Vec<TakenJob>> {
+        self.take_spans(tx, Spans { queue: self.queue, spans, most, yields_to_groups: false })
+    }
+
+    fn take_spans(&self, tx: &mut Tx, spans: Spans) -> Result<Vec<TakenJob>> {
+        if spans.spans.is_empty() {
             return Ok(Vec::new());
         }
-        // What a run gives must be stored, too.
+        // A process that could not seal the results claims nothing.
         tx.sealer().sealing_key()?;
-        let mut unreadable = Vec::new();
-        let found = tx.db.take_ready(Spans { queue: self.queue, spans, most, yields_to_groups }, |row| {
-            let (id, group) = (row.get("id")?, row.group()?);
-            let found = Found::read(row, id, group.clone(), self.queue);
-            Ok(found.map_err(|error| unreadable.push((id, group, error))).ok())
-        })?;
-        let mut found = Vec::from_iter(found.into_iter().flatten());
-        let mut keyless = Vec::new();
-        for (id, group, error) in unreadable {
-            if error.is_missing_key() {
-                keyless.push((id, group));
-            } else {
-                set_aside(tx, self.queue, id, &error)?;
+        let mut found = Vec::new();
+        let mut without_key = Vec::new();
+        let mut damaged = Vec::new();
+        tx.db.take_ready(spans, |row| {
+            let id = row.get("id")?;
+            let group = row.group()?;
+            match TakenJob::read(row, id, group.clone(), self.queue) {
+                Ok(job) => found.push(job),
+                Err(error) if error.is_missing_key() => without_key.push((id, group)),
+                Err(error) => damaged.push((id, error)),
             }
+            Ok(())
+        })?;
+        for (id, error) in damaged {
+            set_aside(tx, self.queue, id, &error)?;
         }
-        let closed = missing_keys::closed_jobs(tx, found.iter().map(|it| (it.job.claim.id, it.job.claim.workflow)))?;
-        let is_closed = |it: &mut Found| closed.contains(&it.job.claim.id);
-        keyless.extend(found.extract_if(.., is_closed).map(|it| (it.job.claim.id, it.job.claim.group)));
-        missing_keys::put_off(tx, self.queue, &keyless)?;
+        let unopenable =
+            missing_keys::unopenable_jobs(tx, found.iter().map(|it| (it.job.claim.id, it.job.claim.workflow)))?;
+        let is_unopenable = |it: &mut TakenJob| unopenable.contains(&it.job.claim.id);
+        without_key.extend(found.extract_if(.., is_unopenable).map(|it| (it.job.claim.id, it.job.claim.group)));
+        missing_keys::put_off(tx, self.queue, &without_key)?;
         found.sort_unstable_by_key(|it| (Reverse(it.job.priority), it.job.claim.id));
         tx.count_move(self.queue, JobState::Ready, JobState::Running, found.len() as i64);
 
@@ -117,7 +124,8 @@ impl Claimer<'_> {
             groups.entry(it.job.claim.group.clone()).or_default().push(&mut it.job.claim);
         }
         let claims = groups.into_values().map(|claims| (self.owner, claims));
-        record(tx, self.queue, claims).map(|()| found)
+        record(tx, self.queue, claims)?;
+        Ok(found)
     }
 
     /// Counts the claimed jobs, which make up to `runs` runs, and cancels those that have expired.
@@ -150,7 +158,7 @@ impl Claimer<'_> {
     fn record_chunks(&mut self, tx: &mut Tx) -> Result<()> {
         remove(tx, self.jobs.iter().map(|it| it.job.claim.token))?;
         let mut rows = BTreeMap::<_, Vec<_>>::new();
-        for Found { job, .. } in &mut self.jobs {
+        for TakenJob { job, .. } in &mut self.jobs {
             rows.entry((job.chunk, job.claim.group.clone())).or_default().push(&mut job.claim);
         }
         let owner = self.owner;
@@ -159,6 +167,17 @@ impl Claimer<'_> {
         let sql = sql!("UPDATE claims SET chunk = $2 WHERE token = $1");
         tx.execute_each(sql, chunks.into_iter().map(|(token, chunk)| params![token, chunk]))
     }
+}
+
+/// A row of `claims`, about to be written.
+struct NewClaim {
+    token: i64,
+    owner: OwnerId,
+    group: Option<String>,
+    /// Sorted.
+    ids: Vec<JobId>,
+    /// The same as JSON.
+    list: String,
 }
 
 /// Writes a row for each owner and its jobs of one group, and gives the jobs its token.
@@ -171,10 +190,11 @@ fn record<'a>(tx: &mut Tx, queue: &str, claims: impl Iterator<Item = (OwnerId, V
         }
         let mut ids = Vec::from_iter(jobs.iter().map(|job| job.id));
         ids.sort_unstable();
-        rows.push((token, owner, jobs[0].group.clone().unwrap_or_default(), to_json(&ids), ids));
+        rows.push(NewClaim { token, owner, group: jobs[0].group.clone(), list: to_json(&ids), ids });
     }
     let now = tx.now;
-    let rows = rows.iter().map(|(token, owner, group, list, ids)| {
+    let rows = rows.iter().map(|NewClaim { token, owner, group, ids, list }| {
+        let group = group.as_deref().unwrap_or(NO_GROUP);
         params![*token, *owner, queue, group, now, ids.len(), ids[0], ids[ids.len() - 1], list]
     });
     tx.db.change_jobs(|sql| sql.add_claims, rows)
@@ -235,8 +255,9 @@ fn claim(
 /// Takes the jobs of up to `room` runs for now and `ahead` more, in the order to start them.
 pub(in crate::store) fn take(tx: &mut Tx, owner: OwnerId, request: &ClaimRequest) -> Result<Taken> {
     claim(tx, owner, request, |tx, claimer, most, room| {
-        let spans = tx.cursors().spans(claimer.queue, 0);
-        claimer.jobs = claimer.take(tx, &spans, most, true)?;
+        let spans = tx.cursors().spans(claimer.queue, LookBack::No);
+        claimer.jobs =
+            claimer.take_spans(tx, Spans { queue: claimer.queue, spans: &spans, most, yields_to_groups: true })?;
         let floors = claimer.jobs.iter().map(|it| (it.job.priority.into(), it.job.claim.id + 1));
         tx.cursors().move_to(claimer.queue, floors);
         if claimer.jobs.is_empty() {
@@ -295,6 +316,6 @@ pub(in crate::store) fn hand_back(tx: &mut Tx, claims: &[(JobId, i64)]) -> Resul
     transitions::apply(tx, jobs.into_iter().map(|job| job.unless_stopped(Change::HandedBack)))
 }
 
-pub(in crate::store) fn void(id: JobId) -> Error {
+pub(in crate::store) fn void_claim(id: JobId) -> Error {
     Error::not_found(format!("the claim on job {id} is void: the job has ended, or was rescued"))
 }

@@ -1,7 +1,8 @@
 //! What hosts declare of their works, and what is in force as a result.
 //!
-//! Each host's word is kept apart, and counts while that host lives. Where they differ, the strictest limits hold. The
-//! schedule in force stays so while any host ticks it. With no live host, a work stays as its last hosts have left it.
+//! Each host's declarations are kept apart, and count while that host lives. Where they differ, the strictest limits
+//! hold. The schedule in force stays so while any host ticks it. With no live host, a work stays as its last hosts have
+//! left it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,7 +28,7 @@ struct Declaration {
 
 /// A row of `works`.
 #[derive(PartialEq)]
-struct Merged {
+struct WorkRow {
     info: String,
     concurrency: Option<u32>,
     rate: Option<String>,
@@ -35,7 +36,8 @@ struct Merged {
 
 /// Takes the place of what this host has said of these works before.
 pub(in crate::store) fn add<'a>(tx: &mut Tx, host: OwnerId, works: impl Iterator<Item = &'a WorkInfo>) -> Result<()> {
-    let (known, now) = (of_host(tx, host)?, tx.now);
+    let known = of_host(tx, host)?;
+    let now = tx.now;
     let mut changed = BTreeMap::from_iter(works.map(|work| (&work.name, to_json(work))));
     changed.retain(|name, info| known.get(*name) != Some(info));
     let sql = sql!(
@@ -64,7 +66,8 @@ fn remove<'a>(tx: &mut Tx, declarations: impl Iterator<Item = (&'a String, Owner
 /// Once the host is live no more. A sweep does the same, so this only saves the time until then.
 pub(in crate::store) fn host_left(tx: &mut Tx, host: OwnerId) -> Result<()> {
     let names = of_host(tx, host)?;
-    review(tx, names.keys().map(String::as_str)).map(drop)
+    merge_unless_locked(tx, names.keys().map(String::as_str))?;
+    Ok(())
 }
 
 fn of_host(tx: &mut Tx, host: OwnerId) -> Result<BTreeMap<String, String>> {
@@ -87,13 +90,13 @@ pub(in crate::store) fn sweep(tx: &mut Tx) -> Result<bool> {
     );
     let hosts = tx.query(sql, &[], |row| Ok((row.get::<OwnerId>("host")?, row.get::<bool>("live")?)))?;
     let hosts = BTreeMap::from_iter(hosts);
-    // Of a live host the rows that are new, and of any other all.
+    // `is_new >= 1` finds the new rows of a live host, and `is_new >= 0` all the rows of one that is gone.
     let sql =
         sql!("SELECT work, host FROM declarations WHERE host = $1 AND is_new >= $2 LIMIT $3"; "FOR UPDATE SKIP LOCKED");
     let asked = hosts.iter().map(|(host, is_live)| params![*host, *is_live, STEP]);
     let mut rows: Vec<(String, OwnerId)> = tx.query_each(sql, asked, |row| Ok((row.get("work")?, row.get("host")?)))?;
     rows.truncate(STEP);
-    let reviewed = review(tx, rows.iter().map(|(work, _)| &**work))?;
+    let reviewed = merge_unless_locked(tx, rows.iter().map(|(work, _)| &**work))?;
     rows.retain(|(work, _)| reviewed.contains(work));
 
     let (new, gone): (Vec<_>, Vec<_>) = rows.iter().partition(|(_, host)| hosts[host]);
@@ -110,11 +113,15 @@ pub(in crate::store) fn sweep(tx: &mut Tx) -> Result<bool> {
 }
 
 /// Merges those of these works that no other transaction is changing, and gives their names.
-pub(in crate::store) fn review<'a>(tx: &mut Tx, names: impl Iterator<Item = &'a str>) -> Result<BTreeSet<String>> {
+pub(in crate::store) fn merge_unless_locked<'a>(
+    tx: &mut Tx,
+    names: impl Iterator<Item = &'a str>,
+) -> Result<BTreeSet<String>> {
     let names = BTreeSet::from_iter(names).into_iter().map(|name| params![name]);
     let sql = sql!("SELECT name FROM works WHERE name = $1"; "FOR UPDATE SKIP LOCKED");
     let locked = tx.query_each(sql, names, String::from_row)?;
-    merge(tx, &locked, None).map(|()| locked.into_iter().collect())
+    merge(tx, &locked, None)?;
+    Ok(locked.into_iter().collect())
 }
 
 /// The live hosts' declarations of each work, the latest last. `declarer` counts as live.
@@ -144,7 +151,7 @@ fn merge(tx: &mut Tx, names: &[String], declarer: Option<OwnerId>) -> Result<()>
     let sql = sql!("SELECT name, info, concurrency, rate FROM works WHERE name = $1");
     let stored = tx.query_each(sql, declared.keys().map(|name| params![name]), |row| {
         let name: String = row.get("name")?;
-        Ok((name, Merged { info: row.get("info")?, concurrency: row.get("concurrency")?, rate: row.get("rate")? }))
+        Ok((name, WorkRow { info: row.get("info")?, concurrency: row.get("concurrency")?, rate: row.get("rate")? }))
     })?;
     let stored = BTreeMap::from_iter(stored);
     let mut changed = Vec::new();
@@ -156,7 +163,7 @@ fn merge(tx: &mut Tx, names: &[String], declarer: Option<OwnerId>) -> Result<()>
         }
         // Each host brings its own global limits to its claims, and must be told of stricter ones.
         let is_contested = all.iter().any(|it| Limits::of(&it.work) != Limits::of(&work));
-        let merged = Merged {
+        let merged = WorkRow {
             info: to_json(&work),
             concurrency: work.global_concurrency.filter(|_| is_contested),
             rate: work.rate.filter(|_| is_contested),
@@ -190,7 +197,7 @@ fn strictest(all: &[Declaration], before: Option<&WorkInfo>) -> Option<WorkInfo>
         group_concurrency: works().filter_map(|work| work.group_concurrency).min(),
         group_rate: slowest(works().filter_map(|work| work.group_rate.as_ref())),
         ordered: works().any(|work| work.ordered),
-        encrypt: works().all(|work| work.encrypt == Some(false)).then_some(false),
+        encrypt: if works().all(|work| work.encrypt == Some(false)) { Some(false) } else { None },
         compensate: works().rev().find_map(|work| work.compensate.clone()),
         schedule: schedule(all, before.and_then(|work| work.schedule.as_ref())),
         ..all.last()?.work.clone()

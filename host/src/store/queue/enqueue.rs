@@ -10,7 +10,7 @@ use crate::{
 
 /// For jobs from outside, which a closed batch refuses.
 pub(crate) fn submit(tx: &mut Tx, jobs: &[protocol::Job]) -> Result<Vec<Enqueued>> {
-    batches::Gate::lock(tx, jobs, [])?.check_jobs(jobs, None)?;
+    batches::BatchChecker::lock(tx, jobs, [])?.check_jobs(jobs, None)?;
     enqueue(tx, jobs)
 }
 
@@ -21,13 +21,16 @@ pub(in crate::store) fn is_plain(job: &protocol::Job) -> bool {
 
 /// A delay is checked with the rest of a job. A fixed time needs the store's clock.
 pub(in crate::store) fn check_expiry(now: i64, job: &protocol::Job) -> Result<()> {
-    match job.at.zip(job.options().expires) {
-        Some((at, expires)) if now.saturating_add(expires) <= at => Err(Error::invalid(format!(
+    if let Some(at) = job.at
+        && let Some(expires) = job.options().expires
+        && now.saturating_add(expires) <= at
+    {
+        return Err(Error::invalid(format!(
             "the job would expire before it is due at {}; `expires` counts from now, so make it longer",
             Time(at)
-        ))),
-        _ => Ok(()),
+        )));
     }
+    Ok(())
 }
 
 pub(in crate::store) fn enqueue<'a>(

@@ -1,4 +1,4 @@
-//! What follows from the end of a job: its reply, its compensation, and word to its workflow.
+//! What follows from the end of a job: its reply, its compensation, and the message to its workflow.
 
 use std::collections::BTreeMap;
 
@@ -56,7 +56,7 @@ fn reply<'a>(tx: &mut Tx, ended: impl Iterator<Item = &'a Move<'a>>) -> Result<(
 
 /// A compensation that is yet to be made.
 #[derive(Clone, Copy)]
-struct Owed<'a> {
+struct Compensation<'a> {
     queue: &'a str,
     error: &'a str,
 }
@@ -64,7 +64,8 @@ struct Owed<'a> {
 /// A job that has expired is compensated as a dead one is.
 fn compensate(tx: &mut Tx, ended: &[&Move]) -> Result<()> {
     let works = works::named(tx, ended.iter().filter(|one| one.has_expired()).map(|one| &*one.job.queue))?;
-    let (mut page, mut bytes) = (BTreeMap::new(), 0);
+    let mut page = BTreeMap::new();
+    let mut bytes = 0;
     for one in ended {
         let (queue, error) = match one.change {
             Change::Failed(failure) => (failure.compensate.as_deref(), failure.error.as_str()),
@@ -75,7 +76,7 @@ fn compensate(tx: &mut Tx, ended: &[&Move]) -> Result<()> {
             _ => continue,
         };
         let Some(queue) = queue else { continue };
-        page.insert(one.job.id, Owed { queue, error });
+        page.insert(one.job.id, Compensation { queue, error });
         bytes += one.job.size;
         if bytes >= PAGE_BYTES {
             enqueue_compensations(tx, &std::mem::take(&mut page))?;
@@ -85,12 +86,13 @@ fn compensate(tx: &mut Tx, ended: &[&Move]) -> Result<()> {
     enqueue_compensations(tx, &page)
 }
 
-fn enqueue_compensations(tx: &mut Tx, owed: &BTreeMap<JobId, Owed>) -> Result<()> {
+fn enqueue_compensations(tx: &mut Tx, compensations: &BTreeMap<JobId, Compensation>) -> Result<()> {
     let sql = sql!("SELECT id, queue, compensated, meta, payload FROM jobs WHERE id = $1");
-    let jobs = tx.query_each(sql, owed.keys().map(|id| params![*id]), |row| {
-        let (id, from): (JobId, String) = (row.get("id")?, row.get("queue")?);
-        let Owed { queue: to, error } = owed[&id];
-        // A host can refuse only a circle whose works it has all.
+    let jobs = tx.query_each(sql, compensations.keys().map(|id| params![*id]), |row| {
+let id: JobId = row.get("id")?;
+let from: String = row.get("queue")?;
+        let Compensation { queue: to, error } = compensations[&id];
+        // A host refuses a circle of `compensate` only if it has all its works, so one across hosts must end here.
         let mut compensated: Vec<String> = row.json("compensated")?.unwrap_or_default();
         if compensated.iter().filter(|earlier| *earlier == to).count() > 1 {
             tracing::error!(
@@ -108,5 +110,6 @@ fn enqueue_compensations(tx: &mut Tx, owed: &BTreeMap<JobId, Owed>) -> Result<()
         Ok(Some((job, to_json(&compensated))))
     })?;
     let links = |compensated| Links { compensated: Some(compensated), ..Links::default() };
-    enqueue_linked(tx, jobs.iter().flatten().map(|(job, compensated)| (job, links(compensated)))).map(drop)
+    enqueue_linked(tx, jobs.iter().flatten().map(|(job, compensated)| (job, links(compensated))))?;
+    Ok(())
 }

@@ -6,7 +6,7 @@ use super::Tx;
 use crate::{
     Result,
     store::{
-        db::{params, sql},
+        db::{NO_GROUP, params, sql},
         types::NewHold,
     },
 };
@@ -16,7 +16,7 @@ pub(in crate::store) fn place<'a>(tx: &mut Tx, holds: impl IntoIterator<Item = &
     // Sorted, so that two hosts lock their rows in one order.
     let mut longest = BTreeMap::<_, i64>::new();
     for hold in holds {
-        let delay = longest.entry((hold.group.as_deref().unwrap_or_default(), &*hold.work)).or_default();
+        let delay = longest.entry((hold.group.as_deref().unwrap_or(NO_GROUP), &*hold.work)).or_default();
         *delay = hold.delay.max(*delay);
     }
     tx.wake.jobs |= !longest.is_empty();
@@ -32,7 +32,7 @@ pub(in crate::store) fn place<'a>(tx: &mut Tx, holds: impl IntoIterator<Item = &
 pub(crate) fn lift(tx: &mut Tx, work: &str, group: Option<&str>) -> Result<bool> {
     let now = tx.now;
     let sql = sql!("DELETE FROM holds WHERE grp = $2 AND work = $1 RETURNING ends_at");
-    let ends_at: Option<i64> = tx.first(sql, &params![work, group.unwrap_or_default()])?;
+    let ends_at: Option<i64> = tx.first(sql, &params![work, group.unwrap_or(NO_GROUP)])?;
     let was_held = ends_at.is_some_and(|at| at > now);
     tx.wake.jobs |= was_held;
     if let Some(group) = group.filter(|_| was_held) {
@@ -49,5 +49,6 @@ pub(in crate::store) fn sweep(tx: &mut Tx, most: usize) -> Result<bool> {
     let ended: Vec<(String, String)> =
         tx.query(sql, &params![now, most], |row| Ok((row.get("grp")?, row.get("work")?)))?;
     let sql = sql!("DELETE FROM holds WHERE grp = $1 AND work = $2");
-    tx.execute_each(sql, ended.iter().map(|(group, work)| params![group, work])).map(|()| ended.len() == most)
+    tx.execute_each(sql, ended.iter().map(|(group, work)| params![group, work]))?;
+    Ok(ended.len() == most)
 }

@@ -15,17 +15,19 @@ use crate::{
 };
 
 /// A queue and a key in it.
-pub(in crate::store) type Key<'a> = (&'a str, &'a str);
+pub(in crate::store) type QueueKey<'a> = (&'a str, &'a str);
 
 impl LockedJob {
-    pub fn queue_and_key(&self) -> Option<Key<'_>> {
+    pub fn queue_and_key(&self) -> Option<QueueKey<'_>> {
         Some((&self.queue, self.key.as_deref()?))
     }
 }
 
-pub(super) fn follow(tx: &mut Tx, moves: &[Move], stopped: &[&LockedJob]) -> Result<()> {
+pub(super) fn update(tx: &mut Tx, moves: &[Move], stopped: &[&LockedJob]) -> Result<()> {
     let now = tx.now;
-    let (mut freed, mut kept, mut taken) = (Vec::new(), Vec::new(), Vec::new());
+    let mut freed = Vec::new();
+    let mut kept = Vec::new();
+    let mut taken = Vec::new();
     for Move { job, change, to, .. } in moves {
         let Some((queue, key)) = job.queue_and_key() else { continue };
         tx.unsettled.has_freed_keys |= job.state == JobState::Running || to.is_finished();
@@ -56,7 +58,7 @@ pub(super) fn follow(tx: &mut Tx, moves: &[Move], stopped: &[&LockedJob]) -> Res
 /// The job that has each of these keys, or is to have it next. A key that has been kept for long enough is freed.
 pub(in crate::store) fn holders<'a>(
     tx: &mut Tx,
-    keys: impl Iterator<Item = Key<'a>> + Clone,
+    keys: impl Iterator<Item = QueueKey<'a>> + Clone,
 ) -> Result<BTreeMap<(String, String), JobId>> {
     let now = tx.now;
     let free = sql!("DELETE FROM keys WHERE key = $2 AND queue = $1 AND is_successor = 0 AND free_at + 0 <= $3");
@@ -64,17 +66,18 @@ pub(in crate::store) fn holders<'a>(
     let sql = sql!("SELECT queue, key, job FROM keys WHERE key = $2 AND queue = $1 ORDER BY is_successor DESC LIMIT 1");
     let found = tx.query_each(sql, keys.map(|(queue, key)| params![queue, key]), |row| {
         Ok(((row.get("queue")?, row.get("key")?), row.get("job")?))
-    });
-    found.map(BTreeMap::from_iter)
+    })?;
+    Ok(BTreeMap::from_iter(found))
 }
 
 /// Cancels the key's holder and its successor, and gives those that were unfinished and not yet asked to stop.
-pub(in crate::store) fn cancel(tx: &mut Tx, (queue, key): Key) -> Result<Vec<JobId>> {
+pub(in crate::store) fn cancel(tx: &mut Tx, (queue, key): QueueKey) -> Result<Vec<JobId>> {
     let sql = sql!("SELECT job FROM keys WHERE key = $2 AND queue = $1 AND free_at IS NULL");
     let ids: Vec<JobId> = tx.query(sql, &params![queue, key], |row| row.get("job"))?;
     let changes = Vec::from_iter(locks::lock_unfinished(tx, &ids)?.into_iter().filter_map(|job| job.cancel(None)));
     let cancelled = changes.iter().map(|(job, _)| job.id).collect();
-    transitions::apply(tx, changes).map(|()| cancelled)
+    transitions::apply(tx, changes)?;
+    Ok(cancelled)
 }
 
 /// Frees up to `most` keys that have been kept for long enough, and passes on those whose successors were committed

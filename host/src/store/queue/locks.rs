@@ -11,12 +11,12 @@ use super::Tx;
 use crate::{
     Error, ErrorKind, JobState, Result,
     store::{
-        db::{ClaimRecord, FromRow, Param, Row, params, sql},
+        db::{ClaimRecord, FromRow, NO_GROUP, Param, Row, params, sql},
         types::{Claim, KeepKey},
     },
 };
 
-/// How often a job is followed that moves on as it is about to be locked.
+/// How often a job is sought again that has changed its state just before it could be locked.
 const TRIES: usize = 3;
 
 /// A job that no other transaction can change until this one ends.
@@ -133,7 +133,7 @@ impl LockedJob {
     }
 
     pub fn group_name(&self) -> &str {
-        self.group.as_deref().unwrap_or_default()
+        self.group.as_deref().unwrap_or(NO_GROUP)
     }
 
     /// The key of its row in `ready`.
@@ -182,8 +182,9 @@ pub(in crate::store) fn read_attempts(
     ids: impl IntoIterator<Item = JobId>,
 ) -> Result<HashMap<JobId, Attempts>> {
     let rows = ids.into_iter().map(|id| params![id]);
-    let found = tx.db.query_jobs(|sql| sql.read_attempts, rows, |row| Ok((row.get("job")?, Attempts::from_row(row)?)));
-    found.map(HashMap::from_iter)
+    let found =
+        tx.db.query_jobs(|sql| sql.read_attempts, rows, |row| Ok((row.get("job")?, Attempts::from_row(row)?)))?;
+    Ok(HashMap::from_iter(found))
 }
 
 /// Those of the jobs that exist, by id.
@@ -207,14 +208,14 @@ fn lock_if(tx: &mut Tx, ids: &[JobId], is_wanted: fn(JobState) -> bool) -> Resul
         // Read again after each lock: the job may have been elsewhere, and come back, in between.
         let mut jobs = read(tx, ids.iter().copied())?;
         jobs.retain(|job| is_wanted(job.state));
-        let loose = Vec::from_iter(jobs.iter().filter(|job| !locked.contains_key(&job.id)));
-        if loose.is_empty() {
+        let unlocked = Vec::from_iter(jobs.iter().filter(|job| !locked.contains_key(&job.id)));
+        if unlocked.is_empty() {
             for job in &mut jobs {
                 job.run = locked[&job.id];
             }
             return Ok(jobs);
         }
-        locked.extend(lock_where_found(tx, &loose)?);
+        locked.extend(lock_where_found(tx, &unlocked)?);
     }
     Err(Error::new(ErrorKind::Busy, "another transaction keeps changing the job's state"))
 }
@@ -242,7 +243,7 @@ fn lock_where_found(tx: &mut Tx, jobs: &[&LockedJob]) -> Result<Vec<(JobId, Opti
 }
 
 /// Those of the jobs that wait and that no other transaction has locked, by id. It waits for nothing.
-pub(in crate::store) fn lock_idle(tx: &mut Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<LockedJob>> {
+pub(super) fn lock_idle(tx: &mut Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<LockedJob>> {
     let jobs = read(tx, ids)?;
     let of = |state: JobState| jobs.iter().filter(move |job| job.state == state);
     let scheduled = sql!("SELECT job FROM scheduled WHERE job = $1"; "FOR UPDATE SKIP LOCKED");

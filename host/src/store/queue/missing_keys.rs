@@ -11,7 +11,7 @@ use super::{
 use crate::{
     JobState, Result,
     store::{
-        db::{Counts, params, sealing::key_of, sql},
+        db::{Counts, NO_GROUP, params, sealing::key_of, sql},
         types::KEY_WAIT,
     },
 };
@@ -21,7 +21,7 @@ const LONGEST_WAIT: i64 = 300_000;
 const LOOK_AHEAD: usize = 1000;
 
 /// Those of the jobs that this process could not run, or not end. Takes each with the instance that hears of its end.
-pub(in crate::store) fn closed_jobs(
+pub(in crate::store) fn unopenable_jobs(
     tx: &mut Tx,
     jobs: impl Iterator<Item = (JobId, Option<i64>)>,
 ) -> Result<BTreeSet<JobId>> {
@@ -39,14 +39,14 @@ pub(in crate::store) fn closed_jobs(
     );
     let heads: Vec<(JobId, Option<String>)> =
         tx.query_each(sql, jobs.iter().map(|(job, _)| params![*job]), |row| Ok((row.get("job")?, row.get("head")?)))?;
-    let instances = closed_instances(tx, jobs.iter().filter_map(|(_, instance)| *instance))?;
-    let own = heads.iter().filter(|(_, head)| head.as_deref().is_some_and(|head| is_closed(tx, head)));
+    let instances = unopenable_instances(tx, jobs.iter().filter_map(|(_, instance)| *instance))?;
+    let own = heads.iter().filter(|(_, head)| head.as_deref().is_some_and(|head| has_missing_key(tx, head)));
     let of_instances = jobs.iter().filter(|(_, instance)| instance.is_some_and(|id| instances.contains(&id)));
     Ok(own.map(|(job, _)| *job).chain(of_instances.map(|(job, _)| *job)).collect())
 }
 
 /// Takes the start of a value as it is stored.
-fn is_closed(tx: &Tx, head: &str) -> bool {
+fn has_missing_key(tx: &Tx, head: &str) -> bool {
     key_of(head.as_bytes()).is_some_and(|id| !tx.sealer().has(id))
 }
 
@@ -79,18 +79,22 @@ pub(in crate::store) fn instance_has_lost_key(tx: &mut Tx, instance: i64) -> Res
 }
 
 /// Those of the instances that this process could not tell of the end of a job or a batch.
-pub(super) fn closed_instances(tx: &mut Tx, instances: impl Iterator<Item = i64>) -> Result<BTreeSet<i64>> {
+pub(super) fn unopenable_instances(tx: &mut Tx, instances: impl Iterator<Item = i64>) -> Result<BTreeSet<i64>> {
     if tx.sealer().missing_keys().is_empty() {
         return Ok(BTreeSet::new());
     }
     let sql = sql!("SELECT id, meta, watchers, error, undo_errors FROM workflows WHERE id = $1");
-    let closed = tx.query_each(sql, instances.map(|id| params![id]), |row| {
-        let mut values =
-            ["meta", "watchers", "error", "undo_errors"].into_iter().map(|it| row.get::<Option<String>>(it));
-        let is_closed = values.any(|value| value.is_err_and(|error| error.is_missing_key()));
-        Ok(is_closed.then_some(row.get("id")?))
+    let mut unopenable = BTreeSet::new();
+    tx.query_each(sql, instances.map(|id| params![id]), |row| {
+        for column in ["meta", "watchers", "error", "undo_errors"] {
+            if row.get::<Option<String>>(column).is_err_and(|error| error.is_missing_key()) {
+                unopenable.insert(row.get("id")?);
+                break;
+            }
+        }
+        Ok(())
     })?;
-    Ok(closed.into_iter().flatten().collect())
+    Ok(unopenable)
 }
 
 /// Takes jobs whose tickets a claim has just removed, each with its group.
@@ -98,7 +102,8 @@ pub(super) fn put_off(tx: &mut Tx, queue: &str, jobs: &[(JobId, Option<String>)]
     let Some((_, group)) = jobs.first() else { return Ok(()) };
     // A millisecond for each job of the backlog, so that going round it never takes up the whole host.
     let wait = Counts::waiting(tx, queue)?.clamp(KEY_WAIT, LONGEST_WAIT);
-    let (now, run_at) = (tx.now, tx.now + wait);
+    let now = tx.now;
+    let run_at = tx.now + wait;
     tx.count_move(queue, JobState::Ready, JobState::Scheduled, jobs.len() as i64);
     let sql = sql!("INSERT INTO attempts (job, run_at) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET run_at = $2");
     tx.execute_each(sql, jobs.iter().map(|(job, _)| params![*job, run_at]))?;
@@ -111,10 +116,10 @@ pub(super) fn put_off(tx: &mut Tx, queue: &str, jobs: &[(JobId, Option<String>)]
         "FOR UPDATE SKIP LOCKED"
     );
     let next: Vec<(JobId, String)> =
-        tx.query(sql, &params![queue, group.as_deref().unwrap_or_default(), LOOK_AHEAD], |row| {
+        tx.query(sql, &params![queue, group.as_deref().unwrap_or(NO_GROUP), LOOK_AHEAD], |row| {
             Ok((row.get("job")?, row.get("head")?))
         })?;
-    let closed = Vec::from_iter(next.iter().filter(|(_, head)| is_closed(tx, head)).map(|(job, _)| *job));
-    let closed = locks::read(tx, closed)?;
-    transitions::apply(tx, closed.into_iter().map(|job| (job, Change::Due(run_at))))
+    let unopenable = Vec::from_iter(next.iter().filter(|(_, head)| has_missing_key(tx, head)).map(|(job, _)| *job));
+    let unopenable = locks::read(tx, unopenable)?;
+    transitions::apply(tx, unopenable.into_iter().map(|job| (job, Change::Due(run_at))))
 }

@@ -1,7 +1,7 @@
 //! Jobs on their way: enqueue, claim, end, and the keys, groups, batches and limits that decide it.
 //!
-//! Only this changes a job's state, since only it can run the statements that do. It calls nothing above it. What concerns
-//! a workflow it leaves in the transaction, as a [`ForWorkflow`].
+//! Only this changes a job's state, since only it can run the statements that do. It calls nothing above it. What
+//! concerns a workflow it leaves in the transaction, as a [`ForWorkflow`].
 
 pub(super) mod alerts;
 pub(crate) mod batches;

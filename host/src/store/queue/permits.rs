@@ -10,7 +10,7 @@ use crate::{
         db::{NO_GROUP, params, sql},
         rules::{
             limits,
-            room::{self, AHEAD, Room, SLICES},
+            room::{self, MOST_CLOCK_LEAD, Room, SLICES},
         },
         types::{Grant, Limits, OwnerId, PermitId},
     },
@@ -24,12 +24,14 @@ pub(super) fn lock_room(tx: &mut Tx, work: &str, limits: Limits) -> Result<Room>
     let mut room = Room::ANY;
     if let Some(rate) = limits.rate {
         let used = room::under_rates(tx, work, &[(NO_GROUP, rate)])?[0];
-        if used.is_untidy {
+        if used.needs_merge {
             merge(tx, work, NO_GROUP, rate)?;
         }
         room = used.room;
     }
-    if let (Some(most), Room::Free(_)) = (limits.concurrency, room) {
+    if let Some(most) = limits.concurrency
+        && matches!(room, Room::Free(_))
+    {
         let running = room::running(tx, work)? + tx.counts(work).running;
         room = room.and(Room::under(most, running));
     }
@@ -51,7 +53,7 @@ pub(super) fn merge(tx: &mut Tx, work: &str, group: &str, Rate { period, .. }: R
     // What a clock that ran fast has stamped counts as from now.
     let pull_back =
         sql!("UPDATE permits SET spent_at = $2 WHERE work = $1 AND grp = $4 AND free_at > $2 AND spent_at > $3");
-    tx.execute(pull_back, &params![work, now, now + AHEAD, group])?;
+    tx.execute(pull_back, &params![work, now, now + MOST_CLOCK_LEAD, group])?;
     let sql = sql!(
         "DELETE FROM permits WHERE work = $1 AND grp = $3 AND free_at > $2 AND owner IS NULL
          RETURNING starts, spent_at, free_at"
@@ -119,15 +121,21 @@ pub(in crate::store) fn acquire(tx: &mut Tx, id: PermitId, owner: OwnerId, work:
          ON CONFLICT DO NOTHING"
     );
     let free_at = tx.now + limits.rate.map_or(0, |rate| rate.period);
-    tx.execute(sql, &params![id, &work.name, owner, tx.now, free_at]).map(|()| Grant::Granted)
+    tx.execute(sql, &params![id, &work.name, owner, tx.now, free_at])?;
+    Ok(Grant::Granted)
 }
 
-/// Each comes with whether it led to a run. One that did not gives its share of the rate back.
-pub(in crate::store) fn release(tx: &mut Tx, permits: &[(PermitId, bool)]) -> Result<()> {
+pub(in crate::store) struct Release {
+    pub id: PermitId,
+    /// A permit that led to no run gives its share of the rate back.
+    pub used: bool,
+}
+
+pub(in crate::store) fn release(tx: &mut Tx, permits: &[Release]) -> Result<()> {
     let now = tx.now;
     let remove = sql!("DELETE FROM permits WHERE id = $1 AND (free_at + 0 <= $2 OR $3 = 0)");
-    tx.execute_each(remove, permits.iter().map(|(id, used)| params![*id, now, *used]))?;
-    let used = permits.iter().filter(|(_, used)| *used).map(|(id, _)| params![*id]);
+    tx.execute_each(remove, permits.iter().map(|permit| params![permit.id, now, permit.used]))?;
+    let used = permits.iter().filter(|permit| permit.used).map(|permit| params![permit.id]);
     tx.execute_each(sql!("UPDATE permits SET owner = NULL WHERE id = $1"), used)
 }
 

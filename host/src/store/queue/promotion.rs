@@ -18,6 +18,8 @@ use crate::{
 };
 
 const PAGE: usize = 2000;
+/// The payloads of the jobs that expire together, each of which may be copied into a compensation.
+const EXPIRY_BYTES: usize = 32 << 20;
 /// What each queue gets at least, however many have jobs due.
 const LEAST_SHARE: usize = 8;
 
@@ -46,7 +48,8 @@ pub(in crate::store) fn promote(tx: &mut Tx) -> Result<bool> {
     if due.len() > PAGE {
         due = most_urgent(tx)?;
     }
-    make_ready(tx, &due).map(|()| !due.is_empty())
+    make_ready(tx, &due)?;
+    Ok(!due.is_empty())
 }
 
 fn make_ready(tx: &mut Tx, tickets: &[Ticket]) -> Result<()> {
@@ -78,7 +81,8 @@ pub(super) fn wake(tx: &mut Tx) -> Result<()> {
 /// More is due than one page. The oldest would overtake every urgent job behind them, so each queue gets a share, and
 /// fills it by priority.
 fn most_urgent(tx: &mut Tx) -> Result<Vec<Ticket>> {
-    let (queues, now) = (Counts::list(tx)?, tx.now);
+    let queues = Counts::list(tx)?;
+    let now = tx.now;
     let queues = queues.iter().filter(|(_, counts)| counts.scheduled > 0).map(|(queue, _)| queue);
     let due = due::levels(tx, queues, PAGE, usize::MAX)?;
     let queues_with_due = due.iter().filter(|level| level.due_above == 0).count();
@@ -103,16 +107,17 @@ pub(in crate::store) fn expire(tx: &mut Tx) -> Result<bool> {
         sql!("SELECT job FROM scheduled WHERE expires_at <= $1 ORDER BY expires_at LIMIT $2"; "FOR UPDATE SKIP LOCKED");
     let ids: Vec<JobId> = tx.all_of([ready, scheduled].map(|sql| (sql, params![now, PAGE])))?.concat();
     let mut jobs = locks::read(tx, ids)?;
-    let closed = missing_keys::closed_jobs(tx, jobs.iter().map(|job| (job.id, job.workflow)))?;
-    jobs.retain(|job| !closed.contains(&job.id));
+    let unopenable = missing_keys::unopenable_jobs(tx, jobs.iter().map(|job| (job.id, job.workflow)))?;
+    jobs.retain(|job| !unopenable.contains(&job.id));
     let found = jobs.len();
-    // Each may be copied into a compensation.
+
     let mut bytes = 0;
     jobs.retain(|job| {
-        let fits = bytes < 32 << 20;
+        let fits = bytes < EXPIRY_BYTES;
         bytes += job.size;
         fits
     });
     let more = found >= PAGE || jobs.len() < found;
-    transitions::apply(tx, jobs.into_iter().map(|job| (job, Change::Expired))).map(|()| more)
+    transitions::apply(tx, jobs.into_iter().map(|job| (job, Change::Expired)))?;
+    Ok(more)
 }

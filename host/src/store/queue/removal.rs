@@ -12,13 +12,13 @@ use crate::{
 };
 
 /// A locked row of `outcomes`.
-struct Finished {
+struct OutcomeRow {
     job: JobId,
     queue: String,
     state: JobState,
 }
 
-fn remove(tx: &mut Tx, mut jobs: Vec<Finished>) -> Result<()> {
+fn remove(tx: &mut Tx, mut jobs: Vec<OutcomeRow>) -> Result<()> {
     jobs.sort_unstable_by_key(|it| it.job);
     let Some(last) = jobs.last().map(|it| it.job) else { return Ok(()) };
     for it in &jobs {
@@ -61,20 +61,22 @@ pub(in crate::store) fn prune(
         most,
         |sql| sql.old_outcomes,
         rows,
-        |row| Ok(Finished { job: row.get("job")?, queue: row.get("queue")?, state: row.get("state")? }),
+        |row| Ok(OutcomeRow { job: row.get("job")?, queue: row.get("queue")?, state: row.get("state")? }),
     )?;
     let more = jobs.len() >= most;
-    remove(tx, jobs).map(|()| more)
+    remove(tx, jobs)?;
+    Ok(more)
 }
 
 /// Gives the number of the jobs that had finished. A reply that waits to be collected goes too.
 pub(in crate::store) fn erase(tx: &mut Tx, ids: &[JobId]) -> Result<usize> {
     let finished = locks::lock_finished(tx, ids)?.into_iter();
     let jobs =
-        Vec::from_iter(finished.map(|job| Finished { job: job.id, queue: job.queue.to_string(), state: job.state }));
+        Vec::from_iter(finished.map(|job| OutcomeRow { job: job.id, queue: job.queue.to_string(), state: job.state }));
     let count = jobs.len();
     tx.execute_bulk(|sql| sql.remove_replies, jobs.iter().map(|it| params![it.job, 0]))?;
-    remove(tx, jobs).map(|()| count)
+    remove(tx, jobs)?;
+    Ok(count)
 }
 
 /// Has the commit followed by what clears the old bytes from the store's files. Once for each erasure, since it costs.

@@ -61,7 +61,8 @@ pub(super) fn promote(tx: &mut Tx) -> Result<()> {
     let unfinished = tx.query_each(sql, successors.iter().map(|it| params![&it.queue, &it.key]), JobId::from_row)?;
 
     let reasons = Vec::from_iter(successors.iter().map(|it| format!("it was replaced by job {}", it.job)));
-    let (mut changes, mut passed) = (Vec::new(), Vec::new());
+    let mut changes = Vec::new();
+    let mut passed = Vec::new();
     for (successor, why) in successors.iter().zip(&reasons) {
         if successor.holder.is_some_and(|holder| unfinished.contains(&holder) && !waiting.contains_key(&holder)) {
             continue;

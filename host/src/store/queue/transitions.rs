@@ -40,11 +40,11 @@ pub(in crate::store) enum Change<'a> {
     Revived,
 }
 
-pub(in crate::store) type Changed<'a> = (LockedJob, Change<'a>);
+pub(in crate::store) type JobChange<'a> = (LockedJob, Change<'a>);
 
 impl LockedJob {
     /// A running job keeps its claim, its key and its permits until its run has really ended.
-    pub fn cancel(self, why: Option<&str>) -> Option<Changed<'_>> {
+    pub fn cancel(self, why: Option<&str>) -> Option<JobChange<'_>> {
         if self.state.is_finished() || self.is_stopping() {
             return None;
         }
@@ -53,7 +53,7 @@ impl LockedJob {
     }
 
     /// What becomes of a job whose run is over: a cancel beats any other change.
-    pub fn unless_stopped(self, change: Change<'_>) -> Changed<'_> {
+    pub fn unless_stopped(self, change: Change<'_>) -> JobChange<'_> {
         let change = if self.is_stopping() { Change::Cancelled(None) } else { change };
         (self, change)
     }
@@ -87,7 +87,7 @@ impl Move<'_> {
 }
 
 /// Makes the changes, and all that follows from them. Each job may come once.
-pub(in crate::store) fn apply<'a>(tx: &mut Tx, changes: impl IntoIterator<Item = Changed<'a>>) -> Result<()> {
+pub(in crate::store) fn apply<'a>(tx: &mut Tx, changes: impl IntoIterator<Item = JobChange<'a>>) -> Result<()> {
     let changes = Vec::from_iter(changes);
     let moves = Vec::from_iter(changes.iter().filter_map(|(job, change)| decide(tx, job, *change)));
     let stopped = changes.iter().filter(|(_, change)| matches!(change, Change::Stop));
@@ -95,14 +95,14 @@ pub(in crate::store) fn apply<'a>(tx: &mut Tx, changes: impl IntoIterator<Item =
     tx.wake.jobs |= !stopped.is_empty();
 
     update_claims(tx, &moves, &stopped)?;
-    leave(tx, &moves)?;
+    remove_old_rows(tx, &moves)?;
     record_attempts(tx, &moves)?;
-    arrive(tx, &moves)?;
+    add_new_rows(tx, &moves)?;
     for one in &moves {
         count(tx, one);
     }
     // A key's lock keeps a batch from beginning to await a job that ends, so the keys come first.
-    keys::follow(tx, &moves, &stopped)?;
+    keys::update(tx, &moves, &stopped)?;
     batches::count_awaited(tx, &moves)?;
     follow_ups::make(tx, &moves)
 }
@@ -169,7 +169,8 @@ fn update_claims(tx: &mut Tx, moves: &[Move], stopped: &[&LockedJob]) -> Result<
         }
     }
 
-    let (mut emptied, mut changed) = (Vec::new(), Vec::new());
+    let mut emptied = Vec::new();
+    let mut changed = Vec::new();
     for (token, mut jobs) in leaving {
         let Some(claim) = tx.claims.get_mut(&token) else { continue };
         jobs.sort_unstable();
@@ -178,7 +179,7 @@ fn update_claims(tx: &mut Tx, moves: &[Move], stopped: &[&LockedJob]) -> Result<
         if claim.jobs.is_empty() {
             emptied.push(params![token]);
         } else {
-            let stopping = (!claim.stopping.is_empty()).then(|| to_json(&claim.stopping));
+            let stopping = if claim.stopping.is_empty() { None } else { Some(to_json(&claim.stopping)) };
             changed.push((token, claim.jobs.len(), to_json(&claim.jobs), stopping));
         }
     }
@@ -188,22 +189,23 @@ fn update_claims(tx: &mut Tx, moves: &[Move], stopped: &[&LockedJob]) -> Result<
 }
 
 /// Removes the tickets and outcomes that the jobs have had.
-fn leave(tx: &mut Tx, moves: &[Move]) -> Result<()> {
+fn remove_old_rows(tx: &mut Tx, moves: &[Move]) -> Result<()> {
     let from = |is_there: fn(JobState) -> bool| moves.iter().map(|one| one.job).filter(move |job| is_there(job.state));
     let scheduled = from(|state| state == JobState::Scheduled).map(|job| params![job.id]);
     tx.db.change_jobs(|sql| sql.remove_scheduled, scheduled)?;
     tx.db.change_jobs(|sql| sql.remove_ready, from(|state| state == JobState::Ready).map(LockedJob::ticket))?;
     tx.db.change_jobs(|sql| sql.remove_outcomes, from(JobState::is_finished).map(|job| params![job.id, job.id]))?;
     let unlink = sql!(
-        "UPDATE jobs SET caller = NULL, expires_at = NULL, max_attempts = NULL WHERE id = $1
-                       AND (caller IS NOT NULL OR expires_at IS NOT NULL)"
+        "UPDATE jobs SET caller = NULL, expires_at = NULL, max_attempts = NULL
+         WHERE id = $1 AND (caller IS NOT NULL OR expires_at IS NOT NULL)"
     );
     tx.execute_each(unlink, from(JobState::is_finished).map(|job| params![job.id]))
 }
 
 fn record_attempts(tx: &mut Tx, moves: &[Move]) -> Result<()> {
     let now = tx.now;
-    let (mut attempts, mut errors) = (Vec::new(), Vec::new());
+    let mut attempts = Vec::new();
+    let mut errors = Vec::new();
     for Move { job, change, attempts: new, .. } in moves {
         if matches!(change, Change::Done(_) | Change::Cancelled(_) | Change::Expired | Change::HandedBack) {
             continue;
@@ -215,16 +217,18 @@ fn record_attempts(tx: &mut Tx, moves: &[Move]) -> Result<()> {
         }
     }
     tx.db.change_jobs(|sql| sql.save_attempts, attempts)?;
-    // Its followers have had `cancelled` under the next number.
+    // The followers of a job that was cancelled have had that as its next event, so its number is not used again.
     let revived = moves.iter().filter(|one| one.job.state == JobState::Cancelled).map(|one| params![one.job.id]);
     tx.execute_each(sql!("UPDATE attempts SET reports = reports + 1 WHERE job = $1"), revived)?;
     tx.db.change_jobs(|sql| sql.add_errors, errors)
 }
 
 /// Gives the jobs their new tickets and outcomes.
-fn arrive(tx: &mut Tx, moves: &[Move]) -> Result<()> {
+fn add_new_rows(tx: &mut Tx, moves: &[Move]) -> Result<()> {
     let now = tx.now;
-    let (mut ready, mut scheduled, mut outcomes) = (Vec::new(), Vec::new(), Vec::<[Param; 7]>::new());
+    let mut ready = Vec::new();
+    let mut scheduled = Vec::new();
+    let mut outcomes = Vec::<[Param; 7]>::new();
     for Move { job, change, to, attempts } in moves {
         match to {
             JobState::Ready => ready.push(params![job.id]),
@@ -248,7 +252,7 @@ fn arrive(tx: &mut Tx, moves: &[Move]) -> Result<()> {
     tx.db.change_jobs(|sql| sql.add_outcomes, outcomes)
 }
 
-/// In its queue, its batch and its group.
+/// Counts the move in its queue and its batch, and notes that its group has changed.
 fn count(tx: &mut Tx, one: &Move) {
     let Move { job, change, to, .. } = *one;
     tx.count_move(&job.queue, job.state, to, 1);

@@ -1,4 +1,4 @@
-//! An open transaction that writes, shared by the operations of one batch.
+//! An open transaction that writes, shared by the operations that are committed together.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -111,7 +111,7 @@ impl<'a> Tx<'a> {
         }
     }
 
-    /// Finds out whether a statement that is still held fails.
+    /// Finds out whether a statement that is still queued fails.
     pub(in crate::store) fn flush(&mut self) -> Result<()> {
         self.db.driver().flush()
     }
@@ -119,7 +119,8 @@ impl<'a> Tx<'a> {
     pub(in crate::store) fn commit(mut self) -> Result<Wake> {
         let changed = self.counts.iter().filter(|(_, counts)| **counts != Counts::default());
         self.db.change_jobs(|sql| sql.add_counts, changed.map(|(queue, counts)| counts.params(queue)))?;
-        self.db.driver().commit(self.wake).map(|()| self.wake)
+        self.db.driver().commit(self.wake)?;
+        Ok(self.wake)
     }
 
     pub(in crate::store) fn execute(&mut self, sql: Sql, params: &[Param]) -> Result<()> {

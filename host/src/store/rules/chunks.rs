@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Result,
     store::{
-        db::{CLAIM_BYTES, Reader, params, sql},
+        db::{CLAIM_BYTES, NO_GROUP, Reader, params, sql},
         types::Chunk,
     },
 };
@@ -29,8 +29,18 @@ pub(crate) struct Short {
     pub until: i64,
 }
 
-/// A group, and the most of its jobs that count.
-type Share = (String, usize);
+struct Share {
+    group: String,
+    /// The most of its jobs that count.
+    most: usize,
+}
+
+#[derive(Default)]
+struct Count {
+    jobs: usize,
+    /// Of their payloads.
+    bytes: usize,
+}
 
 /// For a claim of up to `runs` chunks. Jobs that their groups would not let start do not count.
 pub(crate) fn fill(tx: &mut Reader, queue: &str, Chunk { size, wait }: Chunk, runs: usize) -> Result<Fill> {
@@ -38,15 +48,17 @@ pub(crate) fn fill(tx: &mut Reader, queue: &str, Chunk { size, wait }: Chunk, ru
     if wait == 0 {
         return Ok(Fill::Enough(wanted));
     }
-    let mut shares = vec![(String::new(), wanted)];
-    let (mut jobs, mut bytes) = count(tx, queue, &shares)?;
+    let mut shares = vec![Share { group: NO_GROUP.into(), most: wanted }];
+    let Count { mut jobs, mut bytes } = count(tx, queue, &shares)?;
     let mut has_seen_all = true;
     if jobs < wanted {
-        let names = in_line(tx, queue, wanted)?;
+        let names = waiting_groups(tx, queue, wanted)?;
         has_seen_all = names.len() < wanted;
         let of_groups = share_out(tx, queue, names, size, wanted)?;
-        let found = if of_groups.len() < wanted { count(tx, queue, &of_groups)? } else { (wanted, 0) };
-        (jobs, bytes) = (jobs + found.0, bytes + found.1);
+        let found =
+            if of_groups.len() < wanted { count(tx, queue, &of_groups)? } else { Count { jobs: wanted, bytes: 0 } };
+        jobs += found.jobs;
+        bytes += found.bytes;
         shares.extend(of_groups);
     }
     if jobs >= size {
@@ -64,7 +76,7 @@ pub(crate) fn fill(tx: &mut Reader, queue: &str, Chunk { size, wait }: Chunk, ru
 }
 
 /// Up to `most` groups that have a turn, or that a claim would give one.
-fn in_line(tx: &mut Reader, queue: &str, most: usize) -> Result<Vec<String>> {
+fn waiting_groups(tx: &mut Reader, queue: &str, most: usize) -> Result<Vec<String>> {
     let sql = sql!(
         "SELECT grp, CAST(NULL AS TEXT) AS names FROM (
              SELECT grp FROM turns WHERE queue = $1 AND due_at IS NULL ORDER BY priority DESC, place LIMIT $2
@@ -79,7 +91,7 @@ fn in_line(tx: &mut Reader, queue: &str, most: usize) -> Result<Vec<String>> {
         names.extend(row.json::<Vec<String>>("names")?.unwrap_or_default());
         Ok(())
     })?;
-    Ok(names.into_iter().filter(|name| !name.is_empty()).take(most).collect())
+    Ok(names.into_iter().filter(|name| name != NO_GROUP).take(most).collect())
 }
 
 /// Of those that may start a job. Among many groups each counts for less, which bounds the cost of counting.
@@ -93,18 +105,22 @@ fn share_out(tx: &mut Reader, queue: &str, names: Vec<String>, size: usize, want
     let free = Vec::from_iter(names.into_iter().zip(rooms).filter(|(_, room)| *room > 0));
     let even = wanted.div_ceil(free.len().max(1));
     let most = if free.len() < 2 * size { even.max(size) } else { even };
-    Ok(free.into_iter().map(|(name, room)| (name, room.min(most))).collect())
+    Ok(free.into_iter().map(|(group, room)| Share { group, most: room.min(most) }).collect())
 }
 
-/// The jobs, and the bytes of their payloads.
-fn count(tx: &mut Reader, queue: &str, shares: &[Share]) -> Result<(usize, usize)> {
+fn count(tx: &mut Reader, queue: &str, shares: &[Share]) -> Result<Count> {
     let sql = sql!(
         "SELECT count(*) AS jobs, CAST(coalesce(sum(size), 0) AS BIGINT) AS bytes
          FROM (SELECT size FROM ready WHERE queue = $1 AND grp = $2 ORDER BY priority DESC, job LIMIT $3) AS tickets"
     );
-    let rows = shares.iter().map(|(group, most)| params![queue, group, *most]);
-    let found: Vec<(usize, usize)> = tx.query_each(sql, rows, |row| Ok((row.get("jobs")?, row.get("bytes")?)))?;
-    Ok((found.iter().map(|(jobs, _)| jobs).sum(), found.iter().map(|(_, bytes)| bytes).sum()))
+    let rows = shares.iter().map(|share| params![queue, &share.group, share.most]);
+    let mut count = Count::default();
+    tx.query_each(sql, rows, |row| {
+        count.jobs += row.get::<usize>("jobs")?;
+        count.bytes += row.get::<usize>("bytes")?;
+        Ok(())
+    })?;
+    Ok(count)
 }
 
 fn due_since(tx: &mut Reader, queue: &str, shares: &[Share]) -> Result<Option<i64>> {
@@ -113,6 +129,6 @@ fn due_since(tx: &mut Reader, queue: &str, shares: &[Share]) -> Result<Option<i6
                              (SELECT run_at FROM jobs WHERE id = tickets.job))) AS since
          FROM (SELECT job FROM ready WHERE queue = $1 AND grp = $2 ORDER BY priority DESC, job LIMIT $3) AS tickets"
     );
-    let rows = shares.iter().map(|(group, most)| params![queue, group, *most]);
+    let rows = shares.iter().map(|share| params![queue, &share.group, share.most]);
     Ok(tx.query_each(sql, rows, |row| row.get::<Option<i64>>("since"))?.into_iter().flatten().min())
 }

@@ -41,7 +41,8 @@ pub(in crate::store) fn levels<'a>(
     let found = tx.query_each(sql, rows, |row| {
         Ok(Level { queue: row.get("queue")?, priority: row.get("priority")?, due_above: row.get("due_above")? })
     })?;
-    let (mut found, mut levels) = (found.into_iter().peekable(), Vec::new());
+    let mut found = found.into_iter().peekable();
+    let mut levels = Vec::new();
     while let Some(level) = found.next() {
         if found.peek().is_some_and(|next| next.queue == level.queue && next.due_above > level.due_above) {
             levels.push(level);

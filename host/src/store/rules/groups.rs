@@ -8,7 +8,7 @@ use super::room::{self, Room};
 use crate::{
     Result, WorkInfo,
     store::{
-        db::{ClaimRecord, FromRow, Reader, Row, params},
+        db::{ClaimRecord, FromRow, NO_GROUP, Reader, Row, params},
         types::Limits,
     },
 };
@@ -22,11 +22,14 @@ pub(crate) struct GroupRules {
 
 impl GroupRules {
     pub fn of(work: Option<&WorkInfo>) -> Self {
-        work.map(|work| Self { limits: Limits::of_groups(work), is_ordered: work.ordered }).unwrap_or_default()
+        match work {
+            Some(work) => Self { limits: Limits::of_groups(work), is_ordered: work.ordered },
+            None => Self::default(),
+        }
     }
 }
 
-/// How one group stands.
+/// All that decides whether one group may start a job.
 #[derive(Clone, Copy)]
 pub(crate) struct Standing {
     pub is_paused: bool,
@@ -40,7 +43,7 @@ pub(crate) struct Standing {
     /// Only read where nothing else holds it.
     pub rate: Room,
     is_ordered: bool,
-    pub(in crate::store) has_untidy_rate: bool,
+    pub(in crate::store) rate_needs_merge: bool,
 }
 
 /// The waiting job that an ordered group must start next.
@@ -67,7 +70,7 @@ impl Standing {
         oldest: None,
         rate: Room::ANY,
         is_ordered: false,
-        has_untidy_rate: false,
+        rate_needs_merge: false,
     };
 
     /// `Full` lasts until the group changes.
@@ -113,7 +116,8 @@ fn oldest(row: &mut Row) -> Result<Option<Oldest>> {
 /// In the order of the groups.
 pub(crate) fn standings(tx: &mut Reader, queue: &str, rules: GroupRules, groups: &[&str]) -> Result<Vec<Standing>> {
     let mut standings = standings_apart_from_rates(tx, queue, rules, groups)?;
-    read_rates(tx, queue, &mut standings, groups).map(|()| standings)
+    read_rates(tx, queue, &mut standings, groups)?;
+    Ok(standings)
 }
 
 /// One statement reads a group's runs and tickets, so a job that goes back to wait is seen as one or the other.
@@ -123,7 +127,7 @@ pub(in crate::store) fn standings_apart_from_rates(
     rules: GroupRules,
     groups: &[&str],
 ) -> Result<Vec<Standing>> {
-    let named = || groups.iter().filter(|group| !group.is_empty());
+    let named = || groups.iter().filter(|group| **group != NO_GROUP);
     let now = tx.now;
     let read = |row: &mut Row| Ok((row.get::<String>("grp")?, Standing::read(row, rules, now)?));
     let found = if rules.is_ordered {
@@ -142,7 +146,8 @@ pub(in crate::store) fn read_rates(
     standings: &mut [Standing],
     groups: &[&str],
 ) -> Result<()> {
-    let (mut rated, mut rates) = (Vec::new(), Vec::new());
+    let mut rated = Vec::new();
+    let mut rates = Vec::new();
     for (standing, group) in standings.iter_mut().zip(groups) {
         if let Some(rate) = standing.limits.rate.filter(|_| standing.room() != Room::Full) {
             rated.push(standing);
@@ -151,14 +156,14 @@ pub(in crate::store) fn read_rates(
     }
     for (standing, used) in rated.into_iter().zip(room::under_rates(tx, queue, &rates)?) {
         standing.rate = used.room;
-        standing.has_untidy_rate = used.is_untidy;
+        standing.rate_needs_merge = used.needs_merge;
     }
     Ok(())
 }
 
 /// Sorted.
 pub(crate) fn running_jobs(tx: &mut Reader, queue: &str, group: &str) -> Result<Vec<JobId>> {
-    let claims = ClaimRecord::around(tx, &[(queue, group, 0, JobId::MAX)])?;
+    let claims = ClaimRecord::of_group(tx, queue, group)?;
     let mut jobs = Vec::from_iter(claims.into_iter().flat_map(|claim| claim.jobs));
     jobs.sort_unstable();
     Ok(jobs)

@@ -18,7 +18,7 @@ struct Incarnation {
     name: String,
     started_at: i64,
     beat_at: i64,
-    is_missed: bool,
+    is_missing: bool,
     replaced_by: Option<OwnerId>,
 }
 
@@ -27,13 +27,13 @@ struct Incarnation {
 /// Hosts on one machine share a name by default. So a start stands for only one host of its name: the last to have ended.
 pub(in crate::store) fn replacements(tx: &mut Reader) -> Result<BTreeMap<OwnerId, OwnerId>> {
     let sql = sql!(
-        "WITH missed AS (
+        "WITH missing AS (
              SELECT id, name FROM hosts
              WHERE name IS NOT NULL AND replaced_by IS NULL AND (live = 0 OR beat_at + lease < $1 OR beat_at <= $2)
          )
          SELECT id, name, started_at, beat_at, replaced_by,
-             CASE WHEN id IN (SELECT id FROM missed) THEN 1 ELSE 0 END AS is_missed
-         FROM hosts WHERE name IN (SELECT name FROM missed)
+             CASE WHEN id IN (SELECT id FROM missing) THEN 1 ELSE 0 END AS is_missing
+         FROM hosts WHERE name IN (SELECT name FROM missing)
          ORDER BY started_at, id"
     );
     let hosts = tx.query(sql, &params![tx.now, tx.now - SILENCE], |row| {
@@ -42,18 +42,18 @@ pub(in crate::store) fn replacements(tx: &mut Reader) -> Result<BTreeMap<OwnerId
             name: row.get("name")?,
             started_at: row.get("started_at")?,
             beat_at: row.get("beat_at")?,
-            is_missed: row.get("is_missed")?,
+            is_missing: row.get("is_missing")?,
             replaced_by: row.get("replaced_by")?,
         })
     })?;
     let counted = BTreeSet::from_iter(hosts.iter().filter_map(|host| host.replaced_by));
-    let mut missed = Vec::from_iter(hosts.iter().filter(|host| host.is_missed));
-    missed.sort_by_key(|host| host.beat_at);
+    let mut missing = Vec::from_iter(hosts.iter().filter(|host| host.is_missing));
+    missing.sort_by_key(|host| host.beat_at);
     let mut replacements = BTreeMap::new();
     for new in hosts.iter().filter(|host| !counted.contains(&host.id)) {
         let precedes = |old: &&Incarnation| old.name == new.name && old.beat_at <= new.started_at && old.id != new.id;
-        if let Some(place) = missed.iter().rposition(precedes) {
-            replacements.insert(missed.remove(place).id, new.id);
+        if let Some(place) = missing.iter().rposition(precedes) {
+            replacements.insert(missing.remove(place).id, new.id);
         }
     }
     Ok(replacements)

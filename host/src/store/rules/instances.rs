@@ -11,15 +11,15 @@ use crate::{
 };
 
 /// Why an instance may not be retried.
-pub(crate) enum Bar {
+pub(crate) enum InstanceRefusal {
     /// A compensation that had failed has been retried by itself, and has not ended.
     Compensating(JobId),
     NothingFailed,
 }
 
-pub(crate) fn retry_bar(tx: &mut Reader, instance: i64, state: InstanceState) -> Result<Option<Bar>> {
+pub(crate) fn retry_bar(tx: &mut Reader, instance: i64, state: InstanceState) -> Result<Option<InstanceRefusal>> {
     if let Some(job) = unfinished_job(tx, instance, Some(event::COMPENSATION_FAILED))? {
-        return Ok(Some(Bar::Compensating(job)));
+        return Ok(Some(InstanceRefusal::Compensating(job)));
     }
     let owes_compensation = sql!("SELECT 1 FROM history WHERE workflow = $1 AND live = 1 AND undo IS NOT NULL LIMIT 1");
     let has_failed = match state {
@@ -27,7 +27,7 @@ pub(crate) fn retry_bar(tx: &mut Reader, instance: i64, state: InstanceState) ->
         InstanceState::Cancelled => tx.exists(owes_compensation, &params![instance])?,
         _ => false,
     };
-    Ok((!has_failed).then_some(Bar::NothingFailed))
+    Ok(if has_failed { None } else { Some(InstanceRefusal::NothingFailed) })
 }
 
 /// One of its calls and compensations that has not ended. With an event, only one that has such an entry.

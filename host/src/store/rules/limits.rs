@@ -4,7 +4,7 @@ use crate::{
     Limit, Result, WorkInfo,
     model::Rate,
     store::{
-        db::{FromRow, Reader, Row, params, sql, unreadable},
+        db::{FromRow, NO_GROUP, Reader, Row, params, sql, unreadable},
         types::Limits,
     },
 };
@@ -18,7 +18,8 @@ impl FromRow for Limit {
             concurrency: row.get("concurrency")?,
             rate: row.get("rate")?,
         };
-        parse_rate(limit.rate.as_deref()).map(|_| limit)
+        parse_rate(limit.rate.as_deref())?;
+        Ok(limit)
     }
 }
 
@@ -41,7 +42,7 @@ impl Limit {
 
 /// With no group, that of the whole work.
 pub(crate) fn stored(tx: &mut Reader, work: &str, group: Option<&str>) -> Result<Option<Limit>> {
-    tx.first(sql!("SELECT * FROM limits WHERE grp = $2 AND work = $1"), &params![work, group.unwrap_or_default()])
+    tx.first(sql!("SELECT * FROM limits WHERE grp = $2 AND work = $1"), &params![work, group.unwrap_or(NO_GROUP)])
 }
 
 /// What holds for a whole work: an operator's limits, else the strictest that hosts differ in, else its own.

@@ -1,4 +1,5 @@
-//! What may start: the works in force, pauses, holds, limits and rates. It only reads, so claims and `why` can both ask it.
+//! What may start: the works in force, pauses, holds, limits and rates. It only reads, so claims and `why` can both ask
+//! it.
 
 pub(crate) mod chunks;
 pub(in crate::store) mod due;

@@ -53,7 +53,8 @@ impl Reached {
     }
 }
 
-/// Pauses come first, since they last until somebody acts. Then come a hold of the work, and what stops only the job's group.
+/// Pauses come first, since they last until somebody acts. Then come a hold of the work, and what stops only the job's
+/// group.
 pub(crate) fn of_job(
     tx: &mut Reader,
     queue: &str,
@@ -89,10 +90,12 @@ fn work_limit(tx: &mut Reader, queue: &str, work: Option<&WorkInfo>) -> Result<O
     if let Some(reached) = Reached::of(limits, room::of_work(tx, queue, limits)?) {
         return Ok(Some(Obstacle::Work(reached)));
     }
-    match work.and_then(Chunk::of).map(|chunk| chunks::fill(tx, queue, chunk, 1)).transpose()? {
-        Some(Fill::Short(short)) => Ok(Some(Obstacle::Filling(short))),
-        _ => Ok(None),
+    if let Some(chunk) = work.and_then(Chunk::of)
+        && let Fill::Short(short) = chunks::fill(tx, queue, chunk, 1)?
+    {
+        return Ok(Some(Obstacle::Filling(short)));
     }
+    Ok(None)
 }
 
 fn in_group(tx: &mut Reader, queue: &str, group: &str, job: JobId, rules: GroupRules) -> Result<Option<Obstacle>> {
@@ -113,7 +116,7 @@ fn in_group(tx: &mut Reader, queue: &str, group: &str, job: JobId, rules: GroupR
 }
 
 /// For a group that is neither paused nor held. One that runs in order has no use for a concurrency.
-pub(crate) fn group_limit(standing: &Standing, rules: GroupRules) -> Option<Reached> {
+pub(in crate::store) fn group_limit(standing: &Standing, rules: GroupRules) -> Option<Reached> {
     Reached::of(standing.limits, if rules.is_ordered { standing.rate } else { standing.room() })
 }
 

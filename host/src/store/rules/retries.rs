@@ -14,7 +14,7 @@ use crate::{
 
 /// Why a job that is scheduled, dead or cancelled may not be retried.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Bar {
+pub(crate) enum JobRefusal {
     /// It waits for the running job that has its key.
     Successor,
     /// It runs an instance that would only wait again.
@@ -28,8 +28,8 @@ pub(crate) fn applies_to(state: JobState) -> bool {
     matches!(state, JobState::Scheduled | JobState::Dead | JobState::Cancelled)
 }
 
-/// Has no entry for a job that nothing bars.
-pub(crate) fn bars(tx: &mut Reader, jobs: &[(JobId, JobState)]) -> Result<BTreeMap<JobId, Bar>> {
+/// Has no entry for a job that may be retried.
+pub(crate) fn bars(tx: &mut Reader, jobs: &[(JobId, JobState)]) -> Result<BTreeMap<JobId, JobRefusal>> {
     let sql = sql!(
         "SELECT id, workflow,
              (SELECT job FROM keys WHERE is_successor = 1 AND job = jobs.id) AS successor,
@@ -40,24 +40,34 @@ pub(crate) fn bars(tx: &mut Reader, jobs: &[(JobId, JobState)]) -> Result<BTreeM
                   AND NOT EXISTS (SELECT 1 FROM attempts WHERE job = jobs.id AND used > 0)) AS waiting
          FROM jobs WHERE id = $1"
     );
-    let (states, now) = (BTreeMap::from_iter(jobs.iter().copied()), tx.now);
-    let (mut bars, mut of_workflows) = (BTreeMap::new(), Vec::new());
+    let states = BTreeMap::from_iter(jobs.iter().copied());
+    let now = tx.now;
+    let mut bars = BTreeMap::new();
+    let mut of_workflows = Vec::new();
     tx.query_each(sql, states.keys().map(|job| params![*job, now]), |row| {
         let job: JobId = row.get("id")?;
-        let mut id_in = |column| row.get::<Option<i64>>(column);
-        let (workflow, successor, holder, waiting) =
-            (id_in("workflow")?, id_in("successor")?, id_in("holder")?, id_in("waiting")?);
-        let bar = if states[&job].is_finished() {
-            of_workflows.extend(workflow.map(|instance| (instance, job)));
-            holder.filter(|holder| *holder != job).map(Bar::KeyTaken)
-        } else {
-            successor.map(|_| Bar::Successor).or(waiting.map(|_| Bar::InstanceWaits))
-        };
-        bars.extend(bar.map(|bar| (job, bar)));
+        if states[&job].is_finished() {
+            if let Some(instance) = row.get::<Option<i64>>("workflow")? {
+                of_workflows.push((instance, job));
+            }
+            if let Some(holder) = row.get::<Option<JobId>>("holder")?
+                && holder != job
+            {
+                bars.insert(job, JobRefusal::KeyTaken(holder));
+            }
+        } else if row.get::<Option<JobId>>("successor")?.is_some() {
+            bars.insert(job, JobRefusal::Successor);
+        } else if row.get::<Option<i64>>("waiting")?.is_some() {
+            bars.insert(job, JobRefusal::InstanceWaits);
+        }
         Ok(())
     })?;
     let needed = needed_compensations(tx, &of_workflows)?;
-    bars.extend(of_workflows.iter().filter(|(_, job)| !needed.contains(job)).map(|(_, job)| (*job, Bar::OfWorkflow)));
+    for (_, job) in of_workflows {
+        if !needed.contains(&job) {
+            bars.insert(job, JobRefusal::OfWorkflow);
+        }
+    }
     Ok(bars)
 }
 

@@ -6,15 +6,16 @@ use crate::{
     Result,
     model::Rate,
     store::{
-        db::{NO_GROUP, Reader, params, sql},
+        db::{NO_GROUP, Reader, earliest, params, sql},
         types::Limits,
     },
 };
 
 /// A large rate is counted in this many slices of its period.
 pub(in crate::store) const SLICES: i64 = 256;
-/// A start that is stamped further ahead than this was not made by a transaction that began after the present one.
-pub(in crate::store) const AHEAD: i64 = 15_000;
+/// A transaction that began after the present one may stamp a start this far ahead. Any more is from a clock that ran
+/// fast.
+pub(in crate::store) const MOST_CLOCK_LEAD: i64 = 15_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Room {
@@ -54,7 +55,7 @@ impl Room {
 pub(in crate::store) struct RateUse {
     pub room: Room,
     /// Its rows of `permits` are worth merging.
-    pub is_untidy: bool,
+    pub needs_merge: bool,
 }
 
 /// Takes groups of one work, each with its rate, and answers in their order. `NO_GROUP` has the rate of the whole work.
@@ -72,11 +73,11 @@ pub(in crate::store) fn under_rates(tx: &mut Reader, work: &str, rates: &[(&str,
             // The rate may have had another period when the rows were written.
             let as_written: Option<i64> = row.get("first_free_at")?;
             let as_now = row.get::<Option<i64>>("first_spent_at")?.map(|at| at.min(now) + rate.period);
-            let next_free = as_written.into_iter().chain(as_now).min().unwrap_or(now);
-            let is_ahead = row.get::<Option<i64>>("last_spent_at")? > Some(now + AHEAD);
-            let is_untidy = is_ahead || row.get::<i64>("loose_rows")? > 2 * SLICES;
+            let next_free = earliest(as_written, as_now).unwrap_or(now);
+            let is_ahead = row.get::<Option<i64>>("last_spent_at")? > Some(now + MOST_CLOCK_LEAD);
+            let needs_merge = is_ahead || row.get::<i64>("loose_rows")? > 2 * SLICES;
             let room = if left > 0 { Room::Free(left as usize) } else { Room::Until(next_free) };
-            Ok((group, RateUse { room, is_untidy }))
+            Ok((group, RateUse { room, needs_merge }))
         },
     )?;
     let found = BTreeMap::from_iter(found);
@@ -95,7 +96,7 @@ pub(in crate::store) fn running(tx: &mut Reader, work: &str) -> Result<i64> {
 }
 
 /// As it is at this moment, with no lock.
-pub(crate) fn of_work(tx: &mut Reader, work: &str, limits: Limits) -> Result<Room> {
+pub(in crate::store) fn of_work(tx: &mut Reader, work: &str, limits: Limits) -> Result<Room> {
     let mut room = Room::ANY;
     if let Some(rate) = limits.rate {
         room = under_rates(tx, work, &[(NO_GROUP, rate)])?[0].room;

@@ -40,7 +40,7 @@ pub(in crate::store) fn is_outranked(works: &BTreeMap<String, WorkInfo>, work: &
 }
 
 /// The names of all works, unless this is one of them or a queue that someone has claimed from.
-pub(crate) fn names_unless_known(tx: &mut Reader, name: &str) -> Result<Option<Vec<String>>> {
+pub(in crate::store) fn names_unless_known(tx: &mut Reader, name: &str) -> Result<Option<Vec<String>>> {
     let is_known = sql!(
         "SELECT 1
          WHERE EXISTS (SELECT 1 FROM works WHERE name = $1)

@@ -17,6 +17,7 @@ use crate::{
             transitions,
         },
         types::Fence,
+        with_refusals,
     },
 };
 
@@ -42,10 +43,11 @@ impl FromRow for Reply {
     fn from_row(row: &mut Row) -> Result<Self> {
         let job = row.get("job")?;
         // One that cannot be opened fails only its own call.
-        let answer = row.get("result").and_then(|result| match result {
-            Some(result) => Ok(result),
-            None => Err(Error::failed(row.get::<String>("error")?)),
-        });
+        let answer = match row.get("result") {
+            Ok(Some(result)) => Ok(result),
+            Ok(None) => row.get::<String>("error").and_then(|error| Err(Error::failed(error))),
+            Err(error) => Err(error),
+        };
         Ok(Self { job, answer })
     }
 }
@@ -73,16 +75,14 @@ pub(crate) fn send(tx: &mut Tx, caller: i64, requests: &[Request]) -> Result<Vec
         Some(fence) if fences.check(tx, fence).is_err() => Err(Refusal::ClaimLost),
         _ => check_expiry(tx.now, &request.job).map_err(|error| Refusal::Invalid(error.to_string())),
     };
-    let mut answers = Vec::from_iter(requests.iter().map(check).map(|checked| checked.map(|()| 0)));
-    let linked = requests.iter().zip(&answers).filter(|(_, answer)| answer.is_ok()).map(|(request, _)| {
-        let (max_attempts, timeout) = (Some(request.attempts), Some(request.timeout));
+    let checks = Vec::from_iter(requests.iter().map(check));
+    let linked = requests.iter().zip(&checks).filter(|(_, check)| check.is_ok()).map(|(request, _)| {
+        let max_attempts = Some(request.attempts);
+        let timeout = Some(request.timeout);
         (&request.job, Links { max_attempts, timeout, caller: Some(caller), ..Links::default() })
     });
     let jobs = enqueue_linked(tx, linked)?;
-    for (id, job) in answers.iter_mut().flatten().zip(jobs) {
-        *id = job.id;
-    }
-    Ok(answers)
+    Ok(with_refusals(checks, jobs.iter().map(|job| job.id)))
 }
 
 /// Like `send`. A repeat with the same receipt gets the first answers.
@@ -96,7 +96,8 @@ pub(crate) fn send_once(
         return Ok(answers);
     }
     let answers = send(tx, caller, requests)?;
-    receipts::keep(tx, [(receipt, &*answers)]).map(|()| answers)
+    receipts::keep(tx, [(receipt, &*answers)])?;
+    Ok(answers)
 }
 
 /// Reads a batch of replies, and says whether more may wait. They stay until `forget`, so a lost commit loses none.

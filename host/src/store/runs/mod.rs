@@ -4,5 +4,6 @@ pub(crate) mod calls;
 pub(super) mod fences;
 pub(crate) mod receipts;
 pub(crate) mod remote;
+mod saves;
 pub(crate) mod state;
 pub(super) mod writes;

@@ -20,8 +20,8 @@ pub(super) fn find<T: DeserializeOwned>(tx: &mut Tx, ids: impl Iterator<Item = i
         |sql| sql.find_receipts,
         ids.map(|id| params![id]),
         |row| Ok((row.get("id")?, row.json("jobs")?.unwrap_or_default())),
-    );
-    found.map(BTreeMap::from_iter)
+    )?;
+    Ok(BTreeMap::from_iter(found))
 }
 
 /// If the first write is still being committed, the driver reports `Busy`.

@@ -55,7 +55,11 @@ pub(crate) fn claim(tx: &mut Tx, owners: &[OwnerId], queue: &str, lease: i64) ->
     let request = ClaimRequest { queue: queue.into(), room: owners.len(), ahead: 0, limits, chunk: None };
     let mut jobs = claims::take(tx, owners[0], &request)?.jobs;
     // A job whose claimer has fallen silent before goes alone. So only then is silence held against it.
-    let kept = jobs.iter().position(|job| job.interruptions > 0).map_or(jobs.len(), |place| place.max(1));
+    let kept = match jobs.iter().position(|job| job.interruptions > 0) {
+        Some(0) => 1,
+        Some(place) => place,
+        None => jobs.len(),
+    };
     claims::hand_back(tx, &Vec::from_iter(jobs.drain(kept..).map(|job| (job.claim.id, job.claim.token))))?;
     claims::split(tx, queue, &mut jobs, owners)?;
     if let [job] = &jobs[..] {
@@ -64,7 +68,8 @@ pub(crate) fn claim(tx: &mut Tx, owners: &[OwnerId], queue: &str, lease: i64) ->
     let now = tx.now;
     let sql =
         sql!("INSERT INTO hosts (id, live, state, lease, started_at, beat_at) VALUES ($1, 1, 'starting', $2, $3, $3)");
-    tx.execute_each(sql, owners[..kept].iter().map(|owner| params![*owner, lease, now])).map(|()| jobs)
+    tx.execute_each(sql, owners[..kept].iter().map(|owner| params![*owner, lease, now]))?;
+    Ok(jobs)
 }
 
 /// Undoes the claims that their claimer never heard of.
@@ -76,7 +81,7 @@ pub(crate) fn hand_back(tx: &mut Tx, owners: &[OwnerId]) -> Result<()> {
 
 /// Renews the lease, and says whether the job is asked to stop.
 pub(crate) fn extend(tx: &mut Tx, id: JobId, token: i64, lease: i64) -> Result<bool> {
-    let (job, owner) = held(tx, id, token)?;
+    let (job, owner) = lock_claim(tx, id, token)?;
     let sql =
         sql!("UPDATE hosts SET beat_at = CASE WHEN beat_at < $2 THEN $2 ELSE beat_at END, lease = $3 WHERE id = $1");
     tx.execute(sql, &params![owner, tx.now, lease])?;
@@ -84,18 +89,20 @@ pub(crate) fn extend(tx: &mut Tx, id: JobId, token: i64, lease: i64) -> Result<b
 }
 
 pub(crate) fn report(tx: &mut Tx, id: JobId, token: i64, progress: &protocol::Progress) -> Result<bool> {
-    let (job, _) = held(tx, id, token)?;
+    let (job, _) = lock_claim(tx, id, token)?;
     tx.wake.streams = true;
-    tx.execute_bulk(|sql| sql.save_progress, [params![id, secret(&to_json(progress))]]).map(|()| job.is_stopping())
+    tx.execute_bulk(|sql| sql.save_progress, [params![id, secret(&to_json(progress))]])?;
+    Ok(job.is_stopping())
 }
 
 pub(crate) fn emit(tx: &mut Tx, id: JobId, token: i64, value: &str) -> Result<bool> {
-    let (job, _) = held(tx, id, token)?;
+    let (job, _) = lock_claim(tx, id, token)?;
     let values = vec![value.into()];
     let emit = Emit { id: tx.random_id(), stream: id, run: token, is_first: true, step: None, values };
     let mut appender = Appender::read(tx, [(id, None)])?;
     appender.add(&emit)?;
-    appender.flush(tx).map(|()| job.is_stopping())
+    appender.flush(tx)?;
+    Ok(job.is_stopping())
 }
 
 /// How a claimer ends its claim.
@@ -117,7 +124,7 @@ pub(crate) struct Ended {
 
 /// A failed job is retried by its work's rules, or by the defaults if no host has declared one.
 pub(crate) fn end(tx: &mut Tx, id: JobId, token: i64, ending: &Ending) -> Result<Ended> {
-    let (job, owner) = held(tx, id, token)?;
+    let (job, owner) = lock_claim(tx, id, token)?;
     let attempt = job.attempts.used.saturating_add(1);
     let took_ms = job.run.map_or(0, |run| (tx.now - run.started_at).max(0));
     let mut ended =
@@ -126,7 +133,8 @@ pub(crate) fn end(tx: &mut Tx, id: JobId, token: i64, ending: &Ending) -> Result
     let change = match ending {
         Ending::Done(result) => Change::Done(result.get()),
         Ending::Later(delay, hold) => {
-            holds::place(tx, &hold.and_then(|hold| NewHold::of(hold, &job.queue, job.group.as_deref(), *delay)))?;
+            let hold = hold.and_then(|hold| NewHold::of(hold, &job.queue, job.group.as_deref(), *delay));
+            holds::place(tx, &hold)?;
             Change::Due(tx.now + delay)
         }
         Ending::Failed { error, retry } => {
@@ -135,20 +143,21 @@ pub(crate) fn end(tx: &mut Tx, id: JobId, token: i64, ending: &Ending) -> Result
                 None => (WorkInfo::ATTEMPTS, WorkInfo::BACKOFF_MS, None),
             };
             let own_limit = tx.first(sql!("SELECT max_attempts FROM jobs WHERE id = $1"), &params![id])?.flatten();
-            let retry_in =
-                (*retry && attempt < own_limit.unwrap_or(attempts)).then(|| limits::backoff(backoff, attempt));
+            let is_retried = *retry && attempt < own_limit.unwrap_or(attempts);
+            let retry_in = if is_retried { Some(limits::backoff(backoff, attempt)) } else { None };
             failure = Failure { error: error.clone(), retry_in, own_process: false, compensate };
             ended.is_dead = retry_in.is_none();
             Change::Failed(&failure)
         }
     };
     transitions::apply(tx, [job.unless_stopped(change)])?;
-    tx.execute(sql!("DELETE FROM hosts WHERE id = $1"), &params![owner]).map(|()| ended)
+    tx.execute(sql!("DELETE FROM hosts WHERE id = $1"), &params![owner])?;
+    Ok(ended)
 }
 
 /// No token reaches a job that a host is running.
-fn held(tx: &mut Tx, id: JobId, token: i64) -> Result<(LockedJob, OwnerId)> {
-    let void = || Error::conflict(claims::void(id));
+fn lock_claim(tx: &mut Tx, id: JobId, token: i64) -> Result<(LockedJob, OwnerId)> {
+    let void = || Error::conflict(claims::void_claim(id));
     let sql = sql!(
         "SELECT id FROM hosts WHERE name IS NULL AND live = 1 AND id = (SELECT owner FROM claims WHERE token = $1)";
         "FOR UPDATE"

@@ -21,21 +21,30 @@ pub(crate) fn read(tx: &mut Reader, key: &str) -> Result<Stored> {
 
 /// Makes all the writes, or none if a version check fails.
 pub(crate) fn write(tx: &mut Tx, writes: &[Write]) -> Result<()> {
-    let mut staged = Staged::lock(tx, writes)?;
+    let mut staged = StateWrites::lock(tx, writes)?;
     staged.check(writes)?;
     staged.add(tx, writes);
     staged.flush(tx)
 }
 
 /// Any number of writes, decided one by one and made together.
-pub(super) struct Staged<'a> {
-    /// The keys that some write expects a version of. An absent one has 0.
+pub(super) struct StateWrites<'a> {
+    /// The version of each key that some write expects one of.
     found: BTreeMap<&'a str, i64>,
-    /// Each written key's last version and value.
-    written: BTreeMap<&'a str, (i64, Option<&'a [u8]>)>,
+    /// The last write to each key.
+    written: BTreeMap<&'a str, NewValue<'a>>,
 }
 
-impl<'a> Staged<'a> {
+/// The version of a key that has no value.
+const ABSENT: i64 = 0;
+
+struct NewValue<'a> {
+    version: i64,
+    /// `None` deletes the key.
+    value: Option<&'a [u8]>,
+}
+
+impl<'a> StateWrites<'a> {
     pub fn lock(tx: &mut Tx, writes: impl IntoIterator<Item = &'a Write>) -> Result<Self> {
         let keys: BTreeSet<_> =
             writes.into_iter().filter(|write| write.expect.is_some()).map(|write| &*write.key).collect();
@@ -45,33 +54,45 @@ impl<'a> Staged<'a> {
             |row| Ok((row.get("key")?, row.get("version")?)),
         )?;
         let versions = BTreeMap::from_iter(rows);
-        let found = keys.into_iter().map(|key| (key, versions.get(key).copied().unwrap_or(0))).collect();
+        let found = keys.into_iter().map(|key| (key, versions.get(key).copied().unwrap_or(ABSENT))).collect();
         Ok(Self { found, written: BTreeMap::new() })
     }
 
     pub fn check(&self, writes: &[Write]) -> Result<()> {
-        let version = |key: &str| self.written.get(key).map_or_else(|| self.found[key], |(version, _)| *version);
-        match writes.iter().find(|write| write.expect.is_some_and(|expected| version(&write.key) != expected)) {
-            Some(Write { key, .. }) => {
-                Err(Error::conflict(format!("the state {key:?} is not at the expected version; read it again")))
+        for Write { key, expect, .. } in writes {
+            let Some(expected) = *expect else { continue };
+            let version = match self.written.get(key.as_str()) {
+                Some(written) => written.version,
+                None => self.found[key.as_str()],
+            };
+            if version != expected {
+                return Err(Error::conflict(format!(
+                    "the state {key:?} is not at the expected version; read it again"
+                )));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 
     pub fn add(&mut self, tx: &mut Tx, writes: &'a [Write]) {
         for Write { key, value, .. } in writes {
-            self.written.insert(key, value.as_ref().map_or((0, None), |Bytes(value)| (tx.random_id(), Some(value))));
+            let new = match value {
+                Some(Bytes(value)) => NewValue { version: tx.random_id(), value: Some(value) },
+                None => NewValue { version: ABSENT, value: None },
+            };
+            self.written.insert(key, new);
         }
     }
 
     pub fn flush(self, tx: &mut Tx) -> Result<()> {
-        let (mut deleted, mut created, mut replaced) = (Vec::new(), Vec::new(), Vec::new());
-        for (key, (version, value)) in self.written {
+        let mut deleted = Vec::new();
+        let mut created = Vec::new();
+        let mut replaced = Vec::new();
+        for (key, NewValue { version, value }) in self.written {
             match (value, self.found.get(key)) {
-                (None, Some(0)) => {}
+                (None, Some(&ABSENT)) => {}
                 (None, _) => deleted.push(params![key]),
-                (Some(value), Some(0)) => created.push(params![key, version, secret(value)]),
+                (Some(value), Some(&ABSENT)) => created.push(params![key, version, secret(value)]),
                 (Some(value), _) => replaced.push(params![key, version, secret(value)]),
             }
         }

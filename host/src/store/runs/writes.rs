@@ -10,25 +10,24 @@ use workrole_plugin::{
     Enqueued, JobId,
 };
 
-use super::{fences::Fences, receipts, state};
+use super::{fences::Fences, receipts, saves::save_instances, state};
 use crate::{
     Error, Result,
     store::{
         db::{params, secret, to_json},
-        history::Halt,
         queue::{
             Tx,
-            batches::{self, Gate},
+            batches::{self, BatchChecker},
             claims, dead_on_arrival,
             enqueue::enqueue,
             holds, keys,
             locks::{self, Attempts, LockedJob, Run},
             permits,
-            transitions::{self, Change, Changed},
+            transitions::{self, Change, JobChange},
         },
-        streams::{self, Appender},
-        types::{Claim, Failure, Fence, NewHold, Outcome, PermitId, Write},
-        workflows::{self, Saving, Signals, Startable},
+        streams::Appender,
+        types::{Claim, Failure, Fence, NewHold, Outcome, Write},
+        workflows::{self, NewStep, SignalChecker, StartChecker},
     },
 };
 
@@ -36,73 +35,28 @@ use crate::{
 const LOGS: i64 = 25;
 
 /// The jobs and the instances that a write has added and the jobs that it has cancelled, or why it changed nothing.
-type Written = Result<Vec<Enqueued>>;
+pub(super) type WriteResult = Result<Vec<Enqueued>>;
 
-pub(in crate::store) fn write(tx: &mut Tx, writes: &[Write]) -> Result<Vec<Written>> {
+pub(in crate::store) fn write(tx: &mut Tx, writes: &[Write]) -> Result<Vec<WriteResult>> {
     let fences = Fences::lock(tx, writes.iter().filter_map(Write::fence))?;
     save_logs(tx, writes)?;
     // Instances come last, so that a run which gives a call up finds that call's outcome of the same batch.
-    let mut written = write_together(tx, &fences, writes)?;
-    save_instances(tx, writes, &mut written)?;
-    Ok(written)
-}
-
-fn save_instances(tx: &mut Tx, writes: &[Write], written: &mut [Written]) -> Result<()> {
-    let saves = Vec::from_iter(writes.iter().enumerate().filter_map(|(place, write)| match write {
-        Write::Save(claim, save) => Some((place, claim, save, None)),
-        Write::Outcome(claim, Outcome::Halted(save, halt)) => Some((place, claim, save, Some(halt))),
-        _ => None,
-    }));
-    if saves.is_empty() {
-        return Ok(());
-    }
-    let moving = saves.iter().filter(|(.., halt)| halt.is_some_and(|halt| !matches!(halt, Halt::Done(_))));
-    let jobs = locks::read(tx, moving.map(|(_, claim, ..)| claim.id))?;
-    let mut jobs = HashMap::<JobId, LockedJob>::from_iter(jobs.into_iter().map(|job| (job.id, job)));
-    let values = saves.iter().flat_map(|(_, claim, save, _)| claim.workflow.map(|instance| (instance, &save.values)));
-    let values = values.flat_map(|(instance, values)| values.iter().map(move |it| (instance, Some(&*it.place))));
-    let mut appender = Appender::read(tx, values)?;
-    let (mut accepted, mut savings) = (Vec::new(), Vec::new());
-    for (place, claim, save, halt) in saves {
-        let Some(run) = locks::run_of(tx, claim.id, claim.token) else {
-            written[place] = Err(claims::void(claim.id));
-            continue;
-        };
-        let instance = claim.workflow.unwrap_or_default();
-        if let Err(full) = appender.check_placed(instance, &save.values) {
-            written[place] = Err(full);
-            continue;
-        }
-        let job = jobs.remove(&claim.id).map(|job| LockedJob { run: Some(run), ..job });
-        accepted.push((place, instance, save, halt));
-        savings.push(Saving {
-            job: job.unwrap_or_else(|| LockedJob::remembered(claim, run, Default::default())),
-            save,
-            halt,
-        });
-    }
-    let mut restarted = Vec::new();
-    for ((place, instance, save, halt), answer) in accepted.into_iter().zip(workflows::save_all(tx, savings)?) {
-        if answer.is_ok() {
-            appender.add_placed(instance, &save.values);
-            restarted.extend(matches!(halt, Some(Halt::Restart(_))).then_some(instance));
-        }
-        written[place] = answer.map(|()| Vec::new());
-    }
-    appender.flush(tx)?;
-    streams::trim(tx, &restarted)?;
-    workflows::hear_of_ends(tx)
+    let mut results = write_together(tx, &fences, writes)?;
+    save_instances(tx, writes, &mut results)?;
+    Ok(results)
 }
 
 /// The log of a void claim is dropped.
 fn save_logs(tx: &mut Tx, writes: &[Write]) -> Result<()> {
-    let logs = writes.iter().filter_map(|write| match write {
-        Write::Log(claim, log) if locks::run_of(tx, claim.id, claim.token).is_some() => {
-            Some((claim.id, (claim.token, log)))
+    let mut logs = BTreeMap::new();
+    for write in writes {
+        if let Write::Log(claim, log) = write
+            && locks::run_of(tx, claim.id, claim.token).is_some()
+        {
+            logs.insert(claim.id, (claim.token, log));
         }
-        _ => None,
-    });
-    let (logs, now) = (BTreeMap::from_iter(logs), tx.now);
+    }
+    let now = tx.now;
     let rows =
         logs.iter().map(|(job, (token, log))| params![*job, *token, log.attempt, now, log.cut, secret(&log.text)]);
     tx.execute_bulk(|sql| sql.save_logs, rows)?;
@@ -147,7 +101,7 @@ impl Write {
     fn job_to_retry(&self) -> Option<JobId> {
         let Self::Outcome(claim, outcome) = self else { return None };
         let runs_again = matches!(outcome, Outcome::Later(_) | Outcome::Failed(Failure { retry_in: Some(_), .. }));
-        (runs_again && claim.workflow.is_none()).then_some(claim.id)
+        if runs_again && claim.workflow.is_none() { Some(claim.id) } else { None }
     }
 
     /// The stream that it adds to, and the step that emits.
@@ -164,19 +118,21 @@ fn text(result: &Option<protocol::Json>) -> &str {
     result.as_ref().map_or("null", |result| result.get())
 }
 
-fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<Written>> {
+fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<WriteResult>> {
     let mut plan = Plan::lock(tx, fences, writes)?;
     // Read after the locks are taken, which waits for a first attempt that is still being committed.
     let mut known = receipts::find(tx, writes.iter().filter_map(Write::receipt))?;
-    let (mut written, mut accepted) = (vec![Ok(Vec::new()); writes.len()], Vec::new());
+    let mut results = vec![Ok(Vec::new()); writes.len()];
+    let mut accepted = Vec::new();
     for (place, write) in writes.iter().enumerate().filter(|(_, write)| !write.saves_instance()) {
         if let Some(jobs) = write.receipt().and_then(|id| known.remove(&id)) {
-            written[place] = Ok(jobs);
+            results[place] = Ok(jobs);
             continue;
         }
         match plan.add(tx, write) {
-            Ok(effects) => accepted.extend(effects.map(|effects| (place, effects))),
-            Err(error) if error.is_refusal() => written[place] = Err(error),
+            Ok(Some(effects)) => accepted.push((place, effects)),
+            Ok(None) => {}
+            Err(error) if error.is_refusal() => results[place] = Err(error),
             Err(error) => return Err(error),
         }
     }
@@ -197,33 +153,36 @@ fn write_together(tx: &mut Tx, fences: &Fences, writes: &[Write]) -> Result<Vec<
     let mut instances = workflows::start_all(tx, &Vec::from_iter(effects().flat_map(|it| &it.starts)))?.into_iter();
     workflows::deliver_signals(tx, &Vec::from_iter(effects().flat_map(|it| &it.signals)))?;
     for (place, effects) in &accepted {
-        let (jobs, instances) = (jobs.by_ref().take(effects.jobs.len()), instances.by_ref().take(effects.starts.len()));
+        let jobs = jobs.by_ref().take(effects.jobs.len());
+        let instances = instances.by_ref().take(effects.starts.len());
         let cancelled = holders.by_ref().take(effects.cancels.len()).flatten();
-        written[*place] = Ok(jobs.chain(instances).chain(cancelled).collect());
+        results[*place] = Ok(jobs.chain(instances).chain(cancelled).collect());
     }
-    let receipt = |(place, _): &(usize, _)| Some((writes[*place].receipt()?, written[*place].as_deref().ok()?));
+    let receipt = |(place, _): &(usize, _)| Some((writes[*place].receipt()?, results[*place].as_deref().ok()?));
     receipts::keep(tx, accepted.iter().filter_map(receipt))?;
-    workflows::hear_of_ends(tx).map(|()| written)
+    workflows::notify_instances(tx)?;
+    Ok(results)
 }
 
+/// The rows that decide the writes, and then what the accepted ones add up to.
 struct Plan<'a> {
     fences: &'a Fences,
     jobs: HashMap<JobId, LockedJob>,
     attempts: HashMap<JobId, Attempts>,
-    state: state::Staged<'a>,
-    batches: Gate,
-    starts: Startable,
-    signals: Signals,
+    state: state::StateWrites<'a>,
+    batches: BatchChecker,
+    starts: StartChecker,
+    signals: SignalChecker,
     streams: Appender<'a>,
 
     /// The jobs whose outcomes it has, and whose claims are void from then on.
     ended: HashSet<JobId>,
-    changes: Vec<Changed<'a>>,
-    steps: Vec<(JobId, &'a str, &'a str)>,
+    changes: Vec<JobChange<'a>>,
+    steps: Vec<NewStep<'a>>,
     progress: BTreeMap<JobId, String>,
     accused: Vec<(JobId, i64)>,
     holds: Vec<&'a NewHold>,
-    permits: Vec<(PermitId, bool)>,
+    permits: Vec<permits::Release>,
     one_time_runs: Vec<(&'a str, &'a str)>,
 }
 
@@ -235,10 +194,10 @@ impl<'a> Plan<'a> {
             fences,
             jobs: jobs.into_iter().map(|job| (job.id, job)).collect(),
             attempts: locks::read_attempts(tx, writes.iter().filter_map(Write::job_to_retry))?,
-            state: state::Staged::lock(tx, effects().flat_map(|it| &it.writes))?,
-            batches: Gate::lock(tx, effects().flat_map(|it| &it.jobs), effects().flat_map(|it| &it.closes))?,
-            starts: Startable::read(tx, effects().flat_map(|it| &it.starts))?,
-            signals: Signals::lock(tx, effects().flat_map(|it| &it.signals))?,
+            state: state::StateWrites::lock(tx, effects().flat_map(|it| &it.writes))?,
+            batches: BatchChecker::lock(tx, effects().flat_map(|it| &it.jobs), effects().flat_map(|it| &it.closes))?,
+            starts: StartChecker::read(tx, effects().flat_map(|it| &it.starts))?,
+            signals: SignalChecker::lock(tx, effects().flat_map(|it| &it.signals))?,
             streams: Appender::read(tx, writes.iter().filter_map(Write::stream))?,
             ended: HashSet::with_capacity(writes.len()),
             changes: Vec::with_capacity(writes.len()),
@@ -253,7 +212,7 @@ impl<'a> Plan<'a> {
 
     fn check_fence(&self, tx: &Tx, fence: Fence) -> Result<Option<Run>> {
         match fence {
-            Fence::Job { id, .. } if self.ended.contains(&id) => Err(claims::void(id)),
+            Fence::Job { id, .. } if self.ended.contains(&id) => Err(claims::void_claim(id)),
             _ => self.fences.check(tx, fence),
         }
     }
@@ -266,21 +225,24 @@ impl<'a> Plan<'a> {
         };
         match write {
             Write::Outcome(claim, outcome) => {
-                let run = run.ok_or_else(|| claims::void(claim.id))?;
+                let run = run.ok_or_else(|| claims::void_claim(claim.id))?;
                 let effects = write.effects().filter(|_| !run.is_stopping);
-                return self.add_outcome(tx, claim, run, outcome, effects).map(|()| effects);
+                self.add_outcome(tx, claim, run, outcome, effects)?;
+                return Ok(effects);
             }
             Write::Effects { effects, once, .. } => {
                 let job = write.job_to_read().and_then(|id| self.jobs.get(&id));
                 self.add_effects(tx, effects, job.and_then(|job| job.batch))?;
-                self.one_time_runs.extend(once.iter().map(|(work, version)| (&**work, &**version)));
+                if let Some((work, version)) = once {
+                    self.one_time_runs.push((work, version));
+                }
             }
             Write::Emit(_, emit) => self.streams.add(emit)?,
             Write::Progress(claim, progress) => _ = self.progress.insert(claim.id, to_json(progress)),
             Write::Accuse(claim) => self.accused.push((claim.id, claim.token)),
             Write::Hold(hold) => self.holds.push(hold),
-            Write::ReturnPermit { id, used } => self.permits.push((*id, *used)),
-            Write::Step(claim, name, result) => self.steps.push((claim.id, name, result)),
+            Write::ReturnPermit { id, used } => self.permits.push(permits::Release { id: *id, used: *used }),
+            Write::Step(claim, name, result) => self.steps.push(NewStep { job: claim.id, name, result }),
             Write::Log(..) | Write::Save(..) => {}
         }
         Ok(write.effects())
@@ -289,7 +251,7 @@ impl<'a> Plan<'a> {
     /// `batch` is that of the job whose run has them.
     fn add_effects(&mut self, tx: &mut Tx, effects: &'a Effects, batch: Option<i64>) -> Result<()> {
         self.state.check(&effects.writes)?;
-        // Neither a void claim nor a lost race, for which the other kinds stand.
+        // To the host, `NotFound` would mean a void claim, and `Conflict` a failed version check.
         self.check_effects(effects, batch).map_err(Error::invalid)?;
         self.state.add(tx, &effects.writes);
         self.signals.add(&effects.signals, &effects.starts);
@@ -301,8 +263,12 @@ impl<'a> Plan<'a> {
 
     fn check_effects(&self, effects: &Effects, batch: Option<i64>) -> Result<()> {
         self.batches.check_jobs(&effects.jobs, batch)?;
-        effects.closes.iter().try_for_each(|close| self.batches.check_close(close))?;
-        effects.starts.iter().try_for_each(|start| self.starts.check(start))?;
+        for close in &effects.closes {
+            self.batches.check_close(close)?;
+        }
+        for start in &effects.starts {
+            self.starts.check(start)?;
+        }
         self.signals.check(&effects.signals, &effects.starts)
     }
 
@@ -351,7 +317,10 @@ impl<'a> Plan<'a> {
         permits::release(tx, &self.permits)?;
         permits::mark_done(tx, &self.one_time_runs)?;
         // Outcomes that come in the order of their ids are appended, and not sought. The others keep their order.
-        self.changes.sort_by_cached_key(|(job, change)| matches!(change, Change::Done(_)).then_some(job.id));
+        self.changes.sort_by_cached_key(|(job, change)| match change {
+            Change::Done(_) => Some(job.id),
+            _ => None,
+        });
         transitions::apply(tx, self.changes)
     }
 }

@@ -26,9 +26,14 @@ const KEY: &str = "schedule";
 /// A stored time that a fast clock has put so far off that more than one tick would be lost is brought forward. One tick
 /// is not made up for: the fast clock has had it.
 fn corrected(schedule: &Schedule, stored: i64, now: i64) -> i64 {
-    let next = schedule.next(now, now);
-    let is_far = next.and_then(|next| schedule.next(next, next)).is_some_and(|after| after < stored);
-    next.filter(|_| is_far && now >= EARLIEST_CLOCK).unwrap_or(stored)
+    if now >= EARLIEST_CLOCK
+        && let Some(next) = schedule.next(now, now)
+        && let Some(after_next) = schedule.next(next, next)
+        && after_next < stored
+    {
+        return next;
+    }
+    stored
 }
 
 /// The first of a row of skips is logged, and then ever fewer.
@@ -58,5 +63,6 @@ fn fire(tx: &mut Tx, mut jobs: Vec<protocol::Job>) -> Result<Vec<Enqueued>> {
     let fired = enqueue(tx, &jobs)?.into_iter().zip(&jobs);
     let fired = fired.map(|(it, job)| Enqueued::new(it.id, it.created || job.options().replace)).collect();
     let sql = sql!("UPDATE attempts SET used = $2 WHERE job = $1");
-    tx.execute_each(sql, retries.iter().map(|job| params![job.id, job.attempts.used])).map(|()| fired)
+    tx.execute_each(sql, retries.iter().map(|job| params![job.id, job.attempts.used]))?;
+    Ok(fired)
 }

@@ -8,7 +8,7 @@ use crate::{
     Error, Kind, NewSchedule, Result, ScheduleStatus, Time,
     schedule::Schedule,
     store::{
-        db::{CLOCK_SLACK, FromRow, NEVER, Reader, Row, Sql, params, secret, sql, to_json},
+        db::{CLOCK_SLACK, FromRow, NEVER, NO_GROUP, Reader, Row, Sql, params, secret, sql, to_json},
         queue::Tx,
         rules::works::{self, is_outranked},
         workflows,
@@ -17,10 +17,13 @@ use crate::{
 };
 
 const STEP: usize = 500;
+const RETRY_UNREADABLE: i64 = 60_000;
 
 impl FromRow for ScheduleStatus {
     fn from_row(row: &mut Row) -> Result<Self> {
-        let (name, when, timezone) = (row.get("name")?, row.get("spec")?, row.get("timezone")?);
+        let name = row.get("name")?;
+        let when = row.get("spec")?;
+        let timezone = row.get("timezone")?;
         let target = Some(row.get("queue")?);
         let (queue, workflow) = if row.get("is_workflow")? { (None, target) } else { (target, None) };
         Ok(Self {
@@ -46,7 +49,7 @@ impl ScheduleStatus {
         let it = Self::from_row(row)?;
         let digest =
             Sha256::digest(to_json(&(&it.when, &it.timezone, &it.queue, &it.workflow, &it.group, &it.payload)));
-        Ok(Self { version: Some(digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()), ..it })
+        Ok(Self { version: Some(hex::encode(&digest[..8])), ..it })
     }
 
     /// One that this machine cannot read, as for want of its zone, is tried again in a minute and holds up no other.
@@ -65,17 +68,29 @@ fn openable(tx: &mut Tx, sql: Sql, time: i64) -> Result<Vec<ScheduleStatus>> {
     Ok(found.into_iter().flatten().collect())
 }
 
+/// Where a schedule moves to, and what has come of the tick before.
+struct NextTick<'a> {
+    name: &'a str,
+    at: i64,
+    has_run: bool,
+    is_skipped: bool,
+}
+
 /// Says whether any was due.
 pub(in crate::store) fn fire_due(tx: &mut Tx) -> Result<bool> {
     let sql =
         sql!("SELECT * FROM user_schedules WHERE next_at <= $1 ORDER BY next_at LIMIT $2"; "FOR UPDATE SKIP LOCKED");
     let now = tx.now;
     let due = openable(tx, sql, now)?;
-    let (mut moved, mut queued, mut jobs, mut starts) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut moved = Vec::new();
+    let mut queued = Vec::new();
+    let mut jobs = Vec::new();
+    let mut starts = Vec::new();
     for schedule in &due {
-        let (name, tick) = (&schedule.name, schedule.next_run.unwrap_or_default());
+        let name = &schedule.name;
+        let tick = schedule.next_run.unwrap_or_default();
         let Some(parsed) = schedule.parsed() else {
-            moved.push(params![name, now + 60_000, None::<i64>, false, now]);
+            moved.push(NextTick { name, at: now + RETRY_UNREADABLE, has_run: false, is_skipped: false });
             continue;
         };
         let next = parsed.next(tick.0, now).unwrap_or(NEVER);
@@ -83,7 +98,7 @@ pub(in crate::store) fn fire_due(tx: &mut Tx) -> Result<bool> {
         let mut job = protocol::Job::new(target, schedule.payload.0.clone());
         if schedule.workflow.is_some() {
             starts.push(Start { key: format!("{name} {tick}"), job, detached: false });
-            moved.push(params![name, next, now, false, now]);
+            moved.push(NextTick { name, at: next, has_run: true, is_skipped: false });
         } else {
             job.key = Some(format!("{KEY}: {name}"));
             job.options_mut().group = schedule.group.clone();
@@ -96,13 +111,18 @@ pub(in crate::store) fn fire_due(tx: &mut Tx) -> Result<bool> {
         if !job.created {
             log_skip(&schedule.name, job.id, schedule.skipped + 1);
         }
-        moved.push(params![&schedule.name, next, job.created.then_some(now), !job.created, now]);
+        moved.push(NextTick { name: &schedule.name, at: next, has_run: job.created, is_skipped: !job.created });
     }
     let sql = sql!(
         "UPDATE user_schedules SET next_at = $2, last_at = coalesce($3, last_at), skipped = skipped + $4, timed_at = $5
          WHERE name = $1"
     );
-    tx.execute_each(sql, moved).map(|()| !due.is_empty())
+    let rows = moved.iter().map(|next| {
+        let last_at = if next.has_run { Some(now) } else { None };
+        params![next.name, next.at, last_at, next.is_skipped, now]
+    });
+    tx.execute_each(sql, rows)?;
+    Ok(!due.is_empty())
 }
 
 /// After the clock has stepped back. Says whether more is left.
@@ -124,11 +144,13 @@ pub(crate) fn set(
     parsed: &Schedule,
     job: &protocol::Job,
 ) -> Result<(Option<ScheduleStatus>, ScheduleStatus)> {
-    let (name, target, kind) = (&new.name, &job.queue, if new.is_workflow { Kind::Workflow } else { Kind::Queue });
+    let name = &new.name;
+    let target = &job.queue;
+    let kind = if new.is_workflow { Kind::Workflow } else { Kind::Queue };
     if let Some(work) = works::one(tx, target)?.filter(|work| work.kind != kind) {
         return Err(Error::invalid(format!("{target:?} is {}, and not {}", text::kind(work.kind), text::kind(kind))));
     }
-    refuse_code(tx, name)?;
+    refuse_if_declared(tx, name)?;
     let sql = sql!("SELECT * FROM user_schedules WHERE name = $1"; "FOR UPDATE");
     let before = tx.query(sql, &params![name], ScheduleStatus::with_version)?.pop();
     let exists = before.is_some();
@@ -153,7 +175,8 @@ pub(crate) fn set(
              spec = $2, timezone = $3, queue = $4, is_workflow = $5, grp = $6, timed_at = $8, payload = $9
          RETURNING *"
     );
-    let (group, payload) = (job.options().group.as_deref().unwrap_or_default(), job.payload.get());
+    let group = job.options().group.as_deref().unwrap_or(NO_GROUP);
+    let payload = job.payload.get();
     tx.wake.jobs = true;
     let params = params![name, &new.when, &new.timezone, target, new.is_workflow, group, next, now, secret(payload)];
     let after = tx.query(sql, &params, ScheduleStatus::with_version)?.pop().ok_or_else(|| missing(name))?;
@@ -172,7 +195,7 @@ fn check_version(schedule: Option<&ScheduleStatus>, expected: Option<&str>) -> R
     }
 }
 
-fn refuse_code(tx: &mut Reader, name: &str) -> Result<()> {
+fn refuse_if_declared(tx: &mut Reader, name: &str) -> Result<()> {
     let sql =
         sql!("SELECT 1 FROM schedules WHERE work = $1 AND NOT EXISTS (SELECT 1 FROM user_schedules WHERE name = $1)");
     if tx.exists(sql, &params![name])? {
@@ -188,7 +211,7 @@ fn missing(name: &str) -> Error {
 }
 
 pub(crate) fn remove(tx: &mut Tx, name: &str, version: Option<&str>) -> Result<()> {
-    refuse_code(tx, name)?;
+    refuse_if_declared(tx, name)?;
     if version.is_some() {
         let sql = sql!("SELECT * FROM user_schedules WHERE name = $1"; "FOR UPDATE");
         check_version(tx.query(sql, &params![name], ScheduleStatus::with_version)?.first(), version)?;
@@ -197,7 +220,8 @@ pub(crate) fn remove(tx: &mut Tx, name: &str, version: Option<&str>) -> Result<(
     if was_there { Ok(()) } else { Err(missing(name)) }
 }
 
-/// Those of works too, by name, from after this one. `pattern` must match a name, or unless `only_names`, a queue or a group.
+/// Those of works too, by name, from after this one. `pattern` must match a name, or unless `only_names`, a queue or a
+/// group.
 pub(crate) fn list(
     tx: &mut Reader,
     pattern: Option<&str>,

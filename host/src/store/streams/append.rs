@@ -7,7 +7,7 @@ use std::{
 
 use workrole_plugin::__private::limits::{STREAM_BYTES, STREAM_VALUES};
 
-use super::heads::{self, Head, Last, retrying};
+use super::heads::{self, Head, LastRow, retrying};
 use crate::{
     Error, Event, Result,
     store::{
@@ -34,7 +34,7 @@ pub(in crate::store) struct Appender<'a> {
 struct NewRow<'a> {
     stream: i64,
     /// With this row.
-    last: Last,
+    last: LastRow,
     place: Option<&'a str>,
     event: Cow<'a, str>,
     data: Cow<'a, str>,
@@ -66,13 +66,18 @@ impl<'a> Appender<'a> {
 
         let sql = sql!("SELECT stream, emitted, bytes FROM streams WHERE stream = $1 ORDER BY number LIMIT 1");
         let long = heads.values().filter(|head| head.is_instance && is_full(head.last.emitted, head.last.bytes));
-        let trimmed = tx.query_each(sql, long.map(|head| params![head.stream]), |row| {
-            let (stream, emitted, bytes): (i64, i64, i64) =
-                (row.get("stream")?, row.get("emitted")?, row.get("bytes")?);
+        let mut trimmed = BTreeSet::new();
+        tx.query_each(sql, long.map(|head| params![head.stream]), |first| {
+            let stream: i64 = first.get("stream")?;
+            let emitted: i64 = first.get("emitted")?;
+            let bytes: i64 = first.get("bytes")?;
             let last = heads[&stream].last;
-            Ok((emitted > 1 && !is_full(last.emitted - emitted, last.bytes - bytes)).then_some(stream))
+            if emitted > 1 && !is_full(last.emitted - emitted, last.bytes - bytes) {
+                trimmed.insert(stream);
+            }
+            Ok(())
         })?;
-        let (places, trimmed) = (places.into_iter().collect(), trimmed.into_iter().flatten().collect());
+        let places = places.into_iter().collect();
         Ok(Self { heads, tails, places, trimmed, rows: Vec::new() })
     }
 
@@ -87,7 +92,8 @@ impl<'a> Appender<'a> {
 
     /// What a job or a step emits. A run does not wait for the answers to its later writes, so only its first is refused.
     pub fn add(&mut self, emit: &'a Emit) -> Result<()> {
-        let (stream, step) = (emit.stream, emit.step.as_deref());
+        let stream = emit.stream;
+        let step = emit.step.as_deref();
         let Some(&Head { last, used, .. }) = self.heads.get(&stream) else { return self.check_room(stream) };
         if last.write == Some(emit.id) {
             return Ok(());
@@ -101,7 +107,7 @@ impl<'a> Appender<'a> {
             None => last.run.filter(|_| !tail_has_error),
         };
         if earlier_run.is_some_and(|run| run != emit.run) {
-            let attempt = step.is_none().then(|| used.saturating_add(1));
+            let attempt = if step.is_none() { Some(used.saturating_add(1)) } else { None };
             self.push(stream, None, Event::RETRYING, retrying(attempt, None, step), None);
         }
         let mut place = step.filter(|_| earlier_run != Some(emit.run));
@@ -130,15 +136,15 @@ impl<'a> Appender<'a> {
         }
     }
 
-    /// Says whether it has an error.
+    /// Turns the stream's tail into rows, and says whether an error was among them.
     fn write_tail(&mut self, stream: i64) -> bool {
         let Some(head) = self.heads.get_mut(&stream) else { return false };
         let tail = self.tails.remove(&stream).unwrap_or_default();
         let has_error = tail.iter().any(|it| it.event == Event::RETRYING);
-        head.last = Last { number: head.newest(), position: head.position(), ..head.last };
+        head.last = LastRow { number: head.newest(), position: head.position(), ..head.last };
         for Event { n, event, data } in tail {
             head.last.bytes += data.as_str().len() as i64;
-            let last = Last { number: n as i64, ..head.last };
+            let last = LastRow { number: n as i64, ..head.last };
             self.rows.push(NewRow { stream, last, place: None, event: event.into(), data: data.to_string().into() });
         }
         has_error
@@ -152,7 +158,8 @@ impl<'a> Appender<'a> {
         data: impl Into<Cow<'a, str>>,
         emit: Option<&Emit>,
     ) {
-        let (Some(Head { last, .. }), data) = (self.heads.get_mut(&stream), data.into()) else { return };
+        let Some(Head { last, .. }) = self.heads.get_mut(&stream) else { return };
+        let data = data.into();
         last.number += 1;
         last.emitted += i64::from(event == Event::EMITTED);
         last.bytes += data.len() as i64;
@@ -165,7 +172,7 @@ impl<'a> Appender<'a> {
         tx.wake.streams |= !self.rows.is_empty();
         let rows = self.rows.iter().map(|NewRow { stream, last, place, event, data }| {
             let Head { is_instance, job, .. } = self.heads[stream];
-            let Last { number, position, emitted, bytes, run, write } = *last;
+            let LastRow { number, position, emitted, bytes, run, write } = *last;
             params![
                 *stream,
                 number,
@@ -205,6 +212,7 @@ pub(in crate::store) fn trim(tx: &mut Tx, instances: &[i64]) -> Result<()> {
              AND number < (SELECT number FROM streams WHERE stream = $1 AND emitted > $2 AND bytes > $3
                            ORDER BY number LIMIT 1)"
     );
-    let (values, bytes) = (STREAM_VALUES as i64 / 2, STREAM_BYTES as i64 / 2);
+    let values = STREAM_VALUES as i64 / 2;
+    let bytes = STREAM_BYTES as i64 / 2;
     tx.execute_each(sql, heads.iter().map(|it| params![it.stream, it.last.emitted - values, it.last.bytes - bytes]))
 }

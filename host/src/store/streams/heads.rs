@@ -13,6 +13,7 @@ use crate::{
 /// Of a longer series of errors with no value between them, a tail has only the latest.
 const TAIL_ERRORS: usize = 25;
 
+/// Where a stream ends, and what its job has done since.
 pub(super) struct Head {
     pub stream: i64,
     pub is_instance: bool,
@@ -25,12 +26,12 @@ pub(super) struct Head {
     failures: i64,
     reports: i64,
     reported: i64,
-    pub last: Last,
+    pub last: LastRow,
 }
 
 /// The last row, or zeros.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Last {
+pub(super) struct LastRow {
     pub number: i64,
     /// How many numbers the head's job had taken for its failures and reports by then.
     pub position: i64,
@@ -45,12 +46,14 @@ impl FromRow for Head {
         let instance: Option<InstanceState> = row.get("instance_state")?;
         let outcome: Option<JobState> = row.get("job_state")?;
         let end = match instance {
-            Some(state) => state.is_finished().then(|| state.as_str()),
+            Some(state) if state.is_finished() => Some(state.as_str()),
+            Some(_) => None,
             None => outcome.map(JobState::as_str),
         };
         let job = row.get("job")?;
         let is_same_job = row.get::<Option<JobId>>("last_job")? == Some(job);
-        let (run, write) = (row.get("run")?, row.get("write")?);
+        let run = row.get("run")?;
+        let write = row.get("write")?;
         let used = row.get::<Option<u32>>("used")?.unwrap_or(0);
         let mut count = |column| row.get::<Option<i64>>(column).map(Option::unwrap_or_default);
         Ok(Self {
@@ -62,7 +65,7 @@ impl FromRow for Head {
             failures: count("failures")?,
             reports: count("reports")?,
             reported: count("reported")?,
-            last: Last {
+            last: LastRow {
                 number: count("number")?,
                 position: if is_same_job { count("position")? } else { 0 },
                 emitted: count("emitted")?,

@@ -76,7 +76,9 @@ pub(crate) fn pages(tx: &mut Reader, wants: &[Want], batches: &[Batch]) -> Resul
         }
         let tail = tails.get(&head.stream).into_iter().flatten();
         page.events.extend(tail.filter(|event| event.n as i64 > want.after).cloned());
-        if let Some((state, data)) = head.end.zip(ends.get(&head.stream)) {
+        if let Some(state) = head.end
+            && let Some(data) = ends.get(&head.stream)
+        {
             page.end(want, head.number_of_end(), state, data.clone());
         }
         Ok(page)
@@ -144,7 +146,8 @@ fn read_ends<'a>(tx: &mut Reader, heads: impl Iterator<Item = &'a Head>) -> Resu
     let jobs = tx.query_each(sql, ids(false), |row| Ok(data(row.get("id")?, row.get("result")?, row.get("error")?)))?;
     let sql = sql!("SELECT id, result, error, undo_errors FROM workflows WHERE id = $1");
     let instances = tx.query_each(sql, ids(true), |row| {
-        let (error, undo_errors): (Option<String>, Option<String>) = (row.get("error")?, row.get("undo_errors")?);
+        let error: Option<String> = row.get("error")?;
+        let undo_errors: Option<String> = row.get("undo_errors")?;
         Ok(data(row.get("id")?, row.get("result")?, instance_error(error.as_deref(), undo_errors.as_deref())))
     })?;
     Ok(jobs.into_iter().chain(instances).collect())

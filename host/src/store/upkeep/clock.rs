@@ -8,7 +8,8 @@ use super::STEP;
 use crate::{
     Result,
     store::{
-        db::{CLOCK_SLACK, EARLIEST_CLOCK, NEVER, Reader, params, sql},
+        db::{CLOCK_SLACK, EARLIEST_CLOCK, NEVER, NO_GROUP, Reader, params, sql},
+        history::kind,
         queue::Tx,
         schedules,
     },
@@ -30,14 +31,12 @@ pub(super) fn correct(tx: &mut Tx) -> Result<bool> {
     if now < EARLIEST_CLOCK || !tx.exists(is_anything_ahead, &params![now + CLOCK_SLACK])? {
         return Ok(false);
     }
-    let left = [
-        correct_delays(tx, now)?,
-        correct_keys(tx, now)?,
-        correct_holds(tx, now)?,
-        correct_expiries(tx, now)?,
-        schedules::correct(tx, now)?,
-    ];
-    Ok(left.contains(&true))
+    let mut more = correct_delays(tx, now)?;
+    more |= correct_keys(tx, now)?;
+    more |= correct_holds(tx, now)?;
+    more |= correct_expiries(tx, now)?;
+    more |= schedules::correct(tx, now)?;
+    Ok(more)
 }
 
 fn correct_delays(tx: &mut Tx, now: i64) -> Result<bool> {
@@ -48,7 +47,9 @@ fn correct_delays(tx: &mut Tx, now: i64) -> Result<bool> {
     );
     let mut instances = BTreeSet::<i64>::new();
     let jobs = tx.query(sql, &params![now + CLOCK_SLACK, STEP], |row| {
-        let (job, run_at, timed_at): (JobId, i64, i64) = (row.get("job")?, row.get("run_at")?, row.get("timed_at")?);
+        let job: JobId = row.get("job")?;
+        let run_at: i64 = row.get("run_at")?;
+        let timed_at: i64 = row.get("timed_at")?;
         instances.extend(row.get::<Option<i64>>("workflow")?);
         Ok(params![job, if run_at == NEVER { NEVER } else { run_at - timed_at + now }, now])
     })?;
@@ -64,9 +65,10 @@ fn correct_delays(tx: &mut Tx, now: i64) -> Result<bool> {
         "UPDATE history SET until = until - at + $2, deadline = deadline - at + $2, at = $2
          WHERE workflow = $1 AND at > $2 AND live + 0 = 1 AND coalesce(kind, '') <> $3"
     );
-    tx.execute_each(sql, instances.iter().map(|id| params![*id, now, crate::store::history::kind::SLEEP_UNTIL]))?;
+    tx.execute_each(sql, instances.iter().map(|id| params![*id, now, kind::SLEEP_UNTIL]))?;
     let sql = sql!("UPDATE inbox SET at = $2 WHERE workflow = $1 AND at > $2");
-    tx.execute_each(sql, instances.iter().map(|id| params![*id, now])).map(|()| jobs.len() == STEP)
+    tx.execute_each(sql, instances.iter().map(|id| params![*id, now]))?;
+    Ok(jobs.len() == STEP)
 }
 
 fn correct_keys(tx: &mut Tx, now: i64) -> Result<bool> {
@@ -77,7 +79,8 @@ fn correct_keys(tx: &mut Tx, now: i64) -> Result<bool> {
     let sql = sql!(
         "UPDATE keys SET free_at = free_at - kept_at + $3, kept_at = $3 WHERE key = $1 AND queue = $2 AND is_successor = 0"
     );
-    tx.execute_each(sql, keys.iter().map(|(key, queue)| params![key, queue, now])).map(|()| keys.len() == STEP)
+    tx.execute_each(sql, keys.iter().map(|(key, queue)| params![key, queue, now]))?;
+    Ok(keys.len() == STEP)
 }
 
 fn correct_holds(tx: &mut Tx, now: i64) -> Result<bool> {
@@ -87,7 +90,7 @@ fn correct_holds(tx: &mut Tx, now: i64) -> Result<bool> {
         tx.query(sql, &params![now + CLOCK_SLACK, STEP], |row| Ok((row.get("grp")?, row.get("work")?)))?;
     let sql = sql!("UPDATE holds SET ends_at = ends_at - timed_at + $3, timed_at = $3 WHERE grp = $1 AND work = $2");
     tx.execute_each(sql, holds.iter().map(|(group, work)| params![group, work, now]))?;
-    for (group, work) in holds.iter().filter(|(group, _)| !group.is_empty()) {
+    for (group, work) in holds.iter().filter(|(group, _)| group != NO_GROUP) {
         tx.group_changed(&work.as_str().into(), group);
     }
     Ok(holds.len() == STEP)

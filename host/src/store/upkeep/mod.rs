@@ -25,7 +25,8 @@ const KEEP_PERMITS: i64 = 15_000;
 
 pub(super) fn sweep(tx: &mut Tx, Sweep { keep, polled }: Sweep) -> Result<Swept> {
     let mut more = declarations::sweep(tx)?;
-    let (queues, own) = (Counts::list(tx)?, retention::of_works(tx, keep)?);
+    let queues = Counts::list(tx)?;
+    let own = retention::of_works(tx, keep)?;
     let keep_of = |name: &str| own.get(name).copied().unwrap_or(keep);
     let has_sampled = samples::take(tx, &queues, polled)?;
     more |= removal::prune(tx, &queues, keep_of, STEP)?;
@@ -37,7 +38,7 @@ pub(super) fn sweep(tx: &mut Tx, Sweep { keep, polled }: Sweep) -> Result<Swept>
     more |= workflows::prune(tx, |name| keep_of(name).workflows)?;
     record_replacements(tx)?;
     more |= remove_old(tx, keep)?;
-    names::tidy(tx)?;
+    names::forget_unused(tx)?;
     encryption::sweep(tx)?;
     let mut swept = tx.maintain()?;
     swept.warnings.extend(tx.sealer().missing_keys());
@@ -55,17 +56,17 @@ fn record_replacements(tx: &mut Tx) -> Result<()> {
     tx.execute_each(sql, ended.iter().map(|old| params![*old, replaced[old]]))
 }
 
-/// A table that only age empties.
-struct Aging {
+/// How a table's old rows are found and removed.
+struct AgeLimit {
     /// Takes the time before which a row is old, and the most rows.
     find: Sql,
     remove: Sql,
     kept_for: i64,
 }
 
-macro_rules! aging {
+macro_rules! age_limit {
     ($table:literal, $key:literal, $kept_for:expr, $($condition:expr),+) => {
-        Aging {
+        AgeLimit {
             find: sql!("SELECT ", $key, " AS id FROM ", $table, " WHERE ", $($condition),+, " LIMIT $2"; "FOR UPDATE SKIP LOCKED"),
             remove: sql!("DELETE FROM ", $table, " WHERE ", $key, " = $1"),
             kept_for: $kept_for,
@@ -76,15 +77,15 @@ macro_rules! aging {
 fn remove_old(tx: &mut Tx, keep: Retention) -> Result<bool> {
     let tables = [
         // Detached replies may be kept for long, and so be many.
-        aging!("replies", "job", 0, "caller = 0 AND expires_at < $1"),
-        aging!("replies", "job", 0, "caller > 0 AND expires_at < $1"),
-        aging!("receipts", "id", 0, "expires_at < $1"),
-        aging!("sign_outs", "id", 0, "expires_at < $1"),
-        aging!("permits", "id", KEEP_PERMITS, "owner IS NULL AND free_at < $1"),
-        aging!("hosts", "id", KEEP_HOSTS, "live = 0 AND (name IS NULL OR beat_at < $1)"),
-        aging!("alerts", "host", KEEP_HOSTS, "at < $1 AND host NOT IN (SELECT id FROM hosts)"),
-        aging!("reloads", "host", KEEP_HOSTS, "at < $1 AND host NOT IN (SELECT id FROM hosts)"),
-        aging!("audit", "id", keep.audit, "at < $1"),
+        age_limit!("replies", "job", 0, "caller = 0 AND expires_at < $1"),
+        age_limit!("replies", "job", 0, "caller > 0 AND expires_at < $1"),
+        age_limit!("receipts", "id", 0, "expires_at < $1"),
+        age_limit!("sign_outs", "id", 0, "expires_at < $1"),
+        age_limit!("permits", "id", KEEP_PERMITS, "owner IS NULL AND free_at < $1"),
+        age_limit!("hosts", "id", KEEP_HOSTS, "live = 0 AND (name IS NULL OR beat_at < $1)"),
+        age_limit!("alerts", "host", KEEP_HOSTS, "at < $1 AND host NOT IN (SELECT id FROM hosts)"),
+        age_limit!("reloads", "host", KEEP_HOSTS, "at < $1 AND host NOT IN (SELECT id FROM hosts)"),
+        age_limit!("audit", "id", keep.audit, "at < $1"),
     ];
     let now = tx.now;
     let old: Vec<Vec<i64>> = tx.all_of(tables.iter().map(|table| (table.find, params![now - table.kept_for, STEP])))?;

@@ -16,7 +16,7 @@ const INTERVAL: i64 = 3_600_000;
 const KEEP: i64 = 7 * 86_400_000;
 
 /// One host does it, about once an hour. A name goes only if it was unused at every look for a week.
-pub(super) fn tidy(tx: &mut Tx) -> Result<()> {
+pub(super) fn forget_unused(tx: &mut Tx) -> Result<()> {
     // It could not tell which works the other hosts have.
     if !tx.sealer().missing_keys().is_empty() {
         return Ok(());
@@ -34,7 +34,8 @@ pub(super) fn tidy(tx: &mut Tx) -> Result<()> {
     // Locked first: a host that declares a work takes it off this list, and waits for that.
     let sql = sql!("SELECT name, since FROM unused"; "FOR UPDATE");
     let listed: Vec<(String, i64)> = tx.query(sql, &[], |row| Ok((row.get("name")?, row.get("since")?)))?;
-    let (listed, unused) = (BTreeMap::from_iter(listed), unused(tx)?);
+    let listed = BTreeMap::from_iter(listed);
+    let unused = unused(tx)?;
     let gone = listed.iter().filter(|(name, since)| unused.contains(*name) && **since < now - KEEP);
     let gone = BTreeSet::from_iter(gone.map(|(name, _)| name));
     let unlisted = listed.keys().filter(|name| !unused.contains(*name) || gone.contains(name));

@@ -21,7 +21,7 @@ const QUEUES: usize = 100;
 const AHEAD: i64 = 60_000;
 const SHORTEST_STEP: i64 = SPANS[0].0;
 
-struct Stored {
+struct SampleRow {
     step: i64,
     at: i64,
     sample: Sample,
@@ -36,12 +36,13 @@ pub(super) fn take(tx: &mut Tx, queues: &[(String, Counts)], polled: PolledRuns)
     let now = tx.now;
     let sql = sql!("SELECT step, at, figures FROM samples WHERE step = $1 AND at <= $2 ORDER BY at DESC LIMIT 1");
     let latest = tx.query_each(sql, SPANS.map(|(step, _)| params![step, now + AHEAD]), |row| {
-        Ok(Stored { step: row.get("step")?, at: row.get("at")?, sample: row.json("figures")?.unwrap_or_default() })
+        Ok(SampleRow { step: row.get("step")?, at: row.get("at")?, sample: row.json("figures")?.unwrap_or_default() })
     })?;
     let before = latest.iter().max_by_key(|row| row.at).map(|row| row.sample).unwrap_or_default();
     let sum =
         |count: fn(&Counts) -> i64| queues.iter().map(|(_, it)| count(it).max(0) as u64).fold(0, u64::saturating_add);
-    let (ready, oldest_ready_ms) = (sum(|counts| counts.ready), oldest_ready(tx, queues)?);
+    let ready = sum(|counts| counts.ready);
+    let oldest_ready_ms = oldest_ready(tx, queues)?;
     let figures = Figures {
         done: sum(|counts| counts.successes),
         failed: sum(|counts| counts.failures),
@@ -58,11 +59,13 @@ pub(super) fn take(tx: &mut Tx, queues: &[(String, Counts)], polled: PolledRuns)
     if is_same && before.taken_at / SHORTEST_STEP == now / SHORTEST_STEP {
         return Ok(true);
     }
-    let measured = match was_watched(tx, before.taken_at)? {
-        true => Measured::between(&before.figures, &figures, (now - before.taken_at).max(0)),
-        false => Measured::default(),
+    let measured = if was_watched(tx, before.taken_at)? {
+        Measured::between(&before.figures, &figures, (now - before.taken_at).max(0))
+    } else {
+        Measured::default()
     };
-    record(tx, &latest, Sample { taken_at: now, figures, measured }).map(|()| true)
+    record(tx, &latest, Sample { taken_at: now, figures, measured })?;
+    Ok(true)
 }
 
 /// Whether a host has run all the time from then until now.
@@ -72,9 +75,10 @@ fn was_watched(tx: &mut Tx, since: i64) -> Result<bool> {
     Ok(interval <= SHORTEST_STEP || (interval <= LONGEST_INTERVAL && tx.exists(sql, &params![since])?))
 }
 
-fn record(tx: &mut Tx, latest: &[Stored], sample: Sample) -> Result<()> {
+fn record(tx: &mut Tx, latest: &[SampleRow], sample: Sample) -> Result<()> {
     let now = tx.now;
-    let (mut rows, mut opened) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut opened = Vec::new();
     for (step, kept) in SPANS {
         let slot = now - now.rem_euclid(step);
         match latest.iter().find(|row| row.step == step && row.at >= slot) {

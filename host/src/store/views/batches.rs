@@ -38,7 +38,10 @@ pub(crate) fn list(
     before: Option<&str>,
     limit: usize,
 ) -> Result<Vec<Batch>> {
-    let until = before.map_or(Ok(i64::MAX), |name| show(tx, name).map(|batch| batch.created_at.0))?;
+    let until = match before {
+        Some(name) => show(tx, name)?.created_at.0,
+        None => i64::MAX,
+    };
     let sql = sql!(
         select_batch!(),
         "WHERE state = coalesce($1, state) AND created_at <= $3 AND (created_at < $3 OR name < $4)

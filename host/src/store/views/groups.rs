@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(Default)]
-struct Found {
+struct GroupCounts {
     ready: u64,
     scheduled: u64,
     running: u64,
@@ -67,8 +67,8 @@ pub(crate) fn of(tx: &mut Reader, queue: &str, search: Option<&str>, limit: usiz
     })
 }
 
-fn find(tx: &mut Reader, queue: &str) -> Result<BTreeMap<String, Found>> {
-    let mut found = BTreeMap::<String, Found>::new();
+fn find(tx: &mut Reader, queue: &str) -> Result<BTreeMap<String, GroupCounts>> {
+    let mut found = BTreeMap::<String, GroupCounts>::new();
     let sql = sql!(
         "SELECT grp, count(*) AS due, CAST(0 AS BIGINT) AS delayed, CAST(NULL AS BIGINT) AS first_delayed
          FROM ready WHERE queue = $1 AND grp > '' GROUP BY grp
@@ -96,7 +96,7 @@ fn find(tx: &mut Reader, queue: &str) -> Result<BTreeMap<String, Found>> {
     Ok(found)
 }
 
-fn why_held(it: &Found, standing: &Standing, rules: GroupRules) -> Option<String> {
+fn why_held(it: &GroupCounts, standing: &Standing, rules: GroupRules) -> Option<String> {
     if standing.is_paused {
         return Some("it is paused".into());
     }

@@ -3,20 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use workrole_plugin::{
-    __private::{
-        limits,
-        protocol::{JobMeta, workflow::Signal},
-    },
+    __private::{limits, protocol::JobMeta},
     JobId,
 };
 
+pub(crate) use super::signals::Fate;
 use super::{jobs::check_size, search};
 use crate::{
     HistoryEntry, Instance, InstanceFilter, InstanceLink, InstanceState, Json, KeptSignal, OpenStep, Result, Time,
     store::{
         db::{FromRow, Reader, Row, instance_error, no_such_instance, params, sql},
-        history::{Journal, Open, Query, Wants, event},
-        types::SentSignal,
+        history::{Journal, Open, Query, Wants},
         workflows,
     },
     text,
@@ -91,7 +88,8 @@ pub(crate) fn brief_by_key(tx: &mut Reader, name: &str, key: &str) -> Result<Ins
     brief(tx, &[id])?.pop().ok_or_else(|| no_such_instance(name, key))
 }
 
-/// All that an instance has had: its own, its calls, its batches' and its compensations. It reads every job since the first.
+/// All that an instance has had: its own, its calls, its batches' and its compensations. It reads every job since the
+/// first.
 pub(crate) fn jobs(tx: &mut Reader, name: &str, key: &str) -> Result<Vec<JobId>> {
     let id = id_of(tx, name, key)?;
     tx.all(sql!("SELECT id FROM jobs WHERE id >= $1 AND coalesce(workflow, erased_with) = $1"), &params![id])
@@ -120,10 +118,13 @@ pub(crate) fn unfinished(tx: &mut Reader, name: &str, after: &str, most: usize) 
         Ok((row.get("job")?, row.get("input")?, row.json("meta")?.unwrap_or_default()))
     })?;
     let queries = Vec::from_iter(page.iter().map(|(job, ..)| Query { job: *job, wants: Wants::Instance }));
-    let found = page.into_iter().zip(workflows::journals(tx, &queries)?);
-    Ok(found
-        .filter_map(|((job, input, meta), journal)| Some(Unfinished { job, input, meta, journal: journal? }))
-        .collect())
+    let mut unfinished = Vec::new();
+    for ((job, input, meta), journal) in page.into_iter().zip(workflows::journals(tx, &queries)?) {
+        if let Some(journal) = journal {
+            unfinished.push(Unfinished { job, input, meta, journal });
+        }
+    }
+    Ok(unfinished)
 }
 
 /// The names of the signals that no wait has taken.
@@ -134,57 +135,6 @@ pub(crate) fn kept_signals(tx: &mut Reader, name: &str, key: &str) -> Result<Vec
          ORDER BY name"
     );
     tx.all(sql, &params![name, key])
-}
-
-/// What has become of a signal.
-pub(crate) enum Fate {
-    Taken,
-    /// With the reason why its data cannot be read.
-    Rejected(String),
-    /// It is in the inbox. The flag says whether a host may be about to look at that.
-    Kept(Box<Instance>, bool),
-}
-
-pub(crate) fn fates(tx: &mut Reader, signals: &[(&Signal, SentSignal)]) -> Result<Vec<Fate>> {
-    let sql = sql!("SELECT workflow, number FROM inbox WHERE workflow = $1 AND number = $2");
-    let rows = signals.iter().map(|(_, sent)| params![sent.instance, sent.number]);
-    let kept: Vec<(i64, i64)> = tx.query_each(sql, rows, |row| Ok((row.get("workflow")?, row.get("number")?)))?;
-    let kept = BTreeSet::from_iter(kept);
-    let ids = Vec::from_iter(kept.iter().map(|(instance, _)| *instance));
-    let instances = BTreeMap::from_iter(brief(tx, &ids)?.into_iter().map(|it| (it.id, it)));
-
-    let sql = sql!(
-        "SELECT CAST($1 AS TEXT) AS work FROM hosts
-         WHERE name IS NOT NULL AND live = 1 AND beat_at + lease >= $2
-             AND NOT EXISTS (SELECT 1 FROM pauses WHERE work IN ('', $1))
-         LIMIT 1"
-    );
-    let (names, now) = (BTreeSet::from_iter(instances.values().map(|it| &*it.name)), tx.now);
-    let served = tx.query_each(sql, names.into_iter().map(|name| params![name, now]), String::from_row)?;
-
-    let sql = sql!(
-        "SELECT CAST($1 AS BIGINT) AS place, data, error FROM history WHERE workflow = $2 AND number > $3 AND event = $4"
-    );
-    let is_kept = |sent: &SentSignal| kept.contains(&(sent.instance, sent.number));
-    let read = signals.iter().enumerate().filter(|(_, (_, sent))| !is_kept(sent));
-    let rows = read.map(|(place, (_, sent))| params![place, sent.instance, sent.entry, event::REJECTED]);
-    let mut rejected = BTreeMap::<usize, String>::new();
-    tx.query_each(sql, rows, |row| {
-        let place = row.get::<i64>("place")? as usize;
-        if row.get::<Option<String>>("data")?.as_deref() == Some(signals[place].0.data.get()) {
-            rejected.entry(place).or_insert(row.get("error")?);
-        }
-        Ok(())
-    })?;
-
-    let mut fates = Vec::with_capacity(signals.len());
-    for (place, (_, sent)) in signals.iter().enumerate() {
-        fates.push(match instances.get(&sent.instance).filter(|_| is_kept(sent)) {
-            Some(it) => Fate::Kept(it.clone().into(), served.contains(&it.name)),
-            None => rejected.remove(&place).map_or(Fate::Taken, Fate::Rejected),
-        });
-    }
-    Ok(fates)
 }
 
 impl FromRow for InstanceLink {

@@ -8,7 +8,7 @@ use super::{listing, sealed_search};
 use crate::{
     Attempt, Error, Job, JobFilter, JobLog, JobState, Json, Result, SavedStep, Time,
     store::{
-        db::{ClaimRecord, FromRow, NEVER, Reader, Row, Sql, no_such_job, params, sql},
+        db::{ClaimRecord, FromRow, NEVER, NO_GROUP, Reader, Row, Sql, no_such_job, params, sql},
         rules::holds,
         types::OwnerId,
     },
@@ -55,9 +55,9 @@ pub(crate) fn list(tx: &mut Reader, filter: &JobFilter, limit: usize) -> Result<
 /// Refuses a page whose inputs and results are over `most` bytes. `sql` gives those of one id.
 pub(super) fn check_size(tx: &mut Reader, sql: Sql, ids: &[i64], most: Option<i64>) -> Result<()> {
     let Some(most) = most else { return Ok(()) };
+    let sizes = tx.query_each(sql, ids.iter().map(|id| params![*id]), i64::from_row)?;
     let mut bytes = 0;
-    for (fitting, size) in tx.query_each(sql, ids.iter().map(|id| params![*id]), i64::from_row)?.into_iter().enumerate()
-    {
+    for (fitting, size) in sizes.into_iter().enumerate() {
         bytes += size;
         if bytes > most {
             let rule = format!("this page is over the limit of {} MiB; ask for {fitting} at most", most >> 20);
@@ -80,14 +80,17 @@ fn redact(job: &mut Job, error: Error) -> Result<()> {
 /// `if_unreadable` gets each job whose values cannot be read.
 fn read_whole(tx: &mut Reader, ids: &[JobId], if_unreadable: fn(&mut Job, Error) -> Result<()>) -> Result<Vec<Job>> {
     let add_values = |job: &mut Job, row: &mut Row| {
-        add_notes(job, row)?;
+        add_error_progress_and_meta(job, row)?;
         job.payload = row.get("payload")?;
         job.result = row.get("result")?;
         Ok(())
     };
     let read = |row: &mut Row| {
         let mut job = without_values(row)?;
-        add_values(&mut job, row).or_else(|error| if_unreadable(&mut job, error)).map(|()| job)
+        if let Err(error) = add_values(&mut job, row) {
+            if_unreadable(&mut job, error)?;
+        }
+        Ok(job)
     };
     let jobs = tx.query_bulk(|sql| sql.show_jobs, ids.iter().map(|id| params![*id]), read)?;
     complete(tx, jobs)
@@ -95,7 +98,7 @@ fn read_whole(tx: &mut Reader, ids: &[JobId], if_unreadable: fn(&mut Job, Error)
 
 fn read_briefly(tx: &mut Reader, ids: &[JobId]) -> Result<Vec<Job>> {
     let add_values = |job: &mut Job, row: &mut Row| {
-        add_notes(job, row)?;
+        add_error_progress_and_meta(job, row)?;
         job.error = job.error.as_deref().map(text::summary);
         let start = String::from_iter(row.get::<String>("payload")?.chars().take(PAYLOAD_START));
         job.payload_start = Some(text::unescaped(&start));
@@ -103,7 +106,10 @@ fn read_briefly(tx: &mut Reader, ids: &[JobId]) -> Result<Vec<Job>> {
     };
     let read = |row: &mut Row| {
         let mut job = without_values(row)?;
-        add_values(&mut job, row).or_else(|error| redact(&mut job, error)).map(|()| job)
+        if let Err(error) = add_values(&mut job, row) {
+            redact(&mut job, error)?;
+        }
+        Ok(job)
     };
     // A sealed payload can only be opened whole.
     let pages = if tx.sealer().is_on() { sealed_search::pages(tx, ids)? } else { vec![ids] };
@@ -114,7 +120,7 @@ fn read_briefly(tx: &mut Reader, ids: &[JobId]) -> Result<Vec<Job>> {
     complete(tx, jobs)
 }
 
-fn add_notes(job: &mut Job, row: &mut Row) -> Result<()> {
+fn add_error_progress_and_meta(job: &mut Job, row: &mut Row) -> Result<()> {
     job.error = row.get::<Option<_>>("error")?.filter(|_| job.state != JobState::Done);
     job.progress = row.json("progress")?;
     job.meta = row.json("meta")?.unwrap_or_default();
@@ -122,7 +128,9 @@ fn add_notes(job: &mut Job, row: &mut Row) -> Result<()> {
 }
 
 fn without_values(row: &mut Row) -> Result<Job> {
-    let (id, queue, state) = (row.get("id")?, row.get("queue")?, row.get("state")?);
+    let id = row.get("id")?;
+    let queue = row.get("queue")?;
+    let state = row.get("state")?;
     let is_done = state == JobState::Done;
     Ok(Job {
         id,
@@ -160,7 +168,7 @@ fn claims_of<'a>(
     jobs: impl Iterator<Item = &'a Job>,
 ) -> Result<BTreeMap<JobId, std::rc::Rc<ClaimRecord>>> {
     let running = jobs.filter(|job| job.state == JobState::Running);
-    ClaimRecord::of_jobs(tx, running.map(|job| (&*job.queue, job.group.as_deref().unwrap_or_default(), job.id)))
+    ClaimRecord::of_jobs(tx, running.map(|job| (&*job.queue, job.group.as_deref().unwrap_or(NO_GROUP), job.id)))
 }
 
 /// Adds what the claims and the clock know, and puts the newest first.

@@ -26,12 +26,14 @@ const FEW_QUEUES: usize = 50;
 /// | `$6`, `$7` | the text of `search`, and a pattern for it where JSON may have escaped it |
 /// | `$8`, `$9`, `$10` | the pattern of `find`, the id that it may be, and whether it may see more than ids and keys |
 /// | `$11`, `$12`, `$13` | a state, and the earliest and latest time at which a scheduled job is due |
+/// | `$14` | the id of one job |
 #[rustfmt::skip]
 macro_rules! matching {
     ($column:literal, $from:literal) => {
         sql!(
             // The first line gives a type to the parameters that some of the queries leave out.
-            "WITH given AS (SELECT CAST($5 AS BIGINT), CAST($11 AS TEXT), CAST($12 AS BIGINT), CAST($13 AS BIGINT))
+            "WITH given AS (SELECT CAST($5 AS BIGINT), CAST($11 AS TEXT), CAST($12 AS BIGINT), CAST($13 AS BIGINT),
+                 CAST($14 AS BIGINT))
              SELECT ", $column, " AS job ", $from, " AND ", $column, " < $1 AND (
                  coalesce($4, CAST($5 AS TEXT), $6, $8) IS NULL OR (
                      SELECT 1 FROM jobs
@@ -81,7 +83,7 @@ const READY: Sql = matching!(
          WHERE queue = found.queue AND grp = found.grp AND priority = found.priority AND job = found.id
      ) IS NOT NULL"
 );
-const ONE: Sql = matching!("id", "FROM jobs AS found WHERE id = $12 AND queue = coalesce($3, queue)");
+const ONE: Sql = matching!("id", "FROM jobs AS found WHERE id = $14 AND queue = coalesce($3, queue)");
 
 /// What a source adds to the filter.
 #[derive(Clone, Copy, Default)]
@@ -91,6 +93,7 @@ struct Source<'a> {
     state: &'a str,
     earliest: i64,
     latest: i64,
+    job: Option<JobId>,
 }
 
 struct Search<'a> {
@@ -140,8 +143,9 @@ pub(super) fn sought_id(filter: &JobFilter) -> Option<&str> {
 }
 
 impl Search<'_> {
-    fn params<'a>(&'a self, source: Source<'a>, before: JobId, limit: usize) -> [Param<'a>; 13] {
-        let (filter, has_text) = (self.filter, self.matcher.is_none());
+    fn params<'a>(&'a self, source: Source<'a>, before: JobId, limit: usize) -> [Param<'a>; 14] {
+        let filter = self.filter;
+        let has_text = self.matcher.is_none();
         params![
             before,
             limit,
@@ -155,7 +159,8 @@ impl Search<'_> {
             !filter.is_blind && !filter.is_exact,
             source.state,
             source.earliest,
-            source.latest
+            source.latest,
+            source.job
         ]
     }
 
@@ -165,7 +170,8 @@ impl Search<'_> {
         sql: Sql,
         sources: impl IntoIterator<Item = Source<'a>>,
     ) -> Result<Vec<JobId>> {
-        let (sources, mut before) = (Vec::from_iter(sources), self.filter.before.unwrap_or(i64::MAX));
+        let sources = Vec::from_iter(sources);
+        let mut before = self.filter.before.unwrap_or(i64::MAX);
         let ask = |tx: &mut Reader, before, limit| {
             tx.query_each(sql, sources.iter().map(|source| self.params(*source, before, limit)), JobId::from_row)
         };
@@ -177,7 +183,7 @@ impl Search<'_> {
         loop {
             let mut ids = ask(tx, before, page)?;
             ids.sort_unstable_by(|a, b| b.cmp(a));
-            matcher.sift(tx, &ids, &mut found, self.limit)?;
+            matcher.add_matches(tx, &ids, &mut found, self.limit)?;
             match ids.last() {
                 Some(last) if ids.len() == page && found.len() < self.limit => before = *last,
                 _ => return Ok(found),
@@ -187,7 +193,8 @@ impl Search<'_> {
 
     /// A source for each queue that has jobs in this state, and the number of those jobs.
     fn each_queue<'a>(&'a self, state: JobState, source: Source<'a>) -> (Vec<Source<'a>>, i64) {
-        let (mut sources, mut jobs) = (Vec::new(), 0);
+        let mut sources = Vec::new();
+        let mut jobs = 0;
         for (queue, counts) in &self.queues {
             let own = *counts.clone().of(state);
             if own > 0 {
@@ -235,11 +242,12 @@ impl Search<'_> {
         if self.batch.is_none() && self.filter.search.is_none() && self.loose.is_none() {
             return Ok(ids);
         }
-        self.find(tx, ONE, ids.into_iter().map(|id| Source { earliest: id, ..Source::default() }))
+        self.find(tx, ONE, ids.into_iter().map(|id| Source { job: Some(id), ..Source::default() }))
     }
 
     fn finished(&self, tx: &mut Reader, states: impl Iterator<Item = JobState>) -> Result<Vec<JobId>> {
-        let (mut few, mut common) = (Vec::new(), Vec::new());
+        let mut few = Vec::new();
+        let mut common = Vec::new();
         for state in states {
             let (queues, jobs) = self.each_queue(state, Source { state: state.as_str(), ..Source::default() });
             if jobs <= FEW { few.extend(queues) } else { common.push(state.as_str()) }

@@ -9,6 +9,7 @@ pub(crate) mod listing;
 pub(crate) mod samples;
 mod sealed_search;
 pub(crate) mod search;
+pub(crate) mod signals;
 pub(crate) mod startable;
 pub(crate) mod status;
 #[cfg(feature = "web")]

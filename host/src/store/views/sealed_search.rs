@@ -40,7 +40,8 @@ impl<'a> Matcher<'a> {
             return Ok(None);
         }
         let compile = |pattern| Regex::new(pattern).map_err(|_| Error::invalid("the search is too long; shorten it"));
-        let (escaped, loose) = (escaped.map(compile).transpose()?, loose.map(compile).transpose()?);
+        let escaped = escaped.map(compile).transpose()?;
+        let loose = loose.map(compile).transpose()?;
         Ok(Some(Self {
             search: search.map(|text| (text, escaped)),
             find: loose.zip(sought_id(filter)),
@@ -50,7 +51,7 @@ impl<'a> Matcher<'a> {
     }
 
     /// Adds those of the jobs that match to `found`, in their order, until that has `most`.
-    pub fn sift(&self, tx: &mut Reader, ids: &[JobId], found: &mut Vec<JobId>, most: usize) -> Result<()> {
+    pub fn add_matches(&self, tx: &mut Reader, ids: &[JobId], found: &mut Vec<JobId>, most: usize) -> Result<()> {
         for ids in ids.chunks(PAGE_JOBS) {
             for page in pages(tx, ids)? {
                 if self.started.elapsed() > TIME {
@@ -70,7 +71,8 @@ impl<'a> Matcher<'a> {
     }
 
     fn matches(&self, tx: &mut Reader, ids: &[JobId]) -> Result<BTreeSet<JobId>> {
-        let (mut matches, mut undecided) = (BTreeSet::new(), Vec::new());
+        let mut matches = BTreeSet::new();
+        let mut undecided = Vec::new();
         let decide = |row: &mut Row| {
             let job = Texts::read(row)?;
             if self.has_search(&job) {
@@ -141,12 +143,15 @@ impl Texts {
 pub(super) fn pages<'a>(tx: &mut Reader, ids: &'a [JobId]) -> Result<Vec<&'a [JobId]>> {
     let read = |row: &mut Row| Ok((row.get::<JobId>("id")?, row.get::<usize>("bytes")?));
     let sizes = BTreeMap::from_iter(tx.query_bulk(|sql| sql.measure_jobs, ids.iter().map(|id| params![*id]), read)?);
-    let (mut pages, mut start, mut bytes) = (Vec::new(), 0, 0);
+    let mut pages = Vec::new();
+    let mut start = 0;
+    let mut bytes = 0;
     for (place, id) in ids.iter().enumerate() {
         bytes += sizes.get(id).unwrap_or(&0);
         if bytes >= PAGE_BYTES || place + 1 == ids.len() {
             pages.push(&ids[start..=place]);
-            (start, bytes) = (place + 1, 0);
+            start = place + 1;
+            bytes = 0;
         }
     }
     Ok(pages)

@@ -39,7 +39,7 @@ pub(super) fn comparable(text: &str) -> String {
 
 /// The text, also where JSON has its characters escaped. `None` if that is no different.
 pub(super) fn exact(text: &str) -> Option<String> {
-    (!text.is_ascii()).then(|| text.chars().map(spelt).collect())
+    if text.is_ascii() { None } else { Some(text.chars().map(literal).collect()) }
 }
 
 /// What may stand before a character, though the search does not have it. Each allows what those before it do.
@@ -72,7 +72,8 @@ impl Gap {
 /// The text in any letter case, composed or not, with any spacing, and however JSON has it escaped.
 pub(crate) fn forgiving(text: &str) -> String {
     let text = text::unescaped(text.trim());
-    // Lists show an error as `text::summary` has it: cut short, and without the traceback between a program and its cause.
+    // Lists show an error as `text::summary` has it: cut short, and without the traceback between a program and its
+    // cause.
     let text = text.strip_suffix('…').filter(|rest| !rest.trim().is_empty()).unwrap_or(&text);
     match text.split_once(": ").filter(|(program, _)| program.starts_with('`')) {
         Some((program, cause)) => format!("{}:(?:.|\n)*{}", phrase(program), phrase(cause)),
@@ -87,7 +88,9 @@ pub(crate) fn whole(text: &str) -> String {
 
 fn phrase(text: &str) -> String {
     let composed = Vec::from_iter(text.nfc());
-    let (mut pattern, mut gap, mut rest) = (String::new(), Gap::None, &composed[..]);
+    let mut pattern = String::new();
+    let mut gap = Gap::None;
+    let mut rest = &composed[..];
     while let [c, after @ ..] = rest {
         rest = after;
         gap = gap.max(Gap::around(*c));
@@ -102,28 +105,28 @@ fn phrase(text: &str) -> String {
         let pair = after.first().filter(|next| next.is_alphabetic());
         match pair.and_then(|next| Some((next, CASES.get(&folded(&format!("{c}{next}")))?))) {
             Some((next, joined)) => {
-                pattern += &any_of(joined.iter().copied().map(spelt).chain([letter(*c) + &letter(*next)]));
+                pattern += &any_of(joined.iter().copied().map(literal).chain([letter(*c) + &letter(*next)]));
                 rest = &after[1..];
             }
             None => pattern += &letter(*c),
         }
     }
     // Normalising replaces a few characters for good, and a text must find itself.
-    if text.chars().eq(composed) { pattern } else { any_of([pattern, text.chars().map(spelt).collect()]) }
+    if text.chars().eq(composed) { pattern } else { any_of([pattern, text.chars().map(literal).collect()]) }
 }
 
 fn letter(c: char) -> String {
     if matches!(c, '"' | '/' | '\\') {
-        return format!(r"\\?{}", spelt_with_escape(c));
+        return format!(r"\\?{}", literal_or_escape(c));
     }
     if c.is_ascii_punctuation() {
-        return spelt_with_escape(c);
+        return literal_or_escape(c);
     }
     let plain = folded(&c.to_string());
     let mut spellings = Vec::new();
     for case in CASES.get(&plain).into_iter().flatten().copied().chain([c]) {
-        spellings.push(spelt(case));
-        spellings.push(std::iter::once(case).nfd().map(spelt).collect());
+        spellings.push(literal(case));
+        spellings.push(std::iter::once(case).nfd().map(literal).collect());
     }
     if plain.chars().count() > 1 && plain.is_ascii() {
         spellings.push(plain.chars().map(letter).collect());
@@ -131,11 +134,11 @@ fn letter(c: char) -> String {
     any_of(spellings)
 }
 
-fn spelt(c: char) -> String {
-    if c.is_ascii() { regex::escape(&c.to_string()) } else { spelt_with_escape(c) }
+fn literal(c: char) -> String {
+    if c.is_ascii() { regex::escape(&c.to_string()) } else { literal_or_escape(c) }
 }
 
-fn spelt_with_escape(c: char) -> String {
+fn literal_or_escape(c: char) -> String {
     let digit = |digit: char| match digit {
         'a'..='f' => format!("[{digit}{}]", digit.to_ascii_uppercase()),
         _ => digit.to_string(),

@@ -10,7 +10,7 @@ use workrole_plugin::JobId;
 use crate::{
     Result, WorkInfo,
     store::{
-        db::{Counts, FromRow, Reader, params, sql},
+        db::{Counts, FromRow, NO_GROUP, Reader, earliest, params, sql},
         rules::{
             due,
             groups::{self, GroupRules, Oldest},
@@ -27,7 +27,7 @@ const CHANGED_BYTES: usize = 4 << 20;
 
 /// A group's jobs that a host would make ready at once.
 #[derive(Default)]
-struct Arriving {
+struct Arrivals {
     due: usize,
     first_due: Option<JobId>,
     /// Their owner's lease has run out.
@@ -37,10 +37,10 @@ struct Arriving {
 }
 
 /// The groups that may have a job to start, for each queue with unfinished jobs.
-struct Candidates(BTreeMap<String, BTreeMap<String, Arriving>>);
+struct Candidates(BTreeMap<String, BTreeMap<String, Arrivals>>);
 
 /// One queue's count.
-struct Tally {
+struct QueueCount {
     queue: String,
     /// What the limits of the whole work allow.
     room: usize,
@@ -51,7 +51,8 @@ struct Tally {
 
 /// By queue, up to `MOST` for each.
 pub(crate) fn count(tx: &mut Reader) -> Result<BTreeMap<String, u64>> {
-    let (queues, works) = (Counts::list(tx)?, works::all(tx)?);
+    let queues = Counts::list(tx)?;
+    let works = works::all(tx)?;
     let mut stopped = BTreeSet::from_iter(limits::pauses(tx)?);
     stopped.extend(holds::by_work(tx)?.into_iter().filter(|(_, held)| held.until.is_some()).map(|(work, _)| work));
     let own_limits = BTreeMap::from_iter(limits::of_works(tx)?.into_iter().map(|it| (it.work.clone(), it.limits())));
@@ -60,7 +61,7 @@ pub(crate) fn count(tx: &mut Reader) -> Result<BTreeMap<String, u64>> {
     let mut candidates = Candidates(BTreeMap::new());
     for (queue, counts) in &queues {
         if counts.scheduled + counts.ready + counts.running > 0 && !stopped.contains("") && !stopped.contains(queue) {
-            candidates.0.entry(queue.clone()).or_default().insert(String::new(), Arriving::default());
+            candidates.0.entry(queue.clone()).or_default().insert(NO_GROUP.into(), Arrivals::default());
         }
     }
     candidates.add_turns(tx)?;
@@ -72,7 +73,7 @@ pub(crate) fn count(tx: &mut Reader) -> Result<BTreeMap<String, u64>> {
     for (queue, groups) in candidates.0 {
         let work = works.get(&queue);
         let limits = own_limits.get(&queue).copied().unwrap_or_default().or(work.map(Limits::of).unwrap_or_default());
-        tallies.push(Tally::begin(tx, queue, work, limits, &groups)?);
+        tallies.push(QueueCount::begin(tx, queue, work, limits, &groups)?);
     }
     count_ready(tx, &mut tallies, expired_by)?;
 
@@ -92,7 +93,7 @@ fn expired_by(tx: &mut Reader) -> Result<i64> {
 
 impl Candidates {
     /// None for a queue that is not counted.
-    fn add(&mut self, queue: &str, group: String) -> Option<&mut Arriving> {
+    fn add(&mut self, queue: &str, group: String) -> Option<&mut Arrivals> {
         Some(self.0.get_mut(queue)?.entry(group).or_default())
     }
 
@@ -155,7 +156,7 @@ impl Candidates {
         tx.query_each(sql, rows, |row| {
             if let Some(arriving) = self.add(&row.get::<String>("queue")?, row.get("grp")?) {
                 arriving.due += row.get::<usize>("jobs")?;
-                arriving.first_due = arriving.first_due.into_iter().chain([row.get::<JobId>("first_job")?]).min();
+                arriving.first_due = earliest(arriving.first_due, row.get("first_job")?);
             }
             Ok(())
         })?;
@@ -169,8 +170,8 @@ impl Candidates {
         );
         tx.query(sql, &params![tx.now], |row| {
             if let Some(arriving) = self.add(&row.get::<String>("queue")?, row.get("grp")?) {
-                let (jobs, chunk): (Vec<JobId>, Option<i64>) =
-                    (row.json("jobs")?.unwrap_or_default(), row.get("chunk")?);
+                let jobs: Vec<JobId> = row.json("jobs")?.unwrap_or_default();
+                let chunk: Option<i64> = row.get("chunk")?;
                 arriving.orphans += jobs.len() as u32;
                 arriving.orphaned_runs.extend(jobs.into_iter().map(|job| chunk.unwrap_or(job)));
             }
@@ -180,14 +181,14 @@ impl Candidates {
     }
 }
 
-impl Tally {
+impl QueueCount {
     /// Counts the jobs that arrive, and notes the room that is left for those that are ready.
     fn begin(
         tx: &mut Reader,
         queue: String,
         work: Option<&WorkInfo>,
         mut limits: Limits,
-        candidates: &BTreeMap<String, Arriving>,
+        candidates: &BTreeMap<String, Arrivals>,
     ) -> Result<Self> {
         // A rescue gives their places back.
         let orphaned = BTreeSet::from_iter(candidates.values().flat_map(|arriving| &arriving.orphaned_runs)).len();
@@ -228,7 +229,8 @@ impl Tally {
 
     /// Takes how many ready jobs each group has, up to its share. Keeps the groups that may have more.
     fn add(&mut self, counts: &mut impl Iterator<Item = usize>) {
-        let (share, mut unfinished) = (self.share(), 0);
+        let share = self.share();
+        let mut unfinished = 0;
         for ((group, most), jobs) in std::mem::take(&mut self.groups).into_iter().zip(counts) {
             if jobs == share && jobs < most {
                 unfinished += jobs;
@@ -245,7 +247,7 @@ impl Tally {
 }
 
 /// In rounds, so that many large groups cost no more than one.
-fn count_ready(tx: &mut Reader, tallies: &mut [Tally], expired_by: i64) -> Result<()> {
+fn count_ready(tx: &mut Reader, tallies: &mut [QueueCount], expired_by: i64) -> Result<()> {
     let sql = sql!(
         "SELECT count(*) AS jobs FROM (
              SELECT 1 FROM ready WHERE queue = $1 AND grp = $2 AND (expires_at IS NULL OR expires_at + 0 > $3) LIMIT $4

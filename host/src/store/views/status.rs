@@ -9,7 +9,7 @@ use crate::{
     store::{
         db::{Counts, NEVER, Reader, Row, host_report, params, sql},
         rules::{
-            holds::{self, Held},
+            holds::{self, WorkHolds},
             hosts::{SILENCE, replacements},
             limits, works,
         },
@@ -48,12 +48,13 @@ fn works(
     tx: &mut Reader,
     hosts: &[HostStatus],
     paused: &Pauses,
-    held: &BTreeMap<String, Held>,
+    held: &BTreeMap<String, WorkHolds>,
 ) -> Result<Vec<WorkStatus>> {
     let known = works::all(tx)?;
     let mut ticks = BTreeMap::<String, (i64, u64)>::new();
     tx.query(sql!("SELECT work, schedule, next_at, skipped FROM schedules"), &[], |row| {
-        let (work, schedule): (String, String) = (row.get("work")?, row.get("schedule")?);
+        let work: String = row.get("work")?;
+        let schedule: String = row.get("schedule")?;
         if !works::is_outranked(&known, &work, &schedule) {
             ticks.insert(work, (row.get("next_at")?, row.get("skipped")?));
         }
@@ -82,7 +83,7 @@ fn queues(
     tx: &mut Reader,
     works: &[WorkStatus],
     paused: &Pauses,
-    held: &BTreeMap<String, Held>,
+    held: &BTreeMap<String, WorkHolds>,
 ) -> Result<Vec<QueueStatus>> {
     let mut queues = BTreeMap::from_iter(counts(tx)?.into_iter().map(|queue| (queue.name.clone(), queue)));
     // A pause of a name that no work has holds for HTTP claimers, so it must show.
@@ -95,7 +96,8 @@ fn queues(
     for queue in queues.values_mut() {
         queue.paused = paused.covers(&queue.name);
         let held = held.get(&queue.name).copied().unwrap_or_default();
-        (queue.held_until, queue.held_groups) = (held.until.map(Time), held.groups);
+        queue.held_until = held.until.map(Time);
+        queue.held_groups = held.groups;
         queue.oldest_ready_ms = oldest.get(&queue.name).map(|since| (now - since).max(0) as u64);
     }
     let sql = sql!("SELECT work, count(*) AS paused FROM limits WHERE grp <> '' AND paused = 1 GROUP BY work");
@@ -152,7 +154,8 @@ pub(crate) fn hosts(tx: &mut Reader) -> Result<Vec<HostStatus>> {
          ORDER BY live DESC, name, started_at, id"
     );
     let replaced = replacements(tx)?;
-    let (mut hosts, mut live) = (Vec::new(), Vec::<(String, HostReport)>::new());
+    let mut hosts = Vec::new();
+    let mut live = Vec::<(String, HostReport)>::new();
     for (mut host, report) in tx.query(sql, &params![tx.now], host)? {
         if host.state.is_live() {
             host.silent = tx.now - host.heartbeat.0 >= SILENCE;

@@ -53,7 +53,8 @@ pub(in crate::store) fn oldest_ready<'a>(
     let sql = sql!("SELECT queue, run_at FROM job_states WHERE id = $1");
     let mut oldest = BTreeMap::new();
     tx.query_each(sql, jobs.into_iter().map(|job| params![job]), |row| {
-        let (queue, run_at): (String, i64) = (row.get("queue")?, row.get("run_at")?);
+        let queue: String = row.get("queue")?;
+        let run_at: i64 = row.get("run_at")?;
         oldest.entry(queue).and_modify(|since| *since = run_at.min(*since)).or_insert(run_at);
         Ok(())
     })?;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use workrole_plugin::JobId;
 
 use super::{
-    ending,
-    instance::{self, Flow, Flows},
+    ending::{self, Unwinding, WHOLE_HISTORY},
+    instance::{self, LockedInstance, LockedInstances},
     summary::Summary,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
         db::{FromRow, Row, params, sql},
         history::{Entry, event, kind},
         queue::{Tx, locks, promotion, transitions},
-        rules::instances::{self, Bar},
+        rules::instances::{self, InstanceRefusal},
         streams,
     },
 };
@@ -44,7 +44,8 @@ pub(crate) struct ExpectedInstance {
 
 /// Keeps them as they are until the commit.
 pub(in crate::store) fn lock_instances(tx: &mut Tx, instances: impl Iterator<Item = i64>) -> Result<()> {
-    instance::lock(tx, instances).map(drop)
+    instance::lock(tx, instances)?;
+    Ok(())
 }
 
 /// A call and a compensation belong to an instance too.
@@ -53,7 +54,7 @@ pub(in crate::store) fn runs_instance(tx: &mut Tx, instance: i64, job: JobId) ->
 }
 
 pub(crate) fn cancel(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
-    let mut flow = Flow::by_key(tx, name, key)?;
+    let mut flow = LockedInstance::by_key(tx, name, key)?;
     match flow.ending {
         // One that its parent has cancelled may wait for a run that no host can give it.
         Some(InstanceState::Cancelled) if flow.undoing.is_none() && !flow.state.is_finished() => {}
@@ -68,16 +69,16 @@ pub(crate) fn cancel(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
     flow.store(tx)?;
     let change = locks::lock_unfinished(tx, &[flow.job])?.pop().and_then(|job| job.cancel(None));
     transitions::apply(tx, change)?;
-    ending::hear_of_ends(tx)
+    ending::notify_instances(tx)
 }
 
 pub(crate) fn retry(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
-    let mut flow = Flow::by_key(tx, name, key)?;
+    let mut flow = LockedInstance::by_key(tx, name, key)?;
     match instances::retry_bar(tx, flow.id, flow.state)? {
-        Some(Bar::Compensating(job)) => {
+        Some(InstanceRefusal::Compensating(job)) => {
             return Err(flow.refusal(&format!("job {job} is compensating a step, so wait for its end")));
         }
-        Some(Bar::NothingFailed) => {
+        Some(InstanceRefusal::NothingFailed) => {
             return Err(flow.refusal(
                 "only one that has failed, timed out or is parked can be retried, or one with a failed compensation",
             ));
@@ -89,7 +90,8 @@ pub(crate) fn retry(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
         InstanceState::Cancelled => {
             streams::reopen(tx, flow.id, None)?;
             flow.note(tx.now, event::RETRIED, None, None, None);
-            let (unwinding, mut flows) = ([(flow.id, i64::MAX)].into(), Flows::from([(flow.id, flow)]));
+            let unwinding = Unwinding::from([(flow.id, WHOLE_HISTORY)]);
+            let mut flows = LockedInstances::from([(flow.id, flow)]);
             ending::unwind(tx, &mut flows, &unwinding)?;
             return instance::store_all(tx, flows.values_mut());
         }
@@ -97,7 +99,7 @@ pub(crate) fn retry(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
         _ => {
             streams::reopen(tx, flow.id, flow.whole_error().as_deref())?;
             forget_failures(tx, &flow)?;
-            needs_rehearsal = loosen(tx, &flow)?;
+            needs_rehearsal = mark_loose(tx, &flow)?;
             instance::renew_jobs(tx, &mut [&mut flow])?;
         }
     }
@@ -107,14 +109,14 @@ pub(crate) fn retry(tx: &mut Tx, name: &str, key: &str) -> Result<()> {
 }
 
 /// A live entry of the history.
-struct Event {
+struct LiveEntry {
     step: String,
     event: String,
     kind: Option<String>,
     error: Option<String>,
 }
 
-impl FromRow for Event {
+impl FromRow for LiveEntry {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self { step: row.get("step")?, event: row.get("event")?, kind: row.get("kind")?, error: row.get("error")? })
     }
@@ -122,12 +124,12 @@ impl FromRow for Event {
 
 /// The steps whose failure ended the instance: those after which nothing was begun, the one whose failure the workflow
 /// returned, and a wait whose timeout terminated it. Only such a timeout has an error.
-fn causes<'a>(history: &'a [Event], returned: Option<&str>) -> BTreeSet<&'a str> {
+fn causes<'a>(history: &'a [LiveEntry], returned: Option<&str>) -> BTreeSet<&'a str> {
     // Telling someone of a failure is not going on from it.
     let last_begun = history
         .iter()
         .rposition(|entry| entry.kind.as_ref().is_some_and(|it| ![kind::ENQUEUE, kind::PATCH].contains(&it.as_str())));
-    let is_cause = |(index, entry): &(usize, &Event)| {
+    let is_cause = |(index, entry): &(usize, &LiveEntry)| {
         let is_last = *index >= last_begun.unwrap_or(0);
         match entry.event.as_str() {
             event::FAILED => is_last || returned == Some(&entry.step),
@@ -140,12 +142,12 @@ fn causes<'a>(history: &'a [Event], returned: Option<&str>) -> BTreeSet<&'a str>
 
 /// Makes replay forget the steps that never ended, and those whose failure ended the instance. A failure that the
 /// workflow handled and went on from stays, or replay would take another path than the one it has saved.
-fn forget_failures(tx: &mut Tx, flow: &Flow) -> Result<()> {
+fn forget_failures(tx: &mut Tx, flow: &LockedInstance) -> Result<()> {
     let sql = sql!(
         "SELECT step, event, kind, error FROM history WHERE workflow = $1 AND live = 1 AND step IS NOT NULL
                ORDER BY number"
     );
-    let history: Vec<Event> = tx.all(sql, &params![flow.id])?;
+    let history: Vec<LiveEntry> = tx.all(sql, &params![flow.id])?;
     let failed = causes(&history, flow.failed_step.as_deref());
     let latest: BTreeMap<_, _> = history.iter().map(|entry| (&*entry.step, &*entry.event)).collect();
     // A race that a failure won is run afresh, or its winner would go again with no rival to limit it.
@@ -154,7 +156,10 @@ fn forget_failures(tx: &mut Tx, flow: &Flow) -> Result<()> {
         let lost = *event == event::CANCELLED && enclosing(step).any(|race| undecided.contains(race));
         !event::ends(event) || lost || failed.contains(step) || undecided.contains(step)
     };
-    latest.into_iter().filter(is_forgotten).try_for_each(|(step, _)| flow.forget(tx, step))
+    for (step, _) in latest.into_iter().filter(is_forgotten) {
+        flow.forget(tx, step)?;
+    }
+    Ok(())
 }
 
 /// The races and sets that a step stands in: `a` and `a/0/b` for `a/0/b/1/c`.
@@ -164,7 +169,7 @@ fn enclosing(step: &str) -> impl Iterator<Item = &str> {
 
 /// A step that runs again may end otherwise, so the code need not come to the later ones as it did before. Says
 /// whether there are any such.
-fn loosen(tx: &mut Tx, flow: &Flow) -> Result<bool> {
+fn mark_loose(tx: &mut Tx, flow: &LockedInstance) -> Result<bool> {
     let sql = sql!(
         "UPDATE history SET loose = 1
          WHERE workflow = $1 AND live = 1 AND number > (

@@ -8,9 +8,9 @@ use workrole_plugin::{
 };
 
 use super::{
-    instance::{self, Flow, Flows},
+    instance::{self, LockedInstance, LockedInstances},
     steps,
-    withdrawal::withdraw,
+    withdrawal::{Withdrawal, withdraw},
 };
 use crate::{
     Error, InstanceState, Result,
@@ -23,29 +23,32 @@ use crate::{
 
 /// The instances that go on to their next compensation, each with the entry of its history before which that stands.
 pub(super) type Unwinding = BTreeMap<i64, i64>;
+/// It comes after every entry, so that the compensations begin with the latest step.
+pub(super) const WHOLE_HISTORY: i64 = i64::MAX;
 
 /// Tells instances of their jobs, children and batches that have ended in this transaction.
-pub(in crate::store) fn hear_of_ends(tx: &mut Tx) -> Result<()> {
+pub(in crate::store) fn notify_instances(tx: &mut Tx) -> Result<()> {
     while !tx.for_workflows.is_empty() {
-        let news = std::mem::take(&mut tx.for_workflows);
-        hear(tx, &news)?;
+        let messages = std::mem::take(&mut tx.for_workflows);
+        deliver(tx, &messages)?;
     }
     Ok(())
 }
 
-fn hear(tx: &mut Tx, news: &[ForWorkflow]) -> Result<()> {
-    let instance_of = |news: &ForWorkflow| match news {
+fn deliver(tx: &mut Tx, messages: &[ForWorkflow]) -> Result<()> {
+    let instance_of = |message: &ForWorkflow| match message {
         ForWorkflow::JobEnded { instance, .. } | ForWorkflow::Answer { instance, .. } => *instance,
     };
-    let mut flows = instance::lock(tx, news.iter().map(instance_of))?;
-    let (mut own, mut others) = (BTreeMap::new(), Vec::new());
-    for news in news {
-        let Some(flow) = flows.get_mut(&instance_of(news)) else { continue };
-        match news {
+    let mut flows = instance::lock(tx, messages.iter().map(instance_of))?;
+    let mut own = BTreeMap::new();
+    let mut others = Vec::new();
+    for message in messages {
+        let Some(flow) = flows.get_mut(&instance_of(message)) else { continue };
+        match message {
             ForWorkflow::JobEnded { job, end, .. } if *job == flow.job => _ = own.insert(flow.id, end),
             ForWorkflow::JobEnded { job, end, .. } => others.push((flow.id, *job, end)),
             ForWorkflow::Answer { step, data, error, .. } if flow.takes_answers() => {
-                flow.deliver(tx, step, true, data, error.as_deref());
+                flow.deliver_answer(tx, step, data, error.as_deref());
             }
             ForWorkflow::Answer { .. } => {}
         }
@@ -53,7 +56,7 @@ fn hear(tx: &mut Tx, news: &[ForWorkflow]) -> Result<()> {
     // The answers come first, so that an instance which ends in the same commit still compensates them.
     let mut unwinding = Unwinding::new();
     other_jobs_ended(tx, &mut flows, &others, &mut unwinding)?;
-    let awaiting = Vec::from_iter(own.keys().filter(|id| flows[id].awaits_jobs()).map(|id| (*id, None)));
+    let awaiting = Vec::from_iter(own.keys().filter(|id| flows[id].awaits_jobs()).map(|id| Withdrawal::all(*id)));
     own_jobs_ended(tx, &mut flows, &own, &mut unwinding)?;
     unwind(tx, &mut flows, &unwinding)?;
     instance::store_all(tx, flows.values_mut())?;
@@ -77,7 +80,7 @@ impl JobEnd {
 
 fn own_jobs_ended(
     tx: &mut Tx,
-    flows: &mut Flows,
+    flows: &mut LockedInstances,
     ends: &BTreeMap<i64, &JobEnd>,
     unwinding: &mut Unwinding,
 ) -> Result<()> {
@@ -87,14 +90,15 @@ fn own_jobs_ended(
         let end = ends[&flow.id];
         flow.result = end.result().map(Into::into);
         if flow.ending.is_none() {
-            (flow.ending, flow.error) = match end {
-                JobEnd::Done { .. } => (Some(InstanceState::Done), None),
-                JobEnd::Dead { error } => (Some(InstanceState::Failed), Some(error.clone())),
-                JobEnd::Expired | JobEnd::Cancelled => (Some(InstanceState::Cancelled), None),
-            };
+            flow.ending = Some(match end {
+                JobEnd::Done { .. } => InstanceState::Done,
+                JobEnd::Dead { .. } => InstanceState::Failed,
+                JobEnd::Expired | JobEnd::Cancelled => InstanceState::Cancelled,
+            });
+            flow.error = if let JobEnd::Dead { error } = end { Some(error.clone()) } else { None };
         }
     }
-    instance::write_gathered(tx, ended.iter_mut().map(|flow| &mut **flow))?;
+    instance::write_pending(tx, ended.iter_mut().map(|flow| &mut **flow))?;
 
     // A call that succeeded just before a cancel must be compensated too, and only the workflow's code knows how.
     let sql = sql!("SELECT workflow FROM inbox WHERE workflow = $1 AND is_answer = 1 AND error IS NULL LIMIT 1");
@@ -111,7 +115,7 @@ fn own_jobs_ended(
         if may_have_answers {
             flow.drop_answers(tx, None)?;
         }
-        unwinding.insert(flow.id, i64::MAX);
+        unwinding.insert(flow.id, WHOLE_HISTORY);
     }
     instance::renew_jobs(tx, &mut renewed)?;
     for flow in renewed {
@@ -124,7 +128,7 @@ fn own_jobs_ended(
 /// Takes the instance, the job and the end of each call and compensation.
 fn other_jobs_ended(
     tx: &mut Tx,
-    flows: &mut Flows,
+    flows: &mut LockedInstances,
     ends: &[(i64, JobId, &JobEnd)],
     unwinding: &mut Unwinding,
 ) -> Result<()> {
@@ -139,7 +143,7 @@ fn other_jobs_ended(
         if event != event::WAITING {
             compensations.push((instance, job, step, end.error()));
         } else if flow.takes_answers() {
-            flow.deliver(tx, step, true, end.result().unwrap_or("null"), end.error());
+            flow.deliver_answer(tx, step, end.result().unwrap_or("null"), end.error());
         }
     }
 
@@ -171,8 +175,8 @@ fn other_jobs_ended(
 }
 
 /// Names each step that is still in effect, and whose compensation has failed when it last ended.
-fn name_undo_errors(tx: &mut Tx, mut flows: Vec<&mut Flow>) -> Result<()> {
-    instance::write_gathered(tx, flows.iter_mut().map(|flow| &mut **flow))?;
+fn name_undo_errors(tx: &mut Tx, mut flows: Vec<&mut LockedInstance>) -> Result<()> {
+    instance::write_pending(tx, flows.iter_mut().map(|flow| &mut **flow))?;
     let sql = sql!(
         "SELECT workflow, step, error FROM history AS failure
          WHERE workflow = $1 AND job IS NOT NULL AND event = $2
@@ -182,7 +186,8 @@ fn name_undo_errors(tx: &mut Tx, mut flows: Vec<&mut Flow>) -> Result<()> {
     );
     let mut failures = BTreeMap::<i64, Vec<(String, String)>>::new();
     tx.query_each(sql, flows.iter().map(|flow| params![flow.id, event::COMPENSATION_FAILED]), |row| {
-        let (failures, step) = (failures.entry(row.get("workflow")?).or_default(), row.get::<String>("step")?);
+        let failures = failures.entry(row.get("workflow")?).or_default();
+        let step = row.get::<String>("step")?;
         failures.retain(|(earlier, _)| *earlier != step);
         failures.push((step, row.get("error")?));
         Ok(())
@@ -195,7 +200,7 @@ fn name_undo_errors(tx: &mut Tx, mut flows: Vec<&mut Flow>) -> Result<()> {
 }
 
 /// Starts each instance's next compensation, or else ends the instance.
-pub(super) fn unwind(tx: &mut Tx, flows: &mut Flows, unwinding: &Unwinding) -> Result<()> {
+pub(super) fn unwind(tx: &mut Tx, flows: &mut LockedInstances, unwinding: &Unwinding) -> Result<()> {
     let sql = sql!(
         "SELECT workflow, step, undo FROM history WHERE workflow = $1 AND live = 1 AND undo IS NOT NULL AND number < $2
          ORDER BY number DESC LIMIT 1"
@@ -223,13 +228,17 @@ pub(super) fn unwind(tx: &mut Tx, flows: &mut Flows, unwinding: &Unwinding) -> R
 }
 
 /// Once, however often the child is retried by hand.
-fn tell_parent(tx: &mut Tx, flow: &Flow) -> Result<()> {
-    let (Some(instance), Some(step), true) = (flow.parent, flow.parent_step.clone(), flow.is_awaited) else {
+fn tell_parent(tx: &mut Tx, flow: &LockedInstance) -> Result<()> {
+    if !flow.is_awaited {
         return Ok(());
+    }
+    let (Some(instance), Some(step)) = (flow.parent, flow.parent_step.clone()) else { return Ok(()) };
+    let error = if flow.state == InstanceState::Done {
+        None
+    } else {
+        let cause = flow.whole_error().map_or(String::new(), |error| format!(": {error}"));
+        Some(limits::storable(&format!("the child {:?} ended {}{cause}", flow.key, flow.state)))
     };
-    let error = flow.whole_error().map_or(String::new(), |error| format!(": {error}"));
-    let error = format!("the child {:?} ended {}{error}", flow.key, flow.state);
-    let error = (flow.state != InstanceState::Done).then(|| limits::storable(&error));
     let data = flow.result.clone().unwrap_or_else(|| "null".into());
     tx.for_workflows.push(ForWorkflow::Answer { instance, step, data, error });
     tx.execute(sql!("UPDATE workflows SET awaited = 0 WHERE id = $1"), &params![flow.id])

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The events that watchers are not told of.
-const QUIET: [&str; 7] = [
+const WITHOUT_NOTICE: [&str; 7] = [
     event::CREATED,
     event::FORKED,
     event::RESTARTED,
@@ -29,10 +29,11 @@ const QUIET: [&str; 7] = [
     event::COMPENSATING,
 ];
 /// The events that are no progress.
-const IDLE: [&str; 5] = [event::REMINDED, event::RETRYING, event::REJECTED, event::SIGNALLED, event::PARKED];
+const WITHOUT_PROGRESS: [&str; 5] =
+    [event::REMINDED, event::RETRYING, event::REJECTED, event::SIGNALLED, event::PARKED];
 
 /// An instance's row, locked. Changes, entries and messages reach the store with `store`.
-pub(super) struct Flow {
+pub(super) struct LockedInstance {
     pub id: i64,
     pub name: String,
     pub key: String,
@@ -66,17 +67,17 @@ pub(super) struct Flow {
     pub meta: protocol::JobMeta,
     /// Only if this transaction has set it.
     pub result: Option<String>,
-    unwritten: Unwritten,
+    pending: PendingRows,
 }
 
 #[derive(Default)]
-struct Unwritten {
-    history: Vec<Recorded>,
+struct PendingRows {
+    history: Vec<NewEntry>,
     inbox: Vec<Message>,
     notices: Vec<protocol::Job>,
 }
 
-struct Recorded {
+struct NewEntry {
     number: i64,
     is_live: bool,
     job: Option<JobId>,
@@ -84,7 +85,7 @@ struct Recorded {
     entry: Entry,
 }
 
-impl FromRow for Flow {
+impl FromRow for LockedInstance {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
             id: row.get("id")?,
@@ -112,27 +113,29 @@ impl FromRow for Flow {
             priority: row.get("priority")?,
             meta: row.json("meta")?.unwrap_or_default(),
             result: None,
-            unwritten: Unwritten::default(),
+            pending: PendingRows::default(),
         })
     }
 }
 
 /// Locked instances, by their ids.
-pub(super) type Flows = BTreeMap<i64, Flow>;
+pub(super) type LockedInstances = BTreeMap<i64, LockedInstance>;
 
 /// Those that exist.
-pub(super) fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Result<Flows> {
+pub(super) fn lock(tx: &mut Tx, ids: impl IntoIterator<Item = i64>) -> Result<LockedInstances> {
     let ids = BTreeSet::from_iter(ids).into_iter().map(|id| params![id]);
-    let flows = tx.query_bulk(|sql| sql.lock_instances, ids, Flow::from_row)?;
+    let flows = tx.query_bulk(|sql| sql.lock_instances, ids, LockedInstance::from_row)?;
     Ok(flows.into_iter().map(|flow| (flow.id, flow)).collect())
 }
 
-/// Writes the entries, the messages and the notices that the instances have gathered, so that queries find them.
-pub(super) fn write_gathered<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'a mut Flow>) -> Result<()> {
-    let all = Vec::from_iter(flows.into_iter().map(|flow| (flow.id, std::mem::take(&mut flow.unwritten))));
-    let (mut history, mut inbox, now) = (Vec::new(), Vec::new(), tx.now);
-    for (id, unwritten) in &all {
-        for Recorded { number, is_live, job, undo, entry } in &unwritten.history {
+/// Writes the entries, the messages and the notices that the instances hold in memory, so that queries find them.
+pub(super) fn write_pending<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'a mut LockedInstance>) -> Result<()> {
+    let all = Vec::from_iter(flows.into_iter().map(|flow| (flow.id, std::mem::take(&mut flow.pending))));
+    let mut history = Vec::new();
+    let mut inbox = Vec::new();
+    let now = tx.now;
+    for (id, pending) in &all {
+        for NewEntry { number, is_live, job, undo, entry } in &pending.history {
             let Entry { event, step, kind, until, deadline, data, error, .. } = entry;
             history.push(params![
                 *id,
@@ -150,20 +153,22 @@ pub(super) fn write_gathered<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'
                 secret(error)
             ]);
         }
-        for Message { number, at, name, is_answer, data, error } in &unwritten.inbox {
+        for Message { number, at, name, is_answer, data, error } in &pending.inbox {
             inbox.push(params![*id, *number, *at, name, *is_answer, secret(data), secret(error)]);
         }
     }
     tx.execute_bulk(|sql| sql.add_history, history)?;
     tx.execute_bulk(|sql| sql.add_messages, inbox)?;
-    enqueue(tx, all.iter().flat_map(|(_, unwritten)| &unwritten.notices)).map(drop)
+    enqueue(tx, all.iter().flat_map(|(_, pending)| &pending.notices))?;
+    Ok(())
 }
 
-pub(super) fn store_all<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'a mut Flow>) -> Result<()> {
+pub(super) fn store_all<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'a mut LockedInstance>) -> Result<()> {
     let mut flows = Vec::from_iter(flows);
-    write_gathered(tx, flows.iter_mut().map(|flow| &mut **flow))?;
-    let watchers =
-        Vec::from_iter(flows.iter().map(|flow| (!flow.watchers.is_empty()).then(|| to_json(&flow.watchers))));
+    write_pending(tx, flows.iter_mut().map(|flow| &mut **flow))?;
+    let watchers = Vec::from_iter(
+        flows.iter().map(|flow| if flow.watchers.is_empty() { None } else { Some(to_json(&flow.watchers)) }),
+    );
     let now = tx.now;
     let rows = flows.iter().zip(&watchers).map(|(flow, watchers)| {
         params![
@@ -178,7 +183,7 @@ pub(super) fn store_all<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'a mut
             flow.has_steps,
             &flow.refused_by,
             flow.moved_at,
-            flow.state.is_finished().then_some(now),
+            if flow.state.is_finished() { Some(now) } else { None },
             secret(watchers),
             &flow.open,
             secret(&flow.error),
@@ -191,7 +196,7 @@ pub(super) fn store_all<'a>(tx: &mut Tx, flows: impl IntoIterator<Item = &'a mut
 }
 
 /// Gives each instance a new job in place of one that has finished.
-pub(super) fn renew_jobs(tx: &mut Tx, flows: &mut [&mut Flow]) -> Result<()> {
+pub(super) fn renew_jobs(tx: &mut Tx, flows: &mut [&mut LockedInstance]) -> Result<()> {
     let ids = flows.iter().map(|flow| params![flow.id]);
     let inputs = tx.query_each(sql!("SELECT input FROM workflows WHERE id = $1"), ids, Json::from_row)?;
     let jobs = Vec::from_iter(flows.iter().zip(inputs).map(|(flow, input)| {
@@ -207,7 +212,7 @@ pub(super) fn renew_jobs(tx: &mut Tx, flows: &mut [&mut Flow]) -> Result<()> {
     Ok(())
 }
 
-impl Flow {
+impl LockedInstance {
     pub fn by_id(tx: &mut Tx, id: i64) -> Result<Option<Self>> {
         Ok(lock(tx, [id])?.remove(&id))
     }
@@ -242,11 +247,13 @@ impl Flow {
 
     /// Whether it may be waiting for a call, a child or a batch.
     pub fn awaits_jobs(&self) -> bool {
-        let open = self.open.as_deref().map_or(Ok(Vec::new()), serde_json::from_str::<Vec<Open>>);
-        open.map_or(true, |open| open.iter().any(|step| kind::awaits_jobs(&step.kind)))
+        let Some(open) = &self.open else { return false };
+        let Ok(open) = serde_json::from_str::<Vec<Open>>(open) else { return true };
+        open.iter().any(|step| kind::awaits_jobs(&step.kind))
     }
 
-    /// One that is cancelled does until its run is over, since it must still compensate what has succeeded by then.
+    /// An instance that is cancelled takes them until its run is over, since it must still compensate what has
+    /// succeeded by then.
     pub fn takes_answers(&self) -> bool {
         !self.state.is_finished() && self.undoing.is_none()
     }
@@ -264,12 +271,12 @@ impl Flow {
     /// Adds to the history, and makes the notices. Replay reads only the entries that are live.
     pub fn record(&mut self, now: i64, entry: &Entry, is_live: bool, job: Option<JobId>) {
         self.entries += 1;
-        if !IDLE.contains(&entry.event.as_str()) {
+        if !WITHOUT_PROGRESS.contains(&entry.event.as_str()) {
             self.moved_at = now;
         }
-        if !QUIET.contains(&entry.event.as_str()) && entry.kind.as_deref() != Some(kind::PATCH) {
+        if !WITHOUT_NOTICE.contains(&entry.event.as_str()) && entry.kind.as_deref() != Some(kind::PATCH) {
             let notices = Vec::from_iter(self.watchers.iter().map(|watcher| self.notice(watcher, entry)));
-            self.unwritten.notices.extend(notices);
+            self.pending.notices.extend(notices);
         }
         let Entry { event, step, kind, data, error, until, deadline, undo, .. } = entry;
         let entry = Entry {
@@ -281,7 +288,7 @@ impl Flow {
             ..Entry::new(event, step.as_deref())
         };
         let undo = undo.as_ref().map(to_json);
-        self.unwritten.history.push(Recorded { number: self.entries, is_live, job, undo, entry });
+        self.pending.history.push(NewEntry { number: self.entries, is_live, job, undo, entry });
     }
 
     /// Records what the store itself did, which replay has no use for.
@@ -356,10 +363,21 @@ impl Flow {
         )
     }
 
-    pub fn deliver(&mut self, tx: &mut Tx, name: &str, is_answer: bool, data: &str, error: Option<&str>) {
+    /// The end of a step's call, child or batch.
+    pub fn deliver_answer(&mut self, tx: &mut Tx, step: &str, data: &str, error: Option<&str>) {
+        self.deliver(tx, step, true, data, error);
+    }
+
+    pub fn deliver_signal(&mut self, tx: &mut Tx, name: &str, data: &str) {
+        self.deliver(tx, name, false, data, None);
+    }
+
+    fn deliver(&mut self, tx: &mut Tx, name: &str, is_answer: bool, data: &str, error: Option<&str>) {
         self.received += 1;
-        let (name, data, error) = (name.into(), data.into(), error.map(Into::into));
-        self.unwritten.inbox.push(Message { number: self.received, at: tx.now, name, is_answer, data, error });
+        let name = name.into();
+        let data = data.into();
+        let error = error.map(Into::into);
+        self.pending.inbox.push(Message { number: self.received, at: tx.now, name, is_answer, data, error });
         if self.state == InstanceState::Waiting {
             self.state = InstanceState::Running;
             promotion::wake_soon(tx, self.job);

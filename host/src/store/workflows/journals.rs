@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use workrole_plugin::JobId;
 
-use super::{steps, undone};
+use super::{
+    steps,
+    undone::{self, NumberedEntry},
+};
 use crate::{
     InstanceState, Result,
     store::{
@@ -43,7 +46,7 @@ impl FromRow for Message {
     }
 }
 
-struct Found {
+struct InstanceJournal {
     instance: i64,
     has_steps: bool,
     journal: Journal,
@@ -55,21 +58,27 @@ pub(crate) fn journals(tx: &mut Reader, queries: &[Query]) -> Result<Vec<Option<
     let now = tx.now;
     // The counts are read first: a message that comes after them wakes the instance again.
     let of_instances = queries.iter().filter(|query| !matches!(query.wants, Wants::Steps));
-    let read = |row: &mut Row| -> Result<(JobId, Found)> {
-        let (job, instance, key) = (row.get("job")?, row.get("id")?, row.get("key")?);
+    let read = |row: &mut Row| -> Result<(JobId, InstanceJournal)> {
+        let job = row.get("job")?;
+        let instance = row.get("id")?;
+        let key = row.get("key")?;
         let version =
             Version { last_save: row.get("last_save")?, entries: row.get("entries")?, received: row.get("received")? };
         let is_closing = row.get::<Option<InstanceState>>("ending")?.is_some();
         let journal = Journal { key, now, version, is_closing, ..Journal::default() };
-        Ok((job, Found { instance, has_steps: row.get("has_steps")?, journal }))
+        Ok((job, InstanceJournal { instance, has_steps: row.get("has_steps")?, journal }))
     };
     let found = tx.query_bulk(|sql| sql.find_instances, of_instances.map(|query| params![query.job]), read)?;
     let mut found = BTreeMap::from_iter(found);
 
-    let (mut entries, mut messages, mut with_steps) = (Vec::new(), Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut messages = Vec::new();
+    let mut with_steps = Vec::new();
     for &Query { job, wants } in queries {
-        let Some(Found { instance, has_steps, journal: Journal { version, .. } }) = found.get(&job) else {
-            with_steps.extend(matches!(wants, Wants::Steps).then_some(job));
+        let Some(InstanceJournal { instance, has_steps, journal: Journal { version, .. } }) = found.get(&job) else {
+            if let Wants::Steps = wants {
+                with_steps.push(job);
+            }
             continue;
         };
         let (after_entry, after_message) = match wants {
@@ -77,31 +86,40 @@ pub(crate) fn journals(tx: &mut Reader, queries: &[Query]) -> Result<Vec<Option<
             Wants::Since(known) if known.last_save == version.last_save => (None, known.received),
             Wants::Since(known) => (Some(known.entries), 0),
             // No run has saved anything in an instance that has only been created.
-            Wants::Instance | Wants::Steps => ((version.entries > 1).then_some(0), 0),
+            Wants::Instance | Wants::Steps if version.entries <= 1 => (None, 0),
+            Wants::Instance | Wants::Steps => (Some(0), 0),
         };
-        entries.extend(after_entry.map(|after| params![job, *instance, after]));
-        with_steps.extend((*has_steps && after_entry.is_some()).then_some(job));
-        messages.extend(
-            (version.received > after_message).then(|| params![job, *instance, after_message, version.received]),
-        );
+        if let Some(after) = after_entry {
+            entries.push(params![job, *instance, after]);
+            if *has_steps {
+                with_steps.push(job);
+            }
+        }
+        if version.received > after_message {
+            messages.push(params![job, *instance, after_message, version.received]);
+        }
     }
 
-    let mut entries = tx.query_bulk(|sql| sql.read_history, entries, undone::numbered)?;
-    let rehearsing = entries.iter().filter(|(.., entry)| entry.asks_for_rehearsal());
-    let rehearsing = BTreeMap::from_iter(rehearsing.filter_map(|(job, ..)| Some((*job, found.get(job)?.instance))));
+    let mut entries = tx.query_bulk(|sql| sql.read_history, entries, NumberedEntry::from_row)?;
+    let rehearsing = entries.iter().filter(|it| it.entry.asks_for_rehearsal());
+    let rehearsing = BTreeMap::from_iter(rehearsing.filter_map(|it| Some((it.job, found.get(&it.job)?.instance))));
     if !rehearsing.is_empty() {
         let undone = undone::read(tx, &rehearsing, &entries)?;
         entries.extend(undone);
     }
-    entries.sort_by_key(|(_, number, _)| *number);
-    for (job, _, entry) in entries {
-        found.entry(job).and_modify(|found| found.journal.history.push(entry));
+    entries.sort_by_key(|it| it.number);
+    for NumberedEntry { job, entry, .. } in entries {
+        if let Some(found) = found.get_mut(&job) {
+            found.journal.history.push(entry);
+        }
     }
     let mut messages =
         tx.query_bulk(|sql| sql.read_messages, messages, |row| Ok((row.get("job")?, Message::from_row(row)?)))?;
     messages.sort_by_key(|(_, message): &(JobId, Message)| message.number);
     for (job, message) in messages {
-        found.entry(job).and_modify(|found| found.journal.inbox.push(message));
+        if let Some(found) = found.get_mut(&job) {
+            found.journal.inbox.push(message);
+        }
     }
 
     let mut steps = steps::read(tx, with_steps.into_iter())?;

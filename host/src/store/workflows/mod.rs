@@ -22,26 +22,26 @@ mod withdrawal;
 
 pub(crate) use control::{ExpectedInstance, cancel, expect, retry};
 pub(super) use control::{lock_instances, runs_instance};
-pub(super) use ending::hear_of_ends;
+pub(super) use ending::notify_instances;
 pub(crate) use forking::fork;
 pub(crate) use journals::journals;
 pub(super) use parking::{adopt, wake_parked};
 pub(crate) use removal::delete;
 pub(super) use removal::prune;
-pub(super) use saves::{Saving, save_all};
-pub(super) use signals::{Signals, deliver_signals, signal_each};
+pub(super) use saves::{RunSave, save_all};
+pub(super) use signals::{SignalChecker, deliver_signals, signal_each};
 #[cfg(test)]
 pub(crate) use starting::start;
-pub(super) use starting::{Startable, start_all, start_each};
-pub(super) use steps::{drop_steps, save_steps};
+pub(super) use starting::{StartChecker, start_all, start_each};
+pub(super) use steps::{NewStep, drop_steps, save_steps};
 
 use super::queue::{self, Tx};
 use crate::Result;
 
-/// Ends every operation: instances hear of their jobs and batches, and the queue of what they do about that.
+/// Ends every operation. Instances are told of the jobs and batches that have ended, which may end further ones.
 pub(super) fn settle(tx: &mut Tx) -> Result<()> {
     loop {
-        hear_of_ends(tx)?;
+        notify_instances(tx)?;
         queue::settle(tx)?;
         if tx.for_workflows.is_empty() {
             return Ok(());

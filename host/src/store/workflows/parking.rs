@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use workrole_plugin::JobId;
 
-use super::instance::Flow;
+use super::instance::LockedInstance;
 use crate::{
     InstanceState, Result,
     store::{
@@ -16,45 +16,46 @@ use crate::{
 };
 
 /// An instance that no other host has taken by then is tried again, since those may have gone.
-const OFFER: i64 = 10_000;
+const OFFER_TIME: i64 = 10_000;
 const MOST_ADOPTED: usize = 1000;
 
 /// The hosts that could run each workflow.
-pub(super) struct Servers(BTreeMap<String, Vec<OwnerId>>);
+pub(super) struct CapableHosts(BTreeMap<String, Vec<OwnerId>>);
 
+/// A host as the column `refused_by` lists it. The spaces let `LIKE` find a whole id.
 fn mark(host: OwnerId) -> String {
     format!(" {host} ")
 }
 
-impl Servers {
+impl CapableHosts {
     pub fn read<'a>(tx: &mut Tx, workflows: impl Iterator<Item = &'a str>) -> Result<Self> {
         let sql = sql!(
             "SELECT work, host FROM declarations
              WHERE work = $1 AND (SELECT 1 FROM hosts WHERE id = host AND live = 1 AND state <> 'draining') = 1"
         );
-        let mut servers = BTreeMap::<String, Vec<OwnerId>>::new();
+        let mut hosts = BTreeMap::<String, Vec<OwnerId>>::new();
         tx.query_each(sql, BTreeSet::from_iter(workflows).into_iter().map(|name| params![name]), |row| {
-            servers.entry(row.get("work")?).or_default().push(row.get("host")?);
+            hosts.entry(row.get("work")?).or_default().push(row.get("host")?);
             Ok(())
         })?;
-        Ok(Self(servers))
+        Ok(Self(hosts))
     }
 
-    /// Gives the time at which the instance's job is due.
-    pub fn refuse(&self, now: i64, flow: &mut Flow, parked: &Parked) -> i64 {
+    /// Notes that a host cannot replay the instance, and gives the time at which its job is due again.
+    pub fn refuse(&self, now: i64, flow: &mut LockedInstance, parked: &Parked) -> i64 {
         let refused_by = flow.refused_by.get_or_insert_default();
         if !refused_by.contains(&mark(parked.host)) {
             refused_by.push_str(&mark(parked.host));
         }
-        let mut servers = self.0.get(&flow.name).into_iter().flatten();
-        if servers.any(|host| !refused_by.contains(&mark(*host))) {
+        let mut hosts = self.0.get(&flow.name).into_iter().flatten();
+        if hosts.any(|host| !refused_by.contains(&mark(*host))) {
             // One that was parked keeps its reason, so that the same is not told twice.
             flow.error = flow.error.take().filter(|error| *error == parked.error);
             flow.state = InstanceState::Waiting;
-            return now + OFFER;
+            return now + OFFER_TIME;
         }
         if flow.error.as_ref() != Some(&parked.error) {
-            let data = (parked.expected.is_some() || parked.met.is_some()).then(|| to_json(parked));
+            let data = if parked.expected.is_some() || parked.met.is_some() { Some(to_json(parked)) } else { None };
             let entry = Entry { data, error: Some(parked.error.clone()), ..Entry::new(event::PARKED, None) };
             flow.record(now, &entry, false, None);
         }

@@ -4,7 +4,7 @@ use workrole_plugin::JobId;
 
 use super::{
     summary::{ParentStep, Summary},
-    withdrawal::withdraw,
+    withdrawal::{Withdrawal, withdraw},
 };
 use crate::{
     JobState, Result,
@@ -29,7 +29,8 @@ pub(in crate::store) fn prune(tx: &mut Tx, keep: impl Fn(&str) -> i64) -> Result
          )
          SELECT name FROM names WHERE name IS NOT NULL"
     );
-    let (names, now) = (tx.all::<String>(sql, &[])?, tx.now);
+    let names = tx.all::<String>(sql, &[])?;
+    let now = tx.now;
     let sql = sql!(
         "SELECT id FROM workflows WHERE finished_at IS NOT NULL AND name = $1 AND finished_at <= $2
          ORDER BY finished_at LIMIT $3";
@@ -37,7 +38,8 @@ pub(in crate::store) fn prune(tx: &mut Tx, keep: impl Fn(&str) -> i64) -> Result
     );
     let mut ids = tx.query_each(sql, names.iter().map(|name| params![name, now - keep(name), PRUNE]), i64::from_row)?;
     ids.truncate(PRUNE);
-    remove(tx, &ids).map(|()| ids.len() == PRUNE)
+    remove(tx, &ids)?;
+    Ok(ids.len() == PRUNE)
 }
 
 fn remove(tx: &mut Tx, ids: &[i64]) -> Result<()> {
@@ -79,7 +81,7 @@ pub(crate) fn delete(tx: &mut Tx, name: &str, key: &str, jobs: &[JobId]) -> Resu
 
 /// In place of a cancel, for an instance whose compensations can no longer be read. None of its jobs is running.
 fn abandon(tx: &mut Tx, instance: &Summary, jobs: &[JobId]) -> Result<()> {
-    withdraw(tx, &[(instance.id, None)])?;
+    withdraw(tx, &[Withdrawal::all(instance.id)])?;
     let unfinished = locks::lock_unfinished(tx, jobs)?;
     transitions::apply(tx, unfinished.into_iter().filter_map(|job| job.cancel(None)))?;
     if let Some(ParentStep { instance: parent, step }) = &instance.awaited_by

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use workrole_plugin::__private::protocol::workflow::{Signal, Start};
 
-use super::instance::{self, Flow};
+use super::instance::{self, LockedInstance};
 use crate::{
-    Error, Result,
+    Result,
     store::{
         db::{no_such_instance, params, sql},
         history::{BYTES, Entry, event},
         queue::Tx,
         types::SentSignal,
+        with_refusals,
     },
 };
 
@@ -27,19 +28,19 @@ fn address(signal: &Signal) -> Address {
 
 /// The signals that no wait has taken.
 #[derive(Clone, Copy, Default)]
-struct Kept {
+struct InboxSize {
     signals: usize,
     bytes: usize,
 }
 
-/// The instances that some writes signal, locked, for deciding each write in memory.
-pub(in crate::store) struct Signals {
-    flows: BTreeMap<Address, Flow>,
+/// Decides whether instances take signals. It locks their rows once, for many writes.
+pub(in crate::store) struct SignalChecker {
+    flows: BTreeMap<Address, LockedInstance>,
     /// Also of those that an earlier write starts.
-    kept: BTreeMap<Address, Kept>,
+    kept: BTreeMap<Address, InboxSize>,
 }
 
-impl Signals {
+impl SignalChecker {
     pub fn lock<'a>(tx: &mut Tx, signals: impl Iterator<Item = &'a Signal>) -> Result<Self> {
         let flows = lock_flows(tx, signals)?;
         let sql = sql!(
@@ -47,14 +48,14 @@ impl Signals {
              FROM inbox WHERE workflow = $1 AND is_answer = 0"
         );
         let kept = tx.query_each(sql, flows.values().map(|flow| params![flow.id]), |row| {
-            Ok(Kept { signals: row.get("signals")?, bytes: row.get("bytes")? })
+            Ok(InboxSize { signals: row.get("signals")?, bytes: row.get("bytes")? })
         })?;
         Ok(Self { kept: flows.keys().cloned().zip(kept).collect(), flows })
     }
 
     /// `starts` are those of the same write.
     pub fn check(&self, signals: &[Signal], starts: &[Start]) -> Result<()> {
-        let mut sent = BTreeMap::<Address, Kept>::new();
+        let mut sent = BTreeMap::<Address, InboxSize>::new();
         count(&mut sent, signals);
         for (address, sent) in &sent {
             let (name, key) = address;
@@ -84,7 +85,7 @@ impl Signals {
     }
 }
 
-fn count(kept: &mut BTreeMap<Address, Kept>, signals: &[Signal]) {
+fn count(kept: &mut BTreeMap<Address, InboxSize>, signals: &[Signal]) {
     for signal in signals {
         let kept = kept.entry(address(signal)).or_default();
         kept.signals += 1;
@@ -92,23 +93,24 @@ fn count(kept: &mut BTreeMap<Address, Kept>, signals: &[Signal]) {
     }
 }
 
-fn lock_flows<'a>(tx: &mut Tx, signals: impl Iterator<Item = &'a Signal>) -> Result<BTreeMap<Address, Flow>> {
+fn lock_flows<'a>(tx: &mut Tx, signals: impl Iterator<Item = &'a Signal>) -> Result<BTreeMap<Address, LockedInstance>> {
     let addresses = BTreeSet::from_iter(signals.map(|signal| (&*signal.workflow, &*signal.key)));
-    let flows = Flow::by_keys(tx, addresses)?;
+    let flows = LockedInstance::by_keys(tx, addresses)?;
     Ok(flows.into_iter().map(|flow| ((flow.name.clone(), flow.key.clone()), flow)).collect())
 }
 
 /// Sends those that are not refused.
 pub(in crate::store) fn signal_each(tx: &mut Tx, signals: &[&Signal]) -> Result<Vec<Result<SentSignal>>> {
-    let mut locked = Signals::lock(tx, signals.iter().copied())?;
-    let checks = Vec::from_iter(signals.iter().map(|signal| {
+    let mut locked = SignalChecker::lock(tx, signals.iter().copied())?;
+    let checks = Vec::from_iter(signals.iter().map(|signal| -> Result<()> {
         let signal = std::slice::from_ref(*signal);
-        locked.check(signal, &[]).map(|()| locked.add(signal, &[]))
+        locked.check(signal, &[])?;
+        locked.add(signal, &[]);
+        Ok(())
     }));
     let allowed = signals.iter().zip(&checks).filter(|(_, checked)| checked.is_ok()).map(|(signal, _)| *signal);
-    let mut sent = deliver_signals(tx, &Vec::from_iter(allowed))?.into_iter();
-    let mut next = || sent.next().ok_or_else(|| Error::failed("a signal was not sent"));
-    Ok(checks.into_iter().map(|checked| checked.and_then(|()| next())).collect())
+    let sent = deliver_signals(tx, &Vec::from_iter(allowed))?;
+    Ok(with_refusals(checks, sent))
 }
 
 /// They have passed the check. Their instances are read anew, since the same commit may have started or changed them.
@@ -120,8 +122,9 @@ pub(in crate::store) fn deliver_signals(tx: &mut Tx, signals: &[&Signal]) -> Res
         let flow = flows.get_mut(&address(signal)).ok_or_else(|| no_such_instance(workflow, key))?;
         let entry = Entry { data: Some(data.get().into()), ..Entry::new(event::SIGNALLED, Some(name)) };
         flow.record(tx.now, &entry, false, None);
-        flow.deliver(tx, name, false, data.get(), None);
+        flow.deliver_signal(tx, name, data.get());
         sent.push(SentSignal { instance: flow.id, number: flow.received, entry: flow.entries, at: tx.now });
     }
-    instance::store_all(tx, flows.values_mut()).map(|()| sent)
+    instance::store_all(tx, flows.values_mut())?;
+    Ok(sent)
 }

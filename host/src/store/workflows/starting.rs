@@ -14,16 +14,17 @@ use crate::{
             enqueue::{check_expiry, enqueue},
         },
         rules::works,
+        with_refusals,
     },
 };
 
-/// The works that some starts name. One that no host has had may yet be a workflow.
-pub(in crate::store) struct Startable {
+/// Decides whether instances may be started. A name that no host has declared may yet be a workflow.
+pub(in crate::store) struct StartChecker {
     works: BTreeMap<String, WorkInfo>,
     now: i64,
 }
 
-impl Startable {
+impl StartChecker {
     pub fn read<'a>(tx: &mut Tx, starts: impl IntoIterator<Item = &'a Start>) -> Result<Self> {
         Ok(Self { works: works::named(tx, starts.into_iter().map(|start| &*start.job.queue))?, now: tx.now })
     }
@@ -39,18 +40,17 @@ impl Startable {
 }
 
 pub(crate) fn start(tx: &mut Tx, start: &Start) -> Result<Enqueued> {
-    Startable::read(tx, [start])?.check(start)?;
+    StartChecker::read(tx, [start])?.check(start)?;
     Ok(start_all(tx, &[start])?[0])
 }
 
 /// Starts those that are not refused.
 pub(in crate::store) fn start_each(tx: &mut Tx, starts: &[Start]) -> Result<Vec<Result<Enqueued>>> {
-    let startable = Startable::read(tx, starts)?;
+    let startable = StartChecker::read(tx, starts)?;
     let checks = Vec::from_iter(starts.iter().map(|start| startable.check(start)));
     let allowed = starts.iter().zip(&checks).filter(|(_, checked)| checked.is_ok()).map(|(start, _)| start);
-    let mut started = start_all(tx, &Vec::from_iter(allowed))?.into_iter();
-    let mut next = || started.next().ok_or_else(|| Error::failed("an instance was not started"));
-    Ok(checks.into_iter().map(|checked| checked.and_then(|()| next())).collect())
+    let started = start_all(tx, &Vec::from_iter(allowed))?;
+    Ok(with_refusals(checks, started))
 }
 
 /// Gives each instance's id, or that of the one which has its key.
@@ -66,12 +66,30 @@ pub(in crate::store) fn start_all(tx: &mut Tx, starts: &[&Start]) -> Result<Vec<
     let new = Vec::from_iter(starts.iter().zip(&is_new).filter(|(_, is_new)| **is_new).map(|(start, _)| *start));
 
     let jobs = enqueue(tx, new.iter().map(|start| &start.job))?;
-    let (now, metas) = (tx.now, Vec::from_iter(new.iter().map(|start| to_json(&start.job.options().meta))));
-    let (mut instances, mut history, none) = (Vec::new(), Vec::new(), None::<&str>);
+    let now = tx.now;
+    let metas = Vec::from_iter(new.iter().map(|start| to_json(&start.job.options().meta)));
+    let mut instances = Vec::new();
+    let mut history = Vec::new();
+    let no_text = None::<&str>;
+    let no_number = None::<i64>;
     for ((Enqueued { id, .. }, start), meta) in jobs.iter().zip(new).zip(&metas) {
-        let (Start { job, key, .. }, never) = (start, None::<i64>);
+        let Start { job, key, .. } = start;
         instances.push(params![*id, &job.queue, key, now, secret(job.payload.get()), job.priority, secret(meta)]);
-        history.push(params![*id, 1, false, now, event::CREATED, none, none, never, never, never, none, none, none]);
+        history.push(params![
+            *id,
+            1,
+            false,
+            now,
+            event::CREATED,
+            no_text,
+            no_text,
+            no_number,
+            no_number,
+            no_number,
+            no_text,
+            no_text,
+            no_text
+        ]);
         ids.insert(address(start), *id);
     }
     tx.execute_bulk(|sql| sql.link_first_jobs, jobs.iter().map(|job| params![job.id]))?;

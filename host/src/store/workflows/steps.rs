@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use workrole_plugin::JobId;
 
-use super::instance::Flow;
+use super::instance::LockedInstance;
 use crate::{
     Result,
     store::{
@@ -14,12 +14,18 @@ use crate::{
     },
 };
 
-/// Takes each step's job, name and result. A repeat changes nothing.
-pub(in crate::store) fn save_steps(tx: &mut Tx, steps: &[(JobId, &str, &str)]) -> Result<()> {
+pub(in crate::store) struct NewStep<'a> {
+    pub job: JobId,
+    pub name: &'a str,
+    pub result: &'a str,
+}
+
+/// A repeat changes nothing.
+pub(in crate::store) fn save_steps(tx: &mut Tx, steps: &[NewStep]) -> Result<()> {
     let now = tx.now;
     tx.execute_bulk(
         |sql| sql.add_steps,
-        steps.iter().map(|(job, name, result)| params![*job, *name, now, secret(*result)]),
+        steps.iter().map(|step| params![step.job, step.name, now, secret(step.result)]),
     )
 }
 
@@ -50,7 +56,7 @@ pub(super) fn read(tx: &mut Reader, jobs: impl Iterator<Item = JobId>) -> Result
 
 /// Copies the steps that applications have committed into the histories, where they are compensated like any other.
 /// The rows stay, since their keys are what refuses a second run.
-pub(super) fn take_over<'a>(tx: &mut Tx, flows: impl Iterator<Item = &'a mut Flow>) -> Result<()> {
+pub(super) fn take_over<'a>(tx: &mut Tx, flows: impl Iterator<Item = &'a mut LockedInstance>) -> Result<()> {
     let flows = Vec::from_iter(flows.filter(|flow| flow.has_steps));
     let mut found = read(tx, flows.iter().map(|flow| flow.job))?;
     for flow in flows {

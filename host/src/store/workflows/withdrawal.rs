@@ -16,13 +16,22 @@ use crate::{
     },
 };
 
-/// An instance, and one of its steps or else all.
-pub(super) type Withdrawal<'a> = (i64, Option<&'a str>);
+pub(super) struct Withdrawal<'a> {
+    pub instance: i64,
+    /// `None` for all its steps.
+    pub step: Option<&'a str>,
+}
+
+impl Withdrawal<'_> {
+    pub fn all(instance: i64) -> Self {
+        Self { instance, step: None }
+    }
+}
 
 /// Cancels what the steps have set going, and sees that no answer comes. It changes the rows of children, so no
 /// instance may be stored afterwards that was read before.
 pub(super) fn withdraw(tx: &mut Tx, steps: &[Withdrawal]) -> Result<()> {
-    let rows = || steps.iter().map(|(instance, step)| params![*instance, *step]);
+    let rows = || steps.iter().map(|it| params![it.instance, it.step]);
     withdraw_children(tx, steps)?;
     let sql = sql!(
         "UPDATE batches SET state = 'closed', is_cancelled = 1, workflow = NULL
@@ -34,10 +43,10 @@ pub(super) fn withdraw(tx: &mut Tx, steps: &[Withdrawal]) -> Result<()> {
     let sql = sql!(
         "SELECT job, workflow FROM history WHERE workflow = $1 AND live = 1 AND job + 0 IS NOT NULL AND step = $2"
     );
-    let single = steps.iter().filter_map(|(instance, step)| Some(params![*instance, (*step)?]));
+    let single = steps.iter().filter_map(|it| Some(params![it.instance, it.step?]));
     let mut owners = BTreeMap::from_iter(tx.query_each(sql, single, call)?);
     let sql = sql!("SELECT job, workflow FROM history WHERE workflow = $1 AND live = 1 AND job + 0 IS NOT NULL");
-    let whole = steps.iter().filter(|(_, step)| step.is_none()).map(|(instance, _)| params![*instance]);
+    let whole = steps.iter().filter(|it| it.step.is_none()).map(|it| params![it.instance]);
     owners.extend(tx.query_each(sql, whole, call)?);
 
     let mut calls = locks::lock_unfinished(tx, &Vec::from_iter(owners.keys().copied()))?;
@@ -53,14 +62,19 @@ fn withdraw_children(tx: &mut Tx, steps: &[Withdrawal]) -> Result<()> {
          WHERE parent = $1 AND awaited = 1 AND parent_step = coalesce($2, parent_step)
          RETURNING id, job, CASE WHEN detached = 0 AND ending IS NULL THEN 1 ELSE 0 END AS is_cancelled"
     );
-    let children = tx.query_each(sql, steps.iter().map(|(instance, step)| params![*instance, *step]), |row| {
-        let child: (i64, JobId) = (row.get("id")?, row.get("job")?);
-        Ok(row.get::<bool>("is_cancelled")?.then_some(child))
+    let mut ids = Vec::<i64>::new();
+    let mut jobs = Vec::<JobId>::new();
+    tx.query_each(sql, steps.iter().map(|it| params![it.instance, it.step]), |row| {
+        if row.get::<bool>("is_cancelled")? {
+            ids.push(row.get("id")?);
+            jobs.push(row.get("job")?);
+        }
+        Ok(())
     })?;
-    let (ids, jobs): (Vec<_>, Vec<_>) = children.into_iter().flatten().unzip();
     let sql = sql!("UPDATE workflows SET state = 'compensating', ending = 'cancelled', error = NULL WHERE id = $1");
     tx.execute_each(sql, ids.into_iter().map(|id| params![id]))?;
-    let (jobs, now) = (locks::lock_unfinished(tx, &jobs)?, tx.now);
+    let jobs = locks::lock_unfinished(tx, &jobs)?;
+    let now = tx.now;
     let change = |job: LockedJob| match job.state {
         JobState::Running => job.cancel(None),
         _ => Some((job, Change::Due(now))),

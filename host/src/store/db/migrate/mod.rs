@@ -1,7 +1,7 @@
 //! Opening a store: creating it, or bringing it to the present format, whole or not at all.
 //!
-//! This is the only code that names an old table. A migration renames each to `old_*`, creates the present schema as a new
-//! store gets it, copies the rows, and drops the old tables.
+//! This is the only code that names an old table. A migration renames each to `old_*`, creates the present schema as a
+//! new store gets it, copies the rows, and drops the old tables.
 
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -128,7 +128,9 @@ fn copy_rows(db: &mut dyn Scripts, found: i64) -> Result<()> {
         tracing::info!(jobs = total, "upgrading the store to format {FORMAT}");
     }
     db.run(if found == 1 { include_str!("from_1.sql") } else { include_str!("from_2.sql") })?;
-    let (mut after, mut copied, mut logged_at) = (0, 0, Instant::now());
+    let mut after = 0;
+    let mut copied = 0;
+    let mut logged_at = Instant::now();
     loop {
         let page = format!("SELECT id FROM old_job_rows WHERE id > {after} ORDER BY id LIMIT {PAGE}");
         let last = db.number(&format!("SELECT coalesce(max(id), 0) AS value FROM ({page}) AS page"))?;

@@ -17,7 +17,7 @@ use crate::{
 /// "workrole", as the key of an advisory lock. Earlier releases take it too, and know only the default schema.
 const LOCK: i64 = 0x776f_726b_726f_6c65;
 /// How long a migration waits for other transactions to leave its tables.
-const PATIENCE: Duration = Duration::from_secs(60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Those of format 2 that applications do not call.
 const OLD_FUNCTIONS: &str = "add_job, admit, check_name, check_text, checked_duration, checked_enqueue, checked_payload, \
@@ -85,7 +85,7 @@ fn migrate(link: &mut Link, schema: &str, old: OldStore) -> Result<()> {
                 link.run("ROLLBACK")?;
                 let wait =
                     format!("the upgrade of the store waits for an open transaction that has used the schema {schema}");
-                if started.elapsed() > PATIENCE {
+                if started.elapsed() > LOCK_TIMEOUT {
                     return Err(Error::new(ErrorKind::Busy, format!("{wait}; end that, and try again")));
                 }
                 tracing::warn!("{wait}");

@@ -21,7 +21,7 @@ use super::{
 use crate::{Error, ErrorKind, Result};
 
 /// The limit for a round trip that asks next to nothing of the server.
-pub(super) const PROMPT: Duration = Duration::from_secs(10);
+pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// What `require_format` raises.
 const TOO_NEW: &str = "WR001";
 
@@ -47,7 +47,7 @@ pub(super) enum Step {
 }
 
 /// Why a round trip has failed.
-pub(super) struct Failure {
+pub(super) struct SendError {
     pub error: Error,
     /// The place of the step that the server has refused. With none, the answer was lost.
     pub refused: Option<usize>,
@@ -55,7 +55,7 @@ pub(super) struct Failure {
 
 impl Wire {
     pub(super) fn wait<T>(&mut self, trip: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
-        self.wait_for(trip)?.map_err(|error| self.sort(&error))
+        self.wait_for(trip)?.map_err(|error| self.classify(&error))
     }
 
     fn wait_for<T>(&mut self, trip: impl Future<Output = T>) -> Result<T> {
@@ -65,7 +65,7 @@ impl Wire {
         answer.map_err(|_| Error::store(format!("PostgreSQL gave no answer in {limit:?}")))
     }
 
-    fn sort(&mut self, error: &tokio_postgres::Error) -> Error {
+    fn classify(&mut self, error: &tokio_postgres::Error) -> Error {
         // After a failover, the same address may lead to the new primary. A statement is missing behind a pooler.
         let ends_session = [SqlState::READ_ONLY_SQL_TRANSACTION, SqlState::INVALID_SQL_STATEMENT_NAME];
         self.broken |= !is_refusal(error) || error.code().is_some_and(|code| ends_session.contains(code));
@@ -95,13 +95,15 @@ fn statement_kind(error: &tokio_postgres::Error) -> Option<ErrorKind> {
         "state_pkey",
         "workflows_name_key_key",
     ];
-    let (error, code) = (error.as_db_error()?, error.code()?);
+    let error = error.as_db_error()?;
+    let code = error.code();
     let is_raced = *code == SqlState::UNIQUE_VIOLATION && error.constraint().is_some_and(|name| RACED.contains(&name));
     if is_raced || [SqlState::LOCK_NOT_AVAILABLE, SqlState::T_R_DEADLOCK_DETECTED].contains(code) {
         return Some(ErrorKind::Busy);
     }
     // Bad data, a broken constraint or a size over the server's limit would come again, however often it were tried.
-    ["22", "23", "54"].iter().any(|class| code.code().starts_with(class)).then_some(ErrorKind::Failed)
+    let is_lasting = ["22", "23", "54"].iter().any(|class| code.code().starts_with(class));
+    if is_lasting { Some(ErrorKind::Failed) } else { None }
 }
 
 pub(super) fn explain(error: &tokio_postgres::Error) -> String {
@@ -116,14 +118,14 @@ pub(super) fn explain(error: &tokio_postgres::Error) -> String {
 }
 
 /// What a step has given, and its statement if that was prepared beside it.
-type Answer = Result<(Vec<Row>, Option<Statement>), tokio_postgres::Error>;
+type StepResult = Result<(Vec<Row>, Option<Statement>), tokio_postgres::Error>;
 
 impl Link {
     /// `heard` gets each notification, and `None` when the connection ends.
     pub fn open(url: &Url, heard: impl Fn(Option<Notification>) + Send + 'static) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| Error::store(format!("cannot start the store's runtime: {error}")))?;
-        let wire = Wire { runtime, limit: PROMPT, broken: false };
+        let wire = Wire { runtime, limit: SHORT_TIMEOUT, broken: false };
         let Session { client, mut connection, backend } = (wire.runtime.block_on(libpq::connect(url)))
             .map_err(|error| Error::new(error.kind(), format!("cannot connect to {url}: {error}")))?;
         wire.runtime.spawn(async move {
@@ -155,7 +157,7 @@ impl Link {
     }
 
     /// Sends the steps in one round trip, and gives the rows of each.
-    pub(super) fn send(&mut self, steps: &[Step]) -> Result<Vec<Vec<Row>>, Failure> {
+    pub(super) fn send(&mut self, steps: &[Step]) -> Result<Vec<Vec<Row>>, SendError> {
         // Behind a pooler, the next transaction may reach a server process that has never seen a statement.
         let is_direct = self.backend.is_some();
         let mut being_prepared = HashSet::new();
@@ -171,13 +173,13 @@ impl Link {
             };
             run(&self.client, step, preparation)
         }));
-        let answers = self.wire.wait_for(answers).map_err(|error| Failure { error, refused: None })?;
+        let answers = self.wire.wait_for(answers).map_err(|error| SendError { error, refused: None })?;
 
         let mut found = Vec::with_capacity(steps.len());
         for (place, answer) in answers.into_iter().enumerate() {
-            let (rows, prepared) = answer.map_err(|error| Failure {
-                error: self.sort(&error, &steps[place]),
-                refused: is_refusal(&error).then_some(place),
+            let (rows, prepared) = answer.map_err(|error| SendError {
+                error: self.classify(&error, &steps[place]),
+                refused: if is_refusal(&error) { Some(place) } else { None },
             })?;
             if let (Step::Statement(text, _), Some(prepared)) = (&steps[place], prepared) {
                 self.prepared.insert(text, prepared);
@@ -188,13 +190,13 @@ impl Link {
     }
 
     /// The server refuses a prepared statement whose columns have changed, as when a later revision adds one.
-    fn sort(&mut self, error: &tokio_postgres::Error, step: &Step) -> Error {
+    fn classify(&mut self, error: &tokio_postgres::Error, step: &Step) -> Error {
         let was_prepared = matches!(step, Step::Statement(text, _) if self.prepared.contains_key(text));
         if was_prepared && error.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED) {
             self.prepared.clear();
             return Error::new(ErrorKind::Busy, "the store's tables have just changed; try again");
         }
-        self.wire.sort(error)
+        self.wire.classify(error)
     }
 }
 
@@ -204,9 +206,12 @@ enum Preparation<'a> {
     Skip,
 }
 
-async fn run(client: &Client, step: &Step, preparation: Preparation<'_>) -> Answer {
+async fn run(client: &Client, step: &Step, preparation: Preparation<'_>) -> StepResult {
     let (text, values) = match step {
-        Step::Script(script) => return client.batch_execute(script).await.map(|()| (Vec::new(), None)),
+        Step::Script(script) => {
+            client.batch_execute(script).await?;
+            return Ok((Vec::new(), None));
+        }
         Step::Statement(text, values) => (*text, values),
     };
     if let Preparation::Done(prepared) = preparation {

@@ -9,24 +9,25 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, WeakUnboundedSender};
 
 use super::{
     Url,
-    link::{Link, PROMPT},
+    link::{Link, SHORT_TIMEOUT},
 };
 use crate::{
     Error, Result,
     store::db::{Notifier, Wake},
 };
 
-/// How long a notification that was sent to prove the way may take.
-const PROOF: Duration = Duration::from_secs(5);
+/// How long a notification that was sent as a test may take.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 enum Event {
-    Proof,
+    Probe,
     Closed,
 }
 
 /// The thread ends when the result is dropped.
 pub(in crate::store::db) fn watch(url: &str, schema: &str, notifier: Arc<Notifier>) -> Option<Box<dyn Send + Sync>> {
-    let (url, (sender, events)) = (Url::parse(url).ok()?, mpsc::unbounded_channel());
+    let url = Url::parse(url).ok()?;
+    let (sender, events) = mpsc::unbounded_channel();
     let subscriber =
         Subscriber { url, channel: schema.into(), notifier: notifier.clone(), sender: sender.downgrade(), events };
     if let Err(error) = std::thread::Builder::new().name("workrole-listen".into()).spawn(|| subscriber.run()) {
@@ -75,7 +76,7 @@ impl Subscriber {
             // A pooler would hand a connection its own notification, and no other.
             Link::open(&self.url, drop)?.run_script(&notify)?;
         }
-        if !self.wait(&link, PROOF)? {
+        if !self.wait(&link, PROBE_TIMEOUT)? {
             if link.backend.is_some() {
                 return Err(Error::store("a notification sent as a test did not arrive"));
             }
@@ -86,14 +87,16 @@ impl Subscriber {
         // Whatever was committed until now went unheard.
         self.notifier.notify(Wake::ALL);
         loop {
-            if !self.wait(&link, PROMPT)? {
+            if !self.wait(&link, SHORT_TIMEOUT)? {
                 link.run_script("SELECT")?;
             }
         }
     }
 
     fn connect(&self) -> Result<Link> {
-        let (notifier, sender, own) = (self.notifier.clone(), self.sender.clone(), self.notifier.id.to_string());
+        let notifier = self.notifier.clone();
+        let sender = self.sender.clone();
+        let own = self.notifier.id.to_string();
         let channel = self.channel.clone();
         Link::open(&self.url, move |heard| match heard {
             Some(heard) if heard.channel() == channel => {
@@ -102,15 +105,19 @@ impl Subscriber {
                     notifier.notify(Wake { jobs: has("jobs"), replies: has("replies"), streams: has("streams") });
                 }
             }
-            heard => _ = sender.upgrade().map(|sender| sender.send(heard.map_or(Event::Closed, |_| Event::Proof))),
+            heard => {
+                if let Some(sender) = sender.upgrade() {
+                    _ = sender.send(if heard.is_some() { Event::Probe } else { Event::Closed });
+                }
+            }
         })
     }
 
-    /// Serves the connection for this long, or until a proof arrives, and says whether one did.
+    /// Serves the connection for this long, or until the test notification arrives, and says whether one did.
     fn wait(&mut self, link: &Link, time: Duration) -> Result<bool> {
         match link.wire.runtime.block_on(async { tokio::time::timeout(time, self.events.recv()).await }) {
             Err(_) => Ok(false),
-            Ok(Some(Event::Proof)) => Ok(true),
+            Ok(Some(Event::Probe)) => Ok(true),
             Ok(Some(Event::Closed) | None) => Err(Error::store("the connection for notifications was closed")),
         }
     }

@@ -30,7 +30,7 @@ pub(super) use libpq::Url;
 #[cfg(any(test, fuzzing))]
 pub(crate) use libpq::check_url;
 pub(super) use link::Link;
-use link::{PROMPT, Step};
+use link::{SHORT_TIMEOUT, Step};
 pub(super) use listen::watch;
 use pipeline::{MOST_STEPS, Pipeline};
 use snapshots::SnapshotWatch;
@@ -93,7 +93,7 @@ impl Driver for Postgres {
     fn begin(&mut self, access: Access) -> Result<i64> {
         let no_time = || Error::failed("the store's clock gives no time");
         let link = &mut self.pipeline.link;
-        link.wire.limit = PROMPT;
+        link.wire.limit = SHORT_TIMEOUT;
         let row = link.query_script(&scripts::begin(&self.schema, access))?.ok_or_else(no_time)?;
         link.wire.limit = scripts::timeout(access);
         self.answered_at = Instant::now();
@@ -120,7 +120,7 @@ impl Driver for Postgres {
     fn rollback(&mut self) -> bool {
         self.pipeline.take_queued();
         let link = &mut self.pipeline.link;
-        link.wire.limit = PROMPT;
+        link.wire.limit = SHORT_TIMEOUT;
         !link.wire.broken && link.run_script("ROLLBACK").is_ok()
     }
 
@@ -192,7 +192,7 @@ impl Driver for Postgres {
         let lease = beat.join.as_ref().map(|join| join.lease);
         let values = params![beat.owner, beat.state.as_str(), report, name, lease].map(|it| Encoded::of(&it));
         let step = Step::Statement(statements::HEARTBEAT, values.into());
-        let reply = decoded(&self.commit_at_once(step, PROMPT, Wake::default())?)?
+        let reply = decoded(&self.commit_at_once(step, SHORT_TIMEOUT, Wake::default())?)?
             .decode(|row| Ok(HeartbeatReply { now: row.get("now")?, lost: row.get::<i64>("beats")? == 0 }))?;
         reply.first().copied().ok_or_else(|| Error::failed("the store gives no answer to a heartbeat"))
     }

@@ -30,7 +30,7 @@
 -- Whatever is indexed sorts by bytes, whatever the database's locale.
 --
 -- Whoever changes a job locks its ticket, claim or outcome. There is no order of locks: a wait for one ends after 50 ms,
--- and the operation is tried again apart from its batch. `enqueue.sql` and `applications.sql` have the functions.
+-- and the operation is tried again apart from the others. `enqueue.sql` and `applications.sql` have the functions.
 
 -- `format` is what a release must know to use the store, `clock_offset` moves the store's clock for tests, and
 -- `tidied_at` is when unused names were last sought.
@@ -433,7 +433,7 @@ CREATE TABLE workflows (
     created_at  BIGINT NOT NULL,
     moved_at    BIGINT NOT NULL,
     finished_at BIGINT,
-    parent      BIGINT,                    -- for a child: its parent, the step there, and its number of forebears
+    parent      BIGINT,                    -- for a child: its parent, the step there, and its number of ancestors
     parent_step TEXT COLLATE "C",
     depth       BIGINT NOT NULL DEFAULT 0,
     awaited     BIGINT NOT NULL DEFAULT 0, -- its parent has yet to hear of its end

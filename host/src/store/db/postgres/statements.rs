@@ -1,4 +1,5 @@
-//! The statements that run for each job, as PostgreSQL has them. Each parameter is an array, with an element for each row.
+//! The statements that run for each job, as PostgreSQL has them. Each parameter is an array, with an element for each
+//! row.
 //!
 //! A table of tickets is empty one moment and huge the next, and a join that was planned for the first would read all of
 //! the second. So rows are found in one of three ways, each of which can only look them up one by one: `= ANY`, a
@@ -61,8 +62,8 @@ pub(super) const TAKE_READY: &str = "
         LIMIT 1
     ) AS attempt ON true";
 
-/// Takes the clock and the columns of the jobs. A transaction that has yet to hear from the store gives NULL for the clock,
-/// and last the keys that it believes the store to have. It adds nothing if it is wrong.
+/// Takes the clock and the columns of the jobs. A transaction that has yet to hear from the store gives NULL for the
+/// clock, and last the keys that it believes the store to have. It adds nothing if it is wrong.
 pub(super) const ENQUEUE: &str = "
     WITH clock (now) AS MATERIALIZED (
         SELECT coalesce($1::bigint, clock()) WHERE $1 IS NOT NULL OR (SELECT keys FROM encryption WHERE id = 1) IS NOT DISTINCT FROM $20::text

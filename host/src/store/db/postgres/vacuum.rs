@@ -31,7 +31,7 @@ pub(super) const BLOATED: &str = "
 const REST: u32 = 10;
 const LEAST_REST: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Duration = Duration::from_secs(60);
-const LIMIT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Each vacuum has a thread and a connection for as long as it takes, so that nothing waits behind it.
 pub(super) struct Vacuum {
@@ -79,6 +79,6 @@ impl Vacuum {
 /// It skips a table that another host is at. Giving pages back would lock a table, and they are soon reused.
 fn vacuum(url: &Url, tables: &str) -> Result<()> {
     let mut link = Link::open(url, drop)?;
-    link.wire.limit = LIMIT;
+    link.wire.limit = TIMEOUT;
     link.run_script(&format!("VACUUM (SKIP_LOCKED, TRUNCATE false, PARALLEL 0) {tables}"))
 }

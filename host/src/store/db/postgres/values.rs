@@ -12,7 +12,7 @@ use crate::{
     store::db::{Cell, Param, Rows},
 };
 
-/// A parameter that borrows nothing, so that its statement can be held for a later round trip.
+/// A parameter that borrows nothing, so that its statement can be queued for a later round trip.
 #[derive(Debug)]
 pub(super) struct Encoded {
     pub kind: Type,
@@ -23,7 +23,10 @@ impl Encoded {
     fn new(value: impl ToSql, kind: Type) -> Self {
         let mut bytes = BytesMut::new();
         let is_null = value.to_sql(&kind, &mut bytes).expect("a statement's values are far below the 2 GiB that fit");
-        Self { kind, bytes: matches!(is_null, IsNull::No).then_some(bytes) }
+        match is_null {
+            IsNull::No => Self { kind, bytes: Some(bytes) },
+            IsNull::Yes => Self { kind, bytes: None },
+        }
     }
 
     pub fn of(param: &Param) -> Self {

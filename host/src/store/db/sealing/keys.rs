@@ -1,7 +1,7 @@
 //! The keys that a process has, and the form of a sealed value.
 //!
-//! That form is `$sealed$ID$BODY`. The body is a nonce, the ciphertext and its tag, in base64. The cipher is XAES-256-GCM,
-//! whose nonces of 192 bits are long enough to be drawn at random for any number of values.
+//! That form is `$sealed$ID$BODY`. The body is a nonce, the ciphertext and its tag, in base64. The cipher is
+//! XAES-256-GCM, whose nonces of 192 bits are long enough to be drawn at random for any number of values.
 
 use std::{fmt, sync::Arc};
 

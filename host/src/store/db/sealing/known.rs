@@ -32,12 +32,16 @@ pub(in crate::store) struct KnownKeys(pub BTreeMap<String, KnownKey>);
 
 impl KnownKeys {
     pub fn parse(text: Option<&str>) -> Result<Self> {
-        text.map_or(Ok(Self::default()), |text| serde_json::from_str(text).map_err(|_| unreadable("keys")))
+        let Some(text) = text else { return Ok(Self::default()) };
+        serde_json::from_str(text).map_err(|_| unreadable("keys"))
     }
 
     /// Whether a new value may have this key, or with `PLAIN` none.
     pub fn takes(&self, id: &str) -> bool {
-        self.0.get(id).map_or(self.0.is_empty(), |key| key.state == KeyState::Sealing)
+        match self.0.get(id) {
+            Some(key) => key.state == KeyState::Sealing,
+            None => self.0.is_empty(),
+        }
     }
 
     /// Such a key may have leaked, so it never seals again.

@@ -82,10 +82,15 @@ impl Sealer {
 
     pub(in crate::store) fn cannot_seal(&self) -> Error {
         let wanted = Vec::from_iter(self.known.ids(&[KeyState::Sealing]).iter().map(|id| self.known.label(id)));
-        Error::missing_key(format!("the store is encrypted with the key {}, {}", wanted.join(" or "), self.lack()))
+        Error::missing_key(format!(
+            "the store is encrypted with the key {}, {}",
+            wanted.join(" or "),
+            self.how_to_add_key()
+        ))
     }
 
-    fn lack(&self) -> String {
+    /// The end of a sentence about a missing key.
+    fn how_to_add_key(&self) -> String {
         match Vec::from_iter(self.keys.iter().map(Key::to_string)).join(", ").as_str() {
             "" => "and no `encryption_keys` are set; set them".into(),
             own => format!("and `encryption_keys` has only {own}; add that key"),
@@ -96,8 +101,8 @@ impl Sealer {
         self.keys.iter().any(|key| key.id == id)
     }
 
-    /// Whether an operator has given this key up: `store reseal` has retired it, and this process lacks it although it has
-    /// one that seals. A key that is merely missing here may be a slip in the configuration.
+    /// Whether an operator has given this key up: `store reseal` has retired it, and this process lacks it although it
+    /// has one that seals. A key that is merely missing here may be a slip in the configuration.
     pub(in crate::store) fn has_lost(&self, id: &str) -> bool {
         !self.has(id) && self.known.has_retired(id) && self.sealing_key().is_ok()
     }
@@ -106,8 +111,9 @@ impl Sealer {
     pub(in crate::store) fn missing_keys(&self) -> Vec<String> {
         let mut ids = self.known.ids(&[KeyState::Sealing, KeyState::Retiring]);
         ids.retain(|id| !self.has(id));
-        let warning =
-            |id| format!("jobs wait if they are sealed with the key {}, {}", self.known.label(id), self.lack());
+        let warning = |id| {
+            format!("jobs wait if they are sealed with the key {}, {}", self.known.label(id), self.how_to_add_key())
+        };
         ids.into_iter().map(warning).collect()
     }
 
@@ -126,7 +132,8 @@ impl Sealer {
             Param::SecretText(Some(text)) => Some(Cell::Text(self.seal(text)?.into_owned())),
             Param::SecretBytes(Some(bytes)) => match self.sealing_key()? {
                 Some(key) => Some(Cell::Bytes(key.seal(bytes).into_bytes())),
-                None => is_marked(bytes).then(|| Cell::Bytes([ESCAPE.as_bytes(), bytes].concat())),
+                None if is_marked(bytes) => Some(Cell::Bytes([ESCAPE.as_bytes(), bytes].concat())),
+                None => None,
             },
             _ => None,
         })
@@ -149,12 +156,16 @@ impl Sealer {
     }
 
     pub(in crate::store) fn seal_job<'a>(&self, new: NewJob<'a>) -> Result<StoredJob<'a>> {
-        let meta = new.meta().map(|meta| self.seal(&meta).map(Cow::into_owned)).transpose()?;
+        let meta = match new.meta() {
+            Some(meta) => Some(self.seal(&meta)?.into_owned()),
+            None => None,
+        };
         Ok(StoredJob { new, payload: self.seal(new.job.payload.get())?, meta })
     }
 
     pub(in crate::store) fn seal_report(&self, beat: &Heartbeat) -> Result<Option<String>> {
-        beat.report.as_ref().map(|report| self.seal(&to_json(report)).map(Cow::into_owned)).transpose()
+        let Some(report) = &beat.report else { return Ok(None) };
+        Ok(Some(self.seal(&to_json(report))?.into_owned()))
     }
 
     /// A cell of a result, in plain text.
@@ -175,7 +186,11 @@ impl Sealer {
 
     fn key(&self, id: &str) -> Result<&Key> {
         self.keys.iter().find(|key| key.id == id).ok_or_else(|| {
-            Error::missing_key(format!("a value is sealed with the key {}, {}", self.known.label(id), self.lack()))
+            Error::missing_key(format!(
+                "a value is sealed with the key {}, {}",
+                self.known.label(id),
+                self.how_to_add_key()
+            ))
         })
     }
 }

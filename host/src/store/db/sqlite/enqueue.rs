@@ -23,7 +23,7 @@ const INSERT_SCHEDULED: &str = "
 const TAKE_KEY: &str = "INSERT OR FAIL INTO keys (key, queue, is_successor, job, run_at) VALUES ($1, $2, $3, $4, $5)";
 
 pub(super) fn add_jobs(db: &Sqlite, jobs: &[StoredJob], last_id: JobId, now: i64) -> Result<Vec<Enqueued>> {
-    let mut adding = Adding {
+    let mut enqueuer = Enqueuer {
         db,
         insert_job: db.prepare(INSERT_JOB)?,
         insert_ready: db.prepare(INSERT_READY)?,
@@ -32,11 +32,12 @@ pub(super) fn add_jobs(db: &Sqlite, jobs: &[StoredJob], last_id: JobId, now: i64
         queues: BTreeMap::new(),
         batches: BTreeMap::new(),
     };
-    let added = jobs.iter().map(|job| adding.add(job)).collect::<Result<_>>()?;
-    adding.write_sums().map(|()| added)
+    let added = jobs.iter().map(|job| enqueuer.add(job)).collect::<Result<_>>()?;
+    enqueuer.write_sums()?;
+    Ok(added)
 }
 
-struct Adding<'a> {
+struct Enqueuer<'a> {
     db: &'a Sqlite,
     insert_job: Prepared<'a>,
     insert_ready: Prepared<'a>,
@@ -55,7 +56,7 @@ struct QueueChanges {
 }
 
 /// The row of `keys` that a job meets: the successor if there is one, and else the holder.
-struct Met {
+struct KeyRow {
     job: JobId,
     is_successor: bool,
     is_stopping: bool,
@@ -63,43 +64,49 @@ struct Met {
     batch: Option<i64>,
 }
 
-impl<'a> Adding<'a> {
+struct ReplacedJob {
+    group: String,
+    priority: i64,
+    batch: Option<i64>,
+}
+
+impl<'a> Enqueuer<'a> {
     fn add(&mut self, stored: &'a StoredJob<'a>) -> Result<Enqueued> {
         let NewJob { job, batch, .. } = stored.new;
         let run_at = job.at.unwrap_or(self.now.saturating_add(job.delay)).max(self.now);
         let Some(key) = &job.key else { return self.insert(stored, run_at) };
         let replaces = job.options().replace;
 
-        let mut met = self.meet(key, &job.queue)?;
-        if met.as_ref().and_then(|met| met.free_at).is_some_and(|free_at| replaces || free_at <= self.now) {
+        let mut holder = self.find_key(key, &job.queue)?;
+        if holder.as_ref().and_then(|holder| holder.free_at).is_some_and(|free_at| replaces || free_at <= self.now) {
             self.db.run("DELETE FROM keys WHERE key = $1 AND queue = $2", &params![key, &job.queue])?;
-            met = None;
+            holder = None;
         }
-        let Some(met) = met else {
+        let Some(holder) = holder else {
             self.db.run(TAKE_KEY, &params![key, &job.queue, false, self.last_id + 1, None::<i64>])?;
             return self.insert(stored, run_at);
         };
 
-        if replaces && met.is_successor {
+        if replaces && holder.is_successor {
             self.db
-                .run("UPDATE keys SET run_at = $2 WHERE is_successor = 1 AND job = $1", &params![met.job, run_at])?;
-            self.replace(met.job, stored, NEVER)?;
-        } else if (replaces || met.is_stopping) && !self.replace(met.job, stored, run_at)? {
+                .run("UPDATE keys SET run_at = $2 WHERE is_successor = 1 AND job = $1", &params![holder.job, run_at])?;
+            self.replace(holder.job, stored, NEVER)?;
+        } else if (replaces || holder.is_stopping) && !self.replace(holder.job, stored, run_at)? {
             self.db.run(TAKE_KEY, &params![key, &job.queue, true, self.last_id + 1, run_at])?;
             return self.insert(stored, NEVER);
         }
-        if let Some(batch) = batch.filter(|batch| met.free_at.is_none() && met.batch != Some(*batch)) {
+        if let Some(batch) = batch.filter(|batch| holder.free_at.is_none() && holder.batch != Some(*batch)) {
             let await_it = "INSERT INTO batch_waits (job, batch) VALUES ($1, $2) ON CONFLICT DO NOTHING";
-            *self.batches.entry(batch).or_default() += self.db.run(await_it, &params![met.job, batch])? as i64;
+            *self.batches.entry(batch).or_default() += self.db.run(await_it, &params![holder.job, batch])? as i64;
         }
-        Ok(Enqueued::new(met.job, false))
+        Ok(Enqueued::new(holder.job, false))
     }
 
-    fn meet(&self, key: &str, queue: &str) -> Result<Option<Met>> {
+    fn find_key(&self, key: &str, queue: &str) -> Result<Option<KeyRow>> {
         let text = "SELECT job, is_successor, is_stopping, free_at, (SELECT batch FROM jobs WHERE id = job) AS batch
                     FROM keys WHERE key = $1 AND queue = $2 ORDER BY is_successor DESC LIMIT 1";
         let mut found = self.db.query_one(text, &params![key, queue])?.decode(|row| {
-            Ok(Met {
+            Ok(KeyRow {
                 job: row.get("job")?,
                 is_successor: row.get("is_successor")?,
                 is_stopping: row.get("is_stopping")?,
@@ -155,7 +162,9 @@ impl<'a> Adding<'a> {
         run_at: i64,
     ) -> Result<()> {
         let new = &stored.new;
-        let (job, expires_at, caller) = (new.job, self.expires_at(new), new.links.caller);
+        let job = new.job;
+        let expires_at = self.expires_at(new);
+        let caller = new.links.caller;
         let changes = self.queues.entry(&job.queue).or_default();
         if !group.is_empty() && !changes.known_groups.contains(group) {
             changes.known_groups.insert(group.into());
@@ -176,7 +185,7 @@ impl<'a> Adding<'a> {
             ])?;
         } else {
             changes.counts.scheduled += 1;
-            let timed_at = (job.at.is_none() && run_at != NEVER).then_some(self.now);
+            let timed_at = if job.at.is_none() && run_at != NEVER { Some(self.now) } else { None };
             let ticket = params![id, job.priority, expires_at, batch, caller, &job.queue, group, run_at, timed_at];
             self.db.run(INSERT_SCHEDULED, &ticket)?;
         }
@@ -187,8 +196,10 @@ impl<'a> Adding<'a> {
     /// batch. False if it waits no more.
     fn replace(&mut self, id: JobId, stored: &'a StoredJob<'a>, run_at: i64) -> Result<bool> {
         let old = self.db.query_one("SELECT grp, priority, batch FROM jobs WHERE id = $1", &params![id])?;
-        let mut old = old.decode(|row| Ok((row.get("grp")?, row.get("priority")?, row.get("batch")?)))?;
-        let Some((group, priority, batch)): Option<(String, i64, _)> = old.pop() else { return Ok(false) };
+        let mut old = old.decode(|row| {
+            Ok(ReplacedJob { group: row.get("grp")?, priority: row.get("priority")?, batch: row.get("batch")? })
+        })?;
+        let Some(ReplacedJob { group, priority, batch }) = old.pop() else { return Ok(false) };
         let StoredJob { new, payload, meta } = stored;
         let job = new.job;
         let counts = &mut self.queues.entry(&job.queue).or_default().counts;
@@ -208,7 +219,8 @@ impl<'a> Adding<'a> {
         let reset = "UPDATE attempts SET used = 0, interruptions = 0, strikes = 0, run_at = NULL WHERE job = $1";
         self.db.run(reset, &params![id])?;
         self.db.run("DELETE FROM steps WHERE job = $1", &params![id])?;
-        self.add_ticket(id, stored, &group, batch, run_at).map(|()| true)
+        self.add_ticket(id, stored, &group, batch, run_at)?;
+        Ok(true)
     }
 
     fn write_sums(self) -> Result<()> {

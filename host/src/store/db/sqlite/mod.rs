@@ -2,10 +2,10 @@
 
 mod enqueue;
 mod errors;
-mod neighbours;
 mod open;
 mod prepared;
 mod scrubbing;
+mod side_files;
 mod statements;
 mod tickets;
 mod unused_space;
@@ -27,11 +27,11 @@ use crate::{
     store::types::{Heartbeat, HeartbeatReply, Join, Swept},
 };
 pub(super) use errors::OrStore;
-use neighbours::Neighbours;
-pub(super) use neighbours::watch;
 pub(super) use open::{OpenError, open};
 use prepared::Prepared;
 use scrubbing::Scrubber;
+use side_files::SideFiles;
+pub(super) use side_files::watch;
 
 /// The present format.
 pub(super) const SCHEMA: &str = include_str!("schema.sql");
@@ -41,7 +41,7 @@ const SPARE_PAGES: i64 = 1000;
 
 pub(in crate::store) struct Sqlite {
     connection: Connection,
-    neighbours: Option<Neighbours>,
+    side_files: Option<SideFiles>,
     scrubber: Scrubber,
     begun_at: i64,
     known_keys: Option<String>,
@@ -56,7 +56,7 @@ impl Sqlite {
         connection.execute_batch("PRAGMA temp_store = MEMORY").or_store()?;
         Ok(Self {
             connection,
-            neighbours: path.map(Neighbours::new),
+            side_files: path.map(SideFiles::new),
             scrubber: Scrubber::new(),
             begun_at: 0,
             known_keys: None,
@@ -113,12 +113,12 @@ impl Sqlite {
 
 impl Driver for Sqlite {
     fn begin(&mut self, access: Access) -> Result<i64> {
-        match (access, &self.neighbours) {
+        match (access, &self.side_files) {
             (Access::Read, _) => self.run("BEGIN", &[])?,
             (Access::Write { .. }, None) => self.run("BEGIN IMMEDIATE", &[])?,
-            (Access::Write { .. }, Some(neighbours)) => {
-                neighbours.check_file()?;
-                let _turn = neighbours.take_turn();
+            (Access::Write { .. }, Some(side_files)) => {
+                side_files.check_file()?;
+                let _turn = side_files.take_turn();
                 self.run("BEGIN IMMEDIATE", &[])?
             }
         };
@@ -146,11 +146,11 @@ impl Driver for Sqlite {
             let full = error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull);
             Error::new(if full { ErrorKind::Store } else { ErrorKind::Uncertain }, format!("SQLite: {error}"))
         })?;
-        if let Some(neighbours) = &self.neighbours {
+        if let Some(side_files) = &self.side_files {
             if wake.any() {
-                neighbours.ring();
+                side_files.wake_others();
             }
-            self.scrubber.after_commit(&mut self.connection, neighbours);
+            self.scrubber.after_commit(&mut self.connection, side_files);
         }
         Ok(())
     }
@@ -208,7 +208,8 @@ impl Driver for Sqlite {
         let renew = "UPDATE hosts SET beat_at = max(beat_at, $2), state = $3, report = coalesce($4, report)
                      WHERE id = $1 AND live = 1";
         let renewed = self.run(renew, &params![beat.owner, now, beat.state.as_str(), report])?;
-        self.commit(Wake::default()).map(|()| HeartbeatReply { now, lost: renewed == 0 })
+        self.commit(Wake::default())?;
+        Ok(HeartbeatReply { now, lost: renewed == 0 })
     }
 
     /// There are no round trips to save.
@@ -260,7 +261,8 @@ impl Driver for Sqlite {
     fn skip_ids(&mut self, last: JobId) -> Result<()> {
         let text = "INSERT INTO properties (name, value) VALUES ('last_job', $1)
                     ON CONFLICT (name) DO UPDATE SET value = max(value, $1)";
-        self.run(text, &params![last]).map(drop)
+        self.run(text, &params![last])?;
+        Ok(())
     }
 
     fn query_text(&mut self, text: &str, params: &[Param]) -> Result<Rows> {
@@ -268,7 +270,8 @@ impl Driver for Sqlite {
     }
 
     fn load(&mut self, table: &str, rows: &Rows) -> Result<()> {
-        let (columns, values) = (rows.columns.join(", "), vec!["?"; rows.columns.len()].join(", "));
+        let columns = rows.columns.join(", ");
+        let values = vec!["?"; rows.columns.len()].join(", ");
         let mut insert = self.prepare(&format!("INSERT INTO {table} ({columns}) VALUES ({values})"))?;
         for row in rows.iter() {
             insert.execute(&Vec::from_iter(row.iter().map(Cell::as_param)))?;

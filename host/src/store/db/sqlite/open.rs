@@ -30,7 +30,8 @@ pub(in crate::store::db) fn open<T>(
     path: Option<&Path>,
     inspect: impl Fn(&Connection) -> Result<T, OpenError>,
 ) -> Result<(Connection, T)> {
-    let (started, name) = (Instant::now(), path.unwrap_or(Path::new(":memory:")));
+    let started = Instant::now();
+    let name = path.unwrap_or(Path::new(":memory:"));
     if let Some(path) = path {
         create(path)?;
     }
@@ -62,7 +63,8 @@ fn create(path: &Path) -> Result<()> {
     if path.exists() {
         return Ok(());
     }
-    let (mut folders, mut file) = (DirBuilder::new(), OpenOptions::new());
+    let mut folders = DirBuilder::new();
+    let mut file = OpenOptions::new();
     #[cfg(unix)]
     {
         use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};

@@ -427,7 +427,7 @@ CREATE TABLE workflows (
     created_at  INTEGER NOT NULL,
     moved_at    INTEGER NOT NULL,
     finished_at INTEGER,
-    parent      INTEGER,                    -- for a child: its parent, the step there, and its number of forebears
+    parent      INTEGER,                    -- for a child: its parent, the step there, and its number of ancestors
     parent_step TEXT,
     depth       INTEGER NOT NULL DEFAULT 0,
     awaited     INTEGER NOT NULL DEFAULT 0, -- its parent has yet to hear of its end

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
 
-use super::{neighbours::Neighbours, open};
+use super::{open, side_files::SideFiles};
 
 /// How often a host empties the log, for what retention removes and for what another process could not clear.
 const INTERVAL: Duration = Duration::from_secs(60);
@@ -33,14 +33,12 @@ impl Scrubber {
     }
 
     /// The commit stands whatever happens here, so a failure is only logged.
-    pub fn after_commit(&mut self, connection: &mut Connection, neighbours: &Neighbours) {
+    pub fn after_commit(&mut self, connection: &mut Connection, side_files: &SideFiles) {
         if !self.has_erased && !self.is_due {
             return;
         }
-        let scrubbed = match self.has_erased {
-            true => scrub(connection, neighbours),
-            false => empty_log(connection, neighbours).map(drop),
-        };
+        let scrubbed =
+            if self.has_erased { scrub(connection, side_files) } else { empty_log(connection, side_files).map(drop) };
         if let Err(error) = scrubbed {
             tracing::warn!(%error, "cannot clear erased data from the store's files");
         }
@@ -48,9 +46,9 @@ impl Scrubber {
     }
 }
 
-fn scrub(connection: &mut Connection, neighbours: &Neighbours) -> rusqlite::Result<()> {
+fn scrub(connection: &mut Connection, side_files: &SideFiles) -> rusqlite::Result<()> {
     for _ in 0..TRIES {
-        if empty_log(connection, neighbours)? {
+        if empty_log(connection, side_files)? {
             return Ok(());
         }
         // SQLite does not wait for another connection's checkpoint.
@@ -63,8 +61,8 @@ fn scrub(connection: &mut Connection, neighbours: &Neighbours) -> rusqlite::Resu
 }
 
 /// False if another connection is in the way.
-fn empty_log(connection: &mut Connection, neighbours: &Neighbours) -> rusqlite::Result<bool> {
-    let _turn = neighbours.take_turn();
+fn empty_log(connection: &mut Connection, side_files: &SideFiles) -> rusqlite::Result<bool> {
+    let _turn = side_files.take_turn();
     connection.busy_timeout(WAIT)?;
     let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>("busy"));
     connection.busy_handler(Some(open::wait))?;

@@ -40,9 +40,11 @@ pub(super) fn take(db: &Sqlite, Spans { queue, spans, most, yields_to_groups }: 
     if yields_to_groups && db.query_one(HAS_TURNS, &params![queue])?.len() > 0 {
         return Ok(found);
     }
-    let (mut read_any, mut read_one) = (db.prepare(READ_SPAN)?, db.prepare(READ_SPAN_OF_ONE_PRIORITY)?);
+    let mut read_any = db.prepare(READ_SPAN)?;
+    let mut read_one = db.prepare(READ_SPAN_OF_ONE_PRIORITY)?;
     let mut remove = db.prepare(REMOVE_SPAN)?;
-    let (mut tickets, mut bytes) = (Vec::new(), 0);
+    let mut tickets = Vec::new();
+    let mut bytes = 0;
     for span in spans {
         let Span { group, highest_priority, lowest_priority, first_job, last_job, .. } = *span;
         let most = span.most.min(most - found.len());
@@ -53,8 +55,8 @@ pub(super) fn take(db: &Sqlite, Spans { queue, spans, most, yields_to_groups }: 
         let params = params![queue, group, highest_priority, lowest_priority, first_job, last_job];
         tickets.clear();
         read.fetch(&params, &mut found, |found| {
-            if let [Some(Cell::Int(priority)), Some(Cell::Int(id))] =
-                ["ticket_priority", "ticket"].map(|it| found.last(it))
+            if let Some(Cell::Int(priority)) = found.last("ticket_priority")
+                && let Some(Cell::Int(id)) = found.last("ticket")
             {
                 tickets.push((*priority, *id));
             }
@@ -64,7 +66,8 @@ pub(super) fn take(db: &Sqlite, Spans { queue, spans, most, yields_to_groups }: 
             tickets.len() < most && bytes < CLAIM_BYTES
         })?;
         for equals in tickets.chunk_by(|a, b| a.0 == b.0) {
-            let ((priority, first), (_, last)) = (equals[0], equals[equals.len() - 1]);
+            let (priority, first) = equals[0];
+            let (_, last) = equals[equals.len() - 1];
             remove.execute(&params![queue, group, priority, first, last])?;
         }
     }

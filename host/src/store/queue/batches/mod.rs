@@ -3,7 +3,7 @@
 //! Whoever adds a job shares a lock on its batch's row until the commit, and whoever ends the batch needs that lock
 //! alone. So it never ends while a transaction that adds to it is open.
 
-mod gate;
+mod control;
 mod sweep;
 
 use std::collections::BTreeMap;
@@ -16,9 +16,9 @@ use crate::{
     Batch, JobState, Json, Result,
     store::db::{FromRow, Row, params, sql},
 };
-pub(crate) use gate::cancel;
-pub(super) use gate::join;
-pub(in crate::store) use gate::{Gate, close_all};
+pub(crate) use control::cancel;
+pub(super) use control::join;
+pub(in crate::store) use control::{BatchChecker, close_all};
 pub(in crate::store) use sweep::sweep;
 
 /// One operation ends batches until their last jobs have this many bytes. A sweep finds the rest.
@@ -76,12 +76,13 @@ pub(super) fn settle(tx: &mut Tx) -> Result<()> {
              AND (SELECT 1 FROM batch_counts WHERE id = $1 AND (unfinished = 0 OR dead > 0 AND batches.fails_fast = 1)) = 1";
         "FOR UPDATE SKIP LOCKED"
     );
-    let mut due = tx.query_each(sql, changes.keys().map(|batch| params![*batch]), Due::from_row)?;
+    let mut due = tx.query_each(sql, changes.keys().map(|batch| params![*batch]), ClosedBatch::from_row)?;
     // The sweep of a host that has the key finds these.
-    let closed = missing_keys::closed_instances(tx, due.iter().filter_map(|batch| batch.workflow))?;
-    due.retain(|batch| batch.workflow.is_none_or(|instance| !closed.contains(&instance)));
+    let unopenable = missing_keys::unopenable_instances(tx, due.iter().filter_map(|batch| batch.workflow))?;
+    due.retain(|batch| batch.workflow.is_none_or(|instance| !unopenable.contains(&instance)));
     fail(tx, &Vec::from_iter(due.iter().filter(|batch| batch.fails_fast).map(|batch| batch.id)))?;
-    let (mut bytes, mut complete) = (0, Vec::new());
+    let mut bytes = 0;
+    let mut complete = Vec::new();
     for batch in due {
         if bytes < ENDING_BYTES {
             complete.push(batch.id);
@@ -92,7 +93,7 @@ pub(super) fn settle(tx: &mut Tx) -> Result<()> {
 }
 
 /// A locked batch that may be over.
-struct Due {
+struct ClosedBatch {
     id: i64,
     workflow: Option<i64>,
     fails_fast: bool,
@@ -100,7 +101,7 @@ struct Due {
     bytes: usize,
 }
 
-impl FromRow for Due {
+impl FromRow for ClosedBatch {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
             id: row.get("id")?,
@@ -115,24 +116,28 @@ impl FromRow for Due {
 fn fail(tx: &mut Tx, locked: &[i64]) -> Result<()> {
     let sql =
         sql!("SELECT id, name, workflow, step FROM batch_counts WHERE id = $1 AND dead > 0 AND workflow IS NOT NULL");
+    let mut answers = Vec::new();
     let failed = tx.query_each(sql, locked.iter().map(|batch| params![*batch]), |row| {
-        let (id, name): (i64, String) = (row.get("id")?, row.get("name")?);
-        let error = Some(format!("one of its jobs is dead; `jobs list --batch {name} --state dead` shows why"));
-        Ok((
-            id,
-            ForWorkflow::Answer { instance: row.get("workflow")?, step: row.get("step")?, data: "null".into(), error },
-        ))
+        let name: String = row.get("name")?;
+        answers.push(ForWorkflow::Answer {
+            instance: row.get("workflow")?,
+            step: row.get("step")?,
+            data: "null".into(),
+            error: Some(format!("one of its jobs is dead; `jobs list --batch {name} --state dead` shows why")),
+        });
+        row.get::<i64>("id")
     })?;
     let sql = sql!("UPDATE batches SET is_cancelled = 1, fails_fast = 0, workflow = NULL WHERE id = $1");
-    tx.execute_each(sql, failed.iter().map(|(batch, _)| params![*batch]))?;
-    tx.for_workflows.extend(failed.into_iter().map(|(_, answer)| answer));
+    tx.execute_each(sql, failed.iter().map(|batch| params![*batch]))?;
+    tx.for_workflows.extend(answers);
     Ok(())
 }
 
 fn end(tx: &mut Tx, locked: &[i64]) -> Result<()> {
     // Read again: a transaction may have added a job, and committed, between the count and the lock.
     let sql = sql!("SELECT * FROM batch_counts WHERE id = $1 AND state || '' = 'closed' AND unfinished = 0");
-    let (mut last_jobs, mut answers) = (Vec::new(), Vec::new());
+    let mut last_jobs = Vec::new();
+    let mut answers = Vec::new();
     let ended = tx.query_each(sql, locked.iter().map(|batch| params![*batch]), |row| {
         let Batch { name, done, dead, cancelled, .. } = Batch::from_row(row)?;
         let last_job: Option<protocol::Job> = match row.json("last_job") {
@@ -140,17 +145,21 @@ fn end(tx: &mut Tx, locked: &[i64]) -> Result<()> {
             Err(error) if error.is_missing_key() => return Ok(None),
             last_job => last_job?,
         };
-        let (name, data) = (json!(name), last_job.as_ref().map_or("null", |job| job.payload.get()));
+        let name = json!(name);
+        let data = last_job.as_ref().map_or("null", |job| job.payload.get());
         let counts = format!(r#"{{"batch":{name},"done":{done},"dead":{dead},"cancelled":{cancelled},"data":{data}}}"#);
         if let (Some(instance), Some(step)) = (row.get("workflow")?, row.get("step")?) {
             answers.push(ForWorkflow::Answer { instance, step, data: counts.clone(), error: None });
         }
-        last_jobs.extend(last_job.map(|job| protocol::Job { payload: Json::stored(counts).0, ..job }));
+        if let Some(job) = last_job {
+            last_jobs.push(protocol::Job { payload: Json::stored(counts).0, ..job });
+        }
         row.get::<i64>("id").map(Some)
     })?;
     let now = tx.now;
     let sql = sql!("UPDATE batches SET state = 'ended', changed_at = $2, workflow = NULL WHERE id = $1");
     tx.execute_each(sql, ended.iter().flatten().map(|batch| params![*batch, now]))?;
     tx.for_workflows.extend(answers);
-    enqueue(tx, &last_jobs).map(drop)
+    enqueue(tx, &last_jobs)?;
+    Ok(())
 }

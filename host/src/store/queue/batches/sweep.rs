@@ -16,11 +16,16 @@ use crate::{
 
 /// The most rows that one step takes on.
 const STEP: usize = 2000;
+/// How long the removal of a batch is put off when it must still stay.
+const LOOK_AGAIN: i64 = 3_600_000;
 
 /// Says whether more is left.
 pub(in crate::store) fn sweep(tx: &mut Tx, keep: Retention) -> Result<bool> {
-    let left = [cancel_members(tx)?, fold(tx)?, find_complete(tx)?, forget_old(tx, keep)?];
-    Ok(left.contains(&true))
+    let mut more = cancel_members(tx)?;
+    more |= fold(tx)?;
+    more |= find_complete(tx)?;
+    more |= forget_old(tx, keep)?;
+    Ok(more)
 }
 
 fn cancel_members(tx: &mut Tx) -> Result<bool> {
@@ -53,7 +58,16 @@ fn cancel_members(tx: &mut Tx) -> Result<bool> {
     Ok(waiting.len().max(waits.len()) >= share)
 }
 
-/// Adds the changes of the batches that have the oldest to their own counts.
+/// Of one batch's rows of `batch_changes`.
+#[derive(Default)]
+struct Sum {
+    total: i64,
+    done: i64,
+    dead: i64,
+    cancelled: i64,
+}
+
+/// Takes the oldest rows out of `batch_changes`, and adds them to their batches' own counts.
 fn fold(tx: &mut Tx) -> Result<bool> {
     let sql = sql!("SELECT id, batch FROM batch_changes ORDER BY id LIMIT $1");
     let oldest: Vec<(i64, i64)> = tx.query(sql, &params![STEP], |row| Ok((row.get("batch")?, row.get("id")?)))?;
@@ -69,12 +83,13 @@ fn fold(tx: &mut Tx) -> Result<bool> {
     let sql = sql!(
         "DELETE FROM batch_changes WHERE batch = $1 AND id + 0 <= $2 RETURNING batch, total, done, dead, cancelled"
     );
-    let mut sums = BTreeMap::<i64, [i64; 4]>::new();
+    let mut sums = BTreeMap::<i64, Sum>::new();
     tx.query_each(sql, batches.iter().map(|batch| params![*batch, last_changes[batch]]), |row| {
-        let sums = sums.entry(row.get("batch")?).or_default();
-        for (sum, column) in sums.iter_mut().zip(["total", "done", "dead", "cancelled"]) {
-            *sum += row.get::<i64>(column)?;
-        }
+        let sum = sums.entry(row.get("batch")?).or_default();
+        sum.total += row.get::<i64>("total")?;
+        sum.done += row.get::<i64>("done")?;
+        sum.dead += row.get::<i64>("dead")?;
+        sum.cancelled += row.get::<i64>("cancelled")?;
         Ok(())
     })?;
     let sql = sql!(
@@ -83,8 +98,7 @@ fn fold(tx: &mut Tx) -> Result<bool> {
          WHERE id = $1"
     );
     let now = tx.now;
-    let rows =
-        sums.iter().map(|(id, [total, done, dead, cancelled])| params![*id, *total, *done, *dead, *cancelled, now]);
+    let rows = sums.iter().map(|(id, sum)| params![*id, sum.total, sum.done, sum.dead, sum.cancelled, now]);
     tx.execute_each(sql, rows)?;
     Ok(oldest.len() == STEP && !batches.is_empty())
 }
@@ -112,12 +126,19 @@ fn forget_old(tx: &mut Tx, keep: Retention) -> Result<bool> {
          FROM batches WHERE state = 'ended' AND changed_at <= $1 ORDER BY changed_at LIMIT $2";
         "FOR UPDATE SKIP LOCKED"
     );
-    let old: Vec<(i64, bool)> = tx.query(sql, &params![now - keep.done, STEP, now - keep.dead - keep.done], |row| {
-        Ok((row.get("id")?, row.get("is_due")?))
+    let mut due = Vec::new();
+    let mut kept = Vec::new();
+    tx.query(sql, &params![now - keep.done, STEP, now - keep.dead - keep.done], |row| {
+        let id: i64 = row.get("id")?;
+        if row.get::<bool>("is_due")? {
+            due.push(id);
+        } else {
+            kept.push(id);
+        }
+        Ok(())
     })?;
-    let (due, kept): (Vec<_>, Vec<_>) = old.iter().partition(|(_, is_due)| *is_due);
-    tx.execute_each(sql!("DELETE FROM batches WHERE id = $1"), due.iter().map(|(id, _)| params![*id]))?;
+    tx.execute_each(sql!("DELETE FROM batches WHERE id = $1"), due.iter().map(|id| params![*id]))?;
     let look_later = sql!("UPDATE batches SET changed_at = $2 WHERE id = $1");
-    tx.execute_each(look_later, kept.iter().map(|(id, _)| params![*id, now + 3_600_000]))?;
-    Ok(old.len() == STEP)
+    tx.execute_each(look_later, kept.iter().map(|id| params![*id, now + LOOK_AGAIN]))?;
+    Ok(due.len() + kept.len() == STEP)
 }

@@ -10,21 +10,23 @@ use super::url::Pairs;
 use crate::{Error, Result, config::from_start};
 
 /// A file of the user's, by its path from home on Unix and from `%APPDATA%\postgresql` on Windows.
-fn own(unix: &str, windows: &str) -> Option<PathBuf> {
-    match cfg!(windows) {
-        true => Some(Path::new(&std::env::var_os("APPDATA")?).join("postgresql").join(windows)),
-        false => Some(std::env::home_dir()?.join(unix)),
+fn in_home(unix: &str, windows: &str) -> Option<PathBuf> {
+    if cfg!(windows) {
+        Some(Path::new(&std::env::var_os("APPDATA")?).join("postgresql").join(windows))
+    } else {
+        Some(std::env::home_dir()?.join(unix))
     }
 }
 
 /// A default file for TLS, if it is there.
 pub(super) fn tls_default(name: &str) -> Option<PathBuf> {
-    own(&format!(".postgresql/{name}"), name).filter(|path| path.exists())
+    in_home(&format!(".postgresql/{name}"), name).filter(|path| path.exists())
 }
 
 /// The parameters of a service, from the user's file or else the system's.
 pub(super) fn service(name: &str, file: Option<&str>) -> Result<Pairs> {
-    let user = file.map(from_start).or_else(|| own(".pg_service.conf", ".pg_service.conf").filter(|it| it.exists()));
+    let user =
+        file.map(from_start).or_else(|| in_home(".pg_service.conf", ".pg_service.conf").filter(|it| it.exists()));
     // libpq has its folder compiled in. These are those of Debian, of PostgreSQL's own RPMs, and of Red Hat.
     let folders = match std::env::var_os("PGSYSCONFDIR") {
         Some(folder) => vec![from_start(folder)],
@@ -66,7 +68,7 @@ fn section(text: &str, name: &str) -> Result<Option<Pairs>, String> {
 /// The password for a host, port, database and user. As in libpq, a file that cannot be used gives none.
 pub(super) fn password(file: Option<&str>, wanted: [&str; 4]) -> Option<String> {
     static WARNING: Once = Once::new();
-    let path = file.map(from_start).or_else(|| own(".pgpass", "pgpass.conf"))?;
+    let path = file.map(from_start).or_else(|| in_home(".pgpass", "pgpass.conf"))?;
     match read_private(&path) {
         Ok(text) => text.lines().find_map(|line| password_in(line, wanted)),
         Err(_) if file.is_none() && !path.exists() => None,
@@ -88,7 +90,8 @@ fn read_private(path: &Path) -> io::Result<String> {
 fn password_in(line: &str, wanted: [&str; 4]) -> Option<String> {
     let mut rest = Some(line).filter(|line| !line.starts_with('#'))?.chars();
     let mut field = || {
-        let (is_any, mut text) = (rest.as_str().starts_with("*:"), String::new());
+        let is_any = rest.as_str().starts_with("*:");
+        let mut text = String::new();
         loop {
             match rest.next() {
                 Some('\\') => text.push(rest.next().unwrap_or('\\')),

@@ -108,7 +108,7 @@ fn chooses_schema(key: &str, value: &str) -> bool {
     }
 }
 
-/// Says whether the parameter is known. One that is not may be another client's, unless it looks like a slip.
+/// Says whether the parameter is known. One that is not may be another client's, unless it looks like a typo.
 pub(super) fn check(key: &str, value: &str) -> Result<bool> {
     if chooses_schema(key, value) {
         let named = if key == "options" { "search_path in options (or PGOPTIONS)" } else { key };
@@ -118,13 +118,14 @@ pub(super) fn check(key: &str, value: &str) -> Result<bool> {
         )));
     }
     let Some((_, variable, values)) = PARAMETERS.iter().find(|(known, ..)| *known == key) else {
-        let (lower, mut known) = (key.to_lowercase(), PARAMETERS.iter().map(|(known, ..)| *known));
+        let lower = key.to_lowercase();
+        let mut known = PARAMETERS.iter().map(|(known, ..)| *known);
         let hint = crate::text::suggestion(&lower, known.clone());
         let is_near = |known: &str| strsim::damerau_levenshtein(&lower, known) <= 1 + known.len() / 8;
-        return match lower.starts_with("ssl") || lower == "database" || known.any(is_near) {
-            true => Err(Error::config(format!("the store's parameter {key:?} is not one of libpq's{hint}"))),
-            false => Ok(false),
-        };
+        if lower.starts_with("ssl") || lower == "database" || known.any(is_near) {
+            return Err(Error::config(format!("the store's parameter {key:?} is not one of libpq's{hint}")));
+        }
+        return Ok(false);
     };
     let named = if variable.is_empty() { key.into() } else { format!("{key} (or {variable})") };
     match values {

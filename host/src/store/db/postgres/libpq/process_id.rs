@@ -18,16 +18,16 @@ use tokio_postgres::{
 
 pub(super) async fn announced(client: &Client) -> Option<i32> {
     let mut written = Vec::new();
-    client.cancel_token().cancel_query_raw(Recorder(&mut written), Unchanged).await.ok()?;
+    client.cancel_token().cancel_query_raw(Recorder(&mut written), PretendTls).await.ok()?;
     // The request ends with the number and a key.
     written.last_chunk::<8>()?.first_chunk().copied().map(i32::from_be_bytes)
 }
 
 /// Agrees to TLS, and keeps what is written.
 struct Recorder<'a>(&'a mut Vec<u8>);
-struct Unchanged;
+struct PretendTls;
 
-impl<'a> TlsConnect<Recorder<'a>> for Unchanged {
+impl<'a> TlsConnect<Recorder<'a>> for PretendTls {
     type Stream = Recorder<'a>;
     type Error = Infallible;
     type Future = Ready<Result<Recorder<'a>, Infallible>>;

@@ -43,7 +43,8 @@ fn malformed(rule: impl fmt::Display) -> Error {
 impl Url {
     /// The URL beats its service, which beats the environment.
     pub fn parse(url: &str) -> Result<Self> {
-        let (given, variables) = (Self::split(url)?.0, parameters::variables().collect::<Result<Pairs>>()?);
+        let given = Self::split(url)?.0;
+        let variables = parameters::variables().collect::<Result<Pairs>>()?;
         let find = |key| given.get(key).or(variables.get(key)).map(String::as_str);
         let service = find("service").map(|name| files::service(name, find("servicefile"))).transpose()?;
         let mut url = Self(Pairs::new());
@@ -70,7 +71,8 @@ impl Url {
         let cut = |text, at| str::split_once(text, at).unwrap_or((text, ""));
         let (address, query) = cut(url.split_once("://").map_or(url, |(_, rest)| rest), '?');
         let (login, address) = address.rsplit_once('@').unwrap_or(("", address));
-        let ((user, password), (servers, database)) = (cut(login, ':'), cut(address, '/'));
+        let (user, password) = cut(login, ':');
+        let (servers, database) = cut(address, '/');
         let server = |server| match str::strip_prefix(server, '[') {
             Some(server) => (cut(server, ']').0, cut(server, ']').1.trim_start_matches(':')),
             None => cut(server, ':'),
@@ -79,7 +81,8 @@ impl Url {
         if ports.iter().any(|port| !port.is_empty() && port.parse::<u16>().is_err()) {
             return Err(malformed("has a port that is not a number up to 65535"));
         }
-        let (hosts, ports) = (hosts.join(","), ports.join(","));
+        let hosts = hosts.join(",");
+        let ports = ports.join(",");
         let mut pairs =
             vec![("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
@@ -104,7 +107,8 @@ impl Url {
     /// What holds for every server. A parameter that would not work as it does in libpq is refused here.
     pub(super) fn config(&self) -> Result<tokio_postgres::Config> {
         static WARNING: Once = Once::new();
-        let (mut passed, mut unknown) = (String::new(), Vec::new());
+        let mut passed = String::new();
+        let mut unknown = Vec::new();
         for (key, value) in &self.0 {
             if !parameters::check(key, value)? {
                 // Its name would be the start of a password with a `?` in it.

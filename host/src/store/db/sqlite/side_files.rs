@@ -16,21 +16,21 @@ use crate::{
     store::db::{Notifier, Wake},
 };
 
-pub(super) struct Neighbours {
+pub(super) struct SideFiles {
     store: PathBuf,
-    identity: Option<u64>,
+    inode: Option<u64>,
     wake: Option<File>,
     turn: Option<File>,
 }
 
 #[cfg(unix)]
-fn identity(store: &Path) -> Option<u64> {
+fn inode(store: &Path) -> Option<u64> {
     store.metadata().ok().as_ref().map(std::os::unix::fs::MetadataExt::ino)
 }
 
 /// Windows lets nobody delete an open store.
 #[cfg(not(unix))]
-fn identity(_: &Path) -> Option<u64> {
+fn inode(_: &Path) -> Option<u64> {
     None
 }
 
@@ -57,28 +57,30 @@ fn open(store: &Path, suffix: &str) -> Option<File> {
 }
 
 /// Held while waiting for the write lock.
-pub(super) struct Turn<'a>(Option<&'a File>);
+pub(super) struct WriterTurn<'a>(Option<&'a File>);
 
-impl Drop for Turn<'_> {
+impl Drop for WriterTurn<'_> {
     fn drop(&mut self) {
-        self.0.map(File::unlock);
+        if let Some(file) = self.0 {
+            _ = file.unlock();
+        }
     }
 }
 
-impl Neighbours {
+impl SideFiles {
     pub fn new(store: &Path) -> Self {
-        Self { store: store.into(), identity: identity(store), wake: open(store, "-wake"), turn: open(store, "-turn") }
+        Self { store: store.into(), inode: inode(store), wake: open(store, "-wake"), turn: open(store, "-turn") }
     }
 
     /// SQLite goes on writing to a file that has lost its name, where no other process would ever see the jobs.
     pub fn check_file(&self) -> Result<()> {
-        if identity(&self.store) == self.identity {
+        if inode(&self.store) == self.inode {
             return Ok(());
         }
         Err(Error::store(format!("{} was deleted or replaced while in use; start again", self.store.display())))
     }
 
-    pub fn ring(&self) {
+    pub fn wake_others(&self) {
         if let Some(mut file) = self.wake.as_ref() {
             _ = file.rewind().and_then(|()| file.write_all(b"\n"));
             // Windows reports a cached write late, and a changed time at once.
@@ -89,21 +91,22 @@ impl Neighbours {
 
     /// SQLite's lock has no queue, so a busy host would take it again and again before a waiter woke. It must pass
     /// here first, and the waiter holds this until it is in.
-    pub fn take_turn(&self) -> Turn<'_> {
-        let Some(file) = &self.turn else { return Turn(None) };
+    pub fn take_turn(&self) -> WriterTurn<'_> {
+        let Some(file) = &self.turn else { return WriterTurn(None) };
         let started = Instant::now();
         while let Err(error) = file.try_lock() {
             if !matches!(error, std::fs::TryLockError::WouldBlock) || started.elapsed() > Duration::from_millis(50) {
-                return Turn(None);
+                return WriterTurn(None);
             }
             std::thread::sleep(Duration::from_micros(50));
         }
-        Turn(Some(file))
+        WriterTurn(Some(file))
     }
 }
 
 pub(in crate::store::db) fn watch(store: &Path, notifier: Arc<Notifier>) -> Option<Box<dyn Send + Sync>> {
-    let (path, told) = (beside(store, "-wake"), notifier.clone());
+    let path = beside(store, "-wake");
+    let told = notifier.clone();
     let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         if !event.is_ok_and(|event| event.kind.is_access()) {
             told.notify(Wake::ALL);

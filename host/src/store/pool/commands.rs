@@ -16,21 +16,21 @@ use crate::{
         queue::Tx,
         rules::works,
         types::SentSignal,
-        views::instances::{self, Fate},
+        views::signals::{self, Fate},
         workflows,
     },
 };
 
 const MOST: usize = 5000;
 
-pub(super) trait Gathers: Sized + Send + 'static {
+pub(super) trait Command: Sized + Send + 'static {
     type Answer: Send;
 
     /// Answers each. One that is refused has written nothing.
     fn run(tx: &mut Tx, all: &[Self]) -> Result<Vec<Result<Self::Answer>>>;
 }
 
-impl Gathers for Start {
+impl Command for Start {
     type Answer = Enqueued;
 
     fn run(tx: &mut Tx, all: &[Self]) -> Result<Vec<Result<Enqueued>>> {
@@ -38,9 +38,9 @@ impl Gathers for Start {
     }
 }
 
-pub(super) struct Sending(pub Signal, pub AuditedAction);
+pub(super) struct SendSignal(pub Signal, pub AuditedAction);
 
-impl Gathers for Sending {
+impl Command for SendSignal {
     type Answer = SentSignal;
 
     fn run(tx: &mut Tx, all: &[Self]) -> Result<Vec<Result<SentSignal>>> {
@@ -51,19 +51,19 @@ impl Gathers for Sending {
     }
 }
 
-pub(super) struct Watching(pub Signal, pub SentSignal);
+pub(super) struct FindSignalFate(pub Signal, pub SentSignal);
 
-impl Gathers for Watching {
+impl Command for FindSignalFate {
     type Answer = Fate;
 
     fn run(tx: &mut Tx, all: &[Self]) -> Result<Vec<Result<Fate>>> {
-        let fates = instances::fates(tx, &Vec::from_iter(all.iter().map(|Self(signal, sent)| (signal, *sent))))?;
+        let fates = signals::fates(tx, &Vec::from_iter(all.iter().map(|Self(signal, sent)| (signal, *sent))))?;
         Ok(fates.into_iter().map(Ok).collect())
     }
 }
 
 /// A name that a caller has used, and may have to be warned of.
-pub(super) struct Naming(pub String);
+pub(super) struct LookUpName(pub String);
 
 #[derive(Clone)]
 pub(crate) enum Named {
@@ -74,7 +74,7 @@ pub(crate) enum Named {
     Unknown(Vec<String>),
 }
 
-impl Gathers for Naming {
+impl Command for LookUpName {
     type Answer = Named;
 
     fn run(tx: &mut Tx, all: &[Self]) -> Result<Vec<Result<Named>>> {
@@ -82,51 +82,56 @@ impl Gathers for Naming {
         let mut named = BTreeMap::from_iter(works.into_iter().map(|(name, work)| (name, Named::Work(work.into()))));
         for Self(name) in all {
             if !named.contains_key(name) {
-                named.insert(name.clone(), works::names_unless_known(tx, name)?.map_or(Named::Queue, Named::Unknown));
+                let found = match works::names_unless_known(tx, name)? {
+                    Some(works) => Named::Unknown(works),
+                    None => Named::Queue,
+                };
+                named.insert(name.clone(), found);
             }
         }
         Ok(all.iter().map(|Self(name)| Ok(named[name].clone())).collect())
     }
 }
 
-/// A [`Gathered`] of any kind.
-pub(super) trait Gathering: Any + Send {
+/// A [`CommandList`] of any kind.
+pub(super) trait AnyCommandList: Any + Send {
     fn run(&mut self, tx: &mut Tx) -> Result<()>;
     /// Takes all that the other has, if it can.
-    fn absorb(&mut self, other: &mut dyn Gathering) -> bool;
+    fn absorb(&mut self, other: &mut dyn AnyCommandList) -> bool;
     /// Takes out two halves, unless there is only one caller.
-    fn split(&mut self) -> Option<[Box<dyn Gathering>; 2]>;
+    fn split(&mut self) -> Option<[Box<dyn AnyCommandList>; 2]>;
     fn finish(self: Box<Self>, committed: Result<()>);
 }
 
-pub(super) struct Gathered<T: Gathers> {
+pub(super) struct CommandList<T: Command> {
     all: Vec<T>,
     callers: Vec<oneshot::Sender<Result<T::Answer>>>,
     answers: Vec<Result<T::Answer>>,
-    /// It has been in a task that failed, so it joins no other.
-    is_suspect: bool,
+    /// It has been in a task that failed, and may hold the cause, so it joins no other list.
+    has_failed: bool,
 }
 
-impl<T: Gathers> Gathered<T> {
+impl<T: Command> CommandList<T> {
     pub fn new(one: T, caller: oneshot::Sender<Result<T::Answer>>) -> Self {
-        Self { all: vec![one], callers: vec![caller], answers: Vec::new(), is_suspect: false }
+        Self { all: vec![one], callers: vec![caller], answers: Vec::new(), has_failed: false }
     }
 
-    fn suspects_from(&mut self, place: usize) -> Box<dyn Gathering> {
-        let (all, callers) = (self.all.split_off(place), self.callers.split_off(place));
-        Box::new(Self { all, callers, answers: Vec::new(), is_suspect: true })
+    fn split_off(&mut self, place: usize) -> Box<dyn AnyCommandList> {
+        let all = self.all.split_off(place);
+        let callers = self.callers.split_off(place);
+        Box::new(Self { all, callers, answers: Vec::new(), has_failed: true })
     }
 }
 
-impl<T: Gathers> Gathering for Gathered<T> {
+impl<T: Command> AnyCommandList for CommandList<T> {
     fn run(&mut self, tx: &mut Tx) -> Result<()> {
         self.answers = T::run(tx, &self.all)?;
         Ok(())
     }
 
-    fn absorb(&mut self, other: &mut dyn Gathering) -> bool {
+    fn absorb(&mut self, other: &mut dyn AnyCommandList) -> bool {
         let Some(other) = (other as &mut dyn Any).downcast_mut::<Self>() else { return false };
-        if self.is_suspect || other.is_suspect || self.all.len() >= MOST {
+        if self.has_failed || other.has_failed || self.all.len() >= MOST {
             return false;
         }
         self.all.append(&mut other.all);
@@ -134,16 +139,23 @@ impl<T: Gathers> Gathering for Gathered<T> {
         true
     }
 
-    fn split(&mut self) -> Option<[Box<dyn Gathering>; 2]> {
+    fn split(&mut self) -> Option<[Box<dyn AnyCommandList>; 2]> {
         let middle = self.all.len() / 2;
-        let second = (middle > 0).then(|| self.suspects_from(middle))?;
-        Some([self.suspects_from(0), second])
+        if middle == 0 {
+            return None;
+        }
+        let second = self.split_off(middle);
+        Some([self.split_off(0), second])
     }
 
     fn finish(self: Box<Self>, committed: Result<()>) {
         let mut answers = self.answers.into_iter();
         for caller in self.callers {
-            _ = caller.send(committed.clone().and_then(|()| answers.next().unwrap_or_else(gone)));
+            let answer = match &committed {
+                Ok(()) => answers.next().unwrap_or_else(gone),
+                Err(error) => Err(error.clone()),
+            };
+            _ = caller.send(answer);
         }
     }
 }

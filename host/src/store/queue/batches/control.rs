@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-struct Standing {
+struct BatchRow {
     /// None for one that a write which is yet to be made opens.
     id: Option<i64>,
     state: BatchState,
@@ -20,9 +20,9 @@ struct Standing {
     last_job: Option<String>,
 }
 
-/// The batches that some writes concern, locked, and the store's clock, for deciding each write in memory.
-pub(in crate::store) struct Gate {
-    batches: BTreeMap<String, Standing>,
+/// Decides whether jobs may join batches, and whether batches may be closed. It locks their rows once, for many writes.
+pub(in crate::store) struct BatchChecker {
+    batches: BTreeMap<String, BatchRow>,
     now: i64,
 }
 
@@ -37,16 +37,18 @@ const TO_CANCEL: Sql = sql!(
     "FOR NO KEY UPDATE"
 );
 
-fn lock<'a>(tx: &mut Tx, sql: Sql, names: impl Iterator<Item = &'a str>) -> Result<BTreeMap<String, Standing>> {
+fn lock<'a>(tx: &mut Tx, sql: Sql, names: impl Iterator<Item = &'a str>) -> Result<BTreeMap<String, BatchRow>> {
     let found = tx.query_each(sql, BTreeSet::from_iter(names).into_iter().map(|name| params![name]), |row| {
-        let (id, name) = (row.get("id")?, row.get("name")?);
-        let (state, is_cancelled) = (row.get("state")?, row.get("is_cancelled")?);
-        Ok((name, Standing { id, state, is_cancelled, last_job: row.get("last_job")? }))
-    });
-    found.map(BTreeMap::from_iter)
+        let id = row.get("id")?;
+        let name = row.get("name")?;
+        let state = row.get("state")?;
+        let is_cancelled = row.get("is_cancelled")?;
+        Ok((name, BatchRow { id, state, is_cancelled, last_job: row.get("last_job")? }))
+    })?;
+    Ok(BTreeMap::from_iter(found))
 }
 
-impl Gate {
+impl BatchChecker {
     pub fn lock<'a>(
         tx: &mut Tx,
         jobs: impl IntoIterator<Item = &'a protocol::Job>,
@@ -59,7 +61,9 @@ impl Gate {
 
     /// `own` is the batch of the job that adds them.
     pub fn check_jobs(&self, jobs: &[protocol::Job], own: Option<i64>) -> Result<()> {
-        jobs.iter().try_for_each(|job| check_expiry(self.now, job))?;
+        for job in jobs {
+            check_expiry(self.now, job)?;
+        }
         for (name, batch) in jobs.iter().filter_map(|job| self.batches.get_key_value(job.options().batch.as_ref()?)) {
             let is_member =
                 own.is_some() && own == batch.id && batch.state == BatchState::Closed && !batch.is_cancelled;
@@ -75,20 +79,25 @@ impl Gate {
 
     /// Closing again in the same way changes nothing, and is no error.
     pub fn check_close(&self, Close { batch: name, then }: &Close) -> Result<()> {
-        match self.batches.get(name).filter(|batch| batch.state != BatchState::Open) {
-            Some(Standing { state, last_job, .. }) if !is_same_job(last_job.as_deref(), then.as_ref()) => {
-                Err(Error::conflict(format!(
-                    "the batch {name:?} is {state} already, with another last job; use another name"
-                )))
+        if let Some(BatchRow { state, last_job, .. }) = self.batches.get(name)
+            && *state != BatchState::Open
+        {
+            if is_same_job(last_job.as_deref(), then.as_ref()) {
+                return Ok(());
             }
-            Some(_) => Ok(()),
-            // The batch may end at once. If it ends later, the job's expiry is later too.
-            None => then.iter().try_for_each(|job| check_expiry(self.now, job)),
+            return Err(Error::conflict(format!(
+                "the batch {name:?} is {state} already, with another last job; use another name"
+            )));
+        }
+        // The batch may end at once. If it ends later, the job's expiry is later too.
+        match then {
+            Some(job) => check_expiry(self.now, job),
+            None => Ok(()),
         }
     }
 
     pub fn note_close(&mut self, close: &Close) {
-        let new = Standing { id: None, state: BatchState::Open, is_cancelled: false, last_job: None };
+        let new = BatchRow { id: None, state: BatchState::Open, is_cancelled: false, last_job: None };
         let batch = self.batches.entry(close.batch.clone()).or_insert(new);
         if batch.state == BatchState::Open {
             batch.state = BatchState::Closed;
@@ -111,8 +120,8 @@ fn is_same_job(stored: Option<&str>, given: Option<&protocol::Job>) -> bool {
     }
 }
 
-/// For a batch that was not there at the gate, and has been opened and closed since. The next try is refused.
-fn overtaken() -> Error {
+/// For a batch that was not there at the check, and has been opened and closed since. The next try is refused.
+fn changed_meanwhile() -> Error {
     Error::new(ErrorKind::Busy, "another transaction keeps changing the batch")
 }
 
@@ -121,7 +130,7 @@ fn overtaken() -> Error {
 fn open_missing(
     tx: &mut Tx,
     names: BTreeSet<&str>,
-    found: &BTreeMap<String, Standing>,
+    found: &BTreeMap<String, BatchRow>,
 ) -> Result<BTreeMap<String, i64>> {
     let now = tx.now;
     let sql = sql!(
@@ -133,7 +142,7 @@ fn open_missing(
     Ok(ids)
 }
 
-/// Before jobs are added, which have passed the gate. Gives the batches' ids.
+/// Before jobs are added, which have passed the check. Gives the batches' ids.
 pub(in crate::store::queue) fn join<'a>(
     tx: &mut Tx,
     names: impl Iterator<Item = &'a str>,
@@ -141,18 +150,20 @@ pub(in crate::store::queue) fn join<'a>(
     let names = BTreeSet::from_iter(names);
     let found = lock(tx, TO_JOIN, names.iter().copied())?;
     if found.values().any(|batch| batch.state == BatchState::Ended) {
-        return Err(overtaken());
+        return Err(changed_meanwhile());
     }
     open_missing(tx, names, &found)
 }
 
-/// They have passed the gate.
+/// They have passed the check.
 pub(in crate::store) fn close_all<'a>(tx: &mut Tx, closes: impl Iterator<Item = &'a Close>) -> Result<()> {
     let closes = BTreeMap::from_iter(closes.map(|close| (&*close.batch, close)));
-    let gate = Gate::lock(tx, [], closes.values().copied())?;
-    closes.values().try_for_each(|close| gate.check_close(close)).map_err(|_| overtaken())?;
+    let checker = BatchChecker::lock(tx, [], closes.values().copied())?;
+    if closes.values().any(|close| checker.check_close(close).is_err()) {
+        return Err(changed_meanwhile());
+    }
     let now = tx.now;
-    for (name, id) in open_missing(tx, closes.keys().copied().collect(), &gate.batches)? {
+    for (name, id) in open_missing(tx, closes.keys().copied().collect(), &checker.batches)? {
         let sql = sql!(
             "UPDATE batches SET state = 'closed', last_queue = $2, last_job = $3, changed_at = $4
              WHERE id = $1 AND state || '' = 'open'"
@@ -167,7 +178,7 @@ pub(in crate::store) fn close_all<'a>(tx: &mut Tx, closes: impl Iterator<Item = 
 /// Closes it, even to its own jobs. Hosts cancel those that the caller does not. Says whether it had yet to end.
 pub(crate) fn cancel(tx: &mut Tx, name: &str) -> Result<bool> {
     let found = lock(tx, TO_CANCEL, [name].into_iter())?.remove(name);
-    let Some(Standing { id: Some(id), state, .. }) = found else { return Err(crate::store::db::no_such_batch(name)) };
+    let Some(BatchRow { id: Some(id), state, .. }) = found else { return Err(crate::store::db::no_such_batch(name)) };
     if state == BatchState::Ended {
         return Ok(false);
     }
