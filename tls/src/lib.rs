@@ -1,9 +1,9 @@
 //! How workrole's store and builtins check a server's certificate. It is no API for others.
 //!
 //! rustls holds a certificate to the rules of the public web. Those that people make with `openssl` break them, though
-//! curl and psql take them, so `homemade` has a second look at whatever comes from an authority that the user named.
+//! curl and psql take them. So what comes from an authority that the user named is tried again, as `legacy` rewrites it.
 
-mod homemade;
+mod legacy;
 
 use std::{path::Path, sync::Arc};
 
@@ -17,9 +17,11 @@ use rustls::{
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
     crypto::{self, CryptoProvider},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
+
+use legacy::Rewritten;
 
 /// How much of the server's certificate is checked.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,7 +53,8 @@ impl Trust {
     /// Trusts only these authorities.
     pub fn new(verify: Verify, named: Vec<CertificateDer<'static>>) -> Self {
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build than aws-lc")]
-        let (provider, mut roots) = (Arc::new(crypto::ring::default_provider()), RootCertStore::empty());
+        let provider = Arc::new(crypto::ring::default_provider());
+        let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(named.iter().cloned());
         Self { verify, named, roots, provider }
     }
@@ -61,8 +64,9 @@ impl Trust {
         let mut trust = Self::new(Verify::IssuerAndName, file.map(certificates).transpose()?.unwrap_or_default());
         trust.roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         // This variable takes the place of the system's file, so the user named these too.
-        let variable = std::env::var_os("SSL_CERT_FILE").and_then(|file| certificates(file.as_ref()).ok());
-        trust.named.extend(variable.unwrap_or_default());
+        if let Some(file) = std::env::var_os("SSL_CERT_FILE") {
+            trust.named.extend(certificates(file.as_ref()).unwrap_or_default());
+        }
         Ok(trust)
     }
 
@@ -81,18 +85,57 @@ impl Trust {
         self.verify_server_cert(server, issuers, &name, &[], UnixTime::now()).map(drop)
     }
 
-    /// rustls cannot read the key of a certificate of version 1.
-    fn old_signature(
+    fn check_standard(
         &self,
-        message: &[u8],
         server: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Option<HandshakeSignatureValid> {
-        let mapping = self.provider.signature_verification_algorithms.mapping;
-        let (_, algorithms) = mapping.iter().find(|(scheme, _)| *scheme == signed.scheme)?;
-        let server = homemade::parse(server).filter(homemade::is_version_1)?;
-        homemade::has_signed(&server, algorithms.iter().copied(), message, signed.signature())
-            .then(HandshakeSignatureValid::assertion)
+        issuers: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let server = ParsedCertificate::try_from(server)?;
+        let algorithms = self.provider.signature_verification_algorithms.all;
+        verify_server_cert_signed_by_trust_anchor(&server, &self.roots, issuers, now, algorithms)?;
+        self.check_name(&server, name)
+    }
+
+    /// Trusts only what the user named, and never the system's authorities.
+    fn check_legacy(
+        &self,
+        original: &CertificateDer<'_>,
+        issuers: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let rewritten = Rewritten::new(original, Some(name)).map_err(|_| CertificateError::BadEncoding)?;
+        let server = ParsedCertificate::try_from(&rewritten.certificate)?;
+        let mut roots = RootCertStore::empty();
+        if self.named.contains(original) {
+            // It needs no issuer. rustls looks for one only once the certificate's own dates and purposes have passed.
+            match verify_server_cert_signed_by_trust_anchor(&server, &roots, &[], now, &[]) {
+                Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {}
+                outcome => outcome?,
+            }
+        } else {
+            let authorities = self.named.iter().filter(|named| legacy::is_valid_authority(named, now));
+            roots.add_parsable_certificates(authorities.cloned());
+            let all = self.provider.signature_verification_algorithms.all;
+            let adapted: Vec<_> = all.iter().map(|algorithm| rewritten.adapt(*algorithm)).collect();
+            let algorithms: Vec<_> = adapted.iter().map(|it| it as &dyn SignatureVerificationAlgorithm).collect();
+            verify_server_cert_signed_by_trust_anchor(&server, &roots, issuers, now, &algorithms)?;
+        }
+        self.check_name(&server, name)
+    }
+
+    fn check_name(&self, server: &ParsedCertificate<'_>, name: &ServerName<'_>) -> Result<(), Error> {
+        if self.verify == Verify::IssuerAndName { verify_server_name(server, name) } else { Ok(()) }
+    }
+}
+
+/// A certificate with the same key, in a form that rustls can read it from.
+fn readable<'a>(server: &CertificateDer<'a>) -> Result<CertificateDer<'a>, Error> {
+    match ParsedCertificate::try_from(server) {
+        Ok(_) => Ok(server.clone()),
+        Err(error) => Ok(Rewritten::new(server, None).map_err(|_| error)?.certificate),
     }
 }
 
@@ -108,28 +151,20 @@ impl ServerCertVerifier for Trust {
         if self.verify == Verify::Nothing {
             return Ok(ServerCertVerified::assertion());
         }
-        let algorithms = self.provider.signature_verification_algorithms.all;
-        let parsed = ParsedCertificate::try_from(server);
-        let parsed = parsed.as_ref().map_err(Error::clone);
-        let issued = parsed.clone().and_then(|parsed| {
-            verify_server_cert_signed_by_trust_anchor(parsed, &self.roots, issuers, now, algorithms)
-        });
-        let named = match self.verify {
-            Verify::IssuerAndName => parsed.and_then(|parsed| verify_server_name(parsed, name)),
-            _ => Ok(()),
+        let Err(standard) = self.check_standard(server, issuers, name, now) else {
+            return Ok(ServerCertVerified::assertion());
         };
-        if let Err(strict) = issued.clone().and(named.clone()) {
-            let Some(server) = homemade::parse(server) else { return Err(strict) };
-            match homemade::check_issuer(&server, issuers, &self.named, algorithms, now) {
-                // `Other` complains of the certificate's form, which is not what the user has to mend.
-                Err(why) if matches!(issued, Err(Error::InvalidCertificate(CertificateError::Other(_)))) => Err(why)?,
-                Err(_) => Err(strict)?,
-                Ok(()) if named.is_ok() || homemade::has_common_name(&server, name) => {}
-                Ok(()) if homemade::is_version_1(&server) => Err(CertificateError::NotValidForName)?,
-                Ok(()) => named?,
+        // `Other` complains of the certificate's form, which is not what the user has to mend.
+        let is_about_form = matches!(standard, Error::InvalidCertificate(CertificateError::Other(_)));
+        match self.check_legacy(server, issuers, name, now) {
+            Ok(()) => Ok(ServerCertVerified::assertion()),
+            Err(Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadEncoding))
+                if !is_about_form =>
+            {
+                Err(standard)
             }
+            Err(error) => Err(error),
         }
-        Ok(ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -138,8 +173,8 @@ impl ServerCertVerifier for Trust {
         server: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, server, signed, &self.provider.signature_verification_algorithms)
-            .or_else(|error| self.old_signature(message, server, signed).ok_or(error))
+        let algorithms = &self.provider.signature_verification_algorithms;
+        crypto::verify_tls12_signature(message, &readable(server)?, signed, algorithms)
     }
 
     fn verify_tls13_signature(
@@ -149,10 +184,7 @@ impl ServerCertVerifier for Trust {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let algorithms = &self.provider.signature_verification_algorithms;
-        match homemade::parse(server).filter(homemade::is_version_1).and_then(|server| homemade::key(&server)) {
-            Some(key) => crypto::verify_tls13_signature_with_raw_key(message, &key, signed, algorithms),
-            None => crypto::verify_tls13_signature(message, server, signed, algorithms),
-        }
+        crypto::verify_tls13_signature(message, &readable(server)?, signed, algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

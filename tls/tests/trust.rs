@@ -4,7 +4,7 @@ use std::{process::Command, time::Duration};
 
 use workrole_tls::{
     Trust, Verify, certificates,
-    rustls::{client::danger::ServerCertVerifier, pki_types::UnixTime},
+    rustls::{CertificateError, client::danger::ServerCertVerifier, pki_types::UnixTime},
 };
 
 /// `make NAME SUBJECT ISSUER EXTENSIONS`, in which no extensions give version 1 with OpenSSL before 3.2.
@@ -31,6 +31,10 @@ const MAKE: &str = r#"
     make own unused own "$ca\nsubjectAltName=DNS:db.test"
     make renamed db.test root subjectAltName=DNS:other.test
     make client db.test root extendedKeyUsage=clientAuth
+    make inside db.other.test limited
+    make address 127.0.0.1 root
+    make wild-address '*.0.0.1' root
+    make strange db.test root 1.2.3.4=critical,ASN1:NULL
 "#;
 
 #[test]
@@ -46,6 +50,15 @@ fn takes_what_openssl_takes_from_a_named_authority_and_no_more() {
         ("wild", "root", "db.test", true),
         ("deep middle", "root", "db.test", true),
         ("own", "own", "db.test", true),
+        ("plain", "plain", "db.test", true),
+        ("inside limited", "root", "db.other.test", true),
+        ("address", "root", "127.0.0.1", true),
+        ("plain", "plain", "other.test", false),
+        ("client", "client", "db.test", false),
+        ("outside", "limited", "db.test", false),
+        ("address", "root", "127.0.0.2", false),
+        ("wild-address", "root", "127.0.0.1", false),
+        ("strange", "root", "db.test", false),
         ("plain", "root", "other.test", false),
         ("wild", "root", "a.db.test", false),
         ("own", "own", "unused", false),
@@ -63,6 +76,12 @@ fn takes_what_openssl_takes_from_a_named_authority_and_no_more() {
         let checked = Trust::new(Verify::IssuerAndName, read(named)).check(&read(chain), host);
         assert_eq!(checked.is_ok(), is_good, "{chain} from {named} for {host}: {checked:?}");
     }
+    let mut forged = read("plain")[0].to_vec();
+    let name = forged.windows(7).position(|bytes| bytes == b"db.test").unwrap();
+    forged[name] = b'x';
+    let checked = Trust::new(Verify::IssuerAndName, read("root")).check(&[forged.into()], "xb.test");
+    assert_eq!(checked, Err(CertificateError::BadSignature.into()));
+
     let trust = Trust::new(Verify::Issuer, read("root own"));
     let later = UnixTime::since_unix_epoch(Duration::from_secs(UnixTime::now().as_secs() + 3 * 86_400));
     for server in read("plain own") {
