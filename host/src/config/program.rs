@@ -14,6 +14,10 @@ use crate::{Error, Result, text};
 pub(super) const KEYS: [&str; 8] =
     ["command", "code", "max_jobs", "max_memory", "processes", "watch", "env", "start_timeout"];
 
+/// Heavy imports take tens of seconds on a busy machine, and a program that is refused for that would be at each retry
+/// too. One that fails exits, and is refused at once, so only one that hangs waits this out.
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// A process past either limit is replaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Recycling {
@@ -59,7 +63,7 @@ impl ProgramConfig {
             watches_sources: false,
             env: Settings::default(),
             store_variables: BTreeMap::new(),
-            start_timeout: Duration::from_secs(10),
+            start_timeout: START_TIMEOUT,
             is_required: false,
             is_quiet: false,
         }
