@@ -13,6 +13,7 @@ mod batch;
 mod call;
 mod enqueue;
 mod follow;
+#[cfg(feature = "web")]
 mod health;
 #[cfg(target_os = "linux")]
 mod init;
@@ -82,6 +83,7 @@ enum Command {
     /// Have every live host read its configuration again
     Reload(reload::Args),
     /// Ask a host that listens whether it is well
+    #[cfg(feature = "web")]
     Health(health::Args),
     /// List the works found, in running order, and the files refused
     Plugins(inspect::Args),
@@ -263,7 +265,8 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args, global).await,
             Self::Reload(args) => reload::run(args, global).await,
-            Self::Health(args) => health::run(&args),
+            #[cfg(feature = "web")]
+            Self::Health(args) => health::run(&args).await,
             Self::Groups(args) => limit::groups(args, &global.client(old).await?).await,
             Self::Audit(args) => audit::run(args, &global.client(old).await?).await,
             Self::Plugins(args) => inspect::plugins(args, global.config()?).await,

@@ -1,149 +1,218 @@
 //! `/metrics`, in Prometheus's text format. The engine and the store already hold the numbers, so nothing is counted here.
 
 use std::{
-    fmt::{Display, Write},
+    collections::{BTreeMap, HashMap},
+    fmt,
     time::Duration,
 };
 
 use axum::{extract::State, http::header, response::IntoResponse};
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeCounterValue, MetricEncoder, NoLabelSet, prometheus_text},
+    metrics::MetricType,
+    registry::Registry,
+};
 use tokio::time::{Instant, timeout_at};
 
 use super::App;
-use crate::{Host, HostState, JobState, QueueStatus, Status, engine::BUCKETS};
+use crate::{
+    Health, HostState, JobState, QueueStatus, Result, Status,
+    engine::{BUCKETS, Metrics},
+};
 
 /// Within a scrape's usual timeout, so that the host's own figures arrive when the store's do not.
-const STORE_TIME: Duration = Duration::from_secs(5);
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Figures for Prometheus.
 #[utoipa::path(get, path = "/metrics", responses(
     (status = 200, description = "Prometheus's text format.", body = String, content_type = "text/plain"),
 ))]
 pub(super) async fn metrics(State(app): State<App>) -> impl IntoResponse {
-    let (client, deadline) = (app.host.client().clone(), Instant::now() + STORE_TIME);
-    let status = timeout_at(deadline, app.limits.reads.run(async move { client.status().await })).await;
-    let mut page = Page::default();
-    of_host(&mut page, &app.host);
-    page.family("store_up", "gauge", "Whether the store answered this scrape.");
-    page.sample(&[], u8::from(matches!(status, Ok(Ok(Ok(_))))));
-    if let Ok(Ok(Ok(status))) = status {
-        of_store(&mut page, &status);
-        // Apart, since it takes longer, and the figures above must not be lost with it.
+    let deadline = Instant::now() + STORE_TIMEOUT;
+    let client = app.host.client().clone();
+    let status = read_store(&app, deadline, async move { client.status().await }).await;
+    let mut scrape = Scrape { health: app.host.health(), metrics: app.host.metrics(), status, startable: None };
+    // Read apart, since it takes longer, and the status must not be lost with it.
+    if scrape.status.is_some() {
         let client = app.host.client().clone();
-        let startable = timeout_at(deadline, app.limits.reads.run(async move { client.startable_jobs().await })).await;
-        if let Ok(Ok(Ok(startable))) = startable {
-            page.family("jobs_startable", "gauge", "The jobs that another host could start now, up to 10,000.");
-            startable.iter().for_each(|(queue, jobs)| page.sample(&[("queue", queue)], jobs));
-        }
+        scrape.startable = read_store(&app, deadline, async move { client.startable_jobs().await }).await;
     }
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.text)
+
+    let mut registry = Registry::with_prefix("workrole");
+    registry.register_collector(Box::new(scrape));
+    let mut page = String::new();
+    prometheus_text::encode(&mut page, &registry).expect("a string takes any text");
+    ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page)
 }
 
-fn of_host(page: &mut Page, host: &Host) {
-    let (health, metrics) = (host.health(), host.metrics());
-    page.family("build_info", "gauge", "The release of this host.");
-    page.sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
-    page.family("alive", "gauge", "Whether the watchdog sees this host's loop turn.");
-    page.sample(&[], u8::from(health.alive));
-    page.family("heartbeats_total", "counter", "How often the watchdog has seen this host's loop turn.");
-    page.sample(&[], health.beats);
-    page.family("state", "gauge", "Where this host stands in its life.");
+/// `None` if the store fails or is late.
+async fn read_store<T: Send + 'static>(
+    app: &App,
+    deadline: Instant,
+    read: impl Future<Output = Result<T>> + Send + 'static,
+) -> Option<T> {
+    match timeout_at(deadline, app.limits.reads.run(read)).await {
+        Ok(Ok(Ok(value))) => Some(value),
+        _ => None,
+    }
+}
+
+struct Scrape {
+    health: Health,
+    metrics: Metrics,
+    status: Option<Status>,
+    /// By queue.
+    startable: Option<BTreeMap<String, u64>>,
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scrape").finish_non_exhaustive()
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut page: DescriptorEncoder) -> fmt::Result {
+        of_host(&mut page, &self.health)?;
+        of_processes(&mut page, &self.metrics)?;
+        of_runs(&mut page, &self.metrics)?;
+        gauge(&mut page, "store_up", "Whether the store answered this scrape.")?
+            .encode_gauge(&u32::from(self.status.is_some()))?;
+        if let Some(status) = &self.status {
+            of_queues(&mut page, &status.queues)?;
+            of_store(&mut page, status)?;
+        }
+        if let Some(startable) = &self.startable {
+            let help = "The jobs that another host could start now, up to 10,000.";
+            let mut family = gauge(&mut page, "jobs_startable", help)?;
+            for (queue, jobs) in startable {
+                family.encode_family(&[("queue", queue)])?.encode_gauge(jobs)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn of_host(page: &mut DescriptorEncoder, health: &Health) -> fmt::Result {
+    gauge(page, "build_info", "The release of this host.")?
+        .encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?
+        .encode_gauge(&1_u32)?;
+    gauge(page, "alive", "Whether the watchdog sees this host's loop turn.")?.encode_gauge(&u32::from(health.alive))?;
+    let mut family = counter(page, "heartbeats", "How often the watchdog has seen this host's loop turn.")?;
+    count(&mut family, &[], health.beats)?;
+    let mut family = gauge(page, "state", "Where this host stands in its life.")?;
     for state in HostState::ALL.iter().filter(|state| **state != HostState::Lost) {
-        page.sample(&[("state", state.as_str())], u8::from(*state == health.state));
+        family.encode_family(&[("state", state.as_str())])?.encode_gauge(&u32::from(*state == health.state))?;
     }
-    page.family("engine_restarts_total", "counter", "Restarts of this host's loop.");
-    page.sample(&[], metrics.engine_restarts);
-    page.family("plugin_restarts_total", "counter", "Restarts of a plugin's process on this host.");
+    Ok(())
+}
+
+fn of_processes(page: &mut DescriptorEncoder, metrics: &Metrics) -> fmt::Result {
+    let mut family = counter(page, "engine_restarts", "Restarts of this host's loop.")?;
+    count(&mut family, &[], metrics.engine_restarts)?;
+    let mut family = counter(page, "plugin_restarts", "Restarts of a plugin's process on this host.")?;
     for (file, restarts) in &metrics.plugin_restarts {
-        page.sample(&[("plugin", file)], restarts);
+        count(&mut family, &[("plugin", file)], *restarts)?;
     }
-    page.family("plugin_memory_bytes", "gauge", "The resident memory of each process of a plugin, the oldest first.");
-    let mut counts = std::collections::HashMap::<&str, usize>::new();
+    let help = "The resident memory of each process of a plugin, the oldest first.";
+    let mut family = gauge(page, "plugin_memory_bytes", help)?;
+    let mut numbers = HashMap::<&str, usize>::new();
     for process in &metrics.processes {
-        let number = counts.entry(&process.plugin).or_default();
+        let number = numbers.entry(&process.plugin).or_default();
         *number += 1;
         if let Some(bytes) = process.memory_bytes {
-            page.sample(&[("plugin", &process.plugin), ("process", &number.to_string())], bytes);
+            let number = number.to_string();
+            family.encode_family(&[("plugin", &process.plugin), ("process", &number)])?.encode_gauge(&bytes)?;
         }
     }
-    page.family("runs_total", "counter", "Runs that have ended on this host.");
-    for (work, runs) in &metrics.runs {
-        page.sample(&[("work", work), ("outcome", "succeeded")], runs.succeeded);
-        page.sample(&[("work", work), ("outcome", "failed")], runs.failed);
-    }
-    page.family("run_duration_seconds", "histogram", "How long those runs took.");
-    for (work, runs) in &metrics.runs {
-        let (all, mut within) = (runs.succeeded + runs.failed, 0);
-        for (bound, count) in BUCKETS.iter().zip(runs.buckets) {
-            within += count;
-            page.part("_bucket", &[("work", work), ("le", &bound.to_string())], within);
-        }
-        page.part("_bucket", &[("work", work), ("le", "+Inf")], all);
-        page.part("_sum", &[("work", work)], runs.seconds);
-        page.part("_count", &[("work", work)], all);
-    }
+    Ok(())
 }
 
-fn of_store(page: &mut Page, status: &Status) {
-    page.family("jobs", "gauge", "The jobs in the store.");
-    for queue in &status.queues {
+fn of_runs(page: &mut DescriptorEncoder, metrics: &Metrics) -> fmt::Result {
+    let mut family = counter(page, "runs", "Runs that have ended on this host.")?;
+    for (work, runs) in &metrics.runs {
+        count(&mut family, &[("work", work), ("outcome", "succeeded")], runs.succeeded)?;
+        count(&mut family, &[("work", work), ("outcome", "failed")], runs.failed)?;
+    }
+    let mut family =
+        page.encode_descriptor("run_duration_seconds", "How long those runs took.", None, MetricType::Histogram)?;
+    for (work, runs) in &metrics.runs {
+        let buckets: Vec<_> = BUCKETS.into_iter().zip(runs.buckets).collect();
+        let total = runs.succeeded + runs.failed;
+        let labels = [("work", &**work)];
+        family.encode_family(&labels)?.encode_histogram::<NoLabelSet>(runs.seconds, total, &buckets, None)?;
+    }
+    Ok(())
+}
+
+fn of_queues(page: &mut DescriptorEncoder, queues: &[QueueStatus]) -> fmt::Result {
+    let mut family = gauge(page, "jobs", "The jobs in the store.")?;
+    for queue in queues {
         let counts = [queue.scheduled, queue.ready, queue.running, queue.done, queue.dead, queue.cancelled];
-        for (state, count) in JobState::ALL.iter().zip(counts) {
-            page.sample(&[("queue", &queue.name), ("state", state.as_str())], count);
+        for (state, jobs) in JobState::ALL.iter().zip(counts) {
+            family.encode_family(&[("queue", queue.name.as_str()), ("state", state.as_str())])?.encode_gauge(&jobs)?;
         }
     }
-    let mut by_queue = |name, kind, help, value: fn(&QueueStatus) -> f64| {
-        page.family(name, kind, help);
-        status.queues.iter().for_each(|queue| page.sample(&[("queue", &queue.name)], value(queue)));
-    };
-    by_queue("oldest_ready_job_age_seconds", "gauge", "How long the oldest ready job has been due.", |queue| {
-        queue.oldest_ready_ms.unwrap_or(0) as f64 / 1e3
-    });
-    by_queue("jobs_done_total", "counter", "Jobs that have succeeded, on any host.", |queue| queue.total_done as f64);
-    by_queue("attempts_failed_total", "counter", "Attempts that have failed.", |queue| queue.total_failed as f64);
-    by_queue("jobs_dead_total", "counter", "Jobs that have died, on any host.", |queue| queue.total_dead as f64);
-    by_queue("jobs_expired_total", "counter", "Jobs that have expired.", |queue| queue.total_expired as f64);
-    by_queue("claims_total", "counter", "Jobs that have been claimed.", |queue| queue.total_claimed as f64);
-    by_queue("claim_wait_seconds_total", "counter", "How long those jobs had been due.", |queue| {
-        queue.total_waited_ms as f64 / 1e3
-    });
-    page.family("batches", "gauge", "The batches that have not ended.");
-    page.sample(&[("state", "open")], status.open_batches);
-    page.sample(&[("state", "closed")], status.closed_batches);
-    page.family("ticks_skipped_total", "counter", "Ticks of a work's schedule that an unfinished job has skipped.");
-    for work in status.works.iter().filter(|work| work.info.schedule.is_some()) {
-        page.sample(&[("work", &work.info.name)], work.skipped_ticks);
+    let mut family = gauge(page, "oldest_ready_job_age_seconds", "How long the oldest ready job has been due.")?;
+    for queue in queues {
+        let age = queue.oldest_ready_ms.unwrap_or(0) as f64 / 1e3;
+        family.encode_family(&[("queue", &queue.name)])?.encode_gauge(&age)?;
     }
-    page.family("work_paused", "gauge", "Whether the work is paused.");
-    let works = status.works.iter().map(|work| (&work.info.name, work.paused));
-    let all = std::collections::BTreeMap::from_iter(works.chain(status.queues.iter().map(|it| (&it.name, it.paused))));
-    all.into_iter().for_each(|(name, paused)| page.sample(&[("work", name)], u8::from(paused)));
-    page.family("host_heartbeat_age_seconds", "gauge", "How long ago the store last heard from the host.");
+    by_queue(counter(page, "jobs_done", "Jobs that have succeeded, on any host.")?, queues, |it| it.total_done)?;
+    by_queue(counter(page, "attempts_failed", "Attempts that have failed.")?, queues, |it| it.total_failed)?;
+    by_queue(counter(page, "jobs_dead", "Jobs that have died, on any host.")?, queues, |it| it.total_dead)?;
+    by_queue(counter(page, "jobs_expired", "Jobs that have expired.")?, queues, |it| it.total_expired)?;
+    by_queue(counter(page, "claims", "Jobs that have been claimed.")?, queues, |it| it.total_claimed)?;
+    let family = counter(page, "claim_wait_seconds", "How long those jobs had been due.")?;
+    by_queue(family, queues, |it| it.total_waited_ms as f64 / 1e3)
+}
+
+fn of_store(page: &mut DescriptorEncoder, status: &Status) -> fmt::Result {
+    let mut family = gauge(page, "batches", "The batches that have not ended.")?;
+    family.encode_family(&[("state", "open")])?.encode_gauge(&status.open_batches)?;
+    family.encode_family(&[("state", "closed")])?.encode_gauge(&status.closed_batches)?;
+
+    let mut family = counter(page, "ticks_skipped", "Ticks of a work's schedule that an unfinished job has skipped.")?;
+    for work in status.works.iter().filter(|work| work.info.schedule.is_some()) {
+        count(&mut family, &[("work", &work.info.name)], work.skipped_ticks)?;
+    }
+
+    let mut pauses: BTreeMap<_, _> = status.works.iter().map(|work| (&work.info.name, work.paused)).collect();
+    pauses.extend(status.queues.iter().map(|queue| (&queue.name, queue.paused)));
+    let mut family = gauge(page, "work_paused", "Whether the work is paused.")?;
+    for (name, is_paused) in pauses {
+        family.encode_family(&[("work", name)])?.encode_gauge(&u32::from(is_paused))?;
+    }
+
+    let mut family = gauge(page, "host_heartbeat_age_seconds", "How long ago the store last heard from the host.")?;
     for host in &status.hosts {
         let age = (status.now.0 - host.heartbeat.0).max(0) as f64 / 1e3;
-        page.sample(&[("host", &host.name), ("id", &host.id.to_string())], age);
+        family.encode_family(&[("host", &host.name), ("id", &host.id.to_string())])?.encode_gauge(&age)?;
     }
+    Ok(())
 }
 
-#[derive(Default)]
-struct Page {
-    text: String,
-    family: &'static str,
+fn gauge<'a>(page: &'a mut DescriptorEncoder, name: &'a str, help: &str) -> Result<MetricEncoder<'a>, fmt::Error> {
+    page.encode_descriptor(name, help, None, MetricType::Gauge)
 }
 
-impl Page {
-    fn family(&mut self, name: &'static str, kind: &str, help: &str) {
-        self.family = name;
-        _ = writeln!(self.text, "# HELP workrole_{name} {help}\n# TYPE workrole_{name} {kind}");
-    }
+/// The encoder adds `_total` to the name.
+fn counter<'a>(page: &'a mut DescriptorEncoder, name: &'a str, help: &str) -> Result<MetricEncoder<'a>, fmt::Error> {
+    page.encode_descriptor(name, help, None, MetricType::Counter)
+}
 
-    fn sample(&mut self, labels: &[(&str, &str)], value: impl Display) {
-        self.part("", labels, value);
-    }
+fn count(family: &mut MetricEncoder, labels: &[(&str, &str)], value: impl EncodeCounterValue) -> fmt::Result {
+    family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&value, None)
+}
 
-    fn part(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
-        let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        let labels: Vec<_> = labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escape(text))).collect();
-        let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
-        _ = writeln!(self.text, "workrole_{}{suffix}{labels} {value}", self.family);
+fn by_queue<T: EncodeCounterValue>(
+    mut family: MetricEncoder,
+    queues: &[QueueStatus],
+    value: fn(&QueueStatus) -> T,
+) -> fmt::Result {
+    for queue in queues {
+        count(&mut family, &[("queue", &queue.name)], value(queue))?;
     }
+    Ok(())
 }

@@ -152,14 +152,15 @@ impl Program {
             Tree::spawn(command).map_err(|error| if is_swapped() { swapped() } else { self.unstarted(&error) })?;
         let (mut stdout, mut stderr) = (Printed::default(), Vec::new());
         let status = {
-            let feed = feed(tree.child.stdin.take(), job.map_or("", |job| job.input));
-            let out = read_start(tree.child.stdout.take(), &mut stdout);
-            let err = stderr::read(ctx, tree.child.stderr.take(), &mut stderr);
+            let (input, output, errors) = tree.take_pipes();
+            let feed = feed(input, job.map_or("", |job| job.input));
+            let out = read_start(output, &mut stdout);
+            let err = stderr::read(ctx, errors, &mut stderr);
             let mut pipes = pin!(async { tokio::try_join!(feed, out, err).map(drop) });
             let (mut drained, mut deadline) = (false, None);
             let status = loop {
                 tokio::select! {
-                    status = tree.child.wait() => break status.map_err(Error::from),
+                    status = tree.wait() => break status.map_err(Error::from),
                     () = ctx.cancelled(), if deadline.is_none() => {
                         deadline = Some(Instant::now() + if tree.ask_to_end() { GRACE } else { Duration::ZERO });
                     }

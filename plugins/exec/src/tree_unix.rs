@@ -1,12 +1,15 @@
 //! A program and all that it starts: a process group, which on Linux is led by a supervisor.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    process::ExitStatus,
+};
 
-use tokio::process::{Child, Command};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
 pub(crate) struct Tree {
     /// On Linux the supervisor, which exits as the program did.
-    pub child: Child,
+    child: Child,
     /// `None` once killed, since the number may then be given to another.
     group: Option<libc::pid_t>,
     /// When this closes, as it also does if this process is killed, the supervisor ends the tree.
@@ -22,6 +25,14 @@ impl Tree {
         let lifeline = None;
         let child = command.spawn()?;
         Ok(Self { group: child.id().map(u32::cast_signed), child, lifeline })
+    }
+
+    pub fn take_pipes(&mut self) -> (Option<ChildStdin>, Option<ChildStdout>, Option<ChildStderr>) {
+        (self.child.stdin.take(), self.child.stdout.take(), self.child.stderr.take())
+    }
+
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.child.wait().await
     }
 
     /// Has SIGTERM sent to all. Under a supervisor, `child` then ends only when they all have.

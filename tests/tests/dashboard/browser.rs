@@ -1,4 +1,7 @@
 //! Headless Chromium, driven through the few WebDriver calls that the tests need.
+//!
+//! `fantoccini` has no call for Chromium's mouse events, emulation or log, so those would still be written here. And it
+//! would add 26 crates to every build.
 
 use std::{
     cell::Cell,
