@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::types::{Cx, Event, Purpose, TICK};
+use super::types::{Cx, Event, Purpose, TICK, Verdict};
 use crate::{
     Result,
     plugins::Spec,
@@ -25,61 +25,94 @@ pub(super) struct Maintenance {
     /// Sent with a sweep, and not yet counted in a sample.
     polled_sent: PolledRuns,
     schedules: Vec<Tick>,
-    /// When each schedule next ticks by the store's clock, or an earlier time.
-    ticks: BTreeSet<(i64, usize)>,
+    /// When each schedule next ticks, or an earlier time.
+    ticks: BTreeSet<NextTick>,
     /// The schedules whose ticks are under way. It is emptied if they are replaced meanwhile.
     ticking: Option<Vec<usize>>,
-    rescue: Chore,
-    has_rescued: bool,
+    tick_warnings: Warnings,
+    /// The store's clock when it was last seen.
+    clock: i64,
+
+    rescue: Recurring,
     /// Until when a rescue is brief, and whether the one under way is.
     next_search: Instant,
     is_brief: bool,
-    sweep: Chore,
-    has_swept: bool,
+
+    sweep: Recurring,
     next_sweep: Instant,
     is_pinned: bool,
-    /// The store's clock when it was last seen.
-    clock: i64,
-    /// From ticks, rescue and retention, in that order.
-    warnings: [Vec<String>; 3],
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct NextTick {
+    /// By the store's clock. `None` is at once.
+    at: Option<i64>,
+    schedule: usize,
+}
+
+/// A request that is sent again and again, one at a time.
 #[derive(Default)]
-struct Chore {
+struct Recurring {
     is_due: bool,
-    sent: Option<Instant>,
+    sent_at: Option<Instant>,
+    has_been_answered: bool,
+    warnings: Warnings,
 }
 
-impl Chore {
+impl Recurring {
+    /// Says whether it is to be sent now.
     fn begin(&mut self, now: Instant) -> bool {
-        let begins = self.is_due && self.sent.is_none();
-        if begins {
-            *self = Self { is_due: false, sent: Some(now) };
+        if !self.is_due || self.sent_at.is_some() {
+            return false;
         }
-        begins
+        self.is_due = false;
+        self.sent_at = Some(now);
+        true
+    }
+
+    /// Gives how long it took.
+    fn answered(&mut self, now: Instant) -> Duration {
+        self.has_been_answered = true;
+        self.sent_at.take().map_or(Duration::ZERO, |sent_at| now - sent_at)
+    }
+}
+
+/// Those of the latest answer. While there are any, later ones are not logged.
+#[derive(Default)]
+struct Warnings(Vec<String>);
+
+impl Warnings {
+    fn set(&mut self, warnings: Vec<String>) {
+        if self.0.is_empty() {
+            for warning in &warnings {
+                tracing::warn!("{warning}");
+            }
+        }
+        self.0 = warnings;
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
     }
 }
 
 impl Maintenance {
     pub fn new(retention: Retention, now: Instant) -> Self {
-        let (schedules, ticks, rescue, sweep, warnings) = Default::default();
         Self {
             retention,
             polled: PolledRuns::default(),
             polled_sent: PolledRuns::default(),
-            schedules,
-            ticks,
+            schedules: Vec::new(),
+            ticks: BTreeSet::new(),
             ticking: None,
-            rescue,
-            has_rescued: false,
+            tick_warnings: Warnings::default(),
+            clock: 0,
+            rescue: Recurring::default(),
             next_search: now,
             is_brief: false,
-            has_swept: false,
-            is_pinned: false,
-            clock: 0,
-            sweep,
+            sweep: Recurring::default(),
             next_sweep: now,
-            warnings,
+            is_pinned: false,
         }
     }
 
@@ -88,25 +121,29 @@ impl Maintenance {
             Some(Tick { work: spec.name.clone(), text: spec.info.schedule.clone()?, schedule: spec.schedule.clone()? })
         };
         self.schedules = works.filter_map(tick).collect();
-        self.ticks = (0..self.schedules.len()).map(|index| (0, index)).collect();
-        self.ticking.iter_mut().for_each(Vec::clear);
+        self.ticks = (0..self.schedules.len()).map(|schedule| NextTick { at: None, schedule }).collect();
+        if let Some(ticking) = &mut self.ticking {
+            ticking.clear();
+        }
     }
 
     /// A heartbeat has brought fresh evidence of who is silent.
     pub fn begin_round(&mut self, now: Instant) {
-        (self.rescue.is_due, self.sweep.is_due) = (true, self.sweep.is_due || self.next_sweep <= now);
+        self.rescue.is_due = true;
+        self.sweep.is_due |= self.next_sweep <= now;
     }
 
     /// A caller waits for the host to be idle, and time may have brought something about since it last was.
     pub fn catch_up(&mut self) {
-        (self.has_swept, self.sweep.is_due) = (false, true);
+        self.sweep.has_been_answered = false;
+        self.sweep.is_due = true;
     }
 
-    pub fn count_polled(&mut self, failed: bool) {
-        if failed {
-            self.polled.failed += 1;
-        } else {
-            self.polled.done += 1;
+    pub fn count_polled(&mut self, verdict: &Verdict) {
+        match verdict {
+            Verdict::Done { .. } => self.polled.done += 1,
+            Verdict::Failed { .. } => self.polled.failed += 1,
+            _ => {}
         }
     }
 
@@ -116,11 +153,11 @@ impl Maintenance {
 
     /// Whether jobs may be about to appear. Only the first rescue and sweep are waited for, since there is always a next.
     pub fn is_busy(&self) -> bool {
-        self.ticking.is_some() || !self.has_rescued || !self.has_swept
+        self.ticking.is_some() || !self.rescue.has_been_answered || !self.sweep.has_been_answered
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = &String> {
-        self.warnings.iter().flatten()
+        self.tick_warnings.0.iter().chain(&self.rescue.warnings.0).chain(&self.sweep.warnings.0)
     }
 
     pub fn rescue(&mut self, cx: &mut Cx, evidence: Rescue) {
@@ -133,68 +170,91 @@ impl Maintenance {
     /// Ticks and retention.
     pub fn advance(&mut self, cx: &mut Cx) {
         // The times that a fast clock has set may be far off, and the store corrects them.
-        if std::mem::replace(&mut self.clock, cx.clock.0) > cx.clock.0 + STEP_BACK {
-            self.ticks = std::mem::take(&mut self.ticks).into_iter().map(|(_, index)| (0, index)).collect();
+        if cx.clock.last_read() + STEP_BACK < self.clock {
+            self.ticks = self.ticks.iter().map(|tick| NextTick { at: None, schedule: tick.schedule }).collect();
         }
-        if self.ticking.is_none() && self.ticks.first().is_some_and(|(at, _)| cx.due(cx.clock.instant(*at))) {
-            let due = self.ticks.extract_if(..=(cx.clock.at(cx.now), usize::MAX), |_| true);
-            let due: Vec<_> = due.take(MOST_TICKS).map(|(_, index)| index).collect();
-            let ticks = due.iter().map(|index| self.schedules[*index].clone()).collect();
-            cx.emit(Event::Request(Purpose::Tick, Request::Tick(ticks)));
-            self.ticking = Some(due);
-        }
+        self.clock = cx.clock.last_read();
+        self.send_ticks(cx);
         if self.sweep.begin(cx.now) {
             let unsent = std::mem::take(&mut self.polled);
             self.polled_sent.done += unsent.done;
             self.polled_sent.failed += unsent.failed;
-            let polled = self.polled_sent;
-            cx.emit(Event::Request(Purpose::Sweep, Request::Sweep(Sweep { keep: self.retention, polled })));
+            let sweep = Sweep { keep: self.retention, polled: self.polled_sent };
+            cx.emit(Event::Request(Purpose::Sweep, Request::Sweep(sweep)));
         }
     }
 
-    pub fn ticked(&mut self, cx: &Cx, next: Result<Vec<i64>>) {
-        let (due, retry) = (self.ticking.take().unwrap_or_default(), cx.clock.at(cx.now + TICK));
-        let next = self.unless_failed(0, "schedules", next).unwrap_or_else(|| vec![retry; due.len()]);
-        self.ticks.extend(next.into_iter().zip(due));
+    fn send_ticks(&mut self, cx: &mut Cx) {
+        let Some(first) = self.ticks.first() else { return };
+        if self.ticking.is_some() || first.at.is_some_and(|at| !cx.due(cx.clock.instant(at))) {
+            return;
+        }
+        let last = NextTick { at: Some(cx.clock.at(cx.now)), schedule: usize::MAX };
+        let due: Vec<_> = self.ticks.extract_if(..=last, |_| true).take(MOST_TICKS).map(|tick| tick.schedule).collect();
+        let ticks = due.iter().map(|index| self.schedules[*index].clone()).collect();
+        cx.emit(Event::Request(Purpose::Tick, Request::Tick(ticks)));
+        self.ticking = Some(due);
+    }
+
+    pub fn ticked(&mut self, cx: &Cx, next_times: Result<Vec<i64>>) {
+        let schedules = self.ticking.take().unwrap_or_default();
+        let next_times = match next_times {
+            Ok(times) => {
+                self.tick_warnings.clear();
+                times
+            }
+            Err(error) => {
+                self.tick_warnings.set(vec![format!("schedules failed: {error}")]);
+                vec![cx.clock.at(cx.now + TICK); schedules.len()]
+            }
+        };
+        for (schedule, at) in schedules.into_iter().zip(next_times) {
+            self.ticks.insert(NextTick { at: Some(at), schedule });
+        }
     }
 
     pub fn rescued(&mut self, now: Instant, rescued: Result<Rescued>) {
-        if let Some(sent) = self.rescue.sent.take().filter(|_| !self.is_brief) {
-            self.next_search = now + 40 * (now - sent);
+        let took = self.rescue.answered(now);
+        if !self.is_brief {
+            self.next_search = now + 40 * took;
         }
-        self.has_rescued = true;
-        if let Some(Rescued { jobs, more }) = self.unless_failed(1, "rescue", rescued) {
-            self.rescue.is_due |= more;
-            self.next_search = if more { now } else { self.next_search };
-            if jobs > 0 {
-                tracing::warn!(jobs, "rescued the jobs of a host or claimer that has fallen silent");
+        let Rescued { jobs, more } = match rescued {
+            Ok(rescued) => rescued,
+            Err(error) => {
+                self.rescue.warnings.set(vec![format!("rescue failed: {error}")]);
+                return;
             }
+        };
+        self.rescue.warnings.clear();
+        if more {
+            self.rescue.is_due = true;
+            self.next_search = now;
+        }
+        if jobs > 0 {
+            tracing::warn!(jobs, "rescued the jobs of a host or claimer that has fallen silent");
         }
     }
 
     pub fn swept(&mut self, now: Instant, swept: Result<Swept>) {
-        let took = self.sweep.sent.take().map_or(Duration::ZERO, |sent| now - sent);
-        // After an error they are dropped, since they may have been counted.
-        if !matches!(swept, Ok(Swept { has_sampled: false, .. })) {
-            self.polled_sent = PolledRuns::default();
-        }
         // A sweep that is slow, as with thousands of queues, comes less often.
+        let took = self.sweep.answered(now);
         self.next_sweep = now + (20 * took).min(Duration::from_secs(5));
-        self.sweep.is_due = swept.as_ref().is_ok_and(|swept| swept.more);
-        (self.has_swept, self.is_pinned) = (true, swept.as_ref().map_or(self.is_pinned, |swept| swept.is_pinned));
-        self.warn(2, swept.map_or_else(|error| vec![format!("retention failed: {error}")], |swept| swept.warnings));
-    }
-
-    fn unless_failed<T>(&mut self, source: usize, what: &str, result: Result<T>) -> Option<T> {
-        self.warn(source, result.as_ref().err().map(|error| format!("{what} failed: {error}")).into_iter().collect());
-        result.ok()
-    }
-
-    fn warn(&mut self, source: usize, warnings: Vec<String>) {
-        if self.warnings[source].is_empty() {
-            warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        match swept {
+            Ok(swept) => {
+                if swept.has_sampled {
+                    self.polled_sent = PolledRuns::default();
+                }
+                self.is_pinned = swept.is_pinned;
+                self.sweep.is_due = swept.more;
+                self.sweep.warnings.set(swept.warnings);
+            }
+            Err(error) => {
+                // They may have been counted.
+                self.polled_sent = PolledRuns::default();
+                self.sweep.is_due = false;
+                self.sweep.warnings.set(vec![format!("retention failed: {error}")]);
+            }
         }
-        self.warnings[source] = warnings;
     }
 }
 
@@ -234,7 +294,7 @@ mod tests {
     }
 
     #[test]
-    fn a_chore_goes_on_while_more_is_left_and_a_slow_sweep_comes_less_often() {
+    fn a_sweep_goes_on_while_more_is_left_and_a_slow_one_comes_less_often() {
         let cx = &mut cx();
         let mut maintenance = Maintenance::new(Config::default().retention(), cx.now);
         maintenance.begin_round(cx.now);

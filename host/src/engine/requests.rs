@@ -12,10 +12,17 @@ use crate::{
 };
 
 pub(super) struct Requests {
+    /// For how long a request is repeated.
     patience: Duration,
-    /// With a copy to send again, and when the first was sent.
-    open: BTreeMap<Tag, (Purpose, Option<(Request, Instant)>)>,
+    open: BTreeMap<Tag, OpenRequest>,
     retries: VecDeque<(Instant, Tag)>,
+}
+
+struct OpenRequest {
+    purpose: Purpose,
+    first_sent: Instant,
+    /// `None` if its sender does the repeating.
+    repeat: Option<Request>,
 }
 
 impl Requests {
@@ -24,9 +31,12 @@ impl Requests {
     }
 
     pub fn send(&mut self, cx: &mut Cx, purpose: Purpose, request: Request) {
-        let (tag, repeats) =
-            (cx.id(), matches!(purpose, Purpose::Run(_) | Purpose::Journals | Purpose::Permit(..) | Purpose::Leave));
-        self.open.insert(tag, (purpose, repeats.then(|| (request.clone(), cx.now))));
+        let tag = cx.id();
+        let repeat = match purpose {
+            Purpose::Run(_) | Purpose::Journals | Purpose::Permit { .. } | Purpose::Leave => Some(request.clone()),
+            _ => None,
+        };
+        self.open.insert(tag, OpenRequest { purpose, first_sent: cx.now, repeat });
         cx.output(match (purpose, request) {
             (Purpose::StandBy, Request::Fetch(fetch)) => Output::StandBy(tag, fetch),
             (_, request) => Output::Store(tag, request),
@@ -35,17 +45,18 @@ impl Requests {
 
     /// Gives whom the answer is for, unless the request will be sent again.
     pub fn answered(&mut self, now: Instant, tag: Tag, answer: &Result<Reply>) -> Option<Purpose> {
-        let is_patient = self.open.get(&tag)?.1.as_ref().is_some_and(|(_, since)| now - *since <= self.patience);
-        if is_patient && answer.as_ref().is_err_and(|error| error.is_transient()) {
+        let open = self.open.get(&tag)?;
+        let may_repeat = open.repeat.is_some() && now - open.first_sent <= self.patience;
+        if may_repeat && answer.as_ref().is_err_and(|error| error.is_transient()) {
             self.retries.push_back((now + TICK, tag));
             return None;
         }
-        self.open.remove(&tag).map(|(purpose, _)| purpose)
+        self.open.remove(&tag).map(|open| open.purpose)
     }
 
     pub fn advance(&mut self, cx: &mut Cx) {
         while let Some((_, tag)) = self.retries.pop_front_if(|(at, _)| cx.due(*at)) {
-            if let Some((_, Some((request, _)))) = self.open.get(&tag) {
+            if let Some(OpenRequest { repeat: Some(request), .. }) = self.open.get(&tag) {
                 cx.output(Output::Store(tag, request.clone()));
             }
         }

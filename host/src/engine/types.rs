@@ -82,11 +82,18 @@ pub(crate) enum Input {
 /// A configuration that has been read again, with every library loaded anew under it.
 pub(crate) struct NewConfig {
     pub config: Arc<Config>,
-    pub libraries: Vec<(LibraryId, Option<PathBuf>, Code)>,
+    pub libraries: Vec<NewLibrary>,
     pub refused: Vec<(PathBuf, Refusal)>,
     /// The configured works that no plugin offers, each with its warning.
     pub unmatched: Vec<(String, String)>,
     pub needs_restart: Vec<String>,
+}
+
+pub(crate) struct NewLibrary {
+    pub id: LibraryId,
+    /// `None` for the builtins.
+    pub file: Option<PathBuf>,
+    pub code: Code,
 }
 
 pub(crate) struct Code {
@@ -119,8 +126,9 @@ pub(super) enum Output {
     Load(LibraryId, PathBuf),
     Unload(LibraryId),
     Reread,
-    /// Whether what was read again takes over, or is dropped.
-    Reconfigure(bool),
+    /// What was read again takes over, or is dropped.
+    ApplyConfig,
+    DiscardConfig,
 
     Reached(GoalId),
     Count(Metric),
@@ -142,20 +150,29 @@ pub(super) enum Event {
     ReportChanged,
 
     Start(Start),
-    Ended(Ended),
+    RunFinished(FinishedRun),
     /// For the plugin's hook, with the process that it has happened in.
-    Failed(Box<protocol::Failure>, Option<ProcessId>),
-    Heard(u64),
+    ReportFailure(Box<protocol::Failure>, Option<ProcessId>),
+    /// The hook has dealt with the failure that has this id.
+    FailureHandled(u64),
     /// A run of this work has asked for it.
     Hold(WorkId, NewHold),
     /// A run of this work has given up its slot to wait for calls, or has it back.
-    Waiting(WorkId, bool),
-    /// A run of this work has begun or ceased to wait for a call to this queue.
-    Calling(Option<WorkId>, String, bool),
+    SlotReleased(WorkId),
+    SlotRegained(WorkId),
+    /// A run has begun or ceased to wait for a call.
+    CallOpened {
+        caller: Option<WorkId>,
+        queue: String,
+    },
+    CallClosed {
+        caller: Option<WorkId>,
+        queue: String,
+    },
     /// These jobs are asked to stop.
     Stopping(BTreeSet<JobId>),
 
-    Finish(Claimed, Arc<Spec>, Verdict),
+    JobFinished(Claimed, Arc<Spec>, Verdict),
     Write(Write, Then),
     Progress(Claim, Progress),
     Log(Claim, Log),
@@ -204,8 +221,12 @@ pub(super) enum Purpose {
     ContendedWrite,
     Run(Asker),
     Journals,
-    /// For this work, or for the one-time work whose turn it is.
-    Permit(Option<WorkId>, PermitId, OwnerId),
+    /// With no work, it is for the one-time work whose turn it is.
+    Permit {
+        work: Option<WorkId>,
+        permit: PermitId,
+        owner: OwnerId,
+    },
     Tick,
     Rescue,
     Sweep,
@@ -224,9 +245,11 @@ pub(crate) struct Asker {
 /// What waits for a write.
 #[derive(Debug)]
 pub(super) enum Then {
-    Nothing,
-    /// With the outcome to record instead if a version check fails.
-    Job(Option<Box<Outcome>>),
+    Nobody,
+    Job {
+        /// What to record instead if the store refuses the outcome.
+        fallback: Option<Box<Outcome>>,
+    },
     Answer(Asker),
     /// With whether there was a job to cancel.
     AnswerCancel(Asker),
@@ -234,24 +257,27 @@ pub(super) enum Then {
     AnswerEmit(Asker, JobId),
     /// The steps of this job's run.
     Saved(JobId, RunId),
+    /// The effects of a polled run.
     Work {
         work: WorkId,
         permit: Option<PermitId>,
         fresh: bool,
     },
-    Returned(WorkId),
+    PermitReturned(WorkId),
     OneTime,
-    Accused(JobId),
+    SoleSuspect(JobId),
     /// The hold of a work, or of this group of it.
-    Held(WorkId, Option<String>),
+    Hold(WorkId, Option<String>),
 }
 
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "nearly every task is a job")]
 pub(super) enum Task {
+    /// The work's constructor.
     Prepare,
     /// `has_work`.
     Probe,
+    /// A run of a polled work.
     Work,
     OneTime,
     Job(Claimed),
@@ -324,7 +350,24 @@ pub(super) struct Place {
     pub is_first: bool,
 }
 
-pub(super) struct Ended {
+/// Why a run has no place.
+#[derive(Debug, PartialEq)]
+pub(super) enum NoPlace {
+    /// Its library is gone, or its process is about to be replaced.
+    Outdated,
+    /// Its library has no process, for this reason.
+    Down(String),
+}
+
+/// One that a plugin has been asked for, and that has not finished.
+#[derive(Clone, Copy)]
+pub(super) struct OpenRun<'a> {
+    pub id: RunId,
+    pub start: &'a Start,
+    pub has_slot: bool,
+}
+
+pub(super) struct FinishedRun {
     pub id: RunId,
     pub start: Start,
     /// `None` if its library had none.
@@ -350,6 +393,7 @@ pub(super) enum Verdict {
         permanent: bool,
         crashed: bool,
     },
+    /// After so many milliseconds.
     Later(i64),
     /// A job's run says that the fault is its work's.
     Unavailable(String),
@@ -367,9 +411,14 @@ pub(super) enum Verdict {
 }
 
 impl Verdict {
-    /// That of the job at this place in the run.
-    pub fn of_job(&self, place: usize) -> &Self {
-        if let Self::Each(verdicts) = self { &verdicts[place] } else { self }
+    /// A failure that may be retried, and that has not crashed the process.
+    pub fn failed(error: String) -> Self {
+        Self::Failed { error, permanent: false, crashed: false }
+    }
+
+    /// That of the job at this index in the run.
+    pub fn of_job(&self, index: usize) -> &Self {
+        if let Self::Each(verdicts) = self { &verdicts[index] } else { self }
     }
 }
 
@@ -378,6 +427,10 @@ impl Verdict {
 pub(super) struct Clock(pub i64, pub Instant);
 
 impl Clock {
+    pub fn last_read(self) -> i64 {
+        self.0
+    }
+
     pub fn at(self, now: Instant) -> i64 {
         self.0 + now.saturating_duration_since(self.1).as_millis() as i64
     }
@@ -404,8 +457,16 @@ pub(super) struct Cx {
 
 impl Cx {
     pub fn new(now: Instant, seed: u64) -> Self {
-        let (clock, rng) = (Clock(0, now), fastrand::Rng::with_seed(seed));
-        Self { now, clock, owner: 0, events: VecDeque::new(), outputs: Vec::new(), wake: now, rng, last_id: 0 }
+        Self {
+            now,
+            clock: Clock(0, now),
+            owner: 0,
+            events: VecDeque::new(),
+            outputs: Vec::new(),
+            wake: now,
+            rng: fastrand::Rng::with_seed(seed),
+            last_id: 0,
+        }
     }
 
     pub fn emit(&mut self, event: Event) {
@@ -446,6 +507,6 @@ impl Cx {
     }
 
     pub fn hand_back(&mut self, job: Claimed) {
-        self.emit(Event::Write(Write::Outcome(job.claim, Outcome::HandBack), Then::Nothing));
+        self.emit(Event::Write(Write::Outcome(job.claim, Outcome::HandBack), Then::Nobody));
     }
 }

@@ -113,7 +113,9 @@ fn under_every_scheduler_equals_take_turns() {
 fn weighted_shares_starts_in_proportion_and_idling_saves_none_up() {
     for mut host in simulations::<Weighted>(&[-3, 0, 1, 2, 5, 20]) {
         let (all, total) = (host.all(), host.works.iter().map(weight).sum::<f64>());
-        (0..100).for_each(|_| _ = host.pick(&all[all.len() / 2..]));
+        for _ in 0..100 {
+            host.pick(&all[all.len() / 2..]);
+        }
         let starts: Vec<_> = (0..500).map(|_| host.pick(&all)).collect();
         for work in &host.works {
             let (had, due) =

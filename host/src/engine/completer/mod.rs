@@ -4,25 +4,23 @@
 //! A batch that meets a lock, or is refused, is halved apart from the others until the write that is to blame stands
 //! alone.
 
+mod batch;
 #[cfg(test)]
 mod tests;
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use workrole_plugin::__private::protocol::{self, Effects, Progress};
+use workrole_plugin::__private::protocol::{self, Progress};
 
 use super::types::{Cx, Event, Purpose, RERUN_WAIT, TICK, Then, Verdict};
 use crate::{
     Enqueued, Error, ErrorKind, JobId, Result, WorkInfo,
-    store::{
-        history::Halt,
-        types::{Claim, Claimed, Failure, Log, Outcome, Request, Write, WriteBatch},
-    },
+    store::types::{Claim, Claimed, Failure, Log, Outcome, Request, Write, WriteBatch},
 };
+use batch::{Batch, Lane, Stuck, effects, size};
 
 /// Past either, nothing starts until the store has caught up.
 const MOST_WRITES: usize = 20_000;
@@ -32,60 +30,16 @@ const BATCH_BYTES: usize = 8 << 20;
 /// How long a write waits for a lock before the log says so.
 const LONG_WAIT: Duration = Duration::from_secs(5);
 
-struct Batch {
-    writes: Arc<Vec<Write>>,
-    thens: Vec<Then>,
-    bytes: usize,
-    /// An earlier try may have been committed.
-    is_repeat: bool,
-    /// When it was first found to be the one that meets a lock, and whether the log has said so.
-    stuck: Option<(Instant, bool)>,
-}
-
-impl Batch {
-    fn of(entries: impl IntoIterator<Item = (Write, Then)>, is_repeat: bool) -> Self {
-        let (writes, thens): (Vec<_>, _) = entries.into_iter().unzip();
-        Self { bytes: writes.iter().map(size).sum(), writes: Arc::new(writes), thens, is_repeat, stuck: None }
-    }
-
-    /// Whether it is one write, in place of which its run can be put off.
-    fn can_be_put_off(&self) -> bool {
-        match (&self.writes[..], &self.thens[..]) {
-            ([Write::Outcome(_, outcome)], [Then::Job(_)]) => !matches!(outcome, Outcome::Later(_) | Outcome::HandBack),
-            (_, thens) => matches!(thens, [Then::Answer(_) | Then::AnswerCancel(_) | Then::AnswerEmit(..)]),
-        }
-    }
-
-    fn entries(self) -> impl Iterator<Item = (Write, Then)> {
-        Arc::unwrap_or_clone(self.writes).into_iter().zip(self.thens)
-    }
-}
-
-#[derive(Default)]
-struct Lane {
-    sent: Option<Batch>,
-    waiting: VecDeque<Batch>,
-    not_before: Option<Instant>,
-}
-
-impl Lane {
-    fn is_open(&self, cx: &mut Cx) -> bool {
-        self.sent.is_none() && self.not_before.is_none_or(|at| cx.due(at))
-    }
-
-    fn batches(&self) -> impl Iterator<Item = &Batch> {
-        self.sent.iter().chain(&self.waiting)
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Completer {
-    refusals: BTreeMap<JobId, Box<protocol::Failure>>,
+    /// For the failure hook, should the store refuse a job's effects.
+    refusal_reports: BTreeMap<JobId, Box<protocol::Failure>>,
     gathered: VecDeque<(Write, Then)>,
     progress: BTreeMap<JobId, (Claim, Progress)>,
     logs: BTreeMap<JobId, Write>,
     /// The claims whose steps or values are being saved, each with what must not overtake that.
     behind: BTreeMap<(JobId, i64), Vec<(Write, Then)>>,
+    /// The effects whose answers have come, so that the store can forget their receipts.
     acknowledged: Vec<i64>,
     plain: Lane,
     contended: Lane,
@@ -94,64 +48,35 @@ pub(super) struct Completer {
     bytes: usize,
 }
 
-fn effects(write: &Write) -> Option<&Effects> {
-    match write {
-        Write::Outcome(_, Outcome::Done { effects, .. }) => effects.as_deref(),
-        Write::Effects { effects, .. } => Some(effects),
-        _ => None,
-    }
-}
-
-fn size(write: &Write) -> usize {
-    let own = match write {
-        Write::Outcome(_, Outcome::Done { result: Some(result), .. }) => result.get().len(),
-        Write::Outcome(_, Outcome::Failed(failure)) => failure.error.len(),
-        Write::Outcome(_, Outcome::Halted(save, Halt::Done(Some(value)) | Halt::Restart(value))) => {
-            save.bytes() + value.get().len()
-        }
-        Write::Outcome(_, Outcome::Halted(save, _)) | Write::Save(_, save) => save.bytes(),
-        Write::Step(_, _, result) => result.len(),
-        Write::Emit(_, emit) => emit.values.iter().map(String::len).sum(),
-        Write::Log(_, log) => log.text.len(),
-        _ => 0,
-    };
-    own + effects(write).map_or(0, |effects| {
-        let jobs = effects.jobs.iter().chain(effects.starts.iter().map(|start| &start.job));
-        let jobs =
-            jobs.map(|job| &job.payload).chain(effects.signals.iter().map(|it| &it.data)).map(|it| it.get().len());
-        let values = effects.writes.iter().flat_map(|write| &write.value).map(|value| value.0.len());
-        jobs.chain(values).sum()
-    })
-}
-
 impl Completer {
-    pub fn push(&mut self, write: Write, then: Then) {
+    pub fn push(&mut self, write: Write, waiter: Then) {
         // The store takes a log only while its claim holds.
         if let Write::Outcome(claim, _) = &write
             && let Some(log) = self.logs.remove(&claim.id)
         {
-            self.push(log, Then::Nothing);
+            self.push(log, Then::Nobody);
         }
-        (self.writes, self.bytes) = (self.writes + 1, self.bytes + size(&write));
-        self.line_up(write, then);
+        self.writes += 1;
+        self.bytes += size(&write);
+        self.line_up(write, waiter);
     }
 
     /// A batch that is halved changes the order of its writes, so a run's steps and values go one write at a time.
-    fn line_up(&mut self, write: Write, then: Then) {
+    fn line_up(&mut self, write: Write, waiter: Then) {
         if let Write::Save(claim, _) | Write::Step(claim, ..) | Write::Emit(claim, _) | Write::Outcome(claim, _) =
             &write
         {
             if let Some(behind) = self.behind.get_mut(&(claim.id, claim.token)) {
                 match (behind.last_mut(), write) {
                     // The values that come during a commit share the next.
-                    (Some((Write::Emit(_, earlier), waiting @ Then::Nothing)), Write::Emit(_, emit))
+                    (Some((Write::Emit(_, earlier), waiting @ Then::Nobody)), Write::Emit(_, emit))
                         if (earlier.run, &earlier.step) == (emit.run, &emit.step) && !emit.is_first =>
                     {
                         earlier.values.extend(emit.values);
-                        *waiting = then;
+                        *waiting = waiter;
                         self.writes -= 1;
                     }
-                    (_, write) => behind.push((write, then)),
+                    (_, write) => behind.push((write, waiter)),
                 }
                 return;
             }
@@ -159,52 +84,53 @@ impl Completer {
                 self.behind.insert((claim.id, claim.token), Vec::new());
             }
         }
-        self.gathered.push_back((write, then));
+        self.gathered.push_back((write, waiter));
     }
 
     /// Only a job's latest progress is written.
-    pub fn report(&mut self, claim: Claim, progress: Progress) {
+    pub fn set_progress(&mut self, claim: Claim, progress: Progress) {
         self.progress.insert(claim.id, (claim, progress));
     }
 
     /// And only the latest state of its log.
-    pub fn log(&mut self, claim: Claim, log: Log) {
+    pub fn set_log(&mut self, claim: Claim, log: Log) {
         self.logs.insert(claim.id, Write::Log(claim, log.into()));
     }
 
     /// Turns a run's verdict into its job's outcome, by its work's rules.
     pub fn finish(&mut self, cx: &mut Cx, job: Claimed, work: &WorkInfo, verdict: Verdict) {
         let mut failure = |error, permanent: bool, crashed: bool| {
-            let again = !permanent && !job.is_last_attempt(work);
-            let (retry_in, own_process) =
-                (again.then(|| cx.backoff(work.backoff_ms, job.attempt())), crashed || job.own_process);
-            Outcome::Failed(Failure { error, retry_in, own_process, compensate: work.compensate.clone() })
+            let is_last = permanent || job.is_last_attempt(work);
+            Outcome::Failed(Failure {
+                error,
+                retry_in: if is_last { None } else { Some(cx.backoff(work.backoff_ms, job.attempt())) },
+                own_process: crashed || job.own_process,
+                compensate: work.compensate.clone(),
+            })
         };
-        let (outcome, instead) = match verdict {
-            Verdict::Done { result, effects } => {
-                let instead = effects.is_some().then(|| failure(String::new(), false, false).into());
-                (Outcome::Done { result, effects }, instead)
-            }
-            Verdict::Halted(save, halt) => {
-                (Outcome::Halted(save, halt), Some(failure(String::new(), false, false).into()))
-            }
-            Verdict::Failed { error, permanent, crashed } => (failure(error, permanent, crashed), None),
-            Verdict::Later(delay) => (Outcome::Later(delay), None),
+        let outcome = match verdict {
+            Verdict::Done { result, effects } => Outcome::Done { result, effects },
+            Verdict::Halted(save, halt) => Outcome::Halted(save, halt),
+            Verdict::Failed { error, permanent, crashed } => failure(error, permanent, crashed),
+            Verdict::Later(delay) => Outcome::Later(delay),
             Verdict::Interrupted
             | Verdict::Unavailable(_)
             | Verdict::Suspect(..)
             | Verdict::Each(_)
             | Verdict::Split { .. } => return cx.hand_back(job),
         };
+        let may_be_refused = matches!(outcome, Outcome::Done { effects: Some(_), .. } | Outcome::Halted(..));
+        // Its error will be the store's.
+        let fallback = if may_be_refused { Some(failure(String::new(), false, false).into()) } else { None };
         if let Some((claim, progress)) = self.progress.remove(&job.claim.id) {
-            self.push(Write::Progress(claim, progress), Then::Nothing);
+            self.push(Write::Progress(claim, progress), Then::Nobody);
         }
-        self.push(Write::Outcome(job.claim, outcome), Then::Job(instead));
+        self.push(Write::Outcome(job.claim, outcome), Then::Job { fallback });
     }
 
     /// Has the plugin's hook told if the store refuses this job's effects.
-    pub fn report_refusal(&mut self, job: JobId, failure: Box<protocol::Failure>) {
-        self.refusals.insert(job, failure);
+    pub fn report_if_refused(&mut self, job: JobId, failure: Box<protocol::Failure>) {
+        self.refusal_reports.insert(job, failure);
     }
 
     pub fn is_full(&self) -> bool {
@@ -221,7 +147,7 @@ impl Completer {
 
     /// Of the batch that is under way, or else of the next.
     pub fn batch_size(&self) -> usize {
-        self.plain.sent.as_ref().map_or(self.gathered.len(), |batch| batch.thens.len())
+        self.plain.sent.as_ref().map_or(self.gathered.len(), |batch| batch.waiters.len())
     }
 
     /// Whether no run waits for what has gathered.
@@ -246,11 +172,9 @@ impl Completer {
         if self.plain.is_open(cx)
             && let Some(batch) = self.plain.waiting.pop_front().or_else(|| self.gather())
         {
-            let (writes, acknowledged) = (batch.writes.clone(), std::mem::take(&mut self.acknowledged));
-            cx.emit(Event::Request(
-                Purpose::Write,
-                Request::Write(WriteBatch { writes, acknowledged, contended: false }),
-            ));
+            let acknowledged = std::mem::take(&mut self.acknowledged);
+            let request = WriteBatch { writes: batch.writes.clone(), acknowledged, contended: false };
+            cx.emit(Event::Request(Purpose::Write, Request::Write(request)));
             self.plain.sent = Some(batch);
         }
     }
@@ -267,20 +191,21 @@ impl Completer {
 
     fn gather(&mut self) -> Option<Batch> {
         for (claim, progress) in std::mem::take(&mut self.progress).into_values() {
-            self.push(Write::Progress(claim, progress), Then::Nothing);
+            self.push(Write::Progress(claim, progress), Then::Nobody);
         }
         // Behind a backlog they wait, so that each job has at most one there.
         if self.gathered.len() < BATCH_WRITES && self.bytes < BATCH_BYTES {
-            std::mem::take(&mut self.logs).into_values().for_each(|log| self.push(log, Then::Nothing));
+            for log in std::mem::take(&mut self.logs).into_values() {
+                self.push(log, Then::Nobody);
+            }
         }
-        let mut bytes = 0;
-        let fits = |(write, _): &&(Write, Then)| {
-            let before = bytes;
+        let (mut count, mut bytes) = (0, 0);
+        while count < self.gathered.len().min(BATCH_WRITES) && bytes < BATCH_BYTES {
+            let (write, _) = &self.gathered[count];
             bytes += size(write);
-            before < BATCH_BYTES
-        };
-        let count = self.gathered.iter().take(BATCH_WRITES).take_while(fits).count();
-        (count > 0).then(|| Batch::of(self.gathered.drain(..count), false))
+            count += 1;
+        }
+        if count == 0 { None } else { Some(Batch::of(self.gathered.drain(..count), false)) }
     }
 
     pub fn answered(&mut self, cx: &mut Cx, contended: bool, answers: Result<Vec<Result<Vec<Enqueued>>>>) {
@@ -293,10 +218,11 @@ impl Completer {
                 lane.waiting.push_front(batch);
                 lane.not_before = Some(cx.now + TICK);
             }
-            Err(_) if batch.thens.len() > 1 => self.split(batch),
+            Err(_) if batch.waiters.len() > 1 => self.split(batch),
             Err(error) if error.kind() == ErrorKind::Busy || (error.is_missing_key() && !batch.can_be_put_off()) => {
-                let (since, told) = batch.stuck.get_or_insert((cx.now, false));
-                if cx.now - *since > LONG_WAIT && !std::mem::replace(told, true) {
+                let stuck = batch.stuck.get_or_insert(Stuck { since: cx.now, is_logged: false });
+                if cx.now - stuck.since > LONG_WAIT && !stuck.is_logged {
+                    stuck.is_logged = true;
                     let cause = if error.is_missing_key() { "a key" } else { "a lock that another transaction holds" };
                     tracing::warn!(%error, "an outcome waits for {cause}");
                 }
@@ -310,87 +236,89 @@ impl Completer {
     fn split(&mut self, batch: Batch) {
         let is_repeat = batch.is_repeat;
         // What attaches nothing touches only rows of the host's own, and is seldom to blame.
-        let (mut suspects, others): (Vec<_>, Vec<_>) =
+        let (mut risky, others): (Vec<_>, Vec<_>) =
             batch.entries().partition(|(write, _)| effects(write).is_some() || write.saves_instance());
-        if suspects.is_empty() {
-            suspects = others;
+        if risky.is_empty() {
+            risky = others;
         } else if !others.is_empty() {
             self.plain.waiting.push_back(Batch::of(others, is_repeat));
         }
-        let later = suspects.split_off(suspects.len() / 2);
-        for half in [later, suspects].into_iter().filter(|half| !half.is_empty()) {
+        let later = risky.split_off(risky.len() / 2);
+        for half in [later, risky].into_iter().filter(|half| !half.is_empty()) {
             self.contended.waiting.push_front(Batch::of(half, is_repeat));
         }
     }
 
     fn settle(&mut self, cx: &mut Cx, batch: Batch, answers: Vec<Result<Vec<Enqueued>>>) {
-        (self.writes, self.bytes) = (self.writes - batch.thens.len(), self.bytes - batch.bytes);
+        self.writes -= batch.waiters.len();
+        self.bytes -= batch.bytes;
         if batch.stuck.is_some() {
             self.merge_stuck();
         }
-        let (mut recorded, mut again) = (false, Vec::new());
-        for ((write, then), answer) in batch.writes.iter().zip(batch.thens).zip(answers) {
+        let mut has_recorded_run = false;
+        let mut again = Vec::new();
+        for ((write, waiter), answer) in batch.writes.iter().zip(batch.waiters).zip(answers) {
             // The store ran out of time before it came to this one.
             if answer.as_ref().is_err_and(Error::is_transient) {
-                again.push((write.clone(), then));
+                again.push((write.clone(), waiter));
                 continue;
             }
-            self.acknowledged.extend(if let Write::Effects { id, .. } = write { Some(*id) } else { None });
-            match write {
-                Write::Save(claim, _) | Write::Step(claim, ..) | Write::Emit(claim, _) => {
-                    for (write, then) in self.behind.remove(&(claim.id, claim.token)).unwrap_or_default() {
-                        self.line_up(write, then);
-                    }
-                }
-                Write::Outcome(claim, Outcome::Halted(save, _)) if answer.is_ok() => {
-                    cx.emit(Event::Halted(claim.id, save.id))
-                }
-                _ => {}
-            }
-            recorded |= matches!(then, Then::Job(_) | Then::Work { .. } | Then::OneTime);
-            let report = if let Write::Outcome(claim, _) = write { self.refusals.remove(&claim.id) } else { None };
-            match (write, then, answer) {
-                (Write::Outcome(claim, _), Then::Job(_), Err(error)) if error.is_missing_key() => {
-                    tracing::warn!(job = claim.id, %error, "an outcome needs a missing key, so the job will run again");
-                    self.push(Write::Outcome(claim.clone(), Outcome::Later(RERUN_WAIT)), Then::Job(None));
-                }
-                (Write::Outcome(claim, _), Then::Job(instead), Err(error)) => match (error.kind(), instead) {
-                    (ErrorKind::NotFound, _) if batch.is_repeat => {}
-                    (ErrorKind::NotFound, _) => {
-                        tracing::warn!(job = claim.id, "an outcome was refused, because the job's claim is void");
-                    }
-                    (kind, Some(instead)) => {
-                        let lost_race = kind == ErrorKind::Conflict && effects(write).is_none_or(|it| it.fresh);
-                        let outcome = match *instead {
-                            Outcome::Failed(failure) if !lost_race => {
-                                tracing::warn!(job = claim.id, %error, "an outcome was refused, so the attempt has failed");
-                                if let Some(mut report) = report {
-                                    report.error = error.to_string();
-                                    cx.emit(Event::Failed(report, None));
-                                }
-                                Outcome::Failed(Failure { error: error.to_string(), ..failure })
-                            }
-                            _ => Outcome::Later(0),
-                        };
-                        self.push(Write::Outcome(claim.clone(), outcome), Then::Job(None));
-                    }
-                    (_, None) => {
-                        tracing::error!(job = claim.id, %error, "an outcome was refused; the job will run again")
-                    }
-                },
-                (_, Then::Nothing, Err(error)) if error.kind() != ErrorKind::NotFound => {
-                    tracing::error!(%error, "the store refused a write");
-                }
-                (_, Then::Nothing | Then::Job(_), _) => {}
-                (_, then, answer) => cx.emit(Event::Written(then, answer)),
-            }
+            has_recorded_run |= matches!(waiter, Then::Job { .. } | Then::Work { .. } | Then::OneTime);
+            self.settle_write(cx, write, waiter, answer, batch.is_repeat);
         }
         if !again.is_empty() {
             let again = Batch::of(again, batch.is_repeat);
-            (self.writes, self.bytes) = (self.writes + again.thens.len(), self.bytes + again.bytes);
+            self.writes += again.waiters.len();
+            self.bytes += again.bytes;
             self.contended.waiting.push_front(again);
         }
-        cx.events.extend(recorded.then_some(Event::Recorded));
+        if has_recorded_run {
+            cx.emit(Event::Recorded);
+        }
+    }
+
+    fn settle_write(
+        &mut self,
+        cx: &mut Cx,
+        write: &Write,
+        waiter: Then,
+        answer: Result<Vec<Enqueued>>,
+        is_repeat: bool,
+    ) {
+        let mut report = None;
+        match write {
+            Write::Effects { id, .. } => self.acknowledged.push(*id),
+            Write::Save(claim, _) | Write::Step(claim, ..) | Write::Emit(claim, _) => {
+                for (write, waiter) in self.behind.remove(&(claim.id, claim.token)).unwrap_or_default() {
+                    self.line_up(write, waiter);
+                }
+            }
+            Write::Outcome(claim, outcome) => {
+                report = self.refusal_reports.remove(&claim.id);
+                if let (Outcome::Halted(save, _), Ok(_)) = (outcome, &answer) {
+                    cx.emit(Event::Halted(claim.id, save.id));
+                }
+            }
+            _ => {}
+        }
+        match (write, waiter, answer) {
+            // Its first try has been committed.
+            (_, Then::Job { .. }, Err(error)) if is_repeat && error.kind() == ErrorKind::NotFound => {}
+            (Write::Outcome(claim, _), Then::Job { fallback }, Err(error)) => {
+                let lost_race = error.kind() == ErrorKind::Conflict && effects(write).is_none_or(|it| it.fresh);
+                let Some(outcome) = after_refusal(claim.id, &error, fallback, lost_race) else { return };
+                if let (Outcome::Failed(failure), Some(mut report)) = (&outcome, report) {
+                    report.error.clone_from(&failure.error);
+                    cx.emit(Event::ReportFailure(report, None));
+                }
+                self.push(Write::Outcome(claim.clone(), outcome), Then::Job { fallback: None });
+            }
+            (_, Then::Nobody, Err(error)) if error.kind() != ErrorKind::NotFound => {
+                tracing::error!(%error, "the store refused a write");
+            }
+            (_, Then::Nobody | Then::Job { .. }, _) => {}
+            (_, waiter, answer) => cx.emit(Event::Written(waiter, answer)),
+        }
     }
 
     /// A lock has come free, and it is likely the one that the others wait for.
@@ -401,5 +329,28 @@ impl Completer {
             let is_repeat = stuck.iter().any(|batch| batch.is_repeat);
             self.contended.waiting.push_back(Batch::of(stuck.into_iter().flat_map(Batch::entries), is_repeat));
         }
+    }
+}
+
+/// What to record in place of an outcome that the store has refused.
+fn after_refusal(job: JobId, error: &Error, fallback: Option<Box<Outcome>>, lost_race: bool) -> Option<Outcome> {
+    if error.is_missing_key() {
+        tracing::warn!(job, %error, "an outcome needs a missing key, so the job will run again");
+        return Some(Outcome::Later(RERUN_WAIT));
+    }
+    if error.kind() == ErrorKind::NotFound {
+        tracing::warn!(job, "an outcome was refused, because the job's claim is void");
+        return None;
+    }
+    let Some(fallback) = fallback else {
+        tracing::error!(job, %error, "an outcome was refused; the job will run again");
+        return None;
+    };
+    match *fallback {
+        Outcome::Failed(failure) if !lost_race => {
+            tracing::warn!(job, %error, "an outcome was refused, so the attempt has failed");
+            Some(Outcome::Failed(Failure { error: error.to_string(), ..failure }))
+        }
+        _ => Some(Outcome::Later(0)),
     }
 }

@@ -2,33 +2,55 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    holds::GroupCheck,
-    quarantine::Quarantine,
-    works::{ANSWER, Gates, Works},
-};
+use super::{gates::Gates, holds::GroupCheck, quarantine::Quarantine, work::RESERVATION, works::Works};
 use crate::{
+    config::SchedulerName,
     engine::types::{Cohort, Cx, Event, Purpose, Start, Task, WorkId},
-    scheduler::{Candidate, Scheduler},
+    scheduler::{Aging, Candidate, Priority, Scheduler, Weighted},
     store::types::{ClaimRequest, Request},
 };
 
 /// How long a work's slots are kept from lower works while it is constructed, and while it first answers.
-const FIRST_ANSWER: Duration = Duration::from_secs(1);
+const FIRST_RESERVATION: Duration = Duration::from_secs(1);
 
 pub(super) struct Picker {
-    pub scheduler: Box<dyn Scheduler>,
+    scheduler: Box<dyn Scheduler>,
     /// The scheduler is known to keep the order of priorities, so it need see only the first works of that order.
-    pub by_priority: bool,
-    pub starts: u64,
+    by_priority: bool,
+    starts: u64,
 }
 
+impl Picker {
+    pub fn new(name: SchedulerName) -> Self {
+        Self { scheduler: named(name), by_priority: name == SchedulerName::Priority, starts: 0 }
+    }
+
+    pub fn use_named(&mut self, name: SchedulerName) {
+        *self = Self { starts: self.starts, ..Self::new(name) };
+    }
+
+    pub fn use_custom(&mut self, scheduler: Box<dyn Scheduler>) {
+        self.scheduler = scheduler;
+        self.by_priority = false;
+    }
+}
+
+fn named(name: SchedulerName) -> Box<dyn Scheduler> {
+    match name {
+        SchedulerName::Priority => Box::new(Priority::default()),
+        SchedulerName::Weighted => Box::new(Weighted::default()),
+        SchedulerName::Aging => Box::new(Aging::default()),
+    }
+}
+
+/// What a work does with a slot that it is offered.
+#[derive(PartialEq)]
 enum Offer {
     Started,
     /// It may be ready in a moment, so its slots do not go to lower works.
-    Kept,
+    Reserved,
     /// The same, once jobs are claimed for it.
-    Wanted,
+    NeedsClaim,
     Declined,
 }
 
@@ -44,24 +66,28 @@ pub(super) struct Pick<'a> {
 impl Pick<'_> {
     /// Fills the free slots, and says which jobs to claim for those that must wait for the store.
     pub fn run(mut self) -> Vec<ClaimRequest> {
-        let mut wants = Vec::new();
+        let mut claims = Vec::new();
         if !self.gates.may_start || self.gates.free() == 0 {
-            return wants;
+            return claims;
         }
-        if let Some(id) = self.quarantine.exclusive(self.works, self.gates.taken) {
-            _ = self.gates.has_lease && self.start_suspect(id);
-            return wants;
+        if let Some(id) = self.exclusive() {
+            if self.gates.has_lease {
+                self.start_suspect(id);
+            }
+            return claims;
         }
-        // Each takes a slot, or stands behind one that may; only a work whose suspects must wait does neither.
-        let most = if self.picker.by_priority { 2 * self.gates.free() + self.works.holding.len() } else { usize::MAX };
-        let mut candidates: Vec<_> = self.works.maybe_ready().filter_map(|id| self.candidate(id)).take(most).collect();
-        // Equals take turns, so each keeps only its share from the others; and all that it could use from lower works.
-        let (mut kept, mut kept_from_lower, mut level) = (0, 0, None);
-        while self.gates.free() > kept && !candidates.is_empty() {
+        let mut candidates = self.candidates();
+        // Equals take turns, so each reserves only its share against them; and all that it could use against lower works.
+        let mut reserved = 0;
+        let mut reserved_against_lower = 0;
+        let mut last_priority = None;
+        while self.gates.free() > reserved && !candidates.is_empty() {
             self.picker.scheduler.order(&mut candidates);
-            let (id, priority) = (candidates[0].index, candidates[0].priority);
-            if level.replace(priority) != Some(priority) && kept < kept_from_lower {
-                kept = kept_from_lower;
+            let Candidate { index: id, priority, .. } = candidates[0];
+            let is_new_priority = last_priority != Some(priority);
+            last_priority = Some(priority);
+            if is_new_priority && reserved < reserved_against_lower {
+                reserved = reserved_against_lower;
                 continue;
             }
             match self.offer(id) {
@@ -72,50 +98,74 @@ impl Pick<'_> {
                         continue;
                     }
                 }
-                offer @ (Offer::Kept | Offer::Wanted) => {
+                offer @ (Offer::Reserved | Offer::NeedsClaim) => {
+                    let room = self.works[id].room(self.gates);
                     let equals = candidates.iter().take_while(|other| other.priority == priority).count();
-                    let (room, left) = (self.works[id].room(self.gates), self.gates.free() - kept);
+                    let left = self.gates.free() - reserved;
                     let share =
                         if self.picker.by_priority && equals > 1 { room.min(left.div_ceil(equals)) } else { room };
-                    (kept, kept_from_lower) = (kept + share, kept_from_lower + room);
-                    wants.extend(matches!(offer, Offer::Wanted).then(|| self.works[id].claim(share, 0)));
+                    reserved += share;
+                    reserved_against_lower += room;
+                    if offer == Offer::NeedsClaim {
+                        claims.push(self.works[id].claim_request(share, 0));
+                    }
                 }
-                Offer::Declined if self.quarantine.exclusive(self.works, self.gates.taken).is_some() => {
-                    return Vec::new();
-                }
+                Offer::Declined if self.exclusive().is_some() => return Vec::new(),
                 Offer::Declined => {}
             }
             candidates.remove(0);
         }
-        // If the wanted queues run dry, the same commit goes on to the next ones.
-        let next = candidates.iter().map(|candidate| candidate.index).take_while(|id| {
-            self.may_claim(*id) && self.works[*id].jobs.is_empty() && self.works.prepared.contains(id)
-        });
-        if !wants.is_empty() {
-            wants.extend(
-                next.take(self.gates.free()).map(|id| self.works[id].claim(self.works[id].room(self.gates), 0)),
-            );
+        if !claims.is_empty() {
+            self.add_next_claims(&candidates, &mut claims);
         }
-        wants
+        claims
+    }
+
+    /// If the queues that are asked run dry, the same commit goes on to the next ones.
+    fn add_next_claims(&self, candidates: &[Candidate], claims: &mut Vec<ClaimRequest>) {
+        for id in candidates.iter().take(self.gates.free()).map(|candidate| candidate.index) {
+            let work = &self.works[id];
+            if !self.may_claim(id) || !work.jobs.is_empty() || !self.works.prepared.contains(&id) {
+                break;
+            }
+            claims.push(work.claim_request(work.room(self.gates), 0));
+        }
+    }
+
+    fn exclusive(&mut self) -> Option<WorkId> {
+        self.quarantine.exclusive(self.works, self.gates.taken)
+    }
+
+    fn candidates(&self) -> Vec<Candidate> {
+        let all = self.works.maybe_ready().filter_map(|id| self.candidate(id));
+        if !self.picker.by_priority {
+            return all.collect();
+        }
+        // Each takes a slot, or stands behind one that may; only a work whose suspects must wait does neither.
+        all.take(2 * self.gates.free() + self.works.with_claims.len()).collect()
     }
 
     pub fn candidate(&self, id: WorkId) -> Option<Candidate> {
-        let (work, gates, now) = (&self.works[id], self.gates, self.cx.now);
-        let has_something = match work.spec.info.has_queue() {
-            true => gates.has_lease && (!work.jobs.is_empty() || !work.suspects.is_empty() || self.may_claim(id)),
-            false => gates.has_lease || !work.limits.any(),
+        let work = &self.works[id];
+        let info = &work.spec.info;
+        let has_something = if info.has_queue() {
+            self.gates.has_lease && (work.has_unstarted_jobs() || self.may_claim(id))
+        } else {
+            self.gates.has_lease || !work.limits.any()
         };
-        let is_slow = work.is_pending() && work.kept_until <= now;
-        let (info, is_limited) = (&work.spec.info, work.limits.concurrency.is_some());
-        let has_limits = is_limited || info.ordered || info.group_concurrency.is_some();
-        let is_crowded = has_limits && (self.quarantine.has_void_runs(id) || work.awaits_other_parts());
-        (has_something && !is_slow && !is_crowded && work.room(gates) > 0).then(|| Candidate {
+        let is_slow = work.is_pending() && work.reserved_until <= self.cx.now;
+        let has_limits = work.limits.concurrency.is_some() || info.ordered || info.group_concurrency.is_some();
+        let is_over_limit = has_limits && (self.quarantine.has_void_runs(id) || work.awaits_other_parts());
+        if !has_something || is_slow || is_over_limit || work.room(self.gates) == 0 {
+            return None;
+        }
+        Some(Candidate {
             index: id,
             name: work.spec.name.clone(),
-            kind: work.spec.info.kind,
-            priority: work.spec.info.priority,
+            kind: info.kind,
+            priority: info.priority,
             running: work.running,
-            waited: now.saturating_duration_since(work.ready_since),
+            waited: self.cx.now.saturating_duration_since(work.ready_since),
             last_turn: work.last_turn,
         })
     }
@@ -124,75 +174,100 @@ impl Pick<'_> {
     fn may_claim(&self, id: WorkId) -> bool {
         let work = &self.works[id];
         let has_room = work.suspects.len() < 2 * self.gates.slots * work.run_size();
-        work.backlog && work.resting.is_none() && self.gates.has_store && has_room
+        work.backlog && work.asleep_until.is_none() && self.gates.has_store && has_room
     }
 
     fn offer(&mut self, id: WorkId) -> Offer {
-        if !self.works[id].is_pending() && !self.works.prepared.contains(&id) {
-            self.ask(id, Task::Prepare, FIRST_ANSWER);
+        if self.works[id].is_pending() {
+            return self.await_answer(id);
         }
-        let (work, now) = (&mut self.works[id], self.cx.now);
-        if work.is_pending() {
-            return if self.cx.due(work.kept_until) { Offer::Declined } else { Offer::Kept };
+        if !self.works.prepared.contains(&id) {
+            self.ask(id, Task::Prepare, FIRST_RESERVATION);
+            return self.await_answer(id);
         }
-        if !work.spec.info.has_queue() {
-            let fresh = Duration::from_millis(work.spec.info.poll_ms.max(100) as u64);
-            if work.probed_ready_at.take().is_some_and(|at| now - at < fresh) {
-                self.start(id, Task::Work, None);
-                return Offer::Started;
-            }
-            let patience = if work.last_turn == 0 && work.idle_in.is_none() { FIRST_ANSWER } else { ANSWER };
-            self.ask(id, Task::Probe, patience);
-            return self.offer(id);
+        if !self.works[id].spec.info.has_queue() {
+            return self.offer_to_polled(id);
         }
-        let next = work.jobs.front().map_or(i32::MIN, |(job, _)| job.priority);
-        if work.suspects.front().is_some_and(|(suspect, _)| suspect.priority >= next) {
-            if work.group_check != GroupCheck::Done {
-                if self.gates.has_store {
-                    return Offer::Kept;
-                }
-            } else if work.suspect_needs_permit() {
-                if work.resting.is_none() && self.gates.has_store {
-                    self.ask_for_permit(id, ANSWER);
-                    return self.offer(id);
-                }
-            } else if self.start_suspect(id) {
-                return Offer::Started;
-            } else if self.quarantine.exclusive(self.works, self.gates.taken).is_some() {
-                return Offer::Declined;
-            }
+        if let Some(offer) = self.offer_to_suspects(id) {
+            return offer;
         }
         match self.works[id].next_run() {
             Some(task) => {
                 self.start(id, task, None);
                 Offer::Started
             }
-            None if self.may_claim(id) => Offer::Wanted,
+            None if self.may_claim(id) => Offer::NeedsClaim,
             None => Offer::Declined,
         }
     }
 
-    fn ask(&mut self, id: WorkId, task: Task, patience: Duration) {
-        let work = &self.works[id];
-        // The permit comes first, so that `has_work` cannot race with another host's run.
-        if !matches!(task, Task::Prepare) && work.permit.is_none() && work.limits.any() {
-            return self.ask_for_permit(id, patience);
+    fn await_answer(&mut self, id: WorkId) -> Offer {
+        if self.cx.due(self.works[id].reserved_until) { Offer::Declined } else { Offer::Reserved }
+    }
+
+    fn offer_to_polled(&mut self, id: WorkId) -> Offer {
+        let work = &mut self.works[id];
+        let fresh = Duration::from_millis(work.spec.info.poll_ms.max(100) as u64);
+        if work.probed_ready_at.take().is_some_and(|at| self.cx.now - at < fresh) {
+            self.start(id, Task::Work, None);
+            return Offer::Started;
         }
-        self.keep_slots(id, patience);
+        let has_answered_before = work.has_ever_run() || work.idle.is_some();
+        let reservation = if has_answered_before { RESERVATION } else { FIRST_RESERVATION };
+        // The permit comes first, so that `has_work` cannot race with another host's run.
+        if work.permit.is_none() && work.limits.any() {
+            self.ask_for_permit(id, reservation);
+        } else {
+            self.ask(id, Task::Probe, reservation);
+        }
+        self.await_answer(id)
+    }
+
+    /// `None` lets the work's other jobs pass.
+    fn offer_to_suspects(&mut self, id: WorkId) -> Option<Offer> {
+        let work = &self.works[id];
+        let suspect = work.suspects.front()?;
+        if work.jobs.front().is_some_and(|next| next.job.priority > suspect.job.priority) {
+            return None;
+        }
+        if work.group_check != GroupCheck::Done {
+            return if self.gates.has_store { Some(Offer::Reserved) } else { None };
+        }
+        if work.suspect_needs_permit() {
+            if work.asleep_until.is_some() || !self.gates.has_store {
+                return None;
+            }
+            self.ask_for_permit(id, RESERVATION);
+            return Some(self.await_answer(id));
+        }
+        if self.start_suspect(id) {
+            return Some(Offer::Started);
+        }
+        if self.exclusive().is_some() { Some(Offer::Declined) } else { None }
+    }
+
+    fn ask(&mut self, id: WorkId, task: Task, reservation: Duration) {
+        self.reserve_slots(id, reservation);
         self.start(id, task, None);
     }
 
-    fn keep_slots(&mut self, id: WorkId, patience: Duration) {
-        let (epoch, work) = (self.works.epoch, &mut self.works[id]);
-        (work.asking, work.kept_until, work.asked_in) = (true, self.cx.now + patience, epoch);
+    fn ask_for_permit(&mut self, id: WorkId, reservation: Duration) {
+        self.reserve_slots(id, reservation);
+        let permit = self.cx.random_id();
+        let owner = self.cx.owner;
+        let request = Request::Acquire(permit, owner, Arc::new(self.works[id].spec.info.clone()));
+        self.cx.emit(Event::Request(Purpose::Permit { work: Some(id), permit, owner }, request));
     }
 
-    fn ask_for_permit(&mut self, id: WorkId, patience: Duration) {
-        self.keep_slots(id, patience);
-        let (permit, owner, info) = (self.cx.random_id(), self.cx.owner, Arc::new(self.works[id].spec.info.clone()));
-        self.cx.emit(Event::Request(Purpose::Permit(Some(id), permit, owner), Request::Acquire(permit, owner, info)));
+    fn reserve_slots(&mut self, id: WorkId, reservation: Duration) {
+        let epoch = self.works.epoch;
+        let work = &mut self.works[id];
+        work.is_asking = true;
+        work.reserved_until = self.cx.now + reservation;
+        work.asked_in_epoch = epoch;
     }
 
+    /// Says whether one could start.
     fn start_suspect(&mut self, id: WorkId) -> bool {
         let released = self.quarantine.release(self.cx, id, &mut self.works[id], self.gates);
         let Some((task, cohort)) = released else { return false };
@@ -202,16 +277,27 @@ impl Pick<'_> {
     }
 
     fn start(&mut self, id: WorkId, task: Task, cohort: Option<Cohort>) {
-        let work = &mut self.works[id];
-        let (spec, library) = (work.spec.clone(), work.library.unwrap_or_default());
-        let permit = work.permit.take_if(|_| task.is_run());
+        let mut permit = None;
         if task.is_run() {
-            (self.picker.starts, self.gates.taken) = (self.picker.starts + 1, self.gates.taken + 1);
-            work.rivals = if work.last_turn == 0 { u64::MAX } else { self.picker.starts - work.last_turn - 1 };
-            (work.running, work.last_turn, work.ready_since) = (work.running + 1, self.picker.starts, self.cx.now);
-            self.works.hot.insert(id);
-            self.works.review(id, self.cx.now);
+            permit = self.works[id].permit.take();
+            self.count_start(id);
         }
-        self.cx.emit(Event::Start(Start { spec, work: Some(id), library, cohort, task, permit }));
+        let work = &self.works[id];
+        let library = work.library.unwrap_or_default();
+        self.cx.emit(Event::Start(Start { spec: work.spec.clone(), work: Some(id), library, cohort, task, permit }));
+    }
+
+    fn count_start(&mut self, id: WorkId) {
+        self.picker.starts += 1;
+        self.gates.taken += 1;
+        let work = &mut self.works[id];
+        if work.has_ever_run() {
+            work.starts_between = Some(self.picker.starts - work.last_turn - 1);
+        }
+        work.running += 1;
+        work.last_turn = self.picker.starts;
+        work.ready_since = self.cx.now;
+        self.works.started_since_fetch.insert(id);
+        self.works.update_rank(id, self.cx.now);
     }
 }

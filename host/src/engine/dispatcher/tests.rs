@@ -1,12 +1,13 @@
 use serde_json::{Value, json};
+use workrole_plugin::__private::protocol::RunId;
 
 use super::*;
 use crate::{
     engine::{
         testkit::{code, cx, drain, events, job, raw},
-        types::Purpose,
+        types::{Event, FinishedRun, Purpose, Start, Task, Then, Verdict},
     },
-    store::types::{Blocked, Claimed, Fence, FetchRequest, Outcome, Request, Taken},
+    store::types::{Blocked, Claimed, Fence, FetchRequest, Grant, Outcome, Request, Taken, Write},
 };
 
 /// A dispatcher whose works are constructed at once, and whose runs are ended by the test.
@@ -23,7 +24,7 @@ impl Rig {
         let cx = cx();
         let mut dispatcher = Dispatcher::new(SchedulerName::Priority, true, cx.now);
         dispatcher.install(cx.now, 1, code(isolated, works).catalog.works, isolated);
-        dispatcher.serve(cx.now, 1, Some(1));
+        dispatcher.set_process(cx.now, 1, Some(1));
         let gates = Gates { may_start: true, stopping: false, has_store: true, has_lease: true, slots, taken: 0 };
         Self { dispatcher, cx, gates, running: Vec::new(), round_trip: Duration::ZERO }
     }
@@ -67,10 +68,10 @@ impl Rig {
     fn end(&mut self, index: usize, verdict: Verdict) {
         let ((id, start), fence, took) = (self.running.remove(index), Fence::Host(7), Some(Duration::from_secs(1)));
         let work = start.work.unwrap();
-        self.dispatcher.ended(
+        self.dispatcher.run_finished(
             &mut self.cx,
             work,
-            Ended { id, start, process: Some(1), fence, took, had_slot: true, verdict },
+            FinishedRun { id, start, process: Some(1), fence, took, had_slot: true, verdict },
         );
     }
 
@@ -78,10 +79,10 @@ impl Rig {
         events!(self.cx, Event::Write(Write::Outcome(claim, Outcome::HandBack), _) => claim.id)
     }
 
-    /// Has the store take the accusation that was sent, and gives its job.
-    fn accuse(&mut self) -> JobId {
+    /// Has the store take the mark that was sent, and gives its job.
+    fn mark_sole_suspect(&mut self) -> JobId {
         let job = events!(self.cx, Event::Write(Write::Accuse(claim), _) => claim.id)[0];
-        self.dispatcher.written(&mut self.cx, Then::Accused(job), Ok(()));
+        self.dispatcher.written(&mut self.cx, Then::SoleSuspect(job), Ok(()));
         job
     }
 }
@@ -126,7 +127,8 @@ fn a_job_that_is_claimed_again_waits_for_its_void_run_and_holds_no_other() {
     let mut rig = Rig::queue(3, true);
     rig.fetch(vec![job(1)], &[]);
     rig.pick();
-    rig.dispatcher.lose_lease(&mut rig.cx, rig.running.iter().map(|(id, start)| (*id, start, true)));
+    rig.dispatcher
+        .lose_lease(&mut rig.cx, rig.running.iter().map(|(id, start)| OpenRun { id: *id, start, has_slot: true }));
     rig.fetch(vec![job(1), job(2)], &[]);
     assert_eq!(rig.pick(), [2]);
     rig.end(0, Verdict::Interrupted);
@@ -159,9 +161,9 @@ fn a_drop_ins_jobs_outlive_hosts_side_by_side_until_very_many_have_died() {
 fn jobs_that_may_have_killed_hosts_run_one_by_one_beside_the_innocent() {
     let mut rig = Rig::queue(8, false);
     rig.fetch(vec![survivor(1, 2, 0), survivor(2, 2, 0), job(3)], &[]);
-    assert_eq!((rig.pick(), rig.accuse(), rig.pick()), (vec![3], 1, vec![1]));
+    assert_eq!((rig.pick(), rig.mark_sole_suspect(), rig.pick()), (vec![3], 1, vec![1]));
     rig.end(1, done(None));
-    assert_eq!((rig.pick(), rig.accuse(), rig.pick()), (vec![], 2, vec![2]));
+    assert_eq!((rig.pick(), rig.mark_sole_suspect(), rig.pick()), (vec![], 2, vec![2]));
 }
 
 #[test]
@@ -172,7 +174,7 @@ fn a_jobs_last_strike_is_risked_only_with_the_host_to_itself() {
     rig.fetch(vec![survivor(2, 4, 2), job(3)], &[]);
     assert!(rig.pick().is_empty() && rig.cx.events.is_empty());
     rig.end(0, done(None));
-    assert_eq!((rig.pick(), rig.accuse(), rig.pick(), rig.pick()), (vec![], 2, vec![2], vec![]));
+    assert_eq!((rig.pick(), rig.mark_sole_suspect(), rig.pick(), rig.pick()), (vec![], 2, vec![2], vec![]));
     rig.end(0, done(None));
     assert_eq!(rig.pick(), [3]);
 }
@@ -290,7 +292,7 @@ fn a_hold_counts_here_until_the_store_has_had_its_say() {
         assert_eq!((rig.pick(), rig.handed_back()), (vec![], vec![1]));
         rig.fetch(vec![of_group(2)], &[]);
         assert_eq!((rig.pick(), rig.handed_back()), (vec![], vec![2]));
-        rig.dispatcher.written(&mut rig.cx, Then::Held(0, group), Ok(()));
+        rig.dispatcher.written(&mut rig.cx, Then::Hold(0, group), Ok(()));
         rig.fetch(vec![of_group(3)], &[]);
         assert_eq!(rig.pick(), [3], "an operator has lifted it");
     }
@@ -384,13 +386,13 @@ fn the_parts_of_a_chunk_keep_to_a_global_concurrency_and_a_rate() {
     rig.end(0, split(false));
     for job in 1..=2 {
         rig.pick();
-        let permits = events!(rig.cx, Event::Request(Purpose::Permit(_, permit, _), _) => permit);
+        let permits = events!(rig.cx, Event::Request(Purpose::Permit { permit, .. }, _) => permit);
         assert_eq!((permits.len(), chunks(&rig).len()), (1, 0));
-        rig.dispatcher.granted(&mut rig.cx, 0, permits[0], Ok(Grant::Granted));
+        rig.dispatcher.permit_answered(&mut rig.cx, 0, permits[0], Ok(Grant::Granted));
         rig.pick();
         assert!(chunks(&rig) == [[job]] && rig.cx.events.is_empty());
         rig.end(0, Verdict::Each(vec![done(None)]));
-        rig.dispatcher.written(&mut rig.cx, Then::Returned(0), Ok(()));
+        rig.dispatcher.written(&mut rig.cx, Then::PermitReturned(0), Ok(()));
     }
 }
 
@@ -400,7 +402,7 @@ fn the_larger_a_short_chunk_is_the_less_often_news_makes_the_store_count_it() {
         let mut rig = Rig::new(8, true, &[("q", "queue", json!({"chunk": size}))]);
         rig.fetch(Vec::new(), &["q"]);
         rig.pick();
-        let taken = vec![("q".into(), Taken::blocked(Blocked::FillingUntil(rig.cx.clock.0 + 60_000)))];
+        let taken = vec![("q".into(), Taken::blocked(Blocked::FillingUntil(rig.cx.clock.last_read() + 60_000)))];
         let reply = FetchReply { taken, ready: vec!["q".into()], ..FetchReply::default() };
         rig.dispatcher.fetched(&mut rig.cx, Ok(Some(reply)));
         rig.dispatcher.notified();

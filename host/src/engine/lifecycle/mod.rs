@@ -17,7 +17,7 @@ use crate::{
     model::HostReport,
     store::types::{PolledRuns, Request, Retention, Sweep},
 };
-pub(super) use reload::{Reload, Staged};
+pub(super) use reload::{Reload, StagedConfig};
 pub(super) use set_up::SetUp;
 
 /// How long a host that has ended its runs waits for the store to take what they did.
@@ -32,13 +32,13 @@ pub(super) struct Lifecycle {
     retention: Retention,
     goals: Vec<(GoalId, Goal)>,
     /// Those whose goals are reached hear of it once the host has left the store.
-    served: Vec<GoalId>,
+    reached: Vec<GoalId>,
     presence: Presence,
     stop: Option<Stop>,
     failure: Option<String>,
     /// Its callers wait no longer, though stragglers go on.
     has_ended_early: bool,
-    over: bool,
+    is_over: bool,
 }
 
 /// What a stop waits for.
@@ -51,14 +51,24 @@ pub(super) struct Unfinished {
     pub has_writes: bool,
 }
 
+/// How far the host has come towards its goals.
+#[derive(Clone, Copy)]
+pub(super) struct Progress {
+    pub is_set_up: bool,
+    pub is_idle: bool,
+    /// Nothing runs, and all that has finished is written.
+    pub is_settled: bool,
+}
+
 /// A host is in the store only while it has a goal, so one that ran just its one-time works is not listed for ever.
 #[derive(Clone, Copy, PartialEq)]
 enum Presence {
     Absent,
-    Engaged,
+    Active,
     /// It waits for its last requests, so that none of them can bring it back.
-    Parting,
+    AboutToLeave,
     Leaving,
+    /// With how many sweeps it has sent.
     Sweeping(u32),
 }
 
@@ -85,20 +95,21 @@ impl Lifecycle {
             retention: config.retention(),
             presence: Presence::Absent,
             goals: Vec::new(),
-            served: Vec::new(),
+            reached: Vec::new(),
             stop: None,
             failure: None,
             has_ended_early: false,
-            over: false,
+            is_over: false,
         }
     }
 
     pub fn reconfigure(&mut self, config: &Config) {
-        (self.grace, self.retention) = (config.grace, config.retention());
+        self.grace = config.grace;
+        self.retention = config.retention();
     }
 
-    pub fn is_engaged(&self) -> bool {
-        self.presence == Presence::Engaged
+    pub fn is_active(&self) -> bool {
+        self.presence == Presence::Active
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -107,7 +118,7 @@ impl Lifecycle {
 
     /// How the host did, once its callers are to know.
     pub fn end(&self) -> Option<Result<(), &String>> {
-        if !self.over && !self.has_ended_early {
+        if !self.is_over && !self.has_ended_early {
             return None;
         }
         Some(self.failure.as_ref().map_or(Ok(()), Err))
@@ -115,7 +126,7 @@ impl Lifecycle {
 
     /// Whether the loop has nothing left to do.
     pub fn is_over(&self) -> bool {
-        self.over
+        self.is_over
     }
 
     pub fn wants(&self, goal: Goal) -> bool {
@@ -163,14 +174,14 @@ impl Lifecycle {
     }
 
     pub fn give_up(&mut self) {
-        self.over = true;
+        self.is_over = true;
     }
 
     /// Says whether the host now enters the store.
     pub fn enter(&mut self) -> bool {
         let enters = self.stop.is_none() && self.presence == Presence::Absent && !self.goals.is_empty();
         if enters {
-            self.presence = Presence::Engaged;
+            self.presence = Presence::Active;
         }
         enters
     }
@@ -208,7 +219,7 @@ impl Lifecycle {
         if gives_up && !matches!(self.presence, Presence::Absent | Presence::Sweeping(_)) {
             self.failure.get_or_insert(UNWRITTEN.into());
         }
-        self.over |= gives_up || self.presence == Presence::Absent;
+        self.is_over |= gives_up || self.presence == Presence::Absent;
     }
 
     fn end_beside_stragglers(&mut self, cx: &mut Cx, overdue_at: Instant, unfinished: Unfinished) {
@@ -230,23 +241,22 @@ impl Lifecycle {
         cx.emit(Event::UnloadIsolated);
     }
 
-    /// `settled` says that nothing runs, and that all which has ended is written.
-    pub fn check_goals(&mut self, cx: &mut Cx, set_up: bool, idle: bool, settled: bool) {
+    pub fn check_goals(&mut self, cx: &mut Cx, progress: Progress) {
         let reached = self.goals.extract_if(.., |(_, goal)| match goal {
-            Goal::OneTime => set_up,
-            Goal::Idle => idle,
+            Goal::OneTime => progress.is_set_up,
+            Goal::Idle => progress.is_idle,
             Goal::Stopped => false,
         });
-        self.served.extend(reached.map(|(id, _)| id));
+        self.reached.extend(reached.map(|(id, _)| id));
         if !self.goals.is_empty() && !self.is_stopping() {
-            cx.outputs.extend(self.served.drain(..).map(Output::Reached));
-        } else if settled {
-            self.presence = Presence::Parting;
+            cx.outputs.extend(self.reached.drain(..).map(Output::Reached));
+        } else if progress.is_settled {
+            self.presence = Presence::AboutToLeave;
         }
     }
 
-    pub fn is_parting(&self) -> bool {
-        self.presence == Presence::Parting
+    pub fn is_about_to_leave(&self) -> bool {
+        self.presence == Presence::AboutToLeave
     }
 
     pub fn leave(&mut self, cx: &mut Cx, report: HostReport) {
@@ -260,12 +270,11 @@ impl Lifecycle {
         let sweeps = if let Presence::Sweeping(sweeps) = self.presence { sweeps } else { 0 };
         if more && sweeps < LAST_SWEEPS {
             self.presence = Presence::Sweeping(sweeps + 1);
-            return cx.emit(Event::Request(
-                Purpose::LastSweep,
-                Request::Sweep(Sweep { keep: self.retention, polled: PolledRuns::default() }),
-            ));
+            let sweep = Sweep { keep: self.retention, polled: PolledRuns::default() };
+            cx.emit(Event::Request(Purpose::LastSweep, Request::Sweep(sweep)));
+            return;
         }
         self.presence = Presence::Absent;
-        cx.outputs.extend(self.served.drain(..).map(Output::Reached));
+        cx.outputs.extend(self.reached.drain(..).map(Output::Reached));
     }
 }

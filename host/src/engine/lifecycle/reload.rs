@@ -17,14 +17,14 @@ pub(in crate::engine) struct Reload {
     begun: i64,
     is_under_way: bool,
     /// What holds once the libraries have taken over.
-    staged: Option<Staged>,
+    staged: Option<StagedConfig>,
     /// It waits until the store knows the new works, so that whoever has asked can rely on them.
     decided: Option<ReloadAnswer>,
     answer: ReloadAnswer,
     needs_restart: Vec<String>,
 }
 
-pub(in crate::engine) struct Staged {
+pub(in crate::engine) struct StagedConfig {
     pub config: Arc<Config>,
     pub unmatched: Vec<(String, String)>,
     pub needs_restart: Vec<String>,
@@ -33,23 +33,32 @@ pub(in crate::engine) struct Staged {
 
 impl Reload {
     pub fn asked(&mut self, owner: OwnerId, requests: i64) {
-        if std::mem::replace(&mut self.owner, owner) != owner {
-            (self.begun, self.decided, self.answer) = Default::default();
+        if self.owner != owner {
+            self.owner = owner;
+            self.begun = 0;
+            self.decided = None;
+            self.answer = ReloadAnswer::default();
         }
         self.asked = requests;
     }
 
-    /// Says whether it has begun.
-    pub fn begin(&mut self, cx: &mut Cx, is_stopping: bool, is_free: impl FnOnce() -> bool) -> bool {
-        if self.is_under_way || self.asked <= self.begun || !(is_stopping || is_free()) {
-            return false;
-        }
-        (self.begun, self.is_under_way) = (self.asked, true);
-        match is_stopping {
-            true => cx.emit(Event::Reloaded(Err(ReloadFailure::Refused("the host is stopping".into())))),
-            false => cx.output(Output::Reread),
-        }
-        !is_stopping
+    pub fn is_due(&self) -> bool {
+        !self.is_under_way && self.asked > self.begun
+    }
+
+    pub fn begin(&mut self, cx: &mut Cx) {
+        self.take_request();
+        cx.output(Output::Reread);
+    }
+
+    pub fn refuse(&mut self, cx: &mut Cx, why: &str) {
+        self.take_request();
+        cx.emit(Event::Reloaded(Err(ReloadFailure::Refused(why.into()))));
+    }
+
+    fn take_request(&mut self) {
+        self.begun = self.asked;
+        self.is_under_way = true;
     }
 
     /// Whether it waits for one-time works, and holds up a later request.
@@ -57,32 +66,41 @@ impl Reload {
         self.staged.is_some() && self.asked > self.begun
     }
 
-    pub fn stage(&mut self, staged: Staged) {
+    pub fn stage(&mut self, staged: StagedConfig) {
         self.staged = Some(staged);
     }
 
     /// Gives what is to be applied.
-    pub fn ended(&mut self, result: Result<(), ReloadFailure>) -> Option<Staged> {
-        if result.is_err() && self.is_outdated() {
+    pub fn succeeded(&mut self) -> Option<StagedConfig> {
+        self.is_under_way = false;
+        let staged = self.staged.take()?;
+        tracing::info!("the configuration is reloaded");
+        self.needs_restart.clone_from(&staged.needs_restart);
+        if let Some(warning) = self.warning() {
+            tracing::warn!("{warning}");
+        }
+        self.decided = Some(ReloadAnswer {
+            request: self.begun,
+            needs_restart: staged.needs_restart.clone(),
+            warnings: staged.warnings.clone(),
+            ..ReloadAnswer::default()
+        });
+        Some(staged)
+    }
+
+    pub fn failed(&mut self, failure: ReloadFailure) {
+        let is_outdated = self.is_outdated();
+        self.is_under_way = false;
+        self.staged = None;
+        if is_outdated {
             // Whoever has asked gets the answer to the later request.
-            (self.is_under_way, self.staged) = (false, None);
-            return None;
+            return;
         }
-        let staged = self.staged.take().filter(|_| result.is_ok());
-        let is_work_error = matches!(result, Err(ReloadFailure::OneTimeWork(_)));
-        let error = result.err().map(|(ReloadFailure::Refused(error) | ReloadFailure::OneTimeWork(error))| error);
-        let mut answer = ReloadAnswer { request: self.begun, error, is_work_error, ..ReloadAnswer::default() };
-        match &staged {
-            Some(Staged { needs_restart, warnings, .. }) => {
-                tracing::info!("the configuration is reloaded");
-                self.needs_restart.clone_from(needs_restart);
-                self.warning().iter().for_each(|warning| tracing::warn!("{warning}"));
-                (answer.needs_restart, answer.warnings) = (needs_restart.clone(), warnings.clone());
-            }
-            None => tracing::error!(error = answer.error, "the reload is refused, and nothing has changed"),
-        }
-        (self.is_under_way, self.decided) = (false, Some(answer));
-        staged
+        let is_work_error = matches!(failure, ReloadFailure::OneTimeWork(_));
+        let (ReloadFailure::Refused(error) | ReloadFailure::OneTimeWork(error)) = failure;
+        tracing::error!(error, "the reload is refused, and nothing has changed");
+        self.decided =
+            Some(ReloadAnswer { request: self.begun, error: Some(error), is_work_error, ..ReloadAnswer::default() });
     }
 
     pub fn publish(&mut self, cx: &mut Cx) {
@@ -97,7 +115,9 @@ impl Reload {
     }
 
     pub fn warning(&self) -> Option<String> {
-        let keys = self.needs_restart.join(", ");
-        (!keys.is_empty()).then(|| format!("these keys have changed, and need a restart: {keys}"))
+        if self.needs_restart.is_empty() {
+            return None;
+        }
+        Some(format!("these keys have changed, and need a restart: {}", self.needs_restart.join(", ")))
     }
 }

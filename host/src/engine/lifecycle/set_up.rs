@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     ErrorKind, Result,
-    engine::types::{Cx, Ended, Event, LibraryId, Purpose, Start, Task, Then, Verdict},
+    engine::types::{Cx, Event, FinishedRun, LibraryId, Purpose, Start, Task, Then, Verdict},
     plugins::Spec,
     store::types::{Grant, PermitId, Request, Write},
 };
@@ -18,8 +18,8 @@ const WAIT: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(in crate::engine) struct SetUp {
-    /// The libraries that are not through yet, with their one-time works.
-    owed: BTreeMap<LibraryId, Vec<Arc<Spec>>>,
+    /// The libraries that have yet to take over, with their one-time works.
+    pending: BTreeMap<LibraryId, Vec<Arc<Spec>>>,
     /// By name and version.
     done: BTreeSet<(Arc<str>, Option<String>)>,
     current: Option<Current>,
@@ -33,6 +33,13 @@ struct Current {
     permit: Option<PermitId>,
     /// It has all that it needs, and has not started.
     is_ready: bool,
+}
+
+/// What has come of the current work.
+enum Attempt {
+    Done,
+    Again,
+    Failed(String),
 }
 
 fn key(spec: &Spec) -> (Arc<str>, Option<String>) {
@@ -50,72 +57,94 @@ impl SetUp {
     }
 
     pub fn add(&mut self, library: LibraryId, works: Vec<Arc<Spec>>) {
-        self.owed.insert(library, works);
+        self.pending.insert(library, works);
     }
 
     pub fn remove(&mut self, library: LibraryId) {
-        self.owed.remove(&library);
+        self.pending.remove(&library);
     }
 
     pub fn advance(&mut self, cx: &mut Cx, has_slot: bool) {
         // First, since a slow one-time work must not keep another library from taking over.
-        let through = self.owed.extract_if(.., |_, works| {
+        for works in self.pending.values_mut() {
             works.retain(|spec| !self.done.contains(&key(spec)));
-            works.is_empty()
-        });
-        cx.events.extend(through.map(|(library, _)| Event::Activate(library)));
+        }
+        for (library, _) in self.pending.extract_if(.., |_, works| works.is_empty()) {
+            cx.emit(Event::Activate(library));
+        }
         if self.current.is_none() && self.not_before.is_none_or(|at| cx.due(at)) {
-            let owed = self.owed.iter().flat_map(|(library, works)| works.iter().map(|spec| (*library, spec.clone())));
-            match owed.min_by(|a, b| a.1.info.running_order(&b.1.info)) {
+            match self.next() {
                 Some((library, spec)) if has_slot => self.begin(cx, library, spec),
-                None if !std::mem::replace(&mut self.finished, true) => cx.emit(Event::ReportChanged),
+                None if !self.finished => {
+                    self.finished = true;
+                    cx.emit(Event::ReportChanged);
+                }
                 _ => {}
             }
         }
-        if let Some(current) = self.current.as_mut().filter(|current| current.is_ready) {
-            let (spec, library, permit) = (current.spec.clone(), current.library, current.permit);
+        if let Some(current) = &mut self.current
+            && current.is_ready
+        {
             current.is_ready = false;
-            cx.emit(Event::Start(Start { spec, work: None, library, cohort: None, task: Task::OneTime, permit }));
+            cx.emit(Event::Start(Start {
+                spec: current.spec.clone(),
+                work: None,
+                library: current.library,
+                cohort: None,
+                task: Task::OneTime,
+                permit: current.permit,
+            }));
         }
+    }
+
+    fn next(&self) -> Option<(LibraryId, Arc<Spec>)> {
+        let all = self.pending.iter().flat_map(|(library, works)| works.iter().map(|spec| (*library, spec.clone())));
+        all.min_by(|(_, a), (_, b)| a.info.running_order(&b.info))
     }
 
     fn begin(&mut self, cx: &mut Cx, library: LibraryId, spec: Arc<Spec>) {
-        let is_ready = spec.info.once_per_store.is_none();
-        if !is_ready {
-            let (id, work) = (cx.random_id(), Arc::new(spec.info.clone()));
-            cx.emit(Event::Request(Purpose::Permit(None, id, cx.owner), Request::Acquire(id, cx.owner, work)));
+        let needs_permit = spec.info.once_per_store.is_some();
+        if needs_permit {
+            let permit = cx.random_id();
+            let request = Request::Acquire(permit, cx.owner, Arc::new(spec.info.clone()));
+            cx.emit(Event::Request(Purpose::Permit { work: None, permit, owner: cx.owner }, request));
         }
-        self.current = Some(Current { library, spec, permit: None, is_ready });
+        self.current = Some(Current { library, spec, permit: None, is_ready: !needs_permit });
     }
 
-    pub fn granted(&mut self, cx: &mut Cx, permit: PermitId, grant: Result<Grant>) {
+    pub fn permit_answered(&mut self, cx: &mut Cx, permit: PermitId, grant: Result<Grant>) {
         match (grant, &mut self.current) {
-            (Ok(Grant::Granted), Some(current)) => (current.permit, current.is_ready) = (Some(permit), true),
-            (Ok(Grant::Needless), _) => self.close(cx, Ok(true)),
+            (Ok(Grant::Granted), Some(current)) => {
+                current.permit = Some(permit);
+                current.is_ready = true;
+            }
+            (Ok(Grant::Needless), _) => self.close(cx, Attempt::Done),
             (Err(error), _) if !error.is_transient() && error.kind() != ErrorKind::NotFound => {
-                self.close(cx, Err(error.to_string()));
+                self.close(cx, Attempt::Failed(error.to_string()));
             }
             _ => self.put_off(cx, WAIT),
         }
     }
 
-    /// Gives up a permit that has not been used, since the host stops or its lease is in doubt.
-    pub fn hold(&mut self, cx: &mut Cx) {
+    /// Since the host stops, or its lease is in doubt.
+    pub fn return_unused_permit(&mut self, cx: &mut Cx) {
         if self.current.as_ref().is_some_and(|current| current.is_ready) {
-            self.close(cx, Ok(false));
+            self.close(cx, Attempt::Again);
         }
     }
 
-    pub fn ended(&mut self, cx: &mut Cx, Ended { start: Start { spec, .. }, fence, verdict, .. }: Ended) {
+    pub fn run_finished(&mut self, cx: &mut Cx, run: FinishedRun) {
+        let spec = &run.start.spec;
         let once = spec.info.once_per_store.clone().map(|version| (spec.name.clone(), version));
-        match verdict {
-            Verdict::Done { effects: None, .. } if once.is_none() => self.close(cx, Ok(true)),
+        match run.verdict {
+            Verdict::Done { effects: None, .. } if once.is_none() => self.close(cx, Attempt::Done),
             Verdict::Done { effects, .. } => {
-                let write = Write::Effects { id: cx.random_id(), fence, effects: effects.unwrap_or_default(), once };
+                let effects = effects.unwrap_or_default();
+                let write = Write::Effects { id: cx.random_id(), fence: run.fence, effects, once };
                 cx.emit(Event::Write(write, Then::OneTime));
             }
             Verdict::Failed { error, .. } | Verdict::Unavailable(error) | Verdict::Suspect(error, _) => {
-                self.close(cx, Err(error))
+                self.close(cx, Attempt::Failed(error))
             }
             Verdict::Later(delay) => self.put_off(cx, Duration::from_millis(delay as u64).max(WAIT)),
             Verdict::Interrupted | Verdict::Halted(..) | Verdict::Each(_) | Verdict::Split { .. } => {
@@ -125,24 +154,29 @@ impl SetUp {
     }
 
     pub fn written(&mut self, cx: &mut Cx, answer: Result<()>) {
-        match answer {
+        let attempt = match answer {
+            Ok(()) => Attempt::Done,
             // The host was taken for dead meanwhile, so the run did not count.
-            Err(error) if error.kind() == ErrorKind::NotFound => self.close(cx, Ok(false)),
-            answer => self.close(cx, answer.map(|()| true).map_err(|error| error.to_string())),
-        }
+            Err(error) if error.kind() == ErrorKind::NotFound => Attempt::Again,
+            Err(error) => Attempt::Failed(error.to_string()),
+        };
+        self.close(cx, attempt);
     }
 
     fn put_off(&mut self, cx: &mut Cx, delay: Duration) {
         self.not_before = Some(cx.now + delay);
-        self.close(cx, Ok(false));
+        self.close(cx, Attempt::Again);
     }
 
-    fn close(&mut self, cx: &mut Cx, done: Result<bool, String>) {
+    fn close(&mut self, cx: &mut Cx, attempt: Attempt) {
         let Some(Current { library, spec, permit, .. }) = self.current.take() else { return };
-        cx.events.extend(permit.map(|id| Event::Write(Write::ReturnPermit { id, used: false }, Then::Nothing)));
-        match done {
-            Ok(done) => self.done.extend(done.then(|| key(&spec))),
-            Err(error) => {
+        if let Some(id) = permit {
+            cx.emit(Event::Write(Write::ReturnPermit { id, used: false }, Then::Nobody));
+        }
+        match attempt {
+            Attempt::Done => _ = self.done.insert(key(&spec)),
+            Attempt::Again => {}
+            Attempt::Failed(error) => {
                 cx.emit(Event::SetUpFailed(library, format!("the one-time work {:?} failed: {error}", spec.name)))
             }
         }

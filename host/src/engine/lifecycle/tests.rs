@@ -5,22 +5,22 @@ use crate::{
     Error,
     engine::{
         testkit::{cx, events, spec},
-        types::{Ended, Start, Then, Verdict},
+        types::{FinishedRun, Start, Then, Verdict},
     },
     store::types::{Fence, Grant, Write},
 };
 
-fn engaged(goal: Goal) -> Lifecycle {
+fn active(goal: Goal) -> Lifecycle {
     let mut life = Lifecycle::new(&Config::default().grace(Duration::from_secs(10)));
     life.pursue(1, goal);
-    assert!(life.enter() && life.is_engaged());
+    assert!(life.enter() && life.is_active());
     life
 }
 
 #[test]
 fn a_stop_drains_cancels_kills_and_gives_up_in_turn() {
     let mut cx = cx();
-    let mut life = engaged(Goal::Stopped);
+    let mut life = active(Goal::Stopped);
     life.stop(&mut cx, 1);
     let mut after = |seconds| {
         cx.now += Duration::from_secs(seconds);
@@ -37,7 +37,7 @@ fn a_stop_drains_cancels_kills_and_gives_up_in_turn() {
 #[test]
 fn a_host_that_has_missed_the_end_of_its_grace_still_gives_time_to_clean_up() {
     let mut cx = cx();
-    let mut life = engaged(Goal::Stopped);
+    let mut life = active(Goal::Stopped);
     life.stop(&mut cx, 1);
     cx.now += Duration::from_secs(60);
     life.advance_stop(&mut cx, Unfinished { runs: 1, unkillable: 0, has_writes: false });
@@ -47,7 +47,7 @@ fn a_host_that_has_missed_the_end_of_its_grace_still_gives_time_to_clean_up() {
 #[test]
 fn a_straggler_holds_the_callers_only_until_it_is_overdue_and_the_lease_until_it_returns() {
     let mut cx = cx();
-    let mut life = engaged(Goal::Stopped);
+    let mut life = active(Goal::Stopped);
     life.stop(&mut cx, 1);
     life.hurry(cx.now);
     let mut after = |seconds, runs, has_writes| {
@@ -62,9 +62,9 @@ fn a_straggler_holds_the_callers_only_until_it_is_overdue_and_the_lease_until_it
 #[test]
 fn the_last_goal_is_reached_only_once_the_host_has_left_and_swept() {
     let mut cx = cx();
-    let mut life = engaged(Goal::Idle);
-    life.check_goals(&mut cx, true, true, true);
-    assert!(life.is_parting());
+    let mut life = active(Goal::Idle);
+    life.check_goals(&mut cx, Progress { is_set_up: true, is_idle: true, is_settled: true });
+    assert!(life.is_about_to_leave());
     life.leave(&mut cx, HostReport::default());
     life.left(&mut cx, true);
     assert_eq!(events!(cx, Event::Request(purpose, _) => purpose), [Purpose::Leave, Purpose::LastSweep]);
@@ -82,7 +82,10 @@ fn start(set_up: &mut SetUp, cx: &mut Cx) -> Start {
 
 fn succeed(set_up: &mut SetUp, cx: &mut Cx, start: Start) {
     let verdict = Verdict::Done { result: None, effects: None };
-    set_up.ended(cx, Ended { id: 1, start, process: None, fence: Fence::Host(7), took: None, had_slot: true, verdict });
+    set_up.run_finished(
+        cx,
+        FinishedRun { id: 1, start, process: None, fence: Fence::Host(7), took: None, had_slot: true, verdict },
+    );
 }
 
 #[test]
@@ -106,8 +109,8 @@ fn a_work_that_runs_once_per_store_keeps_its_permit_until_it_is_written_and_runs
     set_up.add(1, vec![spec("migrate", "one-time", json!({"once_per_store": "1"}))]);
     for answer in [Err(Error::not_found("void")), Ok(())] {
         set_up.advance(&mut cx, true);
-        let permit = events!(cx, Event::Request(Purpose::Permit(None, permit, _), _) => permit)[0];
-        set_up.granted(&mut cx, permit, Ok(Grant::Granted));
+        let permit = events!(cx, Event::Request(Purpose::Permit { work: None, permit, .. }, _) => permit)[0];
+        set_up.permit_answered(&mut cx, permit, Ok(Grant::Granted));
         let start = start(&mut set_up, &mut cx);
         succeed(&mut set_up, &mut cx, start);
         assert!(matches!(

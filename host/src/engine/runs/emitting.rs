@@ -56,27 +56,26 @@ impl Emitters {
         emitter.values += 1;
         emitter.bytes += value.len();
         emitter.unawaited += value.len() + OVERHEAD;
-        let is_first = !std::mem::replace(&mut emitter.is_admitted, true);
+        let is_first = !emitter.is_admitted;
+        emitter.is_admitted = true;
         let waits = is_first || emitter.unawaited >= WINDOW;
         if waits {
             emitter.unawaited = 0;
         }
-        let emit = Emit {
-            id: cx.random_id(),
-            stream: claim.workflow.filter(|_| step.is_some()).unwrap_or(claim.id),
-            run: emitter.run,
-            is_first,
-            step,
-            values: vec![value],
+        let stream = match (claim.workflow, &step) {
+            (Some(instance), Some(_)) => instance,
+            _ => claim.id,
         };
-        let then = if waits { Then::AnswerEmit(asker, claim.id) } else { Then::Nothing };
-        cx.emit(Event::Write(Write::Emit(claim.clone(), emit.into()), then));
+        let emit = Emit { id: cx.random_id(), stream, run: emitter.run, is_first, step, values: vec![value] };
+        let waiter = if waits { Then::AnswerEmit(asker, claim.id) } else { Then::Nobody };
+        cx.emit(Event::Write(Write::Emit(claim.clone(), emit.into()), waiter));
         Ok(waits)
     }
 
-    pub fn written(&mut self, run: RunId, job: JobId, is_taken: bool) {
+    /// Its next value must find out again whether the stream has room.
+    pub fn refused(&mut self, run: RunId, job: JobId) {
         if let Some(emitter) = self.0.get_mut(&run).and_then(|jobs| jobs.get_mut(&job)) {
-            emitter.is_admitted &= is_taken;
+            emitter.is_admitted = false;
         }
     }
 

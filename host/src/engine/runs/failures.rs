@@ -4,7 +4,7 @@ use workrole_plugin::__private::protocol::{Failure, FailureKind, RunId};
 
 use super::{
     chunks::number_of_job,
-    run::{Phase, Run, Stop},
+    run::{Phase, Run},
 };
 use crate::{
     engine::types::{Cx, Event, Verdict},
@@ -12,43 +12,56 @@ use crate::{
     store::{history::Halt, types::Claimed},
 };
 
+/// What a failure costs its job.
+enum Cost {
+    Nothing,
+    OneAttempt,
+    AllAttempts,
+}
+
 impl Run {
     pub fn report_failures(&self, cx: &mut Cx, id: RunId, verdict: &Verdict) {
         if !self.start.spec.reports_failures {
             return;
         }
-        let mut report = |id, job, verdict| {
-            cx.events.extend(self.failure(id, job, verdict).map(|it| Event::Failed(it, Some(self.place.process))));
+        let Verdict::Each(verdicts) = verdict else {
+            self.report_failure(cx, id, self.start.task.job(), verdict);
+            return;
         };
-        let Verdict::Each(verdicts) = verdict else { return report(id, self.start.task.job(), verdict) };
-        for (place, (job, verdict)) in self.start.task.jobs().iter().zip(verdicts).enumerate() {
-            report(number_of_job(id, place), Some(job), verdict);
+        for (index, (job, verdict)) in self.start.task.jobs().iter().zip(verdicts).enumerate() {
+            self.report_failure(cx, number_of_job(id, index), Some(job), verdict);
         }
     }
 
-    fn failure(&self, id: RunId, job: Option<&Claimed>, verdict: &Verdict) -> Option<Box<Failure>> {
-        let (error, kind, is_charged, is_permanent) = match verdict {
-            // A run that was stopped has not brought down the process that was killed under it.
-            Verdict::Failed { error, permanent, crashed } if *crashed && self.stop.is_none() => {
-                (error, FailureKind::Crash, true, *permanent)
+    fn report_failure(&self, cx: &mut Cx, id: RunId, job: Option<&Claimed>, verdict: &Verdict) {
+        let (error, kind, cost) = match verdict {
+            Verdict::Failed { error, permanent, crashed } => {
+                // A run that was cancelled has not brought down the process that was killed under it.
+                let kind =
+                    if *crashed && self.cancellation.is_none() { FailureKind::Crash } else { FailureKind::Error };
+                (error, kind, if *permanent { Cost::AllAttempts } else { Cost::OneAttempt })
             }
-            Verdict::Failed { error, permanent, .. } => (error, FailureKind::Error, true, *permanent),
             Verdict::Halted(_, Halt::Failed { error, .. } | Halt::TimedOut(error)) => {
-                (error, FailureKind::Error, true, true)
+                (error, FailureKind::Error, Cost::AllAttempts)
             }
-            Verdict::Suspect(error, _) | Verdict::Split { error, .. } => (error, FailureKind::Crash, false, false),
-            Verdict::Unavailable(error) => (error, FailureKind::Unavailable, false, false),
-            _ => return None,
+            Verdict::Suspect(error, _) | Verdict::Split { error, .. } => (error, FailureKind::Crash, Cost::Nothing),
+            Verdict::Unavailable(error) => (error, FailureKind::Unavailable, Cost::Nothing),
+            _ => return,
         };
         let mut failure = failure_of(&self.start.spec, job);
-        failure.kind = match (self.phase, self.stop) {
-            (Phase::Constructing, _) => FailureKind::Setup,
-            (_, Some((Stop::Timeout, _))) => FailureKind::Timeout,
+        failure.run = id;
+        failure.error.clone_from(error);
+        failure.kind = match self.phase {
+            Phase::Constructing => FailureKind::Setup,
+            _ if self.has_timed_out() => FailureKind::Timeout,
             _ => kind,
         };
-        failure.retries = !(is_charged && self.is_running_job()) || (failure.retries && !is_permanent);
-        (failure.run, failure.error) = (id, error.clone());
-        Some(failure)
+        failure.retries = match cost {
+            Cost::OneAttempt if self.is_running_job() => failure.retries,
+            Cost::AllAttempts if self.is_running_job() => false,
+            _ => true,
+        };
+        cx.emit(Event::ReportFailure(failure, Some(self.place.process)));
     }
 }
 

@@ -22,48 +22,58 @@ pub(super) fn started(start: &Start) {
 }
 
 /// A chunk has a line for each job. To the metrics it is one run, which has succeeded if any job has.
-pub(super) fn ended(cx: &mut Cx, start: &Start, took: Duration, verdict: &Verdict) {
-    let succeeded = match &start.task {
-        Task::Chunk(jobs) => {
-            let each = jobs.iter().enumerate().map(|(place, job)| line(start, Some(job), took, verdict.of_job(place)));
-            each.max().flatten()
+pub(super) fn finished(cx: &mut Cx, start: &Start, took: Duration, verdict: &Verdict) {
+    let mut best = Count::Neither;
+    if let Task::Chunk(jobs) = &start.task {
+        for (index, job) in jobs.iter().enumerate() {
+            best = best.max(write_line(start, Some(job), took, verdict.of_job(index)));
         }
-        task => line(start, task.job(), took, verdict),
-    };
-    if let Some(succeeded) = succeeded {
+    } else {
+        best = write_line(start, start.task.job(), took, verdict);
+    }
+    if best != Count::Neither {
+        let succeeded = best == Count::Succeeded;
         cx.output(Output::Count(Metric::Run { work: start.spec.name.clone(), succeeded, seconds: took.as_secs_f64() }));
     }
 }
 
-/// Says whether it has succeeded or failed, if either.
-fn line(start: &Start, claimed: Option<&Claimed>, took: Duration, verdict: &Verdict) -> Option<bool> {
+/// What a run is to the metrics.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Count {
+    Neither,
+    Failed,
+    Succeeded,
+}
+
+fn write_line(start: &Start, claimed: Option<&Claimed>, took: Duration, verdict: &Verdict) -> Count {
     let work = &*start.spec.name;
-    let (job, attempt) = claimed.map(|job| (job.claim.id, job.attempt())).unzip();
+    let job = claimed.map(|job| job.claim.id);
+    let attempt = claimed.map(Claimed::attempt);
     let duration_ms = (took.as_secs_f64() * 1e5).round() / 100.0;
-    let mut succeeded = None;
     match verdict {
         Verdict::Halted(_, Halt::Failed { error, .. } | Halt::TimedOut(error)) => {
             tracing::error!(work, job, duration_ms, error = &*redact(error), "failed for good");
-            succeeded = Some(false);
+            return Count::Failed;
         }
         Verdict::Halted(_, Halt::Parked(parked)) => {
             tracing::warn!(work, job, duration_ms, error = &*redact(&parked.error), "parked");
         }
         Verdict::Done { .. } | Verdict::Halted(..) => {
-            succeeded = Some(true);
             let how = match verdict {
                 Verdict::Halted(_, Halt::Waiting(_)) => "waiting",
                 Verdict::Halted(_, Halt::Restart(_)) => "restarted",
                 _ => "finished",
             };
             tracing::info!(work, job, duration_ms, "{how}");
+            return Count::Succeeded;
         }
         Verdict::Failed { error, permanent, .. } => {
-            succeeded = Some(false);
-            match claimed.is_some_and(|job| *permanent || job.is_last_attempt(&start.spec.info)) {
-                true => tracing::error!(work, job, duration_ms, error, attempt, "failed for good"),
-                false => tracing::warn!(work, job, duration_ms, error, attempt, "failed"),
+            if claimed.is_some_and(|job| *permanent || job.is_last_attempt(&start.spec.info)) {
+                tracing::error!(work, job, duration_ms, error, attempt, "failed for good");
+            } else {
+                tracing::warn!(work, job, duration_ms, error, attempt, "failed");
             }
+            return Count::Failed;
         }
         Verdict::Later(delay_ms) => tracing::info!(work, job, duration_ms, delay_ms, "put off"),
         Verdict::Unavailable(error) => tracing::info!(work, job, duration_ms, error, "unavailable"),
@@ -71,7 +81,7 @@ fn line(start: &Start, claimed: Option<&Claimed>, took: Duration, verdict: &Verd
             tracing::info!(work, job, duration_ms, "interrupted")
         }
     }
-    succeeded
+    Count::Neither
 }
 
 /// Each job of a chunk has one, in its own trace.

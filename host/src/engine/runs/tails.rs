@@ -1,7 +1,7 @@
 //! The end of what each running job has logged.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, VecDeque, hash_map::Entry},
     time::{Duration, Instant},
 };
 
@@ -23,8 +23,8 @@ const CHUNK_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
 pub(super) struct Tails {
-    /// A line names its job, and not its run. Each run comes with the time at which its job was created.
-    runs: HashMap<JobId, (RunId, Option<i64>)>,
+    /// A line names its job, and not its run.
+    runs: HashMap<JobId, LatestRun>,
     /// The runs of jobs that a failover has lost, and whose ids other jobs have now.
     lost: HashMap<RunId, JobId>,
     tails: HashMap<RunId, Tail>,
@@ -32,11 +32,17 @@ pub(super) struct Tails {
     due: VecDeque<(Instant, RunId)>,
 }
 
+struct LatestRun {
+    id: RunId,
+    /// It tells two jobs with one id apart.
+    job_created: Option<i64>,
+}
+
 #[derive(Default)]
 struct Tail {
     text: String,
     cut: bool,
-    is_saved: bool,
+    has_unsaved_lines: bool,
 }
 
 impl Tail {
@@ -50,45 +56,57 @@ impl Tail {
     }
 
     fn save(&mut self, cx: &mut Cx, jobs: &[Claimed]) {
-        if !std::mem::replace(&mut self.is_saved, true) {
-            self.shorten(LOG_BYTES.min(CHUNK_BYTES / jobs.len().max(1)));
-            for job in jobs {
-                let log = Log { attempt: job.attempt(), text: self.text.clone(), cut: self.cut };
-                cx.emit(Event::Log(job.claim.clone(), log));
-            }
+        if !self.has_unsaved_lines {
+            return;
+        }
+        self.has_unsaved_lines = false;
+        self.shorten(LOG_BYTES.min(CHUNK_BYTES / jobs.len().max(1)));
+        for job in jobs {
+            let log = Log { attempt: job.attempt(), text: self.text.clone(), cut: self.cut };
+            cx.emit(Event::Log(job.claim.clone(), log));
         }
     }
 }
 
 impl Tails {
     pub fn begin(&mut self, run: RunId, job: &Claimed) {
-        if let Some((earlier, created)) = self.runs.insert(job.claim.id, (run, job.created))
-            && created != job.created
+        if let Some(earlier) = self.runs.insert(job.claim.id, LatestRun { id: run, job_created: job.created })
+            && earlier.job_created != job.created
         {
-            self.lost.insert(earlier, job.claim.id);
+            self.lost.insert(earlier.id, job.claim.id);
         }
     }
 
-    pub fn add(&mut self, cx: &Cx, protocol::Log { level, message, job, chunk, .. }: protocol::Log) {
+    fn run_of(&self, line: &protocol::Log) -> Option<RunId> {
+        if line.chunk.is_some() {
+            return line.chunk;
+        }
+        let job = line.job?;
         // A line that could be either job's goes to the host's log alone.
-        let job = job.filter(|job| !self.lost.values().any(|lost| lost == job));
-        let Some(run) = chunk.or_else(|| Some(self.runs.get(&job?)?.0)) else { return };
-        let tail = self.tails.entry(run).or_insert_with(|| Tail { is_saved: true, ..Tail::default() });
-        let line = match level.is_empty() {
-            true => message,
+        if self.lost.values().any(|lost| *lost == job) {
+            return None;
+        }
+        self.runs.get(&job).map(|latest| latest.id)
+    }
+
+    pub fn add(&mut self, cx: &Cx, line: protocol::Log) {
+        let Some(run) = self.run_of(&line) else { return };
+        let text = if line.level.is_empty() {
+            line.message
+        } else {
             // Its further lines are indented, so that they cannot pass for lines of their own.
-            false => format!(
-                "{} {:5} {}\n",
-                Time(cx.clock.at(cx.now)),
-                level.to_uppercase(),
-                message.trim_end().replace('\n', "\n    ")
-            ),
+            let message = line.message.trim_end().replace('\n', "\n    ");
+            format!("{} {:5} {message}\n", Time(cx.clock.at(cx.now)), line.level.to_uppercase())
         };
-        tail.text += &line.replace('\0', "\\0");
+        let tail = self.tails.entry(run).or_default();
+        tail.text += &text.replace('\0', "\\0");
         if tail.text.len() > 2 * LOG_BYTES {
             tail.shorten(LOG_BYTES);
         }
-        self.due.extend(std::mem::take(&mut tail.is_saved).then_some((cx.now + DELAY, run)));
+        if !tail.has_unsaved_lines {
+            tail.has_unsaved_lines = true;
+            self.due.push_back((cx.now + DELAY, run));
+        }
     }
 
     pub fn save_due<'a>(&mut self, cx: &mut Cx, jobs_of: impl Fn(RunId) -> &'a [Claimed]) {
@@ -104,9 +122,10 @@ impl Tails {
         self.lost.remove(&run);
         // A void run may outlast the start of its job's next.
         if let Some(job) = task.job()
-            && let Some(next) = self.runs.remove(&job.claim.id).filter(|(latest, _)| *latest != run)
+            && let Entry::Occupied(latest) = self.runs.entry(job.claim.id)
+            && latest.get().id == run
         {
-            self.runs.insert(job.claim.id, next);
+            latest.remove();
         }
         if !self.tails.is_empty()
             && let Some(mut tail) = self.tails.remove(&run)

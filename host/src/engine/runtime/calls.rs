@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tokio::task::AbortHandle;
 use workrole_plugin::__private::protocol::Job;
 
-use super::watchdog::{Inbox, Message};
+use super::inbox::{Inbox, Message};
 use crate::{
     Client, Result,
     engine::types::{Asker, Input},
@@ -35,10 +35,14 @@ impl Calls {
     }
 
     fn caller(&mut self, owner: OwnerId) -> Result<Client> {
-        match &self.caller {
-            Some((known, caller)) if *known == owner => Ok(caller.clone()),
-            _ => Ok(self.caller.insert((owner, self.client.for_host(owner)?)).1.clone()),
+        if let Some((known, caller)) = &self.caller
+            && *known == owner
+        {
+            return Ok(caller.clone());
         }
+        let caller = self.client.for_host(owner)?;
+        self.caller = Some((owner, caller.clone()));
+        Ok(caller)
     }
 
     /// Dropping a call withdraws its request.

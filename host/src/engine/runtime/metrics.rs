@@ -29,7 +29,11 @@ impl Metrics {
         match metric {
             Metric::Run { work, succeeded, seconds } => {
                 let stats = self.runs.entry(work).or_default();
-                *if succeeded { &mut stats.succeeded } else { &mut stats.failed } += 1;
+                if succeeded {
+                    stats.succeeded += 1;
+                } else {
+                    stats.failed += 1;
+                }
                 stats.seconds += seconds;
                 if let Some(bucket) = BUCKETS.iter().position(|bound| seconds <= *bound) {
                     stats.buckets[bucket] += 1;

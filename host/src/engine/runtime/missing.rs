@@ -37,9 +37,12 @@ impl Missing {
 
     /// Leaves the refusal's reason out, since anybody may ask for a host's health.
     pub fn describe(&self) -> Option<String> {
+        if self.is_empty() {
+            return None;
+        }
         let works = self.works.iter().map(|name| format!("work.{name}"));
         let tables: Vec<_> = self.programs.iter().cloned().chain(works).map(|table| format!("[{table}]")).collect();
         let tables = excerpt(&tables.join(", "));
-        (!self.is_empty()).then(|| format!("the host is without {tables}, as a plugin is refused; its log says why"))
+        Some(format!("the host is without {tables}, as a plugin is refused; its log says why"))
     }
 }

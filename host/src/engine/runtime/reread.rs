@@ -27,19 +27,24 @@ pub(super) struct Settings {
     pub access: Option<Arc<Access>>,
 }
 
-/// Also gives the keys that need a restart.
-pub(super) async fn read(
-    reread: Option<Reread>,
-    works: Vec<Definition>,
-    running: Settings,
-) -> Result<(Settings, Found, Vec<String>)> {
+/// What a reload has read.
+pub(super) struct Candidate {
+    pub settings: Settings,
+    pub found: Found,
+    /// The keys that have changed, and that a running host cannot change.
+    pub needs_restart: Vec<String>,
+}
+
+pub(super) async fn read(reread: Option<Reread>, works: Vec<Definition>, running: Settings) -> Result<Candidate> {
     let no_file = || Error::config("its application has not said how to read it again; see `HostBuilder::reload_with`");
     let reread = reread.ok_or_else(no_file)?;
     let read = move || {
         let mut config = reread()?;
         let needs_restart = config.keep_fixed(&running.config)?;
         let access = running.access.as_ref().map(|_| config.access()).transpose()?;
-        if running.access.zip(access.as_ref()).is_some_and(|(old, new)| new.tokens.is_empty() && !old.tokens.is_empty())
+        if let (Some(old), Some(new)) = (&running.access, &access)
+            && !old.tokens.is_empty()
+            && new.tokens.is_empty()
         {
             return Err(Error::config(
                 "with no token left, no client could sign in any more; keep one, or restart the host",
@@ -49,5 +54,5 @@ pub(super) async fn read(
     };
     let (settings, needs_restart) = tokio::task::spawn_blocking(read).await.map_err(Error::failed)??;
     let found = plugins::find(&settings.config, works).await?;
-    Ok((settings, found, needs_restart))
+    Ok(Candidate { settings, found, needs_restart })
 }

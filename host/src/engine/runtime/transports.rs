@@ -4,10 +4,10 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use workrole_plugin::__private::protocol::ToPlugin;
 
-use super::watchdog::{Inbox, Message};
+use super::inbox::{Inbox, Message};
 use crate::{
     Config,
-    engine::types::{Code, Input, LibraryId, ProcessId},
+    engine::types::{Code, Input, LibraryId, NewLibrary, ProcessId},
     plugins::{self, Channel, Loaded, PluginEvent, PluginEvents, Source},
 };
 
@@ -37,6 +37,11 @@ impl Transports {
         Code { catalog, isolated }
     }
 
+    /// For one that the core has not asked for by its id.
+    pub fn add_library(&mut self, id: LibraryId, loaded: Loaded) -> NewLibrary {
+        NewLibrary { id, file: loaded.file.clone(), code: self.add(id, loaded) }
+    }
+
     pub fn unload(&mut self, id: LibraryId) {
         self.sources.remove(&id);
     }
@@ -50,7 +55,9 @@ impl Transports {
     }
 
     fn attach(&mut self, id: ProcessId, channel: Channel, mut events: PluginEvents) {
-        self.children += usize::from(channel.is_child());
+        if channel.is_child() {
+            self.children += 1;
+        }
         self.channels.insert(id, channel);
         let inbox = self.inbox.clone();
         let message = move |event| match event {
@@ -58,22 +65,32 @@ impl Transports {
             PluginEvent::Memory(bytes) => Message::Input(Input::Memory(id, bytes)),
             PluginEvent::Closed(how) => Message::Exited(id, how),
         };
-        tokio::spawn(
-            async move { while events.recv().await.is_some_and(|event| inbox.send(message(event)).is_ok()) {} },
-        );
+        tokio::spawn(async move {
+            while let Some(event) = events.recv().await {
+                if inbox.send(message(event)).is_err() {
+                    break;
+                }
+            }
+        });
     }
 
     /// The message waits for `flush`.
     pub fn send(&mut self, id: ProcessId, message: &ToPlugin) {
-        self.channels.get_mut(&id).into_iter().for_each(|channel| channel.send(message));
+        if let Some(channel) = self.channels.get_mut(&id) {
+            channel.send(message);
+        }
     }
 
     pub fn flush(&mut self) {
-        self.channels.values_mut().for_each(Channel::flush);
+        for channel in self.channels.values_mut() {
+            channel.flush();
+        }
     }
 
     pub fn kill(&mut self, id: ProcessId) {
-        self.channels.get_mut(&id).into_iter().for_each(Channel::kill);
+        if let Some(channel) = self.channels.get_mut(&id) {
+            channel.kill();
+        }
     }
 
     pub fn close(&mut self, id: ProcessId) {

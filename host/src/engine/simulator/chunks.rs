@@ -5,8 +5,9 @@
 use std::collections::BTreeSet;
 
 use super::{
-    plugins::{CHUNK, CHUNK_WAIT, Run},
-    promises::Kept,
+    plugins::Run,
+    promises::Checked,
+    works::{CHUNK, CHUNK_WAIT},
 };
 use crate::store::types::{Claimed, OwnerId};
 
@@ -18,7 +19,7 @@ pub struct Chunks {
 
 impl Chunks {
     /// `now` is the store's time.
-    pub fn claimed(&mut self, jobs: &[Claimed], now: i64, has_clock_stepped: bool) -> Kept {
+    pub fn claimed(&mut self, jobs: &[Claimed], now: i64, has_clock_stepped: bool) -> Checked {
         self.starts_left += 1;
         let has_waited = jobs.iter().any(|job| job.created.is_some_and(|at| now - at >= CHUNK_WAIT));
         if jobs.len() > CHUNK || !(jobs.len() == CHUNK || has_waited || has_clock_stepped) {
@@ -28,7 +29,12 @@ impl Chunks {
     }
 
     /// `live` is all that really runs, with the new run.
-    pub fn started<'a>(&mut self, run: &Run, live: impl Iterator<Item = &'a Run>, rescued: &BTreeSet<OwnerId>) -> Kept {
+    pub fn started<'a>(
+        &mut self,
+        run: &Run,
+        live: impl Iterator<Item = &'a Run>,
+        rescued: &BTreeSet<OwnerId>,
+    ) -> Checked {
         if run.chunk.is_none() || !run.is_first_of_run() {
             return Ok(());
         }

@@ -7,8 +7,9 @@ use std::{
 };
 
 use super::{
-    plugins::{HOLD, Life, Run},
-    promises::Kept,
+    plugins::{HostId, Run},
+    promises::Checked,
+    works::HOLD,
 };
 use crate::{
     JobId, Result,
@@ -18,24 +19,24 @@ use crate::{
 #[derive(Default)]
 pub struct Holds {
     /// The jobs whose latest claim by a host was made under a hold.
-    claimed_under: BTreeSet<(Life, JobId)>,
+    claimed_under: BTreeSet<(HostId, JobId)>,
     /// When each host was last told to hold a work, or a group of it.
-    asked: BTreeMap<(Life, String, Option<String>), Duration>,
+    asked: BTreeMap<(HostId, String, Option<String>), Duration>,
 }
 
 impl Holds {
-    pub fn claimed(&mut self, tx: &mut Tx, life: Life, claim: &Claim) -> Result<()> {
+    pub fn claimed(&mut self, tx: &mut Tx, host_id: HostId, claim: &Claim) -> Result<()> {
         if holds::end_for_job(tx, &claim.queue, claim.group.as_deref())?.is_some() {
-            self.claimed_under.insert((life, claim.id));
+            self.claimed_under.insert((host_id, claim.id));
         } else {
-            self.claimed_under.remove(&(life, claim.id));
+            self.claimed_under.remove(&(host_id, claim.id));
         }
         Ok(())
     }
 
     /// `now` is when the run's end reaches its host.
     pub fn asked(&mut self, run: Run, now: Duration) {
-        self.asked.insert((run.life, run.work, run.group), now);
+        self.asked.insert((run.host_id, run.work, run.group), now);
     }
 
     /// A step of the store's clock can end a hold early.
@@ -43,11 +44,11 @@ impl Holds {
         self.asked.clear();
     }
 
-    pub fn started(&self, run: &Run, now: Duration) -> Kept {
+    pub fn started(&self, run: &Run, now: Duration) -> Checked {
         // The store's clock shows whole milliseconds.
-        let asked = self.asked.get(&(run.life, run.work.clone(), run.group.clone()));
+        let asked = self.asked.get(&(run.host_id, run.work.clone(), run.group.clone()));
         let is_early = asked.is_some_and(|at| now > *at && now - *at < HOLD - Duration::from_millis(1));
-        if is_early || run.job.is_some_and(|job| self.claimed_under.contains(&(run.life, job))) {
+        if is_early || run.job.is_some_and(|job| self.claimed_under.contains(&(run.host_id, job))) {
             return Err(format!("{run:?} has started in spite of a hold"));
         }
         Ok(())

@@ -12,11 +12,12 @@ mod scenes;
 mod streams;
 mod wire;
 mod workflows;
+mod works;
 mod world;
 
 use std::panic::catch_unwind;
 
-use wire::Sabotage;
+use wire::PlantedFault;
 use world::World;
 
 /// `cargo test` runs the seeds from 1 to this.
@@ -36,14 +37,20 @@ fn promises_hold() {
         // A single seed is being replayed, so its trace is wanted.
         let mut world = World::new(seed, None, count == 1);
         let result = catch_unwind(std::panic::AssertUnwindSafe(|| world.run()));
-        world.trace.iter().flatten().for_each(|line| println!("{line}"));
+        for line in world.trace.iter().flatten() {
+            println!("{line}");
+        }
         if let Err(broken) = result.unwrap_or_else(|_| Err("a panic".into())) {
             panic!("seed {seed}: {broken}\nreplay it, with its trace: scripts/simulate 1 {seed}");
         }
-        world.tally.into_iter().for_each(|(what, times)| *totals.entry(what).or_default() += times);
+        for (what, times) in world.counts {
+            *totals.entry(what).or_default() += times;
+        }
     }
     println!("seeds {first} to {}: no promise was broken", first + count - 1);
-    totals.iter().for_each(|(what, times)| println!("{times:>10} {what}"));
+    for (what, times) in totals {
+        println!("{times:>10} {what}");
+    }
 }
 
 #[test]
@@ -57,24 +64,25 @@ fn a_seed_replays() {
     assert!(first.len() > 1000 && first == trace(1));
 }
 
-fn assert_found(sabotage: Sabotage, complaint: &str) {
-    let finds = |seed: &u64| World::new(*seed, Some(sabotage), false).run().is_err_and(|why| why.contains(complaint));
+fn assert_found(planted_fault: PlantedFault, complaint: &str) {
+    let finds =
+        |seed: &u64| World::new(*seed, Some(planted_fault), false).run().is_err_and(|why| why.contains(complaint));
     let seeds = Vec::from_iter((1..=SEEDS).filter(finds).take(FINDS));
-    println!("{sabotage:?} is found by the seeds {seeds:?}");
+    println!("{planted_fault:?} is found by the seeds {seeds:?}");
     assert_eq!(seeds.len(), FINDS, "too few seeds reach this fault; make what leads to it more likely");
 }
 
 #[test]
 fn it_finds_a_hand_back_that_brings_no_token() {
-    assert_found(Sabotage::HandBackWithoutToken, "overlap");
+    assert_found(PlantedFault::HandBackWithoutToken, "overlap");
 }
 
 #[test]
 fn it_finds_values_that_are_stored_at_each_repeat() {
-    assert_found(Sabotage::EmitWithoutId, "its stream");
+    assert_found(PlantedFault::EmitWithoutId, "its stream");
 }
 
 #[test]
 fn it_finds_a_repeat_that_is_not_known_as_one() {
-    assert_found(Sabotage::RepeatWithoutReceipt, "twice");
+    assert_found(PlantedFault::RepeatWithoutReceipt, "twice");
 }

@@ -6,9 +6,10 @@ use std::{
 };
 
 use super::{
-    plugins::{COUNTER, Life, RATE, Run, Script},
+    plugins::{HostId, Run},
     streams::Followers,
-    workflows::{self, StepRun, WORKFLOW},
+    workflows::{self, StepRun},
+    works::{COUNTER, RATE, Script, WORKFLOW},
 };
 use crate::{
     Job, JobFilter, JobId, JobState, Result,
@@ -25,27 +26,44 @@ pub const LEASE: Duration = Duration::from_secs(2);
 pub const SLOTS: usize = 4;
 
 /// The error is the promise that is broken.
-pub type Kept<T = ()> = std::result::Result<T, String>;
+pub type Checked<T = ()> = std::result::Result<T, String>;
 
 macro_rules! promise {
-    ($kept:expr, $($why:tt)*) => {
-        if !$kept {
+    ($holds:expr, $($why:tt)*) => {
+        if !$holds {
             return Err(format!($($why)*));
         }
     };
 }
 
+impl Run {
+    fn key(&self) -> Option<&String> {
+        self.edit.as_ref().map(|(key, _)| key)
+    }
+
+    /// Whether the two must never run at once.
+    fn excludes(&self, other: &Self) -> bool {
+        let is_same_job = self.job.is_some() && self.job == other.job;
+        let is_one_at_a_time = match self.work.as_str() {
+            "single" | "poll" | "once" => true,
+            "ordered" => self.group == other.group,
+            _ => false,
+        };
+        is_same_job || (is_one_at_a_time && self.work == other.work)
+    }
+}
+
 #[derive(Default)]
 pub struct Promises {
     /// Each owner's host, and when the store last took its heartbeat.
-    beats: BTreeMap<OwnerId, (Life, Duration)>,
+    beats: BTreeMap<OwnerId, (HostId, Duration)>,
     pub rescued: BTreeSet<OwnerId>,
     /// Until when each host was frozen, cut off or kept from an answer; for ever if it was killed or is stopping.
-    afflicted: BTreeMap<Life, Duration>,
+    impaired: BTreeMap<HostId, Duration>,
     clock_stepped: Option<Duration>,
     rated: Vec<Duration>,
 
-    booted: BTreeMap<Life, OwnerId>,
+    booted: BTreeMap<HostId, OwnerId>,
     own_failures: BTreeMap<JobId, u32>,
     claims: BTreeMap<JobId, u32>,
     succeeded: BTreeMap<u64, Run>,
@@ -72,8 +90,9 @@ pub struct Promises {
 }
 
 impl Promises {
-    pub fn afflict(&mut self, life: Life, until: Duration) {
-        self.afflicted.entry(life).and_modify(|before| *before = until.max(*before)).or_insert(until);
+    pub fn impair(&mut self, host_id: HostId, until: Duration) {
+        let latest = self.impaired.entry(host_id).or_default();
+        *latest = until.max(*latest);
     }
 
     pub fn clock_stepped(&mut self, now: Duration) {
@@ -84,24 +103,29 @@ impl Promises {
         self.clock_stepped.is_some()
     }
 
-    pub fn beat(&mut self, owner: OwnerId, life: Life, now: Duration) {
-        self.beats.insert(owner, (life, now));
+    pub fn beat(&mut self, owner: OwnerId, host_id: HostId, now: Duration) {
+        self.beats.insert(owner, (host_id, now));
     }
 
     /// A job is never taken from a host for being slow, or for the store's own trouble.
-    pub fn taken_for_dead(&mut self, owner: OwnerId, now: Duration) -> Kept {
-        if let Some(&(life, beat)) = self.beats.get(&owner).filter(|_| self.rescued.insert(owner)) {
+    pub fn taken_for_dead(&mut self, owner: OwnerId, now: Duration) -> Checked {
+        if let Some(&(host_id, beat)) = self.beats.get(&owner)
+            && self.rescued.insert(owner)
+        {
             promise!(
-                self.afflicted.get(&life).is_some_and(|until| *until >= beat),
-                "host {life} was healthy, and was rescued"
+                self.impaired.get(&host_id).is_some_and(|until| *until >= beat),
+                "host {host_id} was healthy, and was rescued"
             );
             let is_early = now - beat < LEASE && self.clock_stepped.is_none_or(|at| at < beat);
-            promise!(!is_early || self.afflicted[&life] == Duration::MAX, "host {life} was rescued within its lease");
+            promise!(
+                !is_early || self.impaired[&host_id] == Duration::MAX,
+                "host {host_id} was rescued within its lease"
+            );
         }
         Ok(())
     }
 
-    pub fn claimed(&mut self, queue: &str, job: JobId, now: Duration) -> Kept {
+    pub fn claimed(&mut self, queue: &str, job: JobId, now: Duration) -> Checked {
         *self.claims.entry(job).or_default() += 1;
         if queue == "rated" {
             // The store's clock shows whole milliseconds.
@@ -115,7 +139,7 @@ impl Promises {
         Ok(())
     }
 
-    pub fn check_caller(&self, job: &Claimed, fetch: &FetchRequest) -> Kept {
+    pub fn check_caller(&self, job: &Claimed, fetch: &FetchRequest) -> Checked {
         let id = job.claim.id;
         promise!(
             job.claim.caller.is_none_or(|host| !self.rescued.contains(&host)),
@@ -129,28 +153,28 @@ impl Promises {
     }
 
     /// `live` is all that really runs, with the new run.
-    pub fn started<'a>(&mut self, run: &Run, live: impl Iterator<Item = &'a Run> + Clone) -> Kept {
-        let Run { life, job, work, attempt, .. } = run;
+    pub fn started<'a>(&mut self, run: &Run, live: impl Iterator<Item = &'a Run> + Clone) -> Checked {
+        let Run { host_id, job, work, attempt, .. } = run;
         for other in live.clone().filter(|other| other.serial != run.serial) {
-            let is_single = other.work == *work && ["single", "poll", "once"].contains(&work.as_str());
-            let key = |run: &Run| run.edit.as_ref().map(|(key, _)| key.clone());
-            let is_single = is_single || (other.work == *work && work == "ordered" && other.group == run.group);
-            let is_successor = run.edit.is_some() && key(other) == key(run);
             // Only a host that was taken for dead can overlap another, and none overlaps itself.
-            let is_excused = other.life != *life && [other.owner, run.owner].iter().any(|it| self.rescued.contains(it));
+            let is_void = self.rescued.contains(&other.owner) || self.rescued.contains(&run.owner);
+            let is_excused = is_void && other.host_id != *host_id;
+            promise!(is_excused || !run.excludes(other), "{run:?} overlaps {other:?}");
             // Nor is a key passed on before the run of its holder has ended, unless the store has written that off.
-            let is_void = [other.owner, run.owner].iter().any(|it| self.rescued.contains(it));
-            promise!(is_void || !is_successor, "{run:?} overlaps its key's holder {other:?}");
-            promise!(is_excused || !(is_single || (job.is_some() && other.job == *job)), "{run:?} overlaps {other:?}");
+            let shares_key = run.key().is_some() && run.key() == other.key();
+            promise!(is_void || !shares_key, "{run:?} overlaps its key's holder {other:?}");
         }
         let is_peer =
             |other: &&Run| other.work == *work && other.group == run.group && !self.rescued.contains(&other.owner);
         promise!(work != "paired" || live.clone().filter(is_peer).count() <= 2, "{run:?} is the third of its group");
         self.edited.extend(run.edit.clone());
-        let holding = live.filter(|other| other.life == *life && !other.is_calling && other.is_first_of_run()).count();
-        promise!(holding <= SLOTS, "host {life} has {holding} runs in {SLOTS} slots");
-        match (work.as_str(), self.booted.get(life)) {
-            ("boot", Some(owner)) => promise!(self.rescued.contains(owner), "host {life} runs a one-time work again"),
+        let holding =
+            live.filter(|other| other.host_id == *host_id && !other.is_calling && other.is_first_of_run()).count();
+        promise!(holding <= SLOTS, "host {host_id} has {holding} runs in {SLOTS} slots");
+        match (work.as_str(), self.booted.get(host_id)) {
+            ("boot", Some(owner)) => {
+                promise!(self.rescued.contains(owner), "host {host_id} runs a one-time work again")
+            }
             ("boot", None) | (_, Some(_)) => {}
             (_, None) => return Err(format!("{run:?} began before its host's one-time work")),
         }
@@ -160,7 +184,7 @@ impl Promises {
     }
 
     /// As a job is claimed.
-    pub fn check_group(tx: &mut Tx, queue: &str, group: &str, job: JobId) -> Kept {
+    pub fn check_group(tx: &mut Tx, queue: &str, group: &str, job: JobId) -> Checked {
         let rules = GroupRules { is_ordered: true, ..GroupRules::default() };
         let groups::Standing { running, oldest, .. } = groups::standings(tx, queue, rules, &[group]).unwrap()[0];
         let is_first =
@@ -175,16 +199,20 @@ impl Promises {
     }
 
     pub fn succeeded(&mut self, run: Run) {
-        self.booted.extend((run.work == "boot").then_some((run.life, run.owner)));
+        if run.work == "boot" {
+            self.booted.insert(run.host_id, run.owner);
+        }
         self.succeeded.insert(run.serial, run);
     }
 
     pub fn failed(&mut self, job: Option<JobId>) {
-        job.into_iter().for_each(|job| *self.own_failures.entry(job).or_default() += 1);
+        if let Some(job) = job {
+            *self.own_failures.entry(job).or_default() += 1;
+        }
     }
 
     /// Looks at the jobs that are new in the store. Their ids have no gaps, since SQLite gives them.
-    pub fn check_new_jobs(&mut self, tx: &mut Tx) -> Kept {
+    pub fn check_new_jobs(&mut self, tx: &mut Tx) -> Checked {
         while let Ok(job) = views::jobs::show(tx, self.last_job + 1) {
             self.last_job = job.id;
             let payload: serde_json::Value = job.payload.decode().unwrap();
@@ -225,7 +253,7 @@ impl Promises {
     }
 
     /// Once all has finished and every host has left.
-    pub fn check_end(&mut self, tx: &mut Tx, lost: &BTreeSet<Life>) -> Kept {
+    pub fn check_end(&mut self, tx: &mut Tx, lost: &BTreeSet<HostId>) -> Checked {
         self.check_new_jobs(tx)?;
         let jobs: BTreeMap<_, _> = (1..=self.last_job).map(|id| (id, views::jobs::show(tx, id).unwrap())).collect();
         promise!(self.acknowledged.iter().all(|id| jobs.contains_key(id)), "an acknowledged job is gone");
@@ -240,11 +268,11 @@ impl Promises {
         for job in jobs.values().filter(|job| job.queue != WORKFLOW) {
             kept.extend(self.check_job(job)?);
         }
-        for Run { serial, job, script, owner, life, .. } in self.succeeded.values() {
+        for Run { serial, job, script, owner, host_id, .. } in self.succeeded.values() {
             let has_follow_up = self.after.contains(serial);
             let is_right = match (script, job) {
                 (Script::FollowUp, Some(_)) => has_follow_up == kept.contains(serial),
-                (Script::FollowUp, None) => has_follow_up || self.rescued.contains(owner) || lost.contains(life),
+                (Script::FollowUp, None) => has_follow_up || self.rescued.contains(owner) || lost.contains(host_id),
                 _ => has_follow_up || !self.enqueued.contains(serial),
             };
             promise!(
@@ -253,19 +281,20 @@ impl Promises {
                 if has_follow_up { "there in error" } else { "lost" }
             );
         }
-        let onces =
+        let times =
             self.succeeded.values().filter(|run| run.work == "once" && self.after.contains(&run.serial)).count();
-        promise!(onces == 1, "the work that runs once per store took effect {onces} times");
+        promise!(times == 1, "the work that runs once per store took effect {times} times");
         let increments = kept.iter().filter(|serial| self.succeeded[*serial].script == Script::Increment).count();
         let counter = state::read(tx, COUNTER).unwrap().value.map_or(0, |bytes| bytes.0.len());
         promise!(counter == increments, "{increments} jobs have counted to {counter}");
-        let was_heard = |run: &&StepRun| !self.rescued.contains(&run.owner) && !lost.contains(&run.life);
+        let was_heard = |run: &&StepRun| !self.rescued.contains(&run.owner) && !lost.contains(&run.host_id);
         workflows::check_end(tx, &Vec::from_iter(self.steps.iter().filter(was_heard)), &self.cancelled_instances)
     }
 
     /// Gives the run whose result was kept.
-    fn check_job(&self, job: &Job) -> Kept<Option<u64>> {
-        let (id, has_killed_hosts) = (job.id, job.error.as_ref().is_some_and(|error| error.contains("its host died")));
+    fn check_job(&self, job: &Job) -> Checked<Option<u64>> {
+        let id = job.id;
+        let has_killed_hosts = job.error.as_ref().is_some_and(|error| error.contains("its host died"));
         let failures = self.own_failures.get(&id).copied().unwrap_or(0) + u32::from(has_killed_hosts);
         promise!(job.errors.len() <= failures as usize, "{job:?} has failed only {failures} times by itself");
         promise!(!has_killed_hosts || self.claims[&id] >= 5, "{job:?} was condemned early");

@@ -2,7 +2,7 @@
 //!
 //! Each check is rehearsed with real claims, in a transaction that is rolled back.
 
-use super::promises::Kept;
+use super::promises::Checked;
 use crate::{
     Job, JobFilter, JobState, Result,
     store::{
@@ -24,7 +24,7 @@ const QUEUES: [&str; 5] = ["plain", "rated", "single", "ordered", "paired"];
 const PLENTY: u32 = 1000;
 
 /// Checks the newest ready job of one queue, and gives the obstacles that it has lifted.
-pub fn check(store: &mut Simulated, now: i64, pick: usize) -> Kept<Vec<Obstacle>> {
+pub fn check(store: &mut Simulated, now: i64, pick: usize) -> Checked<Vec<Obstacle>> {
     let queue = QUEUES[pick % QUEUES.len()];
     match store.rehearse(now, |tx| claim_agrees(tx, queue)).unwrap()? {
         Some(_) => store.rehearse(now, |tx| lifting_helps(tx, queue)).unwrap(),
@@ -32,7 +32,7 @@ pub fn check(store: &mut Simulated, now: i64, pick: usize) -> Kept<Vec<Obstacle>
     }
 }
 
-fn claim_agrees(tx: &mut Tx, queue: &str) -> Result<Kept<Option<Obstacle>>> {
+fn claim_agrees(tx: &mut Tx, queue: &str) -> Result<Checked<Option<Obstacle>>> {
     let Some(job) = newest(tx, queue)? else { return Ok(Ok(None)) };
     let (obstacle, work) = (obstacle_of(tx, &job)?, works::one(tx, queue)?);
     let could_start = obstacles::has_job_to_start(tx, queue, work.as_ref())?;
@@ -49,7 +49,7 @@ fn claim_agrees(tx: &mut Tx, queue: &str) -> Result<Kept<Option<Obstacle>>> {
     })
 }
 
-fn lifting_helps(tx: &mut Tx, queue: &str) -> Result<Kept<Vec<Obstacle>>> {
+fn lifting_helps(tx: &mut Tx, queue: &str) -> Result<Checked<Vec<Obstacle>>> {
     let Some(job) = newest(tx, queue)? else { return Ok(Ok(Vec::new())) };
     let mut lifted = Vec::new();
     while let Some(obstacle) = obstacle_of(tx, &job)? {

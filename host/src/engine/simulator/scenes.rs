@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::{faults::Incident, plugins::Script, world::World};
+use super::{faults::Incident, works::Script, world::World};
 
 fn at(millis: u64, incident: Incident) -> (Duration, Incident) {
     (Duration::from_millis(millis), incident)
 }
 
 fn times(world: &World, what: &str) -> u64 {
-    world.tally.get(what).copied().unwrap_or(0)
+    world.counts.get(what).copied().unwrap_or(0)
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{plugins::VALUES, promises::Kept, workflows::EMITTED};
+use super::{promises::Checked, workflows::EMITTED, works::VALUES};
 use crate::{
     Event, JobId,
     store::{
@@ -25,7 +25,7 @@ impl Followers {
         self.unfinished.insert(id);
     }
 
-    pub fn read(&mut self, tx: &mut Tx) -> Kept {
+    pub fn read(&mut self, tx: &mut Tx) -> Checked {
         let ids = Vec::from_iter(self.unfinished.iter().copied());
         let after = |id| self.events[id].last().map_or(0, |event| event.n as i64);
         let wants = Vec::from_iter(ids.iter().map(|id| want(*id, after(id))));
@@ -43,7 +43,7 @@ impl Followers {
     }
 
     /// One that joins at the end gets the same, and that is what was emitted.
-    pub fn check_end(&self, tx: &mut Tx) -> Kept {
+    pub fn check_end(&self, tx: &mut Tx) -> Checked {
         for (id, live) in &self.events {
             let late = streams::pages(tx, &[want(*id, 0)], &[]).unwrap().remove(0).unwrap();
             let text = |events: &[Event]| serde_json::to_string(events).unwrap();

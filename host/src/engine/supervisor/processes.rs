@@ -17,8 +17,8 @@ pub(super) struct Process {
     retired: bool,
     pub started_runs: u64,
     pub memory: Option<u64>,
-    /// It is past a limit, and takes no more jobs.
-    pub is_spent: bool,
+    /// Of `max_jobs` or `max_memory`. It takes no more jobs.
+    pub is_past_limit: bool,
 }
 
 impl Process {
@@ -44,7 +44,7 @@ impl Processes {
                 retired: false,
                 started_runs: 0,
                 memory: None,
-                is_spent: false,
+                is_past_limit: false,
             },
         );
     }
@@ -57,8 +57,8 @@ impl Processes {
         self.0.get_mut(&id)
     }
 
-    pub fn is_spent(&self, id: ProcessId) -> bool {
-        self.0.get(&id).is_some_and(|process| process.is_spent)
+    pub fn is_past_limit(&self, id: ProcessId) -> bool {
+        self.0.get(&id).is_some_and(|process| process.is_past_limit)
     }
 
     pub fn spawn(&mut self, cx: &mut Cx, library: LibraryId, cohort: Option<Cohort>) -> ProcessId {
@@ -69,45 +69,57 @@ impl Processes {
     }
 
     pub fn of_cohort(&mut self, cx: &mut Cx, library: LibraryId, cohort: Cohort) -> ProcessId {
-        let open = self.0.iter().find(|(_, it)| (it.library, it.cohort, it.retired) == (library, Some(cohort), false));
-        open.map(|(id, _)| *id).unwrap_or_else(|| self.spawn(cx, library, Some(cohort)))
+        let open = self.of_library(library).find(|(_, process)| process.cohort == Some(cohort) && !process.retired);
+        match open.map(|(id, _)| id) {
+            Some(id) => id,
+            None => self.spawn(cx, library, Some(cohort)),
+        }
     }
 
-    /// The least busy of those that the library's jobs are spread over, once there are `wanted`, unless `preferred` is one.
-    pub fn least_busy(
-        &mut self,
-        cx: &mut Cx,
-        library: LibraryId,
-        first: ProcessId,
-        wanted: usize,
-        preferred: Option<ProcessId>,
-    ) -> ProcessId {
-        let serves = |it: &Process| it.library == library && it.serves();
-        for _ in self.0.values().filter(|it| serves(it)).count()..wanted {
+    pub fn of_library(&self, library: LibraryId) -> impl Iterator<Item = (ProcessId, &Process)> {
+        self.iter().filter(move |(_, process)| process.library == library)
+    }
+
+    /// Of those that the library's jobs are spread over.
+    pub fn spawn_up_to(&mut self, cx: &mut Cx, library: LibraryId, count: usize) {
+        let serving = self.of_library(library).filter(|(_, process)| process.serves()).count();
+        for _ in serving..count {
             self.spawn(cx, library, None);
         }
-        let all = self.0.iter().filter(|(_, it)| serves(it));
-        all.min_by_key(|(id, it)| (it.is_spent, Some(**id) != preferred, it.runs, **id != first))
-            .map_or(first, |(id, _)| *id)
+    }
+
+    /// Of those that the library's jobs are spread over, unless `preferred` is one.
+    pub fn least_busy(&self, library: LibraryId, first: ProcessId, preferred: Option<ProcessId>) -> ProcessId {
+        let serving = self.of_library(library).filter(|(_, process)| process.serves());
+        let best = serving
+            .min_by_key(|(id, process)| (process.is_past_limit, Some(*id) != preferred, process.runs, *id != first));
+        best.map_or(first, |(id, _)| id)
     }
 
     pub fn retire_all(&mut self, cx: &mut Cx, library: LibraryId) {
-        let own = self.0.iter().filter(|(_, it)| it.library == library).map(|(id, _)| *id);
-        own.collect::<Vec<_>>().into_iter().for_each(|id| _ = self.retire(cx, id));
+        for id in Vec::from_iter(self.of_library(library).map(|(id, _)| id)) {
+            self.retire(cx, id);
+        }
     }
 
     pub fn enter(&mut self, id: ProcessId) {
-        self.0.entry(id).and_modify(|process| process.runs += 1);
+        if let Some(process) = self.0.get_mut(&id) {
+            process.runs += 1;
+        }
     }
 
     pub fn leave(&mut self, cx: &mut Cx, id: ProcessId) {
-        self.0.entry(id).and_modify(|process| process.runs -= 1);
+        if let Some(process) = self.0.get_mut(&id) {
+            process.runs -= 1;
+        }
         self.close_if_unneeded(cx, id);
     }
 
     /// Says whether that is news.
     pub fn retire(&mut self, cx: &mut Cx, id: ProcessId) -> bool {
-        let is_news = self.0.get_mut(&id).is_some_and(|process| !std::mem::replace(&mut process.retired, true));
+        let Some(process) = self.0.get_mut(&id) else { return false };
+        let is_news = !process.retired;
+        process.retired = true;
         self.close_if_unneeded(cx, id);
         is_news
     }
@@ -119,12 +131,17 @@ impl Processes {
     }
 
     pub fn kill(&mut self, cx: &mut Cx, id: ProcessId) {
-        if self.0.get_mut(&id).is_some_and(|process| !std::mem::replace(&mut process.killed, true)) {
+        if let Some(process) = self.0.get_mut(&id)
+            && !process.killed
+        {
+            process.killed = true;
             cx.output(Output::Kill(id));
         }
     }
 
     pub fn remove(&mut self, cx: &mut Cx, id: ProcessId) -> Option<Process> {
-        self.0.remove(&id).inspect(|_| cx.output(Output::Close(id)))
+        let process = self.0.remove(&id)?;
+        cx.output(Output::Close(id));
+        Some(process)
     }
 }

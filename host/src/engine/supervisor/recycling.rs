@@ -2,9 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use workrole_plugin::__private::limits;
-
-use super::Supervisor;
+use super::{FirstProcess, Supervisor};
 use crate::{
     engine::types::{Cx, Event, LibraryId, ProcessId},
     model::ProcessStatus,
@@ -34,17 +32,22 @@ impl Supervisor {
     }
 
     pub fn usage(&self) -> Vec<ProcessStatus> {
-        let status = |(_, process): (ProcessId, &super::processes::Process)| {
-            let library = self.libraries.get(&process.library).filter(|library| library.code.isolated)?;
-            let plugin = library.file.as_ref()?.display().to_string();
-            Some(ProcessStatus { plugin, memory_bytes: process.memory, runs: process.started_runs })
-        };
-        self.processes.iter().filter_map(status).collect()
+        let mut usage = Vec::new();
+        for (_, process) in self.processes.iter() {
+            if let Some(library) = self.libraries.get(&process.library)
+                && library.code.isolated
+                && let Some(file) = &library.file
+            {
+                let plugin = file.display().to_string();
+                usage.push(ProcessStatus { plugin, memory_bytes: process.memory, runs: process.started_runs });
+            }
+        }
+        usage
     }
 
     /// One that has run nothing stays, since a fresh one would be no smaller.
     fn check_limits(&mut self, cx: &mut Cx, id: ProcessId) {
-        let Some(process) = self.processes.get_mut(id).filter(|it| it.serves() && !it.is_spent) else { return };
+        let Some(process) = self.processes.get_mut(id).filter(|it| it.serves() && !it.is_past_limit) else { return };
         let Some(library) = self.libraries.get(&process.library).filter(|it| it.code.isolated) else { return };
         let (limits, runs, memory) = (library.code.catalog.recycling, process.started_runs, process.memory);
         let limit = match (limits.max_jobs, limits.max_memory) {
@@ -54,23 +57,23 @@ impl Supervisor {
         };
         let file = library.file.as_ref().map(|file| tracing::field::display(file.display()));
         tracing::info!(file, runs, memory_bytes = memory, "a process has reached its {limit}, and is replaced");
-        process.is_spent = true;
+        process.is_past_limit = true;
         // The first is replaced in `recycle`, since starts that count on its constructed works may be on their way.
-        if library.process != Ok(id) {
+        if library.process() != Some(id) {
             self.processes.retire(cx, id);
         }
     }
 
     pub(super) fn recycle(&mut self, cx: &mut Cx) {
         let firsts = self.libraries.iter().filter(|(_, it)| !it.staged);
-        let firsts = firsts.filter_map(|(id, library)| Some((*id, *library.process.as_ref().ok()?)));
-        for (id, process) in Vec::from_iter(firsts.filter(|(_, process)| self.processes.is_spent(*process))) {
+        let firsts = firsts.filter_map(|(id, library)| Some((*id, library.process()?)));
+        for (id, process) in Vec::from_iter(firsts.filter(|(_, process)| self.processes.is_past_limit(*process))) {
             let catalog = &self.libraries[&id].code.catalog;
             if catalog.holds_port && catalog.processes == 1 {
-                self.hand_over(cx, id, false);
+                self.hand_over(cx, id);
             } else {
                 self.processes.retire(cx, process);
-                self.serve_afresh(cx, id);
+                self.spawn_first_process(cx, id);
             }
         }
         if self.reloading.is_some() {
@@ -78,7 +81,7 @@ impl Supervisor {
         }
         for (file, handover) in Vec::from_iter(self.handovers.extract_if(.., |_, handover| handover.old.is_empty())) {
             match self.serving(&file) {
-                Some(id) if !handover.has_new_code => self.serve_afresh(cx, id),
+                Some(id) if !handover.has_new_code => self.spawn_first_process(cx, id),
                 _ => self.load(cx, file),
             }
         }
@@ -86,22 +89,26 @@ impl Supervisor {
 
     /// Ends the file's old processes, and loads it then. Says whether there are any.
     pub(super) fn make_way(&mut self, cx: &mut Cx, file: &Path) -> bool {
-        if let Some(id) = self.serving(file).filter(|id| self.processes.iter().any(|(_, it)| it.library == *id)) {
-            self.hand_over(cx, id, true);
+        if let Some(id) = self.serving(file)
+            && self.processes.of_library(id).next().is_some()
+        {
+            self.hand_over(cx, id);
         }
-        self.handovers.get_mut(file).map(|handover| handover.has_new_code = true).is_some()
+        let Some(handover) = self.handovers.get_mut(file) else { return false };
+        handover.has_new_code = true;
+        true
     }
 
     fn serving(&self, file: &Path) -> Option<LibraryId> {
         self.libraries.iter().find(|(_, it)| !it.staged && it.file.as_deref() == Some(file)).map(|(id, _)| *id)
     }
 
-    fn hand_over(&mut self, cx: &mut Cx, id: LibraryId, has_new_code: bool) {
+    fn hand_over(&mut self, cx: &mut Cx, id: LibraryId) {
         let Some(library) = self.libraries.get_mut(&id) else { return };
         let handover = self.handovers.entry(library.file.clone().unwrap_or_default()).or_default();
-        handover.old.extend(self.processes.iter().filter(|(_, it)| it.library == id).map(|(process, _)| process));
-        handover.has_new_code |= has_new_code;
-        library.process = Err((cx.now + limits::LONGEST, "its old process has made way for a new one".into()));
+        handover.old.extend(self.processes.of_library(id).map(|(process, _)| process));
+        let reason = "its old process has made way for a new one".into();
+        library.first_process = FirstProcess::Down { reason, restart_at: None };
         self.processes.retire_all(cx, id);
         cx.events.extend([Event::Serving(id, None), Event::ReportChanged]);
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use super::Supervisor;
 use crate::{
-    engine::types::{Code, Cx, Event, LibraryId, Output},
+    engine::types::{Cx, Event, LibraryId, NewLibrary, Output},
     model::ReloadFailure,
     plugins::{Change, Refusal},
 };
@@ -25,36 +25,45 @@ impl Supervisor {
         self.reloading = Some(Reloading { changes, ..Reloading::default() });
     }
 
-    pub fn stage_all(
-        &mut self,
-        cx: &mut Cx,
-        libraries: Vec<(LibraryId, Option<PathBuf>, Code)>,
-        refused: Vec<(PathBuf, Refusal)>,
-    ) {
+    pub fn stage_all(&mut self, cx: &mut Cx, libraries: Vec<NewLibrary>, refused: Vec<(PathBuf, Refusal)>) {
         // A file that was of no use before loses nothing by being of none now.
         let is_loss = |file: &PathBuf| {
-            !self.rejected.contains_key(file) || self.libraries.values().any(|it| it.file.as_ref() == Some(file))
+            !self.refused.contains_key(file) || self.libraries.values().any(|it| it.file.as_ref() == Some(file))
         };
         let loss = refused.iter().find(|(file, refusal)| is_loss(file) && !matches!(refusal, Refusal::PortHeld(_)));
         let loss = loss.map(|(file, refusal)| format!("{}: {}", file.display(), refusal.reason()));
         let reloading = self.reloading.get_or_insert_default();
-        (reloading.waiting, reloading.refused) = (libraries.iter().map(|(id, ..)| *id).collect(), refused);
-        libraries.into_iter().for_each(|(id, file, code)| self.stage(cx, id, file, code));
-        loss.into_iter().for_each(|reason| self.abandon_reload(cx, reason));
+        reloading.waiting = libraries.iter().map(|library| library.id).collect();
+        reloading.refused = refused;
+        for library in libraries {
+            self.stage(cx, library);
+        }
+        if let Some(reason) = loss {
+            self.abandon_reload(cx, reason);
+        }
     }
 
     /// One library is ready to take over.
     pub(super) fn advance_reload(&mut self, cx: &mut Cx, id: LibraryId) {
-        let Some(done) = self.reloading.take_if(|it| it.waiting.remove(&id) && it.waiting.is_empty()) else { return };
-        cx.output(Output::Reconfigure(true));
-        self.rejected.clear();
+        let Some(reloading) = &mut self.reloading else { return };
+        if !reloading.waiting.remove(&id) || !reloading.waiting.is_empty() {
+            return;
+        }
+        let refused = std::mem::take(&mut reloading.refused);
+        self.reloading = None;
+        cx.output(Output::ApplyConfig);
+        self.refused.clear();
         self.handovers.clear();
-        for (file, _) in done.refused.iter().filter(|(_, refusal)| matches!(refusal, Refusal::PortHeld(_))) {
+        for (file, _) in refused.iter().filter(|(_, refusal)| matches!(refusal, Refusal::PortHeld(_))) {
             self.make_way(cx, file);
         }
         self.remove_where(cx, |_, library| !library.staged);
-        Vec::from_iter(self.libraries.keys().copied()).into_iter().for_each(|id| self.activate(cx, id));
-        done.refused.into_iter().for_each(|(file, refusal)| self.refuse(cx, file, refusal));
+        for id in Vec::from_iter(self.libraries.keys().copied()) {
+            self.activate(cx, id);
+        }
+        for (file, refusal) in refused {
+            self.refuse(cx, file, refusal);
+        }
         cx.emit(Event::Reloaded(Ok(())));
     }
 
@@ -64,9 +73,11 @@ impl Supervisor {
 
     pub(super) fn fail_reload(&mut self, cx: &mut Cx, failure: ReloadFailure) {
         let Some(reloading) = self.reloading.take() else { return };
-        cx.output(Output::Reconfigure(false));
+        cx.output(Output::DiscardConfig);
         self.remove_where(cx, |_, library| library.staged);
-        reloading.changes.into_iter().for_each(|change| self.file_changed(cx, change));
+        for change in reloading.changes {
+            self.file_changed(cx, change);
+        }
         cx.emit(Event::Reloaded(Err(failure)));
     }
 }

@@ -1,4 +1,4 @@
-//! Failures on their way to a plugin's hook. Each keeps its process, and the host, until it has been heard.
+//! Failures on their way to a plugin's hook. Each keeps its process, and the host, until the hook has answered.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use crate::engine::types::{Cx, Output, ProcessId};
 
 /// How long the hooks get, after the time in which a new process may start.
 const PATIENCE: Duration = Duration::from_secs(10);
-const MOST_UNHEARD: usize = 10_000;
+const MOST_OPEN: usize = 10_000;
 
 pub(super) struct Report {
     failure: Box<Failure>,
@@ -25,16 +25,15 @@ impl Supervisor {
 
     /// The process that it has happened in goes first, since that may still have the exception.
     pub fn report(&mut self, cx: &mut Cx, mut failure: Box<Failure>, ran_in: Option<ProcessId>) {
-        if self.reports.len() >= MOST_UNHEARD {
-            return tracing::warn!(
-                work = failure.work,
-                "the failure hook is {MOST_UNHEARD} behind, and misses this one"
-            );
+        if self.reports.len() >= MOST_OPEN {
+            tracing::warn!(work = failure.work, "the failure hook is {MOST_OPEN} behind, and misses this one");
+            return;
         }
         failure.id = cx.id();
-        let spec = self.works().find(|(spec, _)| spec.info.name == failure.work);
-        let deadline = cx.now + PATIENCE + spec.map_or(Duration::ZERO, |(spec, _)| spec.start_timeout);
-        let (id, ran_in) = (failure.id, ran_in.filter(|id| self.processes.get_mut(*id).is_some_and(|it| !it.killed)));
+        let spec = self.works().find(|spec| spec.info.name == failure.work);
+        let deadline = cx.now + PATIENCE + spec.map_or(Duration::ZERO, |spec| spec.start_timeout);
+        let id = failure.id;
+        let ran_in = ran_in.filter(|id| self.processes.get_mut(*id).is_some_and(|process| !process.killed));
         self.reports.insert(id, Report { failure, process: None, deadline });
         self.send_report(cx, id, ran_in);
     }
@@ -46,7 +45,7 @@ impl Supervisor {
             let library = libraries.find(|library| {
                 library.code.catalog.works.iter().any(|it| it.reports_failures && it.info.name == report.failure.work)
             });
-            library?.process.as_ref().ok().copied()
+            library?.process()
         };
         let Some(process) = to.or_else(serving) else {
             self.has_unsent_reports = true;
@@ -57,7 +56,7 @@ impl Supervisor {
         cx.output(Output::Send(process, ToPlugin::Failure(report.failure.clone())));
     }
 
-    pub fn heard(&mut self, cx: &mut Cx, id: u64) {
+    pub fn close_report(&mut self, cx: &mut Cx, id: u64) {
         if let Some(Report { process: Some(process), .. }) = self.reports.remove(&id) {
             self.processes.leave(cx, process);
         }
@@ -71,11 +70,13 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn tend_reports(&mut self, cx: &mut Cx) {
-        while let Some((&id, report)) = self.reports.first_key_value().filter(|(_, report)| cx.due(report.deadline)) {
+    pub(super) fn advance_reports(&mut self, cx: &mut Cx) {
+        while let Some((&id, report)) = self.reports.first_key_value()
+            && cx.due(report.deadline)
+        {
             let (work, job) = (&report.failure.work, report.failure.job);
             tracing::warn!(work, job, "the failure hook has not answered in {PATIENCE:?}");
-            self.heard(cx, id);
+            self.close_report(cx, id);
         }
         if std::mem::take(&mut self.has_unsent_reports) {
             let unsent = self.reports.iter().filter(|(_, report)| report.process.is_none()).map(|(id, _)| *id);
@@ -87,7 +88,7 @@ impl Supervisor {
 
     pub fn drop_reports(&mut self, cx: &mut Cx) {
         for id in Vec::from_iter(self.reports.keys().copied()) {
-            self.heard(cx, id);
+            self.close_report(cx, id);
         }
     }
 }

@@ -1,7 +1,13 @@
 use serde_json::json;
 
 use super::*;
-use crate::engine::testkit::{code, cx, events};
+use crate::{
+    engine::{
+        testkit::{code, cx, events},
+        types::NewLibrary,
+    },
+    plugins::Change,
+};
 
 fn library(work: &str) -> Code {
     code(true, &[(work, "queue", json!({}))])
@@ -10,7 +16,7 @@ fn library(work: &str) -> Code {
 fn serving(cx: &mut Cx) -> (Supervisor, LibraryId) {
     let mut supervisor = Supervisor::default();
     let id = cx.id();
-    supervisor.adopt(cx, id, Some("a.so".into()), library("a"));
+    supervisor.add_initial(cx, NewLibrary { id, file: Some("a.so".into()), code: library("a") });
     cx.events.clear();
     (supervisor, id)
 }
@@ -30,12 +36,14 @@ fn old_code_serves_until_the_new_takes_over_and_ends_with_its_last_run() {
     let cx = &mut cx();
     let (mut supervisor, old) = serving(cx);
     let [overtaken, new] = [(); 2].map(|()| write(&mut supervisor, cx, "a.so"));
-    [new, overtaken].into_iter().for_each(|id| supervisor.loaded(cx, id, Ok(library("a"))));
+    for id in [new, overtaken] {
+        supervisor.loaded(cx, id, Ok(library("a")));
+    }
     assert_eq!((closed(cx), supervisor.is_changing()), (vec![overtaken], true));
     assert_eq!(supervisor.enter(cx, old, None, true, None).unwrap().process, old);
     supervisor.activate(cx, new);
     assert_eq!(events!(*cx, Event::Serving(library, process) => (library, process)), [(new, Some(new))]);
-    assert_eq!((supervisor.enter(cx, old, None, true, None), closed(cx)), (Err(None), vec![]));
+    assert_eq!((supervisor.enter(cx, old, None, true, None), closed(cx)), (Err(NoPlace::Outdated), vec![]));
     supervisor.leave(cx, old);
     assert_eq!(closed(cx), [old]);
 }
@@ -62,7 +70,7 @@ fn only_crashes_with_no_job_to_blame_back_a_library_off() {
         process = events!(*cx, Event::Serving(_, Some(process)) => process)[0];
     }
     supervisor.exited(cx, process, "crashed", false);
-    assert_eq!(supervisor.enter(cx, id, None, true, None), Err(Some("crashed, 2 times in a row".into())));
+    assert_eq!(supervisor.enter(cx, id, None, true, None), Err(NoPlace::Down("crashed, 2 times in a row".into())));
     cx.now += Duration::from_secs(1);
     supervisor.advance(cx);
     assert!(supervisor.enter(cx, id, None, true, None).is_ok());
@@ -86,7 +94,7 @@ fn jobs_are_spread_over_a_programs_processes_and_all_end_with_it() {
     let (cx, mut supervisor, mut code) = (&mut cx(), Supervisor::default(), library("a"));
     let id = cx.id();
     code.catalog.processes = 2;
-    supervisor.adopt(cx, id, Some("plugin.a".into()), code);
+    supervisor.add_initial(cx, NewLibrary { id, file: Some("plugin.a".into()), code });
     let mut enter = |is_job| supervisor.enter(cx, id, None, is_job, None).unwrap().process;
     let [first, second, third, probe] = [true, true, true, false].map(&mut enter);
     assert!([first, third, probe] == [id; 3] && second != id);
@@ -103,15 +111,15 @@ fn jobs_are_spread_over_a_programs_processes_and_all_end_with_it() {
 }
 
 #[test]
-fn a_spent_process_takes_no_further_job_and_ends_with_its_last_run() {
+fn a_process_past_its_limit_takes_no_further_job_and_ends_with_its_last_run() {
     let (cx, mut supervisor, mut code) = (&mut cx(), Supervisor::default(), library("a"));
     let id = cx.id();
     code.catalog.recycling = crate::config::Recycling { max_jobs: Some(1), max_memory: Some(100) };
-    supervisor.adopt(cx, id, Some("plugin.a".into()), code);
+    supervisor.add_initial(cx, NewLibrary { id, file: Some("plugin.a".into()), code });
     supervisor.measured(cx, id, 200);
     assert_eq!(supervisor.enter(cx, id, None, true, None).unwrap().process, id, "a fresh one would be as large");
     supervisor.count_run(cx, id);
-    assert_eq!(supervisor.enter(cx, id, None, true, None), Err(None));
+    assert_eq!(supervisor.enter(cx, id, None, true, None), Err(NoPlace::Outdated));
     supervisor.advance(cx);
     assert_ne!(supervisor.enter(cx, id, None, true, None).unwrap().process, id);
     assert!(closed(cx).is_empty());

@@ -34,7 +34,7 @@ pub enum Fault {
 
 /// What was seen along the way.
 #[derive(Default)]
-pub struct Seen {
+pub struct Observations {
     /// The most claims on the queue `limited` at once.
     pub most_limited: u64,
     /// The process and the last heartbeat of each host that lost its lease.
@@ -53,21 +53,27 @@ struct Host {
     thaw_at: Option<Instant>,
 }
 
+/// The hosts reach the server through the relay.
+struct Database {
+    server: Postgres,
+    relay: Relay,
+}
+
 pub struct Cluster {
     hosts: Vec<Host>,
     pub client: Client,
     pub project: Project,
-    database: Option<(Postgres, Relay)>,
+    database: Option<Database>,
     /// The table of the Python plugin, but for its processes.
     python: String,
     runtime: Handle,
-    dice: fastrand::Rng,
+    rng: fastrand::Rng,
     /// Dealt like cards, so that even a short run has every kind.
     deck: Vec<Fault>,
     pub faults: BTreeMap<Fault, u64>,
-    near_at: Option<Instant>,
+    distance_ends_at: Option<Instant>,
     reloads: Vec<JoinHandle<workrole::Result<Vec<workrole::Reload>>>>,
-    pub seen: Seen,
+    pub seen: Observations,
 }
 
 /// Each reload changes the slots, and the number of Python's processes.
@@ -105,11 +111,13 @@ pub fn unfinished(status: &Status) -> u64 {
 
 impl Cluster {
     pub fn start(on_postgres: bool, seed: u64, runtime: &Handle) -> Self {
-        let database = on_postgres.then(Postgres::start).map(|server| (Relay::to(server.port), server));
-        let database = database.map(|(relay, server)| (server, relay));
-        let python = python_plugin(database.as_ref().map(|(_, relay)| url(relay.port)));
+        let database = on_postgres.then(|| {
+            let server = Postgres::start();
+            Database { relay: Relay::to(server.port), server }
+        });
+        let python = python_plugin(database.as_ref().map(|database| url(database.relay.port)));
         let project = match &database {
-            Some((server, relay)) => {
+            Some(Database { server, relay }) => {
                 sql(&url(server.port), "CREATE TABLE payments (number bigint, stamp bigint)");
                 Project::on(&url(relay.port), &config(&python, 0))
             }
@@ -118,7 +126,7 @@ impl Cluster {
         let project = project.with_plugin("ledger");
         project.write("ledger.py", PYTHON);
         // The observer is spared the relay's faults.
-        let direct = database.as_ref().map_or(project.store().into(), |(server, _)| url(server.port));
+        let direct = database.as_ref().map_or(project.store().into(), |database| url(database.server.port));
         let mut cluster = Self {
             client: runtime.block_on(Client::connect(&direct)).unwrap(),
             hosts: (0..3).map(|_| Host { process: start(&project), thaw_at: None }).collect(),
@@ -126,36 +134,40 @@ impl Cluster {
             database,
             python,
             runtime: runtime.clone(),
-            dice: fastrand::Rng::with_seed(seed),
+            rng: fastrand::Rng::with_seed(seed),
             deck: Vec::new(),
             faults: BTreeMap::new(),
-            near_at: None,
+            distance_ends_at: None,
             reloads: Vec::new(),
-            seen: Seen::default(),
+            seen: Observations::default(),
         };
         cluster.wait(|status| status.hosts.len() >= 3);
         cluster
     }
 
-    pub fn strike(&mut self) {
+    pub fn inject_fault(&mut self) {
         use Fault::*;
         if self.deck.is_empty() {
             self.deck = vec![Kill, Freeze, Freeze, Swap, Reload];
-            self.deck.extend(self.database.iter().flat_map(|_| [Crash, Cut, LostCommit, Distance]));
-            self.dice.shuffle(&mut self.deck);
+            if self.database.is_some() {
+                self.deck.extend([Crash, Cut, LostCommit, Distance]);
+            }
+            self.rng.shuffle(&mut self.deck);
         }
-        let (fault, victim) = (self.deck.pop().unwrap(), self.dice.usize(..3));
-        let [calm, freeze] = [20..400, 1500..3000].map(|millis| Duration::from_millis(self.dice.u64(millis)));
-        let at = Instant::now() + calm;
+        let fault = self.deck.pop().unwrap();
+        let victim = self.rng.usize(..3);
+        let pause = Duration::from_millis(self.rng.u64(20..400));
+        let duration = Duration::from_millis(self.rng.u64(1500..3000));
+        let at = Instant::now() + pause;
         while Instant::now() < at || (fault == Freeze && self.hosts[victim].thaw_at.is_some()) {
-            self.tend();
+            self.poll();
         }
         *self.faults.entry(fault).or_default() += 1;
         match (fault, &self.database) {
             (Kill, _) => self.replace(victim),
             (Freeze, _) => {
                 self.hosts[victim].process.signal(libc::SIGSTOP);
-                self.hosts[victim].thaw_at = Some(Instant::now() + freeze);
+                self.hosts[victim].thaw_at = Some(Instant::now() + duration);
             }
             (Swap, _) => {
                 // A loader ignores what follows the library, and the host sees another file.
@@ -170,15 +182,15 @@ impl Cluster {
                 self.put("workrole.toml", self.project.read("workrole.toml").replace(&old, &new));
                 self.reloads.push(self.runtime.spawn(async move { client.reload(Duration::from_secs(5)).await }));
             }
-            (Crash, Some((server, _))) => {
+            (Crash, Some(Database { server, .. })) => {
                 server.crash();
                 server.resume();
             }
-            (Cut, Some((_, relay))) => relay.cut(),
-            (LostCommit, Some((_, relay))) => relay.lose_commit(MARKERS[self.dice.usize(..MARKERS.len())]),
-            (Distance, Some((_, relay))) => {
+            (Cut, Some(Database { relay, .. })) => relay.cut(),
+            (LostCommit, Some(Database { relay, .. })) => relay.lose_commit(MARKERS[self.rng.usize(..MARKERS.len())]),
+            (Distance, Some(Database { relay, .. })) => {
                 relay.delay(Duration::from_millis(100));
-                self.near_at = Some(Instant::now() + freeze);
+                self.distance_ends_at = Some(Instant::now() + duration);
             }
             (Crash | Cut | LostCommit | Distance, None) => unreachable!("not in the deck"),
         }
@@ -197,7 +209,7 @@ impl Cluster {
     }
 
     /// Thaws what is due, and looks at the store if it is up.
-    fn tend(&mut self) -> Option<Status> {
+    fn poll(&mut self) -> Option<Status> {
         std::thread::sleep(Duration::from_millis(20));
         for index in 0..self.hosts.len() {
             let host = &mut self.hosts[index];
@@ -210,8 +222,10 @@ impl Cluster {
                 host.process.signal(libc::SIGCONT);
             }
         }
-        if self.near_at.take_if(|at| *at <= Instant::now()).is_some() {
-            self.database.iter().for_each(|(_, relay)| relay.delay(Duration::ZERO));
+        if self.distance_ends_at.take_if(|at| *at <= Instant::now()).is_some()
+            && let Some(database) = &self.database
+        {
+            database.relay.delay(Duration::ZERO);
         }
         let status = self.runtime.block_on(self.client.status()).ok()?;
         let lost = status.hosts.iter().filter(|host| host.state == HostState::Lost);
@@ -224,13 +238,14 @@ impl Cluster {
     pub fn wait(&mut self, condition: impl Fn(&Status) -> bool) {
         let (mut done, mut since) = (0, Instant::now());
         loop {
-            let status = self.tend();
+            let status = self.poll();
             if status.as_ref().is_some_and(&condition) {
                 return;
             }
             let now_done = status.iter().flat_map(|status| &status.queues).map(|queue| queue.done).sum();
             if now_done > done {
-                (done, since) = (now_done, Instant::now());
+                done = now_done;
+                since = Instant::now();
             }
             assert!(since.elapsed() < STUCK, "nothing has ended for {STUCK:?}: {status:#?}");
         }
@@ -239,7 +254,7 @@ impl Cluster {
     /// Thaws the hosts first, so that whatever they still hold reaches the store before it is checked.
     pub fn stop(&mut self) {
         while self.hosts.iter().any(|host| host.thaw_at.is_some()) {
-            self.tend();
+            self.poll();
         }
         for mut host in self.hosts.drain(..) {
             host.process.signal(libc::SIGTERM);
@@ -248,9 +263,11 @@ impl Cluster {
         }
         let answers = self.reloads.drain(..).flat_map(|asked| self.runtime.block_on(asked).unwrap());
         self.seen.reloads.extend(answers.flatten());
-        self.seen.lost_commits = self.database.as_ref().map_or(0, |(_, relay)| relay.lost_commits());
         self.seen.runs = self.project.read("runs");
-        self.seen.payments = self.database.as_ref().map(|(server, _)| payments(server));
+        if let Some(Database { server, relay }) = &self.database {
+            self.seen.lost_commits = relay.lost_commits();
+            self.seen.payments = Some(payments(server));
+        }
     }
 }
 

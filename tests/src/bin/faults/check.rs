@@ -9,13 +9,14 @@ use workrole::{Client, EndedBatch, InstanceState, Job, JobFilter, JobId, JobStat
 use workrole_tests::Value;
 
 use crate::{
-    chaos::Seen,
+    chaos::Observations,
     overlaps::{Runs, kept_run},
-    producers::Acknowledged,
+    producers::{Acknowledged, AcknowledgedJob},
 };
 
 const CONCURRENCY: u64 = 2;
-const RATE: (usize, Duration) = (5, Duration::from_millis(250));
+const RATE_STARTS: usize = 5;
+const RATE_PERIOD: Duration = Duration::from_millis(250);
 /// The one way for a sound job to die here.
 const STRUCK_OUT: &str = "while running this job alone";
 
@@ -44,7 +45,7 @@ fn entries(jobs: &Jobs) -> impl Iterator<Item = &Job> {
     jobs.values().filter(|job| job.queue.ends_with("entry"))
 }
 
-pub async fn check(client: &Client, acknowledged: &Acknowledged, seen: &Seen) -> Result<Report> {
+pub async fn check(client: &Client, acknowledged: &Acknowledged, seen: &Observations) -> Result<Report> {
     let (mut report, mut jobs) = (Report::default(), Jobs::new());
     loop {
         let before = jobs.keys().next().copied().unwrap_or(JobId::MAX);
@@ -91,18 +92,23 @@ pub async fn check(client: &Client, acknowledged: &Acknowledged, seen: &Seen) ->
 
 /// Every acknowledged job is there, and has exactly one outcome.
 async fn outcomes(client: &Client, jobs: &Jobs, acknowledged: &Acknowledged, report: &mut Report) -> Result<()> {
-    for (id, (payload, _)) in &acknowledged.jobs {
+    for AcknowledgedJob { id, payload, .. } in &acknowledged.jobs {
         let stored = jobs.get(id).map(|job| job.payload.decode::<Value>()).transpose()?;
         require!(report, stored.as_ref() == Some(payload), "job {id} was acknowledged as {payload}, and is {stored:?}");
     }
     for job in jobs.values() {
         let is = |kind: &str| job.queue.ends_with("entry") && job.payload.as_str().contains(kind);
-        let expected = match () {
-            () if job.error.as_ref().is_some_and(|error| error.contains(STRUCK_OUT)) => (JobState::Dead, job.attempts),
-            () if is("doomed") => (JobState::Dead, 3),
-            () if job.error.as_ref().is_some_and(|error| error.contains("replaced by")) => (JobState::Cancelled, 0),
-            () if job.queue == "in-order" => (JobState::Done, 1 + u32::from(job.payload.decode::<u64>()? % 3 == 0)),
-            () => (JobState::Done, 1 + u32::from(is("flaky"))),
+        let has_error = |text: &str| job.error.as_ref().is_some_and(|error| error.contains(text));
+        let expected = if has_error(STRUCK_OUT) {
+            (JobState::Dead, job.attempts)
+        } else if is("doomed") {
+            (JobState::Dead, 3)
+        } else if has_error("replaced by") {
+            (JobState::Cancelled, 0)
+        } else if is("flaky") || (job.queue == "in-order" && job.payload.decode::<u64>()?.is_multiple_of(3)) {
+            (JobState::Done, 2)
+        } else {
+            (JobState::Done, 1)
         };
         let found = (job.state, job.attempts);
         require!(report, found == expected, "job {} has {found:?} for state and attempts, not {expected:?}", job.id);
@@ -204,15 +210,18 @@ fn limits(jobs: &Jobs, runs: &Runs, most_sampled: u64, report: &mut Report) {
 
     let mut starts: Vec<_> = of(jobs, "metered").filter_map(|job| job.started_at).map(SystemTime::from).collect();
     starts.sort_unstable();
-    let crowded = starts.windows(RATE.0 + 1).filter(|starts| starts[RATE.0] < starts[0] + RATE.1).count();
+    let crowded =
+        starts.windows(RATE_STARTS + 1).filter(|starts| starts[RATE_STARTS] < starts[0] + RATE_PERIOD).count();
     require!(report, crowded == 0, "the rate was exceeded {crowded} times");
 }
 
 fn groups_and_keys(jobs: &Jobs, runs: &Runs, acknowledged: &Acknowledged, report: &mut Report) {
-    let committed = acknowledged.jobs.iter().map(|(id, (_, at))| (*id, *at)).collect();
+    let committed = acknowledged.jobs.iter().map(|job| (job.id, job.committed_by)).collect();
     for (queue, limit) in [("paired", 2), ("in-order", 1), ("debounced", 1)] {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        of(jobs, queue).for_each(|job| groups.entry((&job.group, &job.key)).or_default().push(job));
+        for job in of(jobs, queue) {
+            groups.entry((&job.group, &job.key)).or_default().push(job);
+        }
         for (group, jobs) in groups {
             let most = runs.most_at_once(jobs.iter().copied());
             require!(report, most <= limit, "{most} runs of {queue} {group:?} at once, under a limit of {limit}");
@@ -232,17 +241,19 @@ fn groups_and_keys(jobs: &Jobs, runs: &Runs, acknowledged: &Acknowledged, report
 /// before the outcome that it goes on to see.
 fn order(group: &[&Job], committed: &HashMap<JobId, SystemTime>, report: &mut Report) {
     let runs = Vec::from_iter(group.iter().filter_map(|job| Some((job, *committed.get(&job.id)?, kept_run(job)?))));
-    for ((first, committed, [_, ended]), (next, _, [began, _])) in runs.iter().zip(runs.iter().skip(1)) {
+    for ((first, committed, first_run), (next, _, next_run)) in runs.iter().zip(runs.iter().skip(1)) {
         // Two producers' commits may come in another order than their ids.
         let was_there = next.started_at.is_some_and(|at| *committed < at.into());
-        require!(report, ended <= began || !was_there, "{first:?} was overtaken by {next:?}");
+        require!(report, first_run.ended <= next_run.began || !was_there, "{first:?} was overtaken by {next:?}");
     }
 }
 
 /// Each has one last job, which came after all its members and has counted them.
 fn batches(jobs: &Jobs, acknowledged: &Acknowledged, report: &mut Report) -> Result<()> {
     let (mut members, mut lasts) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-    of(jobs, "member").for_each(|job| members.entry(job.batch.clone().unwrap_or_default()).or_default().push(job));
+    for job in of(jobs, "member") {
+        members.entry(job.batch.clone().unwrap_or_default()).or_default().push(job);
+    }
     for job in of(jobs, "last") {
         let ended: EndedBatch = job.payload.decode()?;
         lasts.entry(ended.batch.clone()).or_default().push((job.id, ended));

@@ -31,13 +31,14 @@ fn main() -> ExitCode {
 
 #[cfg(unix)]
 fn run(on_postgres: bool, faults: u64, jobs: u64, seed: u64) -> ExitCode {
-    let (start, runtime) = (std::time::Instant::now(), tokio::runtime::Runtime::new().unwrap());
+    let start = std::time::Instant::now();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
     let mut cluster = chaos::Cluster::start(on_postgres, seed, runtime.handle());
     let producers = producers::Producers::start(cluster.project.store(), runtime.handle());
     // Jobs are let in a share at a time, so that every fault meets work however fast the machine is.
     for fault in 1..=faults {
         producers.allow((jobs * fault).div_ceil(faults));
-        cluster.strike();
+        cluster.inject_fault();
         cluster.wait(|status| producers.have_caught_up() && chaos::unfinished(status) <= (jobs / faults).max(100));
     }
     // Its last signals wait for hosts, which must be thawed meanwhile.
@@ -50,7 +51,9 @@ fn run(on_postgres: bool, faults: u64, jobs: u64, seed: u64) -> ExitCode {
     let report = runtime.block_on(check::check(&cluster.client, &acknowledged, &cluster.seen)).unwrap();
     println!("{faults} faults in {:.0?}: {:?}", start.elapsed(), cluster.faults);
     println!("{}", report.summary);
-    report.violations.iter().take(20).for_each(|violation| println!("VIOLATION: {violation}"));
+    for violation in report.violations.iter().take(20) {
+        println!("VIOLATION: {violation}");
+    }
     println!("{} violations", report.violations.len());
-    ExitCode::from(u8::from(!report.violations.is_empty()))
+    if report.violations.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -17,13 +17,19 @@ const BATCH: u64 = 50;
 
 #[derive(Default)]
 pub struct Acknowledged {
-    /// Each one's payload, and a time by which it was committed. Not a map, which would hide an id that was given twice.
-    pub jobs: Vec<(JobId, (Value, SystemTime))>,
+    /// Not a map, which would hide an id that was given twice.
+    pub jobs: Vec<AcknowledgedJob>,
     /// Each errand's workflow, and the number that is its key.
     pub workflows: Vec<(&'static str, u64)>,
     pub batches: Vec<String>,
     /// The last payload that each key was given.
     pub edits: BTreeMap<String, u64>,
+}
+
+pub struct AcknowledgedJob {
+    pub id: JobId,
+    pub payload: Value,
+    pub committed_by: SystemTime,
 }
 
 #[derive(Default)]
@@ -35,28 +41,31 @@ struct Progress {
     finished: AtomicBool,
 }
 
-pub struct Producers(Arc<Progress>, [JoinHandle<Acknowledged>; 2]);
+pub struct Producers {
+    progress: Arc<Progress>,
+    tasks: [JoinHandle<Acknowledged>; 2],
+}
 
 impl Producers {
     pub fn start(store: &str, runtime: &Handle) -> Self {
         let progress = Arc::<Progress>::default();
         let start = |()| runtime.spawn(produce(runtime.block_on(Client::connect(store)).unwrap(), progress.clone()));
         let tasks = [(); 2].map(start);
-        Self(progress, tasks)
+        Self { progress, tasks }
     }
 
     pub fn allow(&self, jobs: u64) {
-        self.0.allowed.store(jobs, SeqCst);
+        self.progress.allowed.store(jobs, SeqCst);
     }
 
     pub fn have_caught_up(&self) -> bool {
-        self.0.acknowledged.load(SeqCst) >= self.0.allowed.load(SeqCst)
+        self.progress.acknowledged.load(SeqCst) >= self.progress.allowed.load(SeqCst)
     }
 
     pub async fn finish(self) -> Acknowledged {
-        self.0.finished.store(true, SeqCst);
+        self.progress.finished.store(true, SeqCst);
         let mut all = Acknowledged::default();
-        for producer in self.1 {
+        for producer in self.tasks {
             let Acknowledged { jobs, workflows, batches, edits } = producer.await.unwrap();
             all.batches.extend(batches);
             all.edits.extend(edits);
@@ -95,17 +104,18 @@ async fn produce(client: Client, progress: Arc<Progress>) -> Acknowledged {
         }
         let batch = progress.batches.fetch_add(1, SeqCst);
         let jobs: Vec<_> = (batch * BATCH..).take(BATCH as usize).map(job).collect();
-        let new = |(queue, payload): &(&str, Value)| match payload
-            .as_u64()
-            .filter(|_| ["paired", "in-order"].contains(queue))
-        {
-            Some(number) => NewJob::new(queue, payload).group((number / BATCH % 4).to_string()),
-            None => NewJob::new(queue, payload),
+        let new = |(queue, payload): &(&str, Value)| match (*queue, payload.as_u64()) {
+            ("paired" | "in-order", Some(number)) => {
+                NewJob::new(queue, payload).group((number / BATCH % 4).to_string())
+            }
+            _ => NewJob::new(queue, payload),
         };
         let Ok(ids) = client.enqueue_all(jobs.iter().map(new)).await else {
             continue;
         };
-        record.jobs.extend(ids.into_iter().zip(jobs.into_iter().map(|(_, payload)| (payload, SystemTime::now()))));
+        for (id, (_, payload)) in ids.into_iter().zip(jobs) {
+            record.jobs.push(AcknowledgedJob { id, payload, committed_by: SystemTime::now() });
+        }
         if batch.is_multiple_of(2) {
             // Far above the jobs' numbers, since both leave receipts.
             let number = (1 << 40) + batch;
@@ -115,19 +125,19 @@ async fn produce(client: Client, progress: Arc<Progress>) -> Acknowledged {
                 4 => ("errand", "errand"),
                 _ => ("python-errand", "python-errand"),
             };
-            insist(|| client.start_workflow(started, &key, &number)).await;
+            retry(|| client.start_workflow(started, &key, &number)).await;
             // A child is there only once a host has started it.
             let sender = client.clone();
-            signals.push(tokio::spawn(async move { insist(|| sender.signal(errand, &key, "go", &())).await }));
+            signals.push(tokio::spawn(async move { retry(|| sender.signal(errand, &key, "go", &())).await }));
             record.workflows.push((errand, number));
         }
         if batch % 4 == 1 {
             let name = batch.to_string();
-            insist(|| client.enqueue_all((0..3).map(|more| NewJob::new("member", &more).batch(&name)))).await;
-            insist(|| client.close_batch(&name, Some(NewJob::new("last", &())))).await;
+            retry(|| client.enqueue_all((0..3).map(|more| NewJob::new("member", &more).batch(&name)))).await;
+            retry(|| client.close_batch(&name, Some(NewJob::new("last", &())))).await;
             record.batches.push(name);
         }
-        insist(|| client.submit(NewJob::new("debounced", &batch).key(&own_key).on_duplicate(OnDuplicate::Replace)))
+        retry(|| client.submit(NewJob::new("debounced", &batch).key(&own_key).on_duplicate(OnDuplicate::Replace)))
             .await;
         record.edits.insert(own_key.clone(), batch);
         progress.acknowledged.fetch_add(BATCH, SeqCst);
@@ -139,7 +149,7 @@ async fn produce(client: Client, progress: Arc<Progress>) -> Acknowledged {
 }
 
 /// Repeats what is safe to repeat. A conflict means that an earlier try got through, and the instance has ended.
-async fn insist<T, F: Future<Output = workrole::Result<T>>>(attempt: impl Fn() -> F) {
+async fn retry<T, F: Future<Output = workrole::Result<T>>>(attempt: impl Fn() -> F) {
     while attempt().await.is_err_and(|error| error.kind() != ErrorKind::Conflict) {
         sleep(Duration::from_millis(50)).await;
     }

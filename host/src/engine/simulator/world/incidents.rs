@@ -1,26 +1,51 @@
 //! What each incident does to the world.
 
-use super::*;
+use std::time::Duration;
+
+use serde_json::json;
+use workrole_plugin::__private::protocol::{Close, Job, workflow::Start};
+
+use super::{Exit, FILE, Step, World, variant};
+use crate::{
+    NewJob, OnDuplicate,
+    engine::{
+        simulator::{faults::Incident, promises::Checked, reasons, works::Script},
+        testkit::raw,
+        types::Input,
+    },
+    plugins::Change,
+    store::{
+        self,
+        admin::{self, jobs, limits},
+        types::Request,
+        workflows,
+    },
+};
 
 impl World {
-    pub(super) fn suffer(&mut self, incident: Incident) -> Kept {
+    pub(super) fn apply(&mut self, incident: Incident) -> Checked {
         self.log(|| format!("{incident:?}"));
-        self.count(&format!("incidents: {}", incident.name()));
-        let (now, lives) = (self.now, Vec::from_iter(self.hosts.keys().copied()));
-        let life = |pick: usize| lives.get(pick % lives.len().max(1)).copied().unwrap_or(0);
+        self.count(&format!("incidents: {}", variant(&incident)));
+        let now = self.now;
+        let host_ids = Vec::from_iter(self.hosts.keys().copied());
+        // While no host is up, it names none.
+        let host_id = |pick: usize| host_ids.get(pick % host_ids.len().max(1)).copied().unwrap_or(0);
         match incident {
             Incident::Enqueue(host, queue, scripts) => {
                 let new = Vec::from_iter(scripts.iter().map(|script| Job::new(queue, raw(json!(script)))));
                 self.submit(&new);
-                if let Some((tag, fetch)) = self.hosts.get_mut(&life(host)).and_then(|host| host.standby.take()) {
-                    self.execute(life(host), Some(tag), Request::Fetch(fetch))?;
+                if let Some((tag, fetch)) = self.hosts.get_mut(&host_id(host)).and_then(|host| host.standby.take()) {
+                    self.execute(host_id(host), Some(tag), Request::Fetch(fetch))?;
                 }
                 self.notify();
             }
             Incident::Import(queue, batch, jobs) => {
                 let job = |(group, script): &(u8, Script)| {
-                    let job = NewJob::new(queue, script).group(group.to_string());
-                    batch.iter().fold(job, NewJob::batch).checked().unwrap()
+                    let mut job = NewJob::new(queue, script).group(group.to_string());
+                    if let Some(batch) = &batch {
+                        job = job.batch(batch);
+                    }
+                    job.checked().unwrap()
                 };
                 self.submit(&Vec::from_iter(jobs.iter().map(job)));
                 self.notify();
@@ -51,43 +76,48 @@ impl World {
             }
             Incident::CancelWorkflow => {
                 if let Some(key) = self.promises.instances.last().cloned() {
-                    let is_cancelled = self.write(|tx| workflows::cancel(tx, "flow", &key)).is_ok();
-                    self.promises.cancelled_instances.extend(is_cancelled.then_some(key));
+                    if self.write(|tx| workflows::cancel(tx, "flow", &key)).is_ok() {
+                        self.promises.cancelled_instances.insert(key);
+                    }
                     self.notify();
                 }
             }
             Incident::Todo => self.plugins.todo += 1,
             Incident::Cancel(pick) => {
-                if let Some(&job) = self.promises.acknowledged.iter().nth_back(pick % 8) {
-                    let cancelled = self.write(|tx| jobs::cancel(tx, job)).is_ok();
-                    self.promises.cancelled.extend(cancelled.then_some(job));
+                if let Some(&job) = self.promises.acknowledged.iter().nth_back(pick % 8)
+                    && self.write(|tx| jobs::cancel(tx, job)).is_ok()
+                {
+                    self.promises.cancelled.insert(job);
                 }
             }
             Incident::Pause(paused) => _ = self.write(|tx| limits::set_paused(tx, Some("plain"), paused)).unwrap(),
-            Incident::Kill(host) => self.end_host(life(host), Exit::Killed),
+            Incident::Kill(host) => self.end_host(host_id(host), Exit::Killed),
             Incident::Stop(host) => {
-                self.hosts.entry(life(host)).and_modify(|host| host.was_stopped_in_storm = true);
-                self.stop(life(host));
+                if let Some(host) = self.hosts.get_mut(&host_id(host)) {
+                    host.may_fail = true;
+                }
+                self.stop(host_id(host));
             }
             Incident::Freeze(host, time) => {
-                self.hosts.entry(life(host)).and_modify(|host| host.frozen_until = host.frozen_until.max(now + time));
-                self.promises.afflict(life(host), now + time);
+                if let Some(host) = self.hosts.get_mut(&host_id(host)) {
+                    host.frozen_until = host.frozen_until.max(now + time);
+                }
+                self.promises.impair(host_id(host), now + time);
             }
             Incident::CutOff(host, time) => {
-                self.wire.cut_off.insert(life(host), now + time);
-                self.promises.afflict(life(host), now + time);
+                self.wire.cut_off.insert(host_id(host), now + time);
+                self.promises.impair(host_id(host), now + time);
             }
             Incident::Crash(host, pick) => {
-                let children =
-                    self.hosts.get(&life(host)).map_or(Vec::new(), |it| it.children.iter().copied().collect());
-                children
-                    .get(pick % children.len().max(1))
-                    .into_iter()
-                    .for_each(|child| self.end_process(life(host), *child));
+                if let Some(children) = self.hosts.get(&host_id(host)).map(|host| &host.children)
+                    && let Some(&child) = children.iter().nth(pick % children.len().max(1))
+                {
+                    self.end_process(host_id(host), child);
+                }
             }
             Incident::CrashNextLoad => self.crashes_next_load = true,
             Incident::Swap(host) => {
-                self.after(Duration::ZERO, Step::Input(life(host), Input::File(Change::Written(FILE.into()))))
+                self.after(Duration::ZERO, Step::Input(host_id(host), Input::File(Change::Written(FILE.into()))))
             }
             Incident::Reload => {
                 let hosts = self.write(|tx| store::hosts::reloads::live(tx)).unwrap();
@@ -105,8 +135,8 @@ impl World {
             }
         }
         let clock = self.clock();
-        for obstacle in crate::engine::simulator::reasons::check(&mut self.store, clock, self.steps as usize)? {
-            self.count(&format!("obstacles lifted: {}", format!("{obstacle:?}").split('(').next().unwrap()));
+        for obstacle in reasons::check(&mut self.store, clock, self.steps as usize)? {
+            self.count(&format!("obstacles lifted: {}", variant(&obstacle)));
         }
         Ok(())
     }
