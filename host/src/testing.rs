@@ -109,7 +109,7 @@ impl TestHost {
         config.store = Ok(crate::store::Location::Memory);
         config.encryption_keys.clear();
         [config.keep_done, config.keep_dead, config.keep_workflows] = [limits::LONGEST; 3];
-        config.works.values_mut().for_each(|work| work.keep = [None; 3]);
+        config.works.values_mut().for_each(|work| work.keep = Default::default());
         Ok(config)
     }
 

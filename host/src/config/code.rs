@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::absolute;
+use super::paths::absolute;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Language {
@@ -21,8 +21,6 @@ pub(crate) struct Code {
 }
 
 impl Language {
-    pub const ALL: [Self; 2] = [Self::Python, Self::Node];
-
     pub fn of_file(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()? {
             "py" => Some(Self::Python),
@@ -35,21 +33,23 @@ impl Language {
 impl Code {
     /// One for each language that `given` has. Relative paths start at `base`.
     pub fn sort(given: &[String], base: &Path) -> Result<Vec<Self>, String> {
-        let mut sorted = Language::ALL.map(|language| Self { language, words: Vec::new() });
+        let mut python = Self { language: Language::Python, words: Vec::new() };
+        let mut node = Self { language: Language::Node, words: Vec::new() };
         for word in given {
-            let (language, word) = match Language::of_file(word.as_ref()) {
-                Some(language) => (language, absolute(&base.join(word)).display().to_string()),
-                None if is_module(word) => (Language::Python, word.clone()),
+            let file = || absolute(&base.join(word)).display().to_string();
+            match Language::of_file(word.as_ref()) {
+                Some(Language::Python) => python.words.push(file()),
+                Some(Language::Node) => node.words.push(file()),
+                None if is_module(word) => python.words.push(word.clone()),
                 None => {
                     return Err(format!(
                         "{word:?} is neither a file of Python or JavaScript nor a module; write it like tasks.py, \
                          shop.tasks or dist/tasks.js"
                     ));
                 }
-            };
-            sorted[language as usize].words.push(word);
+            }
         }
-        Ok(sorted.into_iter().filter(|code| !code.words.is_empty()).collect())
+        Ok([python, node].into_iter().filter(|code| !code.words.is_empty()).collect())
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Path> {
@@ -72,7 +72,7 @@ impl Code {
                 let missing =
                     || format!("no node_modules above {} has the package; `npm install workrole`", file.display());
                 let package = node_package(file).ok_or_else(missing)?;
-                vec![chosen("WORKROLE_NODE").unwrap_or("node".into()), package.join("src/load.js")]
+                vec![program_in("WORKROLE_NODE").unwrap_or("node".into()), package.join("src/load.js")]
             }
         };
         Ok(start.iter().map(|word| word.display().to_string()).chain(self.words.clone()).collect())
@@ -87,16 +87,21 @@ fn is_module(word: &str) -> bool {
 }
 
 /// A bare name is left for the `PATH`.
-fn chosen(variable: &str) -> Option<PathBuf> {
+fn program_in(variable: &str) -> Option<PathBuf> {
     let program = PathBuf::from(env::var_os(variable).filter(|value| !value.is_empty())?);
     Some(if program.components().count() > 1 { absolute(&program) } else { program })
 }
 
 /// pip puts this program beside the Python of its environment, which need not be the active one.
 fn python() -> PathBuf {
+    if let Some(program) = program_in("WORKROLE_PYTHON") {
+        return program;
+    }
     let name = if cfg!(windows) { "python.exe" } else { "python3" };
-    let beside = || env::current_exe().ok().map(|own| own.with_file_name(name)).filter(|path| path.is_file());
-    chosen("WORKROLE_PYTHON").or_else(beside).unwrap_or(name.into())
+    match env::current_exe().map(|own| own.with_file_name(name)) {
+        Ok(beside) if beside.is_file() => beside,
+        _ => name.into(),
+    }
 }
 
 /// The copy of our package that Node would give to an import in this file or folder.

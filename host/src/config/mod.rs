@@ -1,44 +1,52 @@
 //! What a host is told, by a file, the environment or an application.
+//!
+//! `file`, `plugins` and `reload` add methods to [`Config`]. The other modules are its parts, and do not know it.
 
 mod code;
 mod file;
 mod keys;
+mod location;
 mod paths;
+mod plugins;
 mod program;
+mod redaction;
+mod reload;
 mod secret;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod value;
+mod work;
 
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
-    str::FromStr,
     time::Duration,
 };
 
-use workrole_plugin::__private::{limits, protocol::Options};
+use workrole_plugin::__private::limits;
 
 use crate::{
     Error, Result,
-    store::{Location, types::Retention},
+    store::{Keyring, Location, types::Retention},
     text,
 };
 pub(crate) use code::{Code, Language, node_package};
-use paths::anchored;
 #[cfg(any(feature = "postgres", feature = "otel"))]
 pub(crate) use paths::from_start;
 pub(crate) use paths::{Follower, absolute, enter, entered, identity};
 pub(crate) use program::{ProgramConfig, Recycling, names_library};
+pub(crate) use redaction::redact;
 use secret::Secret;
-pub(crate) use settings::{Settings, redact};
 pub(crate) use tokens::Access;
 use tokens::TokenConfig;
 #[cfg(feature = "web")]
 pub(crate) use tokens::{Digest, Right, Token, digest};
+use value::{integer, one_of};
+use work::MOST_SLOTS;
+pub(crate) use work::WorkConfig;
 
-const MOST_SLOTS: usize = 10_000;
 const SHORTEST_LEASE: Duration = Duration::from_millis(500);
 const DAY: u64 = 86_400;
 
@@ -85,20 +93,6 @@ pub struct Config {
     pub(crate) bare_plugins: BTreeMap<String, ProgramConfig>,
     /// The connection to a test in another language, which has the works.
     pub(crate) attached: Option<std::sync::Arc<std::net::TcpStream>>,
-}
-
-/// One `[work.NAME]` table.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct WorkConfig {
-    /// The file and line, for messages.
-    pub place: String,
-    pub uses: Option<String>,
-    pub disabled: bool,
-    pub options: Options,
-    pub encrypt: Option<bool>,
-    /// `keep_done`, `keep_dead` and `keep_workflows`, in milliseconds.
-    pub keep: [Option<i64>; 3],
-    pub settings: Settings,
 }
 
 /// Where drop-in libraries run.
@@ -174,16 +168,6 @@ impl Config {
         }
     }
 
-    /// Reads a file. Its relative paths start at its folder.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        file::load(path.as_ref())
-    }
-
-    /// Reads the text of a file. Its relative paths start at the current directory.
-    pub fn parse(text: &str) -> Result<Self> {
-        file::parse(Self::default(), "workrole.toml", text)
-    }
-
     /// Applies `WORKROLE_STORE`, `WORKROLE_CONCURRENCY` and so on. `WORKROLE_PLUGINS` is a list like `PATH`, and
     /// `WORKROLE_ENCRYPTION_KEYS` has commas between its keys.
     pub fn with_env(mut self) -> Result<Self> {
@@ -197,15 +181,15 @@ impl Config {
         if let Some(keys) = keys::from_env() {
             self.encryption_keys = keys;
         }
-        Ok(match std::env::var_os("WORKROLE_PLUGINS").filter(|value| !value.is_empty()) {
-            Some(folders) => self.plugins(std::env::split_paths(&folders)),
-            None => self,
-        })
+        if let Some(folders) = std::env::var_os("WORKROLE_PLUGINS").filter(|value| !value.is_empty()) {
+            self = self.plugins(std::env::split_paths(&folders));
+        }
+        Ok(self)
     }
 
     /// The path of a SQLite file, a `postgres://` URL, or `:memory:` for a store that lasts as long as its handles.
     pub fn store(mut self, store: impl AsRef<Path>) -> Self {
-        self.set_store(location(store.as_ref(), Path::new("")));
+        self.set_store(location::parse(store.as_ref(), Path::new("")));
         self
     }
 
@@ -213,6 +197,11 @@ impl Config {
     pub fn schema(mut self, schema: impl Into<String>) -> Self {
         self.set_schema(schema.into());
         self
+    }
+
+    /// The keys that encrypt users' values in the store, each as 64 hexadecimal digits. The first seals, and all open.
+    pub fn encryption_keys(self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { encryption_keys: keys.into_iter().map(|key| Secret::Text(key.into())).collect(), ..self }
     }
 
     fn set_store(&mut self, store: Result<Location>) {
@@ -260,8 +249,14 @@ impl Config {
     fn set(&mut self, key: &str, value: &str, base: &Path) -> Result<(), String> {
         let duration = || text::parse_duration(value);
         match key {
-            "store" => self.set_store(Ok(location(value.as_ref(), base).map_err(|error| error.to_string())?)),
-            "schema" => Location::check_schema(value).map(|()| self.set_schema(value.into()))?,
+            "store" => {
+                let store = location::parse(value.as_ref(), base).map_err(|error| error.to_string())?;
+                self.set_store(Ok(store));
+            }
+            "schema" => {
+                Location::check_schema(value)?;
+                self.set_schema(value.into());
+            }
             "name" => self.name = Some(value.into()),
             "isolation" => {
                 self.isolation = one_of(value, &[("process", Isolation::Process), ("none", Isolation::None)])?
@@ -270,45 +265,39 @@ impl Config {
                 use SchedulerName::*;
                 self.scheduler = one_of(value, &[("priority", Priority), ("weighted", Weighted), ("aging", Aging)])?;
             }
-            "concurrency" => self.concurrency = whole(value, 1..=MOST_SLOTS)?,
+            "concurrency" => self.concurrency = integer(value, 1..=MOST_SLOTS)?,
             "lease" => self.lease = duration()?,
             "grace" => self.grace = duration()?,
             "store_outage" => self.store_outage = duration()?,
             "watchdog" => self.watchdog = duration()?,
             "keep_done" => self.keep_done = duration()?,
             "keep_dead" => self.keep_dead = duration()?,
+            "keep_workflows" => self.keep_workflows = duration()?,
             "keep_audit" => self.keep_audit = duration()?,
-            "on_dead" => self.on_dead = limits::name(value).map(|()| Some(value.into()))?,
+            "on_dead" => {
+                limits::name(value)?;
+                self.on_dead = Some(value.into());
+            }
             "session_timeout" if duration()? < Duration::from_secs(1) => {
                 return Err(format!("{value:?} is too short; give at least 1s"));
             }
             "session_timeout" => self.session_timeout = duration()?,
-            _ => self.keep_workflows = duration()?,
+            _ => return Err("it is not a key of a host".into()),
         }
-        self.rules()
+        self.check_values()
     }
 
-    fn rules(&self) -> Result<(), String> {
-        whole(&self.concurrency.to_string(), 1..=MOST_SLOTS).map_err(|rule| format!("concurrency: {rule}"))?;
-        self.name.as_deref().map_or(Ok(()), limits::key)?;
-        match self.lease.min(self.watchdog) {
-            short if short < SHORTEST_LEASE => {
-                Err(format!("{short:?} is too short for `lease` or `watchdog`; give at least 500ms"))
-            }
-            _ => Ok(()),
+    /// The rules that the builder's methods cannot report on.
+    fn check_values(&self) -> Result<(), String> {
+        integer(&self.concurrency.to_string(), 1..=MOST_SLOTS).map_err(|rule| format!("concurrency: {rule}"))?;
+        if let Some(name) = &self.name {
+            limits::key(name)?;
         }
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        self.rules().map_err(Error::config)?;
-        self.check_programs().map_err(Error::config)?;
-        match self.plugins.iter().flatten().find(|folder| !folder.is_dir()) {
-            Some(folder) => Err(Error::config(format!(
-                "{} is not a folder; `plugins` lists folders of libraries, so create it or correct the path",
-                folder.display()
-            ))),
-            None => Ok(()),
+        let shortest = self.lease.min(self.watchdog);
+        if shortest < SHORTEST_LEASE {
+            return Err(format!("{shortest:?} is too short for `lease` or `watchdog`; give at least 500ms"));
         }
+        Ok(())
     }
 
     /// For a command whose effect must outlive it.
@@ -321,91 +310,30 @@ impl Config {
         }
     }
 
-    pub(crate) fn plugin_folders(&self) -> Vec<PathBuf> {
-        self.plugins.clone().unwrap_or_else(|| vec![self.folder.join("plugins")])
-    }
-
     pub(crate) fn retention(&self) -> Retention {
-        let [done, dead, workflows, audit] =
-            [self.keep_done, self.keep_dead, self.keep_workflows, self.keep_audit].map(limits::millis);
-        Retention { done, dead, workflows, audit }
+        Retention {
+            done: limits::millis(self.keep_done),
+            dead: limits::millis(self.keep_dead),
+            workflows: limits::millis(self.keep_workflows),
+            audit: limits::millis(self.keep_audit),
+        }
     }
 
-    /// Takes from a running host's configuration what only a restart can change, and names the keys that differed.
-    pub(crate) fn keep_fixed(&mut self, running: &Self) -> Result<Vec<String>> {
-        let store = std::mem::replace(&mut self.store, running.store.clone())?;
-        self.schema.clone_from(&running.schema);
-        let mut keys = Vec::new();
-        match (&store, &running.store) {
-            (_, Ok(old)) if store == *old => {}
-            (Location::Postgres { url, schema }, Ok(Location::Postgres { url: old_url, schema: old_schema })) => {
-                keys.extend((url != old_url).then(|| "store".to_owned()));
-                keys.extend((schema != old_schema).then(|| "schema".to_owned()));
-            }
-            _ => keys.push("store".into()),
-        }
-        macro_rules! keep {
-            ($($key:ident),*) => {$(
-                if std::mem::replace(&mut self.$key, running.$key.to_owned()) != running.$key {
-                    keys.push(stringify!($key).into());
-                }
-            )*};
-        }
-        keep!(encryption_keys, name, isolation, lease, watchdog, store_outage);
-        Ok(keys)
+    /// The keys are read only as a store is opened, so that other commands work without them.
+    pub(crate) fn keyring(&self) -> Result<Keyring> {
+        keys::read(&self.encryption_keys)
     }
-}
 
-fn location(store: &Path, base: &Path) -> Result<Location> {
-    let text = store.to_string_lossy();
-    match text.trim().split_once("://") {
-        Some((scheme, rest))
-            if ["postgres", "postgresql"].contains(&without_driver(scheme).to_lowercase().as_str()) =>
-        {
-            Ok(Location::postgres(anchored(&format!("{}://{rest}", without_driver(scheme)), base)))
-        }
-        // Only the scheme is shown, since the rest may hold a password.
-        Some((scheme, _)) => {
-            Err(Error::config(format!("{scheme}:// is not a kind of store; give a file's path or a postgres:// URL")))
-        }
-        None if text.split([' ', ';']).any(is_connection) => {
-            Err(Error::config("the store looks like a connection string; write it as postgres://USER@HOST/DATABASE"))
-        }
-        None if ["file:", "sqlite:", "service="].iter().any(|it| text.starts_with(it)) => Err(Error::config(
-            "the store looks like another client's address; give a plain path, :memory: or a postgres:// URL",
-        )),
-        None if store.starts_with("~") => {
-            Err(Error::config(format!("{text:?} starts with `~`, which only a shell expands; write the folder out")))
-        }
-        None if text.eq_ignore_ascii_case(":memory:") => Ok(Location::Memory),
-        None if text.is_empty() => Err(Error::config("the store is empty; give a file's path or a postgres:// URL")),
-        None => Ok(Location::File(absolute(&base.join(store)))),
+    /// Only a host that listens reads the tokens' secrets.
+    #[cfg_attr(not(feature = "web"), allow(dead_code))]
+    pub(crate) fn access(&self) -> Result<Access> {
+        Ok(Access { tokens: tokens::read(&self.tokens)?, session_timeout: self.session_timeout })
     }
-}
 
-/// SQLAlchemy names its driver in the scheme, as in `postgresql+psycopg`.
-fn without_driver(scheme: &str) -> &str {
-    scheme.split_once('+').map_or(scheme, |(plain, _)| plain)
-}
-
-/// Taken for a file's name, a connection string would make a store, and show its password.
-fn is_connection(word: &str) -> bool {
-    let keys = ["host", "server", "dbname", "database", "user", "password"];
-    word.starts_with("postgres:")
-        || word.starts_with("postgresql:")
-        || word.split_once('=').is_some_and(|(key, _)| keys.contains(&key.to_lowercase().as_str()))
-}
-
-fn one_of<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
-    let names = || choices.iter().map(|(name, _)| format!("{name:?}")).collect::<Vec<_>>().join(", ");
-    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value.trim()));
-    found.map(|(_, choice)| *choice).ok_or_else(|| format!("{value:?} is not one of {}", names()))
-}
-
-fn whole<T: FromStr + PartialOrd + std::fmt::Display>(
-    value: &str,
-    range: std::ops::RangeInclusive<T>,
-) -> Result<T, String> {
-    let number = value.trim().parse().ok().filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("{value} is not a whole number from {} to {}", range.start(), range.end()))
+    /// Keeps the tokens' variables from plugins and their programs.
+    pub(crate) fn withhold_tokens(&self) {
+        for variable in self.tokens.values().filter_map(TokenConfig::variable) {
+            workrole_plugin::__private::withhold(variable);
+        }
+    }
 }

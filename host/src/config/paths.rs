@@ -6,24 +6,29 @@ use std::{
     sync::OnceLock,
 };
 
-/// The folder that the program was started in, and the one that it has moved to.
-static MOVE: OnceLock<(PathBuf, PathBuf)> = OnceLock::new();
+struct Move {
+    /// The folder that the program was started in.
+    from: PathBuf,
+    to: PathBuf,
+}
+
+static MOVE: OnceLock<Move> = OnceLock::new();
 
 /// Makes `folder` the current one. Only the command line does that.
 pub(crate) fn enter(folder: &Path) -> io::Result<()> {
-    MOVE.get_or_init(|| (std::env::current_dir().unwrap_or_default(), folder.into()));
+    MOVE.get_or_init(|| Move { from: std::env::current_dir().unwrap_or_default(), to: folder.into() });
     workrole_plugin::__private::FOLDER.get_or_init(|| folder.into());
     std::env::set_current_dir(folder)
 }
 
 pub(crate) fn entered() -> Option<&'static Path> {
-    MOVE.get().map(|(_, folder)| folder.as_path())
+    Some(&MOVE.get()?.to)
 }
 
 /// Keeps a process in the folder that a path leads to, when a deployment points it at the next release.
 pub(crate) struct Follower {
     pub folder: PathBuf,
-    at: Option<(u64, u64)>,
+    at: Option<FolderId>,
 }
 
 impl Follower {
@@ -43,16 +48,23 @@ impl Follower {
     }
 }
 
+/// Tells a folder from another that has taken its path.
+#[derive(Clone, Copy, Default, Hash, PartialEq)]
+pub(crate) struct FolderId {
+    device: u64,
+    inode: u64,
+}
+
 #[cfg(unix)]
-pub(crate) fn identity(folder: &Path) -> io::Result<(u64, u64)> {
+pub(crate) fn identity(folder: &Path) -> io::Result<FolderId> {
     use std::os::unix::fs::MetadataExt;
-    folder.metadata().map(|folder| (folder.dev(), folder.ino()))
+    folder.metadata().map(|folder| FolderId { device: folder.dev(), inode: folder.ino() })
 }
 
 /// Windows lets nobody delete the folder that a process works in, so there is no need to leave it.
 #[cfg(not(unix))]
-pub(crate) fn identity(_: &Path) -> io::Result<(u64, u64)> {
-    Ok((0, 0))
+pub(crate) fn identity(_: &Path) -> io::Result<FolderId> {
+    Ok(FolderId::default())
 }
 
 /// Fixes a path as it was meant before the move, also for a reload after it.
@@ -62,24 +74,8 @@ pub(crate) fn absolute(path: &Path) -> PathBuf {
 
 /// A path from a variable, which may be read after the move.
 pub(crate) fn from_start(path: impl AsRef<Path>) -> PathBuf {
-    MOVE.get().map_or(Path::new(""), |(start, _)| start).join(path)
-}
-
-/// A PostgreSQL URL in which the relative paths of files start at `base`.
-pub(super) fn anchored(url: &str, base: &Path) -> String {
-    let Some((address, query)) = url.split_once('?') else { return url.into() };
-    let base = absolute(base).to_string_lossy().replace('%', "%25").replace('&', "%26");
-    let anchor = |pair: &str| match pair.split_once('=') {
-        Some((key @ ("sslrootcert" | "sslcert" | "sslkey" | "passfile" | "servicefile"), path))
-            if !path.is_empty() && pair != "sslrootcert=system" =>
-        {
-            let plain =
-                [("%2F", "/"), ("%5C", "\\"), ("%3A", ":")].iter().fold(path.to_owned(), |path, (code, sign)| {
-                    path.replace(code, sign).replace(&code.to_lowercase(), sign)
-                });
-            format!("{key}={}", Path::new(&base).join(plain).display())
-        }
-        _ => pair.into(),
-    };
-    format!("{address}?{}", query.split('&').map(anchor).collect::<Vec<_>>().join("&"))
+    match MOVE.get() {
+        Some(moved) => moved.from.join(path),
+        None => path.as_ref().into(),
+    }
 }

@@ -8,8 +8,10 @@ use std::{
 
 use toml::Value;
 
-use super::{absolute, settings};
+use super::{paths::absolute, value};
 use crate::text;
+
+const MOST_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Secret {
@@ -26,30 +28,32 @@ impl fmt::Debug for Secret {
 
 impl Secret {
     pub fn parse(value: &Value, folder: &Path) -> Result<Self, String> {
-        let file = value.as_table().filter(|table| table.len() == 1).and_then(|table| table.get("file")?.as_str());
-        match (value.as_str(), settings::variable(value), file) {
-            (Some(text), ..) => Ok(Self::Text(text.into())),
-            (_, Some(name), _) => Ok(Self::Variable(name.into())),
-            (.., Some(path)) => Ok(Self::File(absolute(&folder.join(path)))),
-            _ => Err(r#"expected { env = "NAME" }, { file = "PATH" }, or text in quotes"#.into()),
+        if let Some(text) = value.as_str() {
+            Ok(Self::Text(text.into()))
+        } else if let Some(name) = value::variable(value) {
+            Ok(Self::Variable(name.into()))
+        } else if let Some(path) = value::only_key(value, "file") {
+            Ok(Self::File(absolute(&folder.join(path))))
+        } else {
+            Err(r#"expected { env = "NAME" }, { file = "PATH" }, or text in quotes"#.into())
         }
     }
 
-    /// That of its variable or file, and else empty.
-    pub fn name(&self) -> String {
+    /// That of its variable or file.
+    pub fn name(&self) -> Option<String> {
         match self {
-            Self::Text(_) => String::new(),
-            Self::Variable(name) => name.clone(),
-            Self::File(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
+            Self::Text(_) => None,
+            Self::Variable(name) => Some(name.clone()),
+            Self::File(path) => Some(path.file_name()?.to_string_lossy().into()),
         }
     }
 
     pub fn read(&self) -> Result<String, String> {
         match self {
             Self::Text(text) => Ok(text.clone()),
-            Self::Variable(name) => settings::read(name),
+            Self::Variable(name) => value::read_variable(name),
             Self::File(path) => std::fs::File::open(path)
-                .and_then(|file| std::io::read_to_string(text::decoded(file).take(64 << 10)))
+                .and_then(|file| std::io::read_to_string(text::decoded(file).take(MOST_FILE_BYTES)))
                 .map_err(|error| format!("cannot read {}: {error}", path.display())),
         }
     }

@@ -1,29 +1,12 @@
 //! A work's own `settings`, in which `{ env = "NAME" }` stands for that variable's text.
 
-use std::{collections::BTreeSet, sync::Mutex};
-
 use serde_json::Value;
 use workrole_plugin::__private::protocol::Json;
 
-use crate::lock;
-
-/// The encryption keys, and what settings have read from the environment, which like it belongs to the whole process.
-static SECRETS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-/// Hiding a shorter value, such as a port, would garble every message.
-const SHORTEST_SECRET: usize = 4;
-
-/// Hides what came from the environment, in a plugin's message that may quote a setting.
-pub(crate) fn redact(message: &str) -> String {
-    // In this order, a secret goes before another that it starts with.
-    lock(&SECRETS).iter().rev().fold(message.into(), |message, secret| message.replace(secret, "***"))
-}
-
-/// Has `redact` hide this too.
-pub(super) fn hide(secret: &str) {
-    if secret.len() >= SHORTEST_SECRET {
-        lock(&SECRETS).extend([secret.escape_debug().to_string(), secret.into()]);
-    }
-}
+use super::{
+    redaction::hide,
+    value::{read_variable, variable},
+};
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings(pub(super) toml::Table);
@@ -41,22 +24,13 @@ impl Settings {
     }
 }
 
-/// The name in `{ env = "NAME" }`.
-pub(super) fn variable(value: &toml::Value) -> Option<&str> {
-    value.as_table().filter(|table| table.len() == 1)?.get("env")?.as_str()
-}
-
-pub(super) fn read(variable: &str) -> Result<String, String> {
-    std::env::var(variable).map_err(|_| format!("the environment variable {variable} is not set, or not UTF-8; set it"))
-}
-
 fn object(table: &toml::Table) -> Result<Value, String> {
     table.iter().map(|(key, value)| Ok((key.clone(), json(value)?))).collect()
 }
 
 fn json(value: &toml::Value) -> Result<Value, String> {
     if let Some(name) = variable(value) {
-        let secret = read(name)?;
+        let secret = read_variable(name)?;
         hide(&secret);
         return Ok(secret.into());
     }

@@ -166,3 +166,9 @@ fn the_builder_is_held_to_the_same_rules() {
     assert!(config().store("redis://db").store.is_err());
     assert!(config().store("redis://db").store("jobs.db").store.is_ok());
 }
+
+#[test]
+fn a_program_has_time_for_heavy_imports_however_it_is_given() {
+    let config = Config::parse("plugin.listed.command = ['x']").unwrap().with_code(&["given.py".into()], &[]).unwrap();
+    assert_eq!(Vec::from_iter(config.programs.values().map(|program| program.start_timeout.as_secs())), [60, 60]);
+}

@@ -2,18 +2,18 @@
 
 #![cfg_attr(not(feature = "web"), allow(dead_code))]
 
-use std::{fmt, path::Path, time::Duration};
+use std::{collections::BTreeMap, fmt, path::Path, time::Duration};
 
 use sha2::{Digest as _, Sha256};
 use toml::Value;
 
-use super::{Config, Secret, one_of};
+use super::{secret::Secret, value};
 use crate::{Error, Result};
 
 pub(super) const KEYS: [&str; 2] = ["secret", "can"];
-const ROOT: &str = "WORKROLE_TOKEN";
+const ROOT_VARIABLE: &str = "WORKROLE_TOKEN";
 /// Nothing but its length protects a secret from someone who can guess for years.
-const STRONG: usize = 16;
+const SHORTEST_SECRET: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Right {
@@ -85,30 +85,40 @@ impl TokenConfig {
     }
 
     pub fn set(&mut self, key: &str, value: &Value, folder: &Path) -> Result<(), String> {
-        if key == "can" {
-            let right = |word: &Value| one_of(word.as_str().unwrap_or(&word.to_string()), &RIGHTS);
-            let words = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            return words.iter().map(right).collect::<Result<_, _>>().map(|can| self.can = can);
+        if key == "secret" {
+            self.secret = Some(Secret::parse(value, folder)?);
+            return Ok(());
         }
-        self.secret = Some(Secret::parse(value, folder)?);
+        for right in value::list(value) {
+            self.can.push(value::one_of(right.as_str().unwrap_or(&right.to_string()), &RIGHTS)?);
+        }
         Ok(())
     }
 
     pub fn check(&self, name: &str) -> Result<(), String> {
-        match self {
-            _ if name == ROOT => Err(format!("{ROOT} names the token of that variable; choose another name")),
-            Self { secret: None, .. } => {
-                Err(r#"the token has no secret; give one, as in secret = { env = "NAME" }"#.into())
-            }
-            Self { can, .. } if can.is_empty() => {
-                Err(r#"the token can do nothing; give it rights, as in can = ["read"]"#.into())
-            }
-            _ => Ok(()),
+        if name == ROOT_VARIABLE {
+            return Err(format!("{ROOT_VARIABLE} names the token of that variable; choose another name"));
+        }
+        if self.secret.is_none() {
+            return Err(r#"the token has no secret; give one, as in secret = { env = "NAME" }"#.into());
+        }
+        if self.can.is_empty() {
+            return Err(r#"the token can do nothing; give it rights, as in can = ["read"]"#.into());
+        }
+        Ok(())
+    }
+
+    /// The variable that holds its secret.
+    pub fn variable(&self) -> Option<&str> {
+        match &self.secret {
+            Some(Secret::Variable(name)) => Some(name),
+            _ => None,
         }
     }
 
-    fn read(&self) -> Result<String, String> {
-        self.secret.as_ref().map_or(Ok(String::new()), Secret::read)
+    fn read(&self, name: &str) -> Result<Token, String> {
+        let secret = self.secret.as_ref().ok_or("it has no secret")?.read()?;
+        Token::new(name, &secret, self.can.clone()).map_err(|rule| format!("its secret {rule}"))
     }
 }
 
@@ -119,39 +129,29 @@ impl Token {
         if !secret.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
             return Err("cannot be sent in a header; use ASCII letters, digits and signs".into());
         }
-        if secret.len() < STRONG {
+        if secret.len() < SHORTEST_SECRET {
             return Err(format!(
-                "has under {STRONG} characters, and could be guessed; make one with `openssl rand -hex 32`"
+                "has under {SHORTEST_SECRET} characters, and could be guessed; make one with `openssl rand -hex 32`"
             ));
         }
         Ok(Self { name: name.into(), digest: digest(secret), can })
     }
 }
 
-impl Config {
-    /// Only a host that listens reads the secrets.
-    pub(crate) fn access(&self) -> Result<Access> {
-        let root = std::env::var_os(ROOT).filter(|secret| !secret.is_empty());
-        let root = root.map(|secret| Token::new(ROOT, &secret.to_string_lossy(), Right::all())).transpose();
-        let mut tokens = Vec::from_iter(root.map_err(|rule| Error::config(format!("{ROOT} {rule}")))?);
-        for (name, own) in &self.tokens {
-            let refuse = |rule: String| Error::config(format!("{}: token {name:?}: {rule}", own.place));
-            let new = Token::new(name, &own.read().map_err(refuse)?, own.can.clone());
-            let new = new.map_err(|rule| refuse(format!("its secret {rule}")))?;
-            if let Some(twin) = tokens.iter().find(|other| other.digest == new.digest) {
-                return Err(refuse(format!("it has the secret of {:?}; give each its own", twin.name)));
-            }
-            tokens.push(new);
-        }
-        Ok(Access { tokens, session_timeout: self.session_timeout })
+/// That of `WORKROLE_TOKEN`, and those of the tables.
+pub(super) fn read(tables: &BTreeMap<String, TokenConfig>) -> Result<Vec<Token>> {
+    let mut tokens = Vec::new();
+    if let Some(secret) = std::env::var_os(ROOT_VARIABLE).filter(|secret| !secret.is_empty()) {
+        let root = Token::new(ROOT_VARIABLE, &secret.to_string_lossy(), Right::all());
+        tokens.push(root.map_err(|rule| Error::config(format!("{ROOT_VARIABLE} {rule}")))?);
     }
-
-    /// Keeps the tokens' variables from plugins and their programs.
-    pub(crate) fn withhold_tokens(&self) {
-        for token in self.tokens.values() {
-            if let Some(Secret::Variable(name)) = &token.secret {
-                workrole_plugin::__private::withhold(name);
-            }
+    for (name, table) in tables {
+        let refuse = |rule: String| Error::config(format!("{}: token {name:?}: {rule}", table.place));
+        let token = table.read(name).map_err(refuse)?;
+        if let Some(twin) = tokens.iter().find(|other| other.digest == token.digest) {
+            return Err(refuse(format!("it has the secret of {:?}; give each its own", twin.name)));
         }
+        tokens.push(token);
     }
+    Ok(tokens)
 }

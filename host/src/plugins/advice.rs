@@ -4,7 +4,7 @@ use std::{env, path::PathBuf};
 
 use serde_json::Value;
 
-use super::{Spec, Stamps};
+use super::{folders::Stamps, spec::Spec};
 use crate::{
     Config, Isolation,
     config::{names_library, redact},
@@ -31,8 +31,11 @@ pub(super) fn on_recycling(config: &Config, files: &Stamps) -> Vec<String> {
     advice
 }
 
-pub(super) fn on(spec: &Spec) -> Vec<String> {
-    let mut advice = spec.schedule.as_ref().map_or(Vec::new(), |schedule| schedule.doubts(jiff::Timestamp::now()));
+pub(super) fn on_work(spec: &Spec) -> Vec<String> {
+    let mut advice = Vec::new();
+    if let Some(schedule) = &spec.schedule {
+        advice.extend(schedule.doubts(jiff::Timestamp::now()));
+    }
     if ["exec", "exec-poll", "exec-once"].contains(&spec.uses()) {
         let settings: Value = serde_json::from_str(spec.settings.get()).unwrap_or_default();
         let search = settings["env"]["PATH"].as_str().map(Into::into).or_else(|| env::var_os("PATH"));

@@ -15,14 +15,20 @@ pub(super) struct Attached(mpsc::Sender<Vec<u8>>);
 impl Attached {
     /// `receive` gets whole messages.
     pub fn new(connection: &TcpStream, receive: impl Fn(&[u8]) + Send + 'static) -> io::Result<Self> {
-        let (mut input, mut output) = (connection.try_clone()?, connection.try_clone()?);
+        let mut input = connection.try_clone()?;
+        let mut output = connection.try_clone()?;
         let (messages, unsent) = mpsc::channel::<Vec<u8>>();
         thread::Builder::new().spawn(move || {
-            _ = unsent.iter().try_for_each(|bytes| output.write_all(&bytes));
+            for bytes in unsent {
+                if output.write_all(&bytes).is_err() {
+                    break;
+                }
+            }
             _ = output.shutdown(Shutdown::Both);
         })?;
         thread::Builder::new().spawn(move || {
-            let (mut buffer, mut chunk) = (Vec::new(), vec![0; 64 << 10]);
+            let mut buffer = Vec::new();
+            let mut chunk = vec![0; 64 << 10];
             while let Ok(read @ 1..) = input.read(&mut chunk) {
                 buffer.extend(&chunk[..read]);
                 let whole = protocol::whole(&buffer);

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Refusal;
+use super::{folders::FileStamp, refusal::Refusal};
 
 const MOST_BYTES: u64 = 2 << 30;
 #[cfg(not(target_os = "linux"))]
@@ -32,19 +32,18 @@ struct OnDisk {
 
 impl PrivateCopy {
     pub(super) fn of(original: &Path) -> Result<Self, Refusal> {
-        let copy = || {
-            let mut from = File::open(original)?;
-            if let Some(defect) = defect(&mut from)? {
-                return Ok(Err(Refusal::File(defect)));
-            }
-            let before = super::folders::stamp(&from.metadata()?);
-            let file = store(&mut from)?;
-            if super::folders::stamp(&from.metadata()?) != before {
-                return Ok(Err(Refusal::ForNow("it is still being written".into())));
-            }
-            Ok(Ok(Self { original: original.into(), file }))
-        };
-        copy().unwrap_or_else(|error: io::Error| Err(Refusal::ForNow(format!("it cannot be read: {error}"))))
+        let unreadable = |error: io::Error| Refusal::ForNow(format!("it cannot be read: {error}"));
+        let stamp = |file: &File| file.metadata().map(|metadata| FileStamp::of(&metadata)).map_err(unreadable);
+        let mut from = File::open(original).map_err(unreadable)?;
+        if let Some(defect) = defect(&mut from).map_err(unreadable)? {
+            return Err(Refusal::File(defect));
+        }
+        let before = stamp(&from)?;
+        let file = store(&mut from).map_err(unreadable)?;
+        if stamp(&from)? != before {
+            return Err(Refusal::ForNow("it is still being written".into()));
+        }
+        Ok(Self { original: original.into(), file })
     }
 
     /// On Linux it holds only in this process, and in a child that inherits the descriptor.
@@ -58,7 +57,8 @@ impl PrivateCopy {
 
 /// A cut-off ELF file can load and fail only later. Linkers put the section table last, so it shows the full length.
 fn defect(file: &mut File) -> io::Result<Option<String>> {
-    let (length, mut header) = (file.metadata()?.len(), [0; 64]);
+    let length = file.metadata()?.len();
+    let mut header = [0; 64];
     if length > MOST_BYTES {
         return Ok(Some(format!("it has {length} bytes, over the limit of 2 GiB")));
     }
@@ -67,10 +67,23 @@ fn defect(file: &mut File) -> io::Result<Option<String>> {
     }
     file.read_exact(&mut header)?;
     file.rewind()?;
-    let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte));
-    let whole = number(&header[40..48]).saturating_add(number(&header[58..60]) * number(&header[60..62]));
-    let cut = header.starts_with(b"\x7fELF\x02\x01") && length < whole;
-    Ok(cut.then(|| format!("it is truncated, with {length} of its {whole} bytes; copy it again")))
+    match elf_length(&header) {
+        Some(whole) if length < whole => {
+            Ok(Some(format!("it is truncated, with {length} of its {whole} bytes; copy it again")))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Where the section table ends, if this is the header of a 64-bit, little-endian ELF file.
+fn elf_length(header: &[u8; 64]) -> Option<u64> {
+    if !header.starts_with(b"\x7fELF\x02\x01") {
+        return None;
+    }
+    let table_start = u64::from_le_bytes(*header[40..].first_chunk()?);
+    let entry_bytes = u16::from_le_bytes(*header[58..].first_chunk()?);
+    let entries = u16::from_le_bytes(*header[60..].first_chunk()?);
+    Some(table_start.saturating_add(u64::from(entry_bytes) * u64::from(entries)))
 }
 
 #[cfg(target_os = "linux")]

@@ -16,7 +16,7 @@ use abi_stable::{
 };
 use workrole_abi::{Emit, ModuleRef};
 
-use super::PrivateCopy;
+use super::copy::PrivateCopy;
 
 /// Each load takes thread-local keys for good, and the process aborts when they run out, at about a thousand.
 const MOST_LOADS: usize = 400;

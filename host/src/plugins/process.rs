@@ -1,14 +1,10 @@
 //! A plugin's child process, from the host's side.
 
-use std::{
-    io,
-    process::{ExitStatus, Stdio},
-    time::Duration,
-};
+use std::{io, process::Stdio, time::Duration};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    process::{Child, ChildStdout, Command},
+    process::{ChildStdout, Command},
     sync::{mpsc, oneshot},
     time::timeout,
 };
@@ -18,14 +14,18 @@ use workrole_plugin::__private::{
 };
 
 use super::{
-    Source,
-    channel::{PluginEvent, receive},
     child,
+    events::{EventSender, PluginEvent, receive},
+    exit,
+    source::Source,
+    tree::Tree,
     usage::Gauge,
 };
 
 /// How long a child gets to end by itself once its pipe is closed.
-const PARTING: Duration = Duration::from_millis(1500);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(1500);
+/// How long its exit may take to follow the end of its output, or the other way round.
+const EXIT_TIMEOUT: Duration = Duration::from_millis(200);
 /// How often the memory of a silent child is measured.
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
 
@@ -36,19 +36,20 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn spawn(source: &Source, sender: mpsc::UnboundedSender<PluginEvent>) -> io::Result<Self> {
-        let (mut child, tree) = Tree::spawn(command(source)?)?;
-        let (mut stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    pub fn spawn(source: &Source, sender: EventSender) -> io::Result<Self> {
+        let mut tree = Tree::spawn(command(source)?)?;
+        let (mut stdin, stdout) = tree.take_pipes().ok_or(io::ErrorKind::BrokenPipe)?;
         let (messages, mut outgoing) = mpsc::unbounded_channel::<Vec<u8>>();
         tokio::spawn(async move {
             while let Some(bytes) = outgoing.recv().await
                 && stdin.write_all(&bytes).await.is_ok()
             {}
         });
-        let ((kill, killed), source) = (oneshot::channel(), source.clone());
+        let (kill, killed) = oneshot::channel();
+        let source = source.clone();
         tokio::spawn(async move {
             let is_program = matches!(source, Source::Program(_));
-            let how = supervise(child, is_program, tree, stdout, killed, &sender).await;
+            let how = supervise(tree, is_program, stdout, killed, &sender).await;
             // Windows cannot remove the copy while the child has it loaded.
             drop(source);
             _ = sender.send(PluginEvent::Closed(how));
@@ -61,7 +62,9 @@ impl Process {
     }
 
     pub fn kill(&mut self) {
-        self.kill.take().map(|kill| kill.send(()));
+        if let Some(kill) = self.kill.take() {
+            _ = kill.send(());
+        }
     }
 }
 
@@ -76,16 +79,15 @@ fn command(source: &Source) -> io::Result<Command> {
         Source::Program(it) => command.env(child::PROGRAM, serde_json::to_string(&**it)?).current_dir(&it.folder),
         Source::Builtin(_) | Source::InHost(_) | Source::Attached(_) => return Err(io::ErrorKind::Unsupported.into()),
     };
-    command.envs(crate::config::entered().map(|folder| (child::FOLDER, folder)));
+    if let Some(folder) = crate::config::entered() {
+        command.env(child::FOLDER, folder);
+    }
     for private in workrole_plugin::__private::withheld() {
         command.env_remove(private);
     }
     command.stdin(Stdio::piped()).stdout(Stdio::piped());
-    // In a group of its own, it does not get the terminal's Ctrl-C.
     #[cfg(unix)]
-    command.arg0("workrole-plugin").process_group(0);
-    #[cfg(windows)]
-    command.creation_flags(0x200); // CREATE_NEW_PROCESS_GROUP
+    command.arg0("workrole-plugin");
     #[cfg(target_os = "linux")]
     if let Source::Child(copy) = source {
         let file = std::os::fd::AsRawFd::as_raw_fd(&copy.file);
@@ -95,50 +97,59 @@ fn command(source: &Source) -> io::Result<Command> {
     Ok(command)
 }
 
+/// What has ended the wait for a child.
+enum Cause {
+    ClosedPipe,
+    Unreadable(Unreadable),
+    Exited,
+    Unwanted,
+}
+
 /// Passes on what the child says until it is dead, with all that it started, and says how it ended.
 async fn supervise(
-    mut child: Child,
+    mut tree: Tree,
     is_program: bool,
-    tree: Tree,
     stdout: ChildStdout,
     killed: oneshot::Receiver<()>,
-    sender: &mpsc::UnboundedSender<PluginEvent>,
+    sender: &EventSender,
 ) -> String {
-    let mut listening = std::pin::pin!(listen(stdout, child.id().unwrap_or_default(), is_program, sender));
+    let mut listening = std::pin::pin!(listen(stdout, tree.id().unwrap_or_default(), is_program, sender));
     let unwanted = async {
-        if killed.await.is_err() {
-            tokio::time::sleep(PARTING).await;
+        let is_dropped = killed.await.is_err();
+        if is_dropped {
+            tokio::time::sleep(SHUTDOWN_TIMEOUT).await;
         }
     };
-    let heard = tokio::select! {
-        heard = &mut listening => Some(heard),
-        _ = child.wait() => None,
-        () = unwanted => None,
+    let cause = tokio::select! {
+        listened = &mut listening => match listened {
+            Ok(()) => Cause::ClosedPipe,
+            Err(unreadable) => Cause::Unreadable(unreadable),
+        },
+        _ = tree.wait() => Cause::Exited,
+        () = unwanted => Cause::Unwanted,
     };
-    if let Some(Ok(())) = heard {
+    if let Cause::ClosedPipe = cause {
         // Its own exit says more than our kill would.
-        _ = timeout(Duration::from_millis(200), child.wait()).await;
+        _ = timeout(EXIT_TIMEOUT, tree.wait()).await;
     }
-    // Finding its members reads `/proc`, which must not hold up the loop.
-    _ = tokio::task::spawn_blocking(move || drop(tree)).await;
-    let status = child.wait().await;
-    match heard {
-        Some(Err(unreadable)) => return format!("was killed for sending {unreadable}"),
-        Some(Ok(())) => {}
-        None => _ = timeout(Duration::from_millis(200), listening).await,
+    let status = tree.kill().await;
+    match cause {
+        Cause::Unreadable(unreadable) => return format!("was killed for sending {unreadable}"),
+        Cause::ClosedPipe => {}
+        Cause::Exited | Cause::Unwanted => _ = timeout(EXIT_TIMEOUT, listening).await,
     }
-    status.map_or_else(|error| format!("was lost: {error}"), describe)
+    match status {
+        Ok(status) => exit::describe(status),
+        Err(error) => format!("was lost: {error}"),
+    }
 }
 
 /// Ends when the child closes its pipe, or fails when it can no longer be understood.
-async fn listen(
-    mut stdout: ChildStdout,
-    child: u32,
-    is_program: bool,
-    sender: &mpsc::UnboundedSender<PluginEvent>,
-) -> Result<(), Unreadable> {
+async fn listen(mut stdout: ChildStdout, child: u32, is_program: bool, sender: &EventSender) -> Result<(), Unreadable> {
     const CHUNK: usize = 64 << 10;
-    let (mut buffer, mut gauge, mut reported) = (Vec::new(), None, 0);
+    let mut buffer = Vec::new();
+    let mut gauge = None;
+    let mut reported = None;
     let mut ticks = tokio::time::interval(MEASURE_EVERY);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -153,8 +164,10 @@ async fn listen(
         if gauge.is_none() && !is_tick {
             gauge = tokio::task::spawn_blocking(move || Gauge::new(child, is_program)).await.ok();
         }
-        if let Some(bytes) = gauge.as_mut().and_then(Gauge::read).filter(|bytes| is_tick || *bytes != reported) {
-            reported = bytes;
+        if let Some(bytes) = gauge.as_mut().and_then(Gauge::read)
+            && (is_tick || reported != Some(bytes))
+        {
+            reported = Some(bytes);
             _ = sender.send(PluginEvent::Memory(bytes));
         }
         let whole = protocol::whole(&buffer);
@@ -167,84 +180,6 @@ async fn listen(
             buffer.shrink_to(2 * CHUNK);
             // A plugin that never stops talking must not keep the loop from its turn.
             tokio::task::yield_now().await;
-        }
-    }
-}
-
-pub(super) fn describe(status: ExitStatus) -> String {
-    match status.code() {
-        Some(code @ 0..=255) => format!("exited with code {code}"),
-        _ => format!("crashed ({status})"),
-    }
-}
-
-/// The child and all that it starts. Dropping this kills them.
-#[cfg(unix)]
-struct Tree {
-    leader: libc::pid_t,
-    #[cfg(target_os = "linux")]
-    mark: String,
-}
-
-#[cfg(unix)]
-impl Tree {
-    fn spawn(mut command: Command) -> io::Result<(Child, Self)> {
-        #[cfg(target_os = "linux")]
-        let mark = format!("{:016x}", crate::store::random_id());
-        #[cfg(target_os = "linux")]
-        command.env(super::tree::MARK, &mark);
-        let child = command.spawn()?;
-        let tree = Self {
-            leader: child.id().ok_or(io::ErrorKind::NotFound)?.cast_signed(),
-            #[cfg(target_os = "linux")]
-            mark,
-        };
-        Ok((child, tree))
-    }
-}
-
-#[cfg(unix)]
-impl Drop for Tree {
-    fn drop(&mut self) {
-        #[cfg(target_os = "linux")]
-        super::tree::kill(self.leader, &self.mark);
-        // SAFETY: it touches no memory. A group's id is not reused while the group has a member.
-        unsafe { libc::killpg(self.leader, libc::SIGKILL) };
-    }
-}
-
-/// A job object, which Windows also closes when the host dies.
-#[cfg(windows)]
-struct Tree(#[allow(dead_code)] std::os::windows::io::OwnedHandle);
-
-#[cfg(windows)]
-impl Tree {
-    fn spawn(mut command: Command) -> io::Result<(Child, Self)> {
-        let child = command.spawn()?;
-        Self::of(&child).map(|tree| (child, tree))
-    }
-
-    fn of(child: &Child) -> io::Result<Self> {
-        use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
-        use windows_sys::Win32::System::JobObjects::*;
-        let process = child.raw_handle().ok_or(io::ErrorKind::NotFound)?;
-        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
-        limits.BasicLimitInformation.LimitFlags =
-            JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
-        // SAFETY: the handles are valid and the job's is new, so ours alone; the size is that of `limits`.
-        unsafe {
-            let job = CreateJobObjectW(std::ptr::null(), std::ptr::null());
-            if job.is_null() {
-                return Err(io::Error::last_os_error());
-            }
-            let job = OwnedHandle::from_raw_handle(job);
-            let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&limits) as u32);
-            if SetInformationJobObject(job.as_raw_handle(), class, (&raw const limits).cast(), size) == 0
-                || AssignProcessToJobObject(job.as_raw_handle(), process) == 0
-            {
-                return Err(io::Error::last_os_error());
-            }
-            Ok(Self(job))
         }
     }
 }

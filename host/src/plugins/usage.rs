@@ -25,7 +25,8 @@ impl Gauge {
             return None;
         }
         self.read_at = Some(Instant::now());
-        Some(self.processes.iter().filter_map(|id| system::resident(*id)).sum()).filter(|bytes| *bytes > 0)
+        let bytes: u64 = self.processes.iter().filter_map(|id| system::resident(*id)).sum();
+        if bytes == 0 { None } else { Some(bytes) }
     }
 }
 
@@ -39,12 +40,12 @@ pub(super) async fn listens(mark: &str) -> bool {
 mod system {
     use std::{collections::HashSet, fs, path::PathBuf};
 
-    use crate::plugins::tree;
+    use crate::plugins::procfs;
 
     const LISTEN: &str = "0A";
 
     pub fn kept_by(keeper: u32) -> Vec<u32> {
-        let kept = tree::all().filter(|it| it.group == keeper.cast_signed() && it.id != it.group);
+        let kept = procfs::processes().filter(|it| it.group == keeper.cast_signed() && it.id != it.group);
         kept.map(|it| it.id.cast_unsigned()).collect()
     }
 
@@ -56,7 +57,7 @@ mod system {
 
     pub fn listens(variable: &str) -> bool {
         let mut open = HashSet::new();
-        for process in tree::all().filter(|it| tree::is_marked(it.id, variable)) {
+        for process in procfs::processes().filter(|it| procfs::is_marked(it.id, variable)) {
             let descriptors = fs::read_dir(format!("/proc/{}/fd", process.id)).into_iter().flatten().flatten();
             open.extend(descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok()));
         }

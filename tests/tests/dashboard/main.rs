@@ -42,7 +42,7 @@ fn visit(project: &Project, page: &str) -> (Process, Browser) {
 /// A project whose only plugin is this Python code.
 fn with_python(config: &str, code: &str) -> Project {
     let project = Project::new(&format!(
-        "{config}\n[plugin.tasks]\ncommand = ['python3', '-m', 'workrole', 'tasks']\nstart_timeout = '1m'\nenv.PYTHONPATH = {:?}",
+        "{config}\n[plugin.tasks]\ncommand = ['python3', '-m', 'workrole', 'tasks']\nenv.PYTHONPATH = {:?}",
         workspace().join("plugin-api/python")
     ));
     project.write("tasks.py", code);

@@ -9,7 +9,7 @@ fn probe(site: &Site, path: &str) -> u16 {
 #[test]
 fn a_host_is_not_ready_until_its_configured_program_has_loaded() {
     let project = Project::misbehaving(&format!(
-        "[plugin.tasks]\ncommand = ['python3', '-m', 'workrole', 'tasks']\nwatch = 'tasks.py'\nstart_timeout = '1m'\n\
+        "[plugin.tasks]\ncommand = ['python3', '-m', 'workrole', 'tasks']\nwatch = 'tasks.py'\n\
          env.PYTHONPATH = {:?}",
         workspace().join("plugin-api/python")
     ));

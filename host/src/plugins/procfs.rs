@@ -1,4 +1,4 @@
-//! Finds and kills what a plugin's process has started, wherever that has gone.
+//! Reads `/proc`, to find and kill what a plugin's process has started, wherever that has gone.
 //!
 //! A process group is not enough on its own: `start_new_session`, `detached` and `setsid` leave it. So every descendant
 //! also inherits a mark in its environment, by which it is found even after its parents have died.
@@ -7,7 +7,7 @@ use std::{collections::BTreeSet, fs};
 
 use libc::pid_t;
 
-pub(super) const MARK: &str = "WORKROLE_PLUGIN_TREE";
+pub(super) const TREE_MARK: &str = "WORKROLE_PLUGIN_TREE";
 
 pub(super) struct Process {
     pub id: pid_t,
@@ -16,8 +16,8 @@ pub(super) struct Process {
 }
 
 /// Kills all but the calling process. `leader` is the plugin's process, whose id is that of its group.
-pub(super) fn kill(leader: pid_t, mark: &str) {
-    let variable = format!("{MARK}={mark}");
+pub(super) fn kill_tree(leader: pid_t, mark: &str) {
+    let variable = format!("{TREE_MARK}={mark}");
     let mut killed = BTreeSet::from([std::process::id().cast_signed()]);
     // One may have started another since it was listed. The bound is for those that this user may not kill.
     for _ in 0..16 {
@@ -35,7 +35,7 @@ pub(super) fn kill(leader: pid_t, mark: &str) {
 
 /// Those in the group, those with the mark, and their descendants.
 fn members(leader: pid_t, variable: &str) -> BTreeSet<pid_t> {
-    let all = Vec::from_iter(all());
+    let all = Vec::from_iter(processes());
     let mut members =
         BTreeSet::from_iter(all.iter().filter(|it| it.group == leader || is_marked(it.id, variable)).map(|it| it.id));
     loop {
@@ -51,7 +51,7 @@ fn members(leader: pid_t, variable: &str) -> BTreeSet<pid_t> {
     }
 }
 
-pub(super) fn all() -> impl Iterator<Item = Process> {
+pub(super) fn processes() -> impl Iterator<Item = Process> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| read(entry.file_name().to_str()?.parse().ok()?))
 }

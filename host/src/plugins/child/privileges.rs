@@ -9,7 +9,9 @@ const HEADER: [u32; 2] = [0x2008_0522, 0];
 /// It must be called while the process has one thread.
 pub(super) fn give_up() -> io::Result<()> {
     let checked = |result: libc::c_long| if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) };
-    let (mut header, mut capabilities, none) = (HEADER, [0u32; 6], [0u32; 6]);
+    let mut header = HEADER;
+    let mut capabilities = [0u32; 6];
+    let none = [0u32; 6];
     // SAFETY: the only pointers are to live locals, of the sizes that version 3 has.
     unsafe {
         if libc::getauxval(libc::AT_SECURE) == 0 {
