@@ -15,8 +15,11 @@ pub(crate) struct Service {
     pub(super) folder: String,
     /// Those of `run`.
     pub(super) flags: Vec<String>,
-    /// The configured `watchdog` under systemd, and `grace` on Windows: the manager must wait longer than the host.
-    pub(super) patience: Duration,
+    /// The manager must wait longer than the host does: for its `watchdog` under systemd, and its `grace` on Windows.
+    #[cfg(unix)]
+    pub(super) watchdog: Duration,
+    #[cfg(windows)]
+    pub(super) grace: Duration,
 }
 
 impl Service {
@@ -30,7 +33,10 @@ impl Service {
             program: path_text(&program)?,
             folder: path_text(&config.folder)?,
             flags: Vec::new(),
-            patience: if cfg!(windows) { config.grace } else { config.watchdog },
+            #[cfg(unix)]
+            watchdog: config.watchdog,
+            #[cfg(windows)]
+            grace: config.grace,
         })
     }
 
@@ -56,11 +62,26 @@ impl Service {
             Location::Postgres { url, .. } if may_hold_password(url) => Err(Error::config(format!(
                 "the store's URL holds a password, which every user could read in a service's command line; \
                  leave out --store and WORKROLE_STORE here, and {}",
-                super::control::where_secrets_go(&self.name)
+                where_secrets_go(&self.name)
             ))),
             Location::Postgres { url, .. } => self.flag("--store", url),
         }
     }
+}
+
+#[cfg(unix)]
+pub(super) fn environment_file(name: &str) -> String {
+    format!("/etc/workrole/{name}.env")
+}
+
+#[cfg(unix)]
+fn where_secrets_go(name: &str) -> String {
+    format!("set the variable in {}, which only root needs to read", environment_file(name))
+}
+
+#[cfg(windows)]
+fn where_secrets_go(_name: &str) -> String {
+    "put the store in a configuration file that only the service's account can read".into()
 }
 
 /// The rule for `--name`, which becomes a file's name and a registry key.
@@ -83,16 +104,17 @@ fn may_hold_password(url: &str) -> bool {
 
 fn path_text(path: &Path) -> Result<String> {
     // systemd refuses `..`. Other paths keep their links, so that a link to the current release can be moved.
-    let resolved = match path.components().any(|part| part == Component::ParentDir) {
-        true => path.canonicalize().or_else(|_| std::path::absolute(path)),
-        false => std::path::absolute(path),
+    let resolved = if path.components().any(|part| part == Component::ParentDir) {
+        path.canonicalize().or_else(|_| std::path::absolute(path))
+    } else {
+        std::path::absolute(path)
     };
-    let path: PathBuf =
-        resolved.map_err(|error| Error::config(format!("cannot resolve {path:?}: {error}")))?.components().collect();
-    plain(
-        path.to_str()
-            .ok_or_else(|| Error::config(format!("{path:?} is not UTF-8, as a service's paths must be; rename it")))?,
-    )
+    let resolved = resolved.map_err(|error| Error::config(format!("cannot resolve {path:?}: {error}")))?;
+    let path: PathBuf = resolved.components().collect();
+    match path.to_str() {
+        Some(text) => plain(text),
+        None => Err(Error::config(format!("{path:?} is not UTF-8, as a service's paths must be; rename it"))),
+    }
 }
 
 fn plain(text: &str) -> Result<String> {

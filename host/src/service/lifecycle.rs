@@ -7,12 +7,12 @@ use std::{
 
 use tokio::{runtime::Handle, sync::Notify};
 
-use super::{Manager, Phase};
+use super::manager::{Manager, Phase};
 use crate::{Error, Health, Host, HostState, Result, lock, text};
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const POLL_EVERY: Duration = Duration::from_millis(250);
 /// Whoever started the service is waiting for it.
-const LOOK_EVERY_AT_START: Duration = Duration::from_millis(25);
+const POLL_EVERY_AT_START: Duration = Duration::from_millis(25);
 const ASK_EVERY: Duration = Duration::from_millis(500);
 /// A reason may quote a work's whole output, and managers drop long messages.
 const MOST_CHARS: usize = 800;
@@ -30,9 +30,16 @@ struct State {
     host: Option<(Host, Handle)>,
     /// A phase that was asked for, and that the host's health may not show yet.
     asked: Option<Phase>,
-    shown: Option<(Phase, String)>,
+    shown: Option<Report>,
     asked_for_time: Option<Instant>,
     beats: u64,
+}
+
+/// What the manager shows.
+#[derive(PartialEq)]
+struct Report {
+    phase: Phase,
+    text: String,
 }
 
 impl Lifecycle {
@@ -45,7 +52,7 @@ impl Lifecycle {
         let weak = Arc::downgrade(&lifecycle);
         std::thread::spawn(move || {
             while let Some(phase) = weak.upgrade().and_then(|lifecycle| lock(&lifecycle.state).report()) {
-                std::thread::sleep(if phase == Phase::Starting { LOOK_EVERY_AT_START } else { LOOK_EVERY });
+                std::thread::sleep(if phase == Phase::Starting { POLL_EVERY_AT_START } else { POLL_EVERY });
             }
         });
         lifecycle
@@ -90,7 +97,7 @@ impl Lifecycle {
     pub fn set_paused(self: &Arc<Self>, paused: bool) {
         let mut state = lock(&self.state);
         let Some((host, runtime)) = state.host.clone().filter(|_| state.asked.is_none()) else { return };
-        state.asked = Some(Phase::Switching(paused));
+        state.asked = Some(if paused { Phase::Pausing } else { Phase::Continuing });
         state.report();
         let lifecycle = self.clone();
         runtime.spawn(async move {
@@ -98,7 +105,9 @@ impl Lifecycle {
                 host.fail(format!("the service could not {}: {error}", if paused { "pause" } else { "continue" }));
             }
             let mut state = lock(&lifecycle.state);
-            state.asked.take_if(|asked| *asked != Phase::Draining);
+            if state.asked != Some(Phase::Draining) {
+                state.asked = None;
+            }
             state.report();
         });
     }
@@ -108,7 +117,8 @@ impl Lifecycle {
         let mut state = lock(&self.state);
         state.host = None;
         if let Some(mut manager) = state.manager.take() {
-            manager.end(failure.map(|error| Error::new(error.kind(), short(&error.to_string()))).as_ref());
+            let failure = failure.map(|error| Error::new(error.kind(), short(&error.to_string())));
+            manager.end(failure.as_ref());
         }
     }
 }
@@ -117,10 +127,10 @@ impl Lifecycle {
 async fn switch(host: &Host, paused: bool) -> Result<()> {
     host.client().acting("the service manager", "cli").set_paused(None, paused).await?;
     // The wait is bounded because someone else may undo the switch before this host has seen it.
-    let deadline = Instant::now() + super::MORE_TIME / 2;
+    let deadline = Instant::now() + super::manager::MORE_TIME / 2;
     let before = if paused { HostState::Running } else { HostState::Paused };
     while host.health().state == before && Instant::now() < deadline {
-        tokio::time::sleep(LOOK_EVERY_AT_START).await;
+        tokio::time::sleep(POLL_EVERY_AT_START).await;
     }
     Ok(())
 }
@@ -130,16 +140,18 @@ impl State {
     fn report(&mut self) -> Option<Phase> {
         let manager = self.manager.as_mut()?;
         let health = self.host.as_ref().map(|(host, _)| host.health());
-        let now = describe(health.as_ref(), self.asked, self.shown.as_ref().map(|(phase, _)| *phase));
-        let phase = now.0;
+        let now = describe(health.as_ref(), self.asked, self.shown.as_ref().map(|shown| shown.phase));
+        let phase = now.phase;
         if self.shown.as_ref() != Some(&now) {
-            manager.show(phase, &now.1);
-            (self.shown, self.asked_for_time) = (Some(now), None);
+            manager.show(phase, &now.text);
+            self.shown = Some(now);
+            self.asked_for_time = None;
         }
         let beats = health.as_ref().map_or(0, |health| health.beats);
-        if beats > std::mem::replace(&mut self.beats, beats) {
+        if beats > self.beats {
             manager.beat();
         }
+        self.beats = beats;
         let settled = matches!(phase, Phase::Running | Phase::Paused);
         // A start that only waits for a refused plugin is left to run out, so that it fails.
         let is_stuck = phase == Phase::Starting && health.as_ref().is_some_and(waits_for_plugin);
@@ -155,7 +167,7 @@ fn waits_for_plugin(health: &Health) -> bool {
     health.state != HostState::Starting && health.missing.is_some()
 }
 
-fn describe(health: Option<&Health>, asked: Option<Phase>, shown: Option<Phase>) -> (Phase, String) {
+fn describe(health: Option<&Health>, asked: Option<Phase>, shown: Option<Phase>) -> Report {
     let phase = match (health.map(|health| health.state), asked) {
         (Some(state), _) if state == HostState::Draining || !state.is_live() => Phase::Draining,
         (_, Some(asked)) => asked,
@@ -173,14 +185,14 @@ fn describe(health: Option<&Health>, asked: Option<Phase>, shown: Option<Phase>)
         Phase::Running => "running",
         Phase::Paused => "paused",
         #[cfg(windows)]
-        Phase::Switching(true) => "pausing",
+        Phase::Pausing => "pausing",
         #[cfg(windows)]
-        Phase::Switching(false) => "continuing",
+        Phase::Continuing => "continuing",
         Phase::Draining => "draining: waiting for running work",
     };
     match health.and_then(|health| health.degraded.as_ref()) {
-        Some(why) => (phase, format!("{text}, degraded: {}", short(why))),
-        None => (phase, text.into()),
+        Some(why) => Report { phase, text: format!("{text}, degraded: {}", short(why)) },
+        None => Report { phase, text: text.into() },
     }
 }
 

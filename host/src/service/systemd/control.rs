@@ -12,7 +12,10 @@ use std::{
 use super::unit;
 use crate::{
     Error, HostState, Result,
-    service::{Service, Standing, not_installed, not_ours},
+    service::{
+        definition::Service,
+        status::{Installed, not_installed, not_ours},
+    },
 };
 
 const UNITS: &str = "/etc/systemd/system";
@@ -21,13 +24,10 @@ pub(crate) fn print(service: &Service) -> Result<String> {
     unit::text(service)
 }
 
-pub(crate) fn where_secrets_go(name: &str) -> String {
-    format!("set the variable in {}, which only root needs to read", unit::environment_file(name))
-}
-
 /// Writes the unit, or replaces an earlier one, and has it start at boot.
 pub(crate) fn install(service: &Service) -> Result<()> {
-    let (name, text) = (&service.name, unit::text(service)?);
+    let name = &service.name;
+    let text = unit::text(service)?;
     if let Some(user) = &service.user
         && Command::new("id").args(["-u", user]).output().is_ok_and(|found| !found.status.success())
     {
@@ -59,12 +59,13 @@ pub(crate) fn uninstall(name: &str) -> Result<()> {
 /// Returns when the service is ready.
 pub(crate) fn start(name: &str) -> Result<()> {
     status(name)?;
-    systemctl(&["start", &file(name)]).map(drop).map_err(|error| match status(name) {
-        Ok(standing) if standing.state == HostState::Failed => {
-            Error::failed(format!("{name} did not start ({}); see `journalctl -u {name}`", standing.detail))
+    let Err(error) = systemctl(&["start", &file(name)]) else { return Ok(()) };
+    match status(name) {
+        Ok(service) if service.state == HostState::Failed => {
+            Err(Error::failed(format!("{name} did not start ({}); see `journalctl -u {name}`", service.detail)))
         }
-        _ => error,
-    })
+        _ => Err(error),
+    }
 }
 
 /// Returns when the service has drained.
@@ -73,7 +74,7 @@ pub(crate) fn stop(name: &str) -> Result<()> {
     systemctl(&["stop", &file(name)]).map(drop)
 }
 
-pub(crate) fn status(name: &str) -> Result<Standing> {
+pub(crate) fn status(name: &str) -> Result<Installed> {
     let properties = properties(name)?;
     let get = |key| properties.get(key).map_or("", String::as_str);
     if get("LoadState") == "not-found" {
@@ -96,7 +97,7 @@ pub(crate) fn status(name: &str) -> Result<Standing> {
         _ => text.trim_start_matches(|c: char| c.is_ascii_lowercase()).trim_start_matches([':', ',', ' ']),
     };
     let pid = get("MainPID").parse().ok().filter(|pid| *pid != 0);
-    Ok(Standing { name: name.into(), state, pid, detail: detail.into() })
+    Ok(Installed { name: name.into(), state, pid, detail: detail.into() })
 }
 
 fn properties(name: &str) -> Result<BTreeMap<String, String>> {

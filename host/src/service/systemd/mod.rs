@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{MORE_TIME, Manager, Phase};
+use super::manager::{MORE_TIME, Manager, Phase};
 use crate::Error;
 
 pub(super) struct Notifier {
@@ -43,7 +43,8 @@ impl Notifier {
 
     fn send(&mut self, message: &str) -> bool {
         let Err(error) = self.socket.send_to_addr(message.as_bytes(), &self.address) else { return true };
-        if !std::mem::replace(&mut self.warned, true) {
+        if !self.warned {
+            self.warned = true;
             tracing::warn!("cannot notify systemd: {error}");
         }
         false
@@ -51,7 +52,11 @@ impl Notifier {
 
     /// A lost ping is followed by another, but a lost `READY=1` would fail the start.
     fn send_phase(&mut self) {
-        self.unsent = self.unsent.take().filter(|message| !self.send(message));
+        if let Some(message) = self.unsent.take()
+            && !self.send(&message)
+        {
+            self.unsent = Some(message);
+        }
     }
 }
 
@@ -89,6 +94,9 @@ impl Manager for Notifier {
     }
 
     fn end(&mut self, failure: Option<&Error>) {
-        self.send(&failure.map_or("STATUS=stopped\n".into(), |error| format!("STATUS=failed: {error}\n")));
+        match failure {
+            Some(error) => self.send(&format!("STATUS=failed: {error}\n")),
+            None => self.send("STATUS=stopped\n"),
+        };
     }
 }

@@ -1,14 +1,13 @@
 //! The text of a unit file. Each setting has quoting rules of its own: see `systemd.syntax(7)`.
 
-use crate::{Error, Result, service::Service};
+use crate::{
+    Error, Result,
+    service::definition::{Service, environment_file},
+};
 
 /// The first line, by which a unit is known to be safe to replace or remove.
 pub(super) const MARK: &str =
     "# Written by `workrole service install`. Keep your changes apart, with `systemctl edit`.";
-
-pub(super) fn environment_file(name: &str) -> String {
-    format!("/etc/workrole/{name}.env")
-}
 
 pub(super) fn text(service: &Service) -> Result<String> {
     let Service { name, program, folder, .. } = service;
@@ -22,17 +21,23 @@ pub(super) fn text(service: &Service) -> Result<String> {
             "a unit's folder cannot end in a space or backslash, as {folder:?} does; rename it"
         )));
     }
-    // systemd expands variables in the arguments, but not in the program's path.
-    let words =
-        |flags: &[String]| String::from_iter(flags.iter().map(|flag| format!(" {}", word(flag).replace('$', "$$"))));
-    let finds_store = service.flags.chunks(2).filter(|flag| ["--config", "--store"].contains(&flag[0].as_str()));
-    let (flags, finds_store) = (words(&service.flags), String::from_iter(finds_store.map(words)));
-    let (program, folder) = (word(program), folder.replace('%', "%%"));
-    let user = service.user.as_deref().map(user).transpose()?.unwrap_or_default();
+    let flags = arguments(&service.flags);
+    let mut store_flags = String::new();
+    for flag in service.flags.chunks(2) {
+        if ["--config", "--store"].contains(&flag[0].as_str()) {
+            store_flags += &arguments(flag);
+        }
+    }
+    let program = word(program);
+    let folder = folder.replace('%', "%%");
+    let user = match &service.user {
+        Some(user) => user_line(user)?,
+        None => String::new(),
+    };
     let secrets = environment_file(name);
     // PostgreSQL's own RPMs have a unit for each version.
     let versioned = (13..=22).map(|version| format!("postgresql-{version}.service")).collect::<Vec<_>>().join(" ");
-    let watchdog = (service.patience.as_secs() * 2).max(60);
+    let watchdog = (service.watchdog.as_secs() * 2).max(60);
     Ok(format!(
         "{MARK}
 [Unit]
@@ -48,7 +53,7 @@ StartLimitIntervalSec=0
 [Service]
 Type=notify
 ExecStart={program} run{flags}
-ExecReload={program} reload --pid $MAINPID{finds_store}
+ExecReload={program} reload --pid $MAINPID{store_flags}
 WorkingDirectory={folder}
 EnvironmentFile=-{secrets}
 {user}SyslogIdentifier={name}
@@ -70,12 +75,17 @@ WantedBy=multi-user.target
     ))
 }
 
-fn user(user: &str) -> Result<String> {
+fn user_line(user: &str) -> Result<String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.@".contains(c);
     if user.is_empty() || user.starts_with('-') || !user.chars().all(allowed) {
         return Err(Error::config(format!("{user:?} is not a user's name; give --user a login name or a number")));
     }
     Ok(format!("User={user}\n"))
+}
+
+/// Each after a space. systemd expands variables in the arguments, but not in the program's path.
+fn arguments(words: &[String]) -> String {
+    words.iter().map(|text| format!(" {}", word(text).replace('$', "$$"))).collect()
 }
 
 /// One word of a command line.

@@ -20,7 +20,11 @@ use windows_sys::Win32::Foundation::{
 use super::{events, explain};
 use crate::{
     Error, ErrorKind, HostState, Result,
-    service::{MORE_TIME, Service, Standing, not_installed, not_ours},
+    service::{
+        definition::Service,
+        manager::MORE_TIME,
+        status::{Installed, not_installed, not_ours},
+    },
 };
 
 /// The last delay is repeated for every later failure.
@@ -41,10 +45,6 @@ pub(crate) fn print(service: &Service) -> Result<String> {
         service.user.as_deref().unwrap_or("LocalSystem"),
         preshutdown(service).as_secs(),
     ))
-}
-
-pub(crate) fn where_secrets_go(_name: &str) -> String {
-    "put the store in a configuration file that only the service's account can read".into()
 }
 
 /// Creates the service, or replaces the settings of an earlier one, and has it start at boot.
@@ -101,7 +101,7 @@ fn configure(handle: &Handle, service: &Service) -> windows_service::Result<()> 
 }
 
 fn preshutdown(service: &Service) -> Duration {
-    (service.patience + CLEAN_UP).min(DAY)
+    (service.grace + CLEAN_UP).min(DAY)
 }
 
 fn arguments(service: &Service) -> Result<Vec<String>> {
@@ -137,7 +137,7 @@ pub(crate) fn start(name: &str) -> Result<()> {
     let status = settled(&handle, name)?;
     match status.current_state {
         ServiceState::Stopped if started.is_ok() || matches!(status.exit_code, ServiceExitCode::ServiceSpecific(_)) => {
-            Err(Error::failed(format!("{name} did not start ({})", standing(name, &status).detail)))
+            Err(Error::failed(format!("{name} did not start ({})", describe(name, &status).detail)))
         }
         _ => started,
     }
@@ -153,12 +153,12 @@ pub(crate) fn stop(name: &str) -> Result<()> {
     settled(&handle, name).map(drop)
 }
 
-pub(crate) fn status(name: &str) -> Result<Standing> {
+pub(crate) fn status(name: &str) -> Result<Installed> {
     let status = open(name, ServiceAccess::QUERY_STATUS)?.query_status().map_err(cannot("query", name))?;
-    Ok(standing(name, &status))
+    Ok(describe(name, &status))
 }
 
-fn standing(name: &str, status: &ServiceStatus) -> Standing {
+fn describe(name: &str, status: &ServiceStatus) -> Installed {
     let (state, detail) = match (status.current_state, status.exit_code) {
         (ServiceState::StartPending, _) => (HostState::Starting, String::new()),
         (ServiceState::Running | ServiceState::PausePending, _) => (HostState::Running, String::new()),
@@ -169,12 +169,13 @@ fn standing(name: &str, status: &ServiceStatus) -> Standing {
             (HostState::Failed, format!("exit code {code}; the Event Viewer's Application log says why"))
         }
     };
-    Standing { name: name.into(), state, pid: status.process_id.filter(|pid| *pid != 0), detail }
+    Installed { name: name.into(), state, pid: status.process_id.filter(|pid| *pid != 0), detail }
 }
 
 /// Waits out a pending state, for as long as the service keeps raising its checkpoint.
 fn settled(handle: &Handle, name: &str) -> Result<ServiceStatus> {
-    let (mut progress, mut since) = (None, Instant::now());
+    let mut progress = None;
+    let mut since = Instant::now();
     loop {
         let status = handle.query_status().map_err(cannot("query", name))?;
         if matches!(status.current_state, ServiceState::Running | ServiceState::Paused | ServiceState::Stopped) {
@@ -182,9 +183,10 @@ fn settled(handle: &Handle, name: &str) -> Result<ServiceStatus> {
         }
         let now = Some((status.current_state, status.checkpoint));
         if progress != now {
-            (progress, since) = (now, Instant::now());
+            progress = now;
+            since = Instant::now();
         } else if since.elapsed() > status.wait_hint.max(MORE_TIME) {
-            return Err(Error::failed(format!("{name} hangs while it is {}", standing(name, &status).state)));
+            return Err(Error::failed(format!("{name} hangs while it is {}", describe(name, &status).state)));
         }
         std::thread::sleep(Duration::from_millis(100));
     }

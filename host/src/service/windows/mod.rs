@@ -21,7 +21,10 @@ use windows_service::{
     service_dispatcher,
 };
 
-use super::{Lifecycle, MORE_TIME, Manager, Phase};
+use super::{
+    lifecycle::Lifecycle,
+    manager::{MORE_TIME, Manager, Phase},
+};
 use crate::{Error, Result, lock};
 use events::EventLog;
 
@@ -39,7 +42,11 @@ static OUTCOME: OnceLock<Result<()>> = OnceLock::new();
 pub(crate) fn serve(name: &str, body: impl FnOnce(&Arc<Lifecycle>) -> Result<()> + Send + 'static) -> Error {
     *lock(&SERVICE) = Some((name.into(), Box::new(body)));
     let Err(error) = service_dispatcher::start(name, enter) else {
-        std::process::exit(OUTCOME.get().map_or(1, |outcome| outcome.as_ref().err().map_or(0, Error::exit_code).into()))
+        std::process::exit(match OUTCOME.get() {
+            Some(Ok(())) => 0,
+            Some(Err(error)) => error.exit_code().into(),
+            None => 1,
+        })
     };
     let why = explain(&error);
     Error::config(format!("only the service manager can run this ({why}); use `service start`, or `run`"))
@@ -60,8 +67,9 @@ define_windows_service!(enter, service_main);
 fn service_main(_arguments: Vec<OsString>) {
     let Some((name, body)) = lock(&SERVICE).take() else { return };
     let events = EventLog::open(&name);
-    let handle = service_control_handler::register(&name, obey).unwrap_or_else(|error| abandon(&events, &error));
-    let status = Status { handle, events, state: ServiceState::StartPending, checkpoint: 0 };
+    let handle =
+        service_control_handler::register(&name, on_control).unwrap_or_else(|error| exit_unreported(&events, &error));
+    let status = Reporter { handle, events, state: ServiceState::StartPending, checkpoint: 0 };
     let lifecycle = LIFECYCLE.get_or_init(|| Lifecycle::begin(status));
     let outcome = catch_unwind(AssertUnwindSafe(|| body(lifecycle)))
         .unwrap_or_else(|panic| Err(Error::failed(format!("the host panicked: {}", crate::panic_text(&*panic)))));
@@ -69,7 +77,7 @@ fn service_main(_arguments: Vec<OsString>) {
 }
 
 /// Not a closure: the crate frees a handler's captures at the first stop, although more controls can follow.
-fn obey(control: ServiceControl) -> ServiceControlHandlerResult {
+fn on_control(control: ServiceControl) -> ServiceControlHandlerResult {
     match control {
         ServiceControl::Interrogate => {}
         ServiceControl::Stop | ServiceControl::Preshutdown => LIFECYCLE.wait().stop(),
@@ -83,7 +91,7 @@ fn obey(control: ServiceControl) -> ServiceControlHandlerResult {
 }
 
 /// A service that cannot reach its manager cannot be stopped either. Its death starts the recovery actions.
-fn abandon(events: &EventLog, error: &windows_service::Error) -> ! {
+fn exit_unreported(events: &EventLog, error: &windows_service::Error) -> ! {
     events.error(&format!("failed: cannot report to the service manager: {}", explain(error)));
     std::process::exit(1)
 }
@@ -96,17 +104,18 @@ fn explain(error: &windows_service::Error) -> String {
     }
 }
 
-struct Status {
+struct Reporter {
     handle: ServiceStatusHandle,
     events: EventLog,
     state: ServiceState,
     checkpoint: u32,
 }
 
-impl Status {
+impl Reporter {
     fn enter(&mut self, state: ServiceState, exit_code: ServiceExitCode) {
         if state != self.state {
-            (self.state, self.checkpoint) = (state, 0);
+            self.state = state;
+            self.checkpoint = 0;
         }
         let stops = ServiceControlAccept::STOP | ServiceControlAccept::PRESHUTDOWN;
         let (controls_accepted, pending) = match state {
@@ -126,19 +135,19 @@ impl Status {
             process_id: None,
         };
         if let Err(error) = self.handle.set_service_status(status) {
-            abandon(&self.events, &error);
+            exit_unreported(&self.events, &error);
         }
     }
 }
 
-impl Manager for Status {
+impl Manager for Reporter {
     fn show(&mut self, phase: Phase, text: &str) {
         let state = match phase {
             Phase::Starting => ServiceState::StartPending,
             Phase::Running => ServiceState::Running,
             Phase::Paused => ServiceState::Paused,
-            Phase::Switching(true) => ServiceState::PausePending,
-            Phase::Switching(false) => ServiceState::ContinuePending,
+            Phase::Pausing => ServiceState::PausePending,
+            Phase::Continuing => ServiceState::ContinuePending,
             Phase::Draining => ServiceState::StopPending,
         };
         self.events.info(text);
