@@ -15,8 +15,8 @@ use tokio::sync::watch;
 
 use super::{
     api,
-    error::{self, Refusal},
-    guard::Caller,
+    caller::Caller,
+    error::{self, ApiError},
     limits::{self, Limits},
 };
 use crate::{Client, commands::Enqueue, testing::TestHost};
@@ -30,15 +30,15 @@ pub(crate) struct DirectApi {
 impl DirectApi {
     /// The requests that wait end when the sender of `stopping` is dropped.
     pub fn new(client: Client, who: String, host: Option<TestHost>, stopping: watch::Receiver<()>) -> Self {
-        let places = Arc::new(Limits::of_pipe(stopping));
-        let router = Router::from(api::routes(&places))
+        let limiters = Arc::new(Limits::of_pipe(stopping));
+        let router = Router::from(api::routes(&limiters))
             .merge(api::testing::routes(host))
             .merge(api::sealing::routes(client.store.sealer().keys().clone()))
-            .layer(middleware::from_fn_with_state(places.clone(), limits::read_body))
+            .layer(middleware::from_fn_with_state(limiters.clone(), limits::read_body))
             .layer(middleware::from_fn(error::one_shape))
             // Builds each route now, and not at every request.
             .with_state(());
-        Self { router, caller: Caller::of_pipe(client, who, places) }
+        Self { router, caller: Caller::of_pipe(client, who, limiters) }
     }
 
     /// `path` is under `/api/v1/`.
@@ -64,6 +64,6 @@ impl DirectApi {
     }
 
     pub fn refusal(rule: String) -> Response {
-        Refusal::invalid(rule).into_response()
+        ApiError::invalid(rule).into_response()
     }
 }

@@ -14,7 +14,8 @@ use crate::{Error, ErrorKind};
 
 /// Why a request was not carried out.
 #[derive(Debug, Serialize, ToSchema)]
-pub(super) struct Refusal {
+#[schema(as = Refusal)]
+pub(super) struct ApiError {
     #[serde(skip)]
     status: StatusCode,
     /// For programs: `invalid`, `unauthorized`, `forbidden`, `not_found`, `method_not_allowed`, `too_slow`,
@@ -28,10 +29,10 @@ pub(super) struct Refusal {
 #[derive(Serialize, ToSchema)]
 #[schema(as = Error)]
 pub(super) struct ErrorBody {
-    error: Refusal,
+    error: ApiError,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, message: impl AsRef<str>) -> Self {
         let code = match status.as_u16() {
             401 => "unauthorized",
@@ -55,10 +56,20 @@ impl Refusal {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub fn forbidden(message: impl AsRef<str>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
+    pub fn unauthorized() -> Self {
+        let rule = "the token is missing or wrong, or the session is over; send a token as `Authorization: Bearer ...`, or sign in at /";
+        Self::new(StatusCode::UNAUTHORIZED, rule)
+    }
+
     /// One of the framework's rejections, without the words that speak of Rust.
     pub fn reworded(rejection: &str) -> Self {
+        const ABOUT_VALUE: &str = "Failed to deserialize the JSON body into the target type: ";
         const WORDS: [(&str, &str); 6] = [
-            ("Failed to deserialize the JSON body into the target type: ", ""),
+            (ABOUT_VALUE, ""),
             ("Failed to parse the request body as JSON: ", "the body is not JSON: "),
             ("Failed to deserialize query string: ", ""),
             ("invalid digit found in string", "it is not a whole number from 0"),
@@ -66,11 +77,15 @@ impl Refusal {
             (" to a `i64`", " is not an id, which is a whole number"),
         ];
         // The field is named, and its place in a body that a program has written is of no use.
-        let is_about_value = rejection.starts_with(WORDS[0].0);
-        let rejection =
-            rejection.rsplit_once(" at line ").filter(|_| is_about_value).map_or(rejection, |(what, _)| what);
-        let plain = workrole_plugin::__private::without_types(rejection);
-        Self::invalid(WORDS.iter().fold(plain, |text, (theirs, ours)| text.replacen(theirs, ours, 1)))
+        let rejection = match rejection.rsplit_once(" at line ") {
+            Some((what, _place)) if rejection.starts_with(ABOUT_VALUE) => what,
+            _ => rejection,
+        };
+        let mut text = workrole_plugin::__private::without_types(rejection);
+        for (theirs, ours) in WORDS {
+            text = text.replacen(theirs, ours, 1);
+        }
+        Self::invalid(text)
     }
 
     pub fn busy(message: impl AsRef<str>) -> Self {
@@ -78,7 +93,7 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
@@ -94,7 +109,7 @@ impl From<Error> for Refusal {
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let advice = match self.code {
             "unauthorized" => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
@@ -117,13 +132,13 @@ pub(super) async fn one_shape(request: Request, next: Next) -> Response {
     let text = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
     let refusal = match status {
         StatusCode::NOT_FOUND => {
-            Refusal::new(status, format!("there is no {path}; /api/v1/openapi.json lists the routes"))
+            ApiError::new(status, format!("there is no {path}; /api/v1/openapi.json lists the routes"))
         }
         StatusCode::METHOD_NOT_ALLOWED => {
-            Refusal::new(status, format!("{path} takes no {method}; see the Allow header"))
+            ApiError::new(status, format!("{path} takes no {method}; see the Allow header"))
         }
-        _ if status.is_client_error() => Refusal::reworded(&String::from_utf8_lossy(&text)),
-        _ => Refusal::new(status, String::from_utf8_lossy(&text)),
+        _ if status.is_client_error() => ApiError::reworded(&String::from_utf8_lossy(&text)),
+        _ => ApiError::new(status, String::from_utf8_lossy(&text)),
     };
     refusal.into_response()
 }

@@ -4,7 +4,7 @@ use axum::{Json, extract::State, http::StatusCode};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{App, error::Refusal};
+use super::{app::App, error::ApiError};
 use crate::HostState;
 
 /// How this host is.
@@ -19,20 +19,21 @@ pub(super) struct Health {
     warnings: Vec<String>,
     /// Why the answer is no.
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Refusal>,
+    error: Option<ApiError>,
 }
 
 type Answer = (StatusCode, Json<Health>);
 
 fn answer(app: &App, objection: fn(&crate::Health) -> Option<String>) -> Answer {
     let health = app.host.health();
-    let why_not = match health.alive {
-        true => objection(&health),
-        false => Some(format!("the host is {}, and its loop does not turn", health.state)),
+    let why_not = if health.alive {
+        objection(&health)
+    } else {
+        Some(format!("the host is {}, and its loop does not turn", health.state))
     };
     let crate::Health { state, alive, degraded, warnings, .. } = health;
     let status = if why_not.is_none() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (status, Json(Health { state, alive, degraded, warnings, error: why_not.map(Refusal::busy) }))
+    (status, Json(Health { state, alive, degraded, warnings, error: why_not.map(ApiError::busy) }))
 }
 
 const LOADING: Health =
@@ -45,7 +46,7 @@ pub(super) fn alive_while_loading() -> Answer {
 }
 
 pub(super) fn unready_while_loading() -> Answer {
-    let error = Some(Refusal::busy("the host is starting: it opens its store and loads its plugins"));
+    let error = Some(ApiError::busy("the host is starting: it opens its store and loads its plugins"));
     (StatusCode::SERVICE_UNAVAILABLE, Json(Health { error, ..LOADING }))
 }
 

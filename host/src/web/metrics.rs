@@ -15,7 +15,7 @@ use prometheus_client::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::App;
+use super::app::App;
 use crate::{
     Health, HostState, JobState, QueueStatus, Result, Status,
     engine::{BUCKETS, Metrics},

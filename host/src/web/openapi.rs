@@ -11,7 +11,7 @@ use utoipa::{
 };
 use utoipa_axum::router::OpenApiRouter;
 
-use super::{App, error::ErrorBody, guard, rights};
+use super::{app::App, error::ErrorBody, guard, rights};
 use crate::{Json, Time, config::Right};
 
 const OPTIONAL_BODY: [&str; 9] =
@@ -40,9 +40,10 @@ pub(super) fn publish(routes: OpenApiRouter<App>) -> Router<App> {
             {
                 body.required = Some(Required::False);
             }
-            let with = |set: &&[Right]| SecurityRequirement::new("token", set.iter().map(|right| right.name()));
-            let needs = rights::needs(&method, path).iter().map(with);
-            operation.security = (!guard::OPEN.contains(&path.as_str())).then(|| needs.collect());
+            if !guard::OPEN.contains(&path.as_str()) {
+                let with = |set: &&[Right]| SecurityRequirement::new("token", set.iter().map(|right| right.name()));
+                operation.security = Some(rights::needs(&method, path).iter().map(with).collect());
+            }
         }
     }
     router.route("/api/v1/openapi.json", get(async || axum::Json(document)))

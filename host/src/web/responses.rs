@@ -14,7 +14,7 @@ use axum::{
     response::Response,
 };
 
-use super::error::Refusal;
+use super::error::ApiError;
 
 const ALL_BYTES: usize = 256 << 20;
 /// Responses up to this size are bounded by the number of connections.
@@ -31,17 +31,20 @@ impl Unread {
 }
 
 /// The count goes with the bytes, because the connection drops a body as soon as it has queued them.
-struct Counted(Bytes, Unread);
+struct Counted {
+    bytes: Bytes,
+    unread: Unread,
+}
 
 impl AsRef<[u8]> for Counted {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.1.0.fetch_sub(self.0.len(), Relaxed);
+        self.unread.0.fetch_sub(self.bytes.len(), Relaxed);
     }
 }
 
@@ -51,18 +54,18 @@ pub(super) async fn bound(
     Extension(unread): Extension<Unread>,
     request: Request,
     next: Next,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     let is_post = request.method() == Method::POST;
     let (head, body) = next.run(request).await.into_parts();
     if body.size_hint().exact().is_none_or(|bytes| bytes <= SMALL_BYTES) {
         return Ok(Response::from_parts(head, body));
     }
     let bytes = axum::body::to_bytes(body, usize::MAX).await;
-    let bytes = bytes.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let bytes = bytes.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     let others = unread.0.fetch_add(bytes.len(), Relaxed);
-    let counted = Counted(bytes, unread);
-    if !is_post && others > 0 && counted.1.is_over_limit() {
-        return Err(Refusal::busy(format!(
+    let counted = Counted { bytes, unread };
+    if !is_post && others > 0 && counted.unread.is_over_limit() {
+        return Err(ApiError::busy(format!(
             "the host is at its limit of {} MiB of responses that clients have not read; try again shortly, or ask for less",
             ALL_BYTES >> 20
         )));

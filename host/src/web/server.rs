@@ -1,176 +1,176 @@
-//! Connections: how many there may be, and how long a client may take.
+//! The listener and its thread.
 
 use std::{
-    convert::Infallible,
-    net::SocketAddr,
-    pin::pin,
-    sync::{Arc, Mutex},
-    time::Duration,
+    fmt, io,
+    net::{SocketAddr, TcpListener, ToSocketAddrs},
+    sync::{Arc, mpsc},
+    thread::JoinHandle,
 };
 
-use axum::{
-    Extension, Router,
-    http::{HeaderValue, header::CONNECTION},
-};
-use hyper::{
-    server::conn::http1,
-    service::{Service, service_fn},
-};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
+use axum::Router;
 use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore, watch},
-    time::{Instant, sleep, timeout},
+    runtime::{Handle, Runtime},
+    sync::watch,
 };
 
-use super::{peer::Peer, responses::Unread};
-use crate::lock;
+use super::{
+    app::{self, Shared},
+    connections,
+    limits::Limits,
+    peer, routes,
+    sign_outs::SignOuts,
+    throttle::Throttle,
+};
+use crate::{
+    Error, Host, Result,
+    config::{Access, Right, Token},
+};
 
-/// Half of the usual limit on open files, which leaves the rest to the store and the plugins.
-const CONNECTIONS: u32 = 512;
-const HEAD_BYTES: usize = 64 << 10;
-/// For a request's headers, and so for a connection that is kept alive and unused.
-const HEAD_TIME: Duration = Duration::from_secs(10);
-/// For a client to read its response.
-const RESPONSE_TIME: Duration = Duration::from_secs(60);
-/// Replaces both while every place is taken, so that silent clients cannot keep a health check out, and while the
-/// unread responses are over their limit.
-const CROWDED_TIME: Duration = Duration::from_secs(2);
-const MOMENT: Duration = Duration::from_secs(1);
+impl Host {
+    /// Serves the dashboard, the HTTP API, health and metrics at an address like `127.0.0.1:8080`, on a thread of
+    /// their own, until the result is dropped. An address other than loopback needs `WORKROLE_TOKEN`, or a token in the configuration.
+    /// With no token, only the process's own user and root get in; see also [`Server::sign_in_link`].
+    ///
+    /// ```no_run
+    /// # async fn serve(host: workrole::Host) -> workrole::Result<()> {
+    /// let server = host.listen("127.0.0.1:0")?;
+    /// println!("the dashboard is at http://{}", server.address());
+    /// host.run().await
+    /// # }
+    /// ```
+    pub fn listen(&self, address: &str) -> Result<Server> {
+        let server = Server::bind(address, &*self.access()?)?;
+        server.serve(self)?;
+        Ok(server)
+    }
+}
 
-/// Serves until the sender of `stopping` is dropped.
-pub(super) async fn serve(listener: TcpListener, router: Router, mut stopping: watch::Receiver<()>) {
-    let places = Arc::new(Semaphore::new(CONNECTIONS as usize));
-    let (for_connections, unread) = (stopping.clone(), Unread::default());
-    let router = router.layer(Extension(unread.clone()));
-    let accept = async {
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, peer)) = listener.accept().await else {
-                // Most likely out of open files, which time may cure.
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let connection = Arc::new(Connection {
-                places: places.clone(),
-                standing: Mutex::new(Standing::Seated { _place: place }),
-                clients_turn: Mutex::new(Some(Instant::now())),
-            });
-            let (places, unread) = (places.clone(), unread.clone());
-            let is_crowded = move || places.available_permits() == 0 || unread.is_over_limit();
-            tokio::spawn(converse(connection, stream, peer, router.clone(), is_crowded, for_connections.clone()));
+/// The HTTP server that [`Host::listen`] started. Dropping it gives open requests a second, and frees the address.
+#[must_use = "the server stops when this is dropped"]
+pub struct Server {
+    address: SocketAddr,
+    /// That of the token which the server has made, if it has had to.
+    made_secret: Option<String>,
+    /// `None` until there is a host to serve.
+    routes: watch::Sender<Option<Router>>,
+    runtime: Handle,
+    /// `None` only while it is dropped.
+    running: Option<Running>,
+}
+
+struct Running {
+    /// Dropping it stops the thread.
+    stop: watch::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Server {
+    /// Where it listens, with the port that was chosen if 0 was asked for.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The link that signs a browser in. There is one if no token is configured and the system cannot tell whose
+    /// connection it is, as on Windows and macOS: the server has then made a token, which lasts as long as it does.
+    pub fn sign_in_link(&self) -> Option<String> {
+        Some(format!("http://{}/sign-in?token={}", self.address, self.made_secret.as_ref()?))
+    }
+
+    pub(crate) fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
+        let unfit =
+            |error| Error::config(format!("cannot listen on {address:?}: {error}; write it like 127.0.0.1:8080"));
+        Ok(address.to_socket_addrs().map_err(unfit)?.collect())
+    }
+
+    /// Needs no host, so that a bad address is refused before the store is touched, and health answers while plugins
+    /// load. Other requests wait for [`serve`](Self::serve).
+    pub(crate) fn bind(address: &str, access: &Access) -> Result<Self> {
+        let addresses = Self::resolve(address)?;
+        if access.tokens.is_empty() && !addresses.iter().all(|address| address.ip().to_canonical().is_loopback()) {
+            return Err(Error::config(format!(
+                "{address} is not a loopback address, so other machines could reach it; \
+                 set WORKROLE_TOKEN to a long secret, or listen on 127.0.0.1"
+            )));
         }
-    };
-    tokio::select! {
-        _ = accept => {}
-        _ = stopping.changed() => {}
-    }
-    drop(listener);
-    _ = timeout(MOMENT, places.acquire_many(CONNECTIONS)).await;
-}
-
-/// A request has it among its extensions.
-pub(super) struct Connection {
-    places: Arc<Semaphore>,
-    standing: Mutex<Standing>,
-    /// Since when it is the client's turn: to send a request, or to read a response.
-    clients_turn: Mutex<Option<Instant>>,
-}
-
-enum Standing {
-    Seated { _place: OwnedSemaphorePermit },
-    Aside,
-    Leaving,
-}
-
-/// While it lives, the client is not to blame for any delay.
-pub(super) struct ServersTurn<'a>(&'a Connection);
-
-impl Drop for ServersTurn<'_> {
-    fn drop(&mut self) {
-        *lock(&self.0.clients_turn) = Some(Instant::now());
-    }
-}
-
-impl Connection {
-    pub fn servers_turn(&self) -> ServersTurn<'_> {
-        *lock(&self.clients_turn) = None;
-        ServersTurn(self)
-    }
-
-    /// Gives up its place until its response begins. The request must count against another limit.
-    pub fn step_aside(&self) {
-        *lock(&self.standing) = Standing::Aside;
-    }
-
-    /// The same for a response that lasts, and after which the connection is closed.
-    pub fn step_aside_for_good(&self) {
-        *lock(&self.standing) = Standing::Leaving;
-    }
-
-    /// Whether it has a place, or gets one again.
-    fn may_stay(&self) -> bool {
-        let mut standing = lock(&self.standing);
-        if let Standing::Aside = *standing
-            && let Ok(place) = self.places.clone().try_acquire_owned()
+        let server = TcpListener::bind(addresses.as_slice()).and_then(Self::start);
+        let mut server = server.map_err(|error| Error::failed(format!("cannot listen on {address}: {error}")))?;
+        tracing::info!("listening on http://{}", server.address);
+        if access.tokens.is_empty()
+            && let Err(cause) = peer::can_tell(server.address.ip())
         {
-            *standing = Standing::Seated { _place: place };
+            server.made_secret = Some(make_secret()?);
+            tracing::warn!(
+                "this system does not tell whose connection it is ({cause}), so the host has made a token; sign in at {}",
+                server.sign_in_link().unwrap_or_default()
+            );
         }
-        matches!(*standing, Standing::Seated { .. })
+        Ok(server)
+    }
+
+    fn start(listener: TcpListener) -> io::Result<Self> {
+        let address = listener.local_addr()?;
+        let (routes, current) = watch::channel(None);
+        let (stop, stopping) = watch::channel(());
+        let (started, outcome) = mpsc::channel();
+        // The runtime is built on its thread, because the caller may be in another, where it could not be dropped.
+        let serve = move || match with_runtime(listener) {
+            Ok((runtime, listener)) => {
+                _ = started.send(Ok(runtime.handle().clone()));
+                runtime.block_on(connections::serve(listener, routes::deferred(current), stopping));
+            }
+            Err(error) => _ = started.send(Err(error)),
+        };
+        let thread = std::thread::Builder::new().name("workrole-web".into()).spawn(serve)?;
+        let runtime = outcome.recv().map_err(io::Error::other)??;
+        Ok(Self { address, made_secret: None, routes, runtime, running: Some(Running { stop, thread }) })
+    }
+
+    pub(crate) fn serve(&self, host: &Host) -> Result<()> {
+        // A token that cannot be read fails the start, and not each request.
+        host.access()?;
+        let Some(running) = &self.running else { return Ok(()) };
+        let made_token = match &self.made_secret {
+            Some(secret) => Some(Token::new("link", secret, Right::all()).map_err(Error::failed)?),
+            None => None,
+        };
+        let app = Arc::new(Shared {
+            host: host.clone(),
+            limits: Limits::new(running.stop.subscribe()).into(),
+            throttle: Throttle::default(),
+            sign_outs: SignOuts::default(),
+            made_token,
+        });
+        self.runtime.spawn(app::keep_saving_sign_outs(app.clone()));
+        self.routes.send_replace(Some(routes::router(app)));
+        Ok(())
     }
 }
 
-async fn converse(
-    connection: Arc<Connection>,
-    mut stream: TcpStream,
-    peer: SocketAddr,
-    router: Router,
-    is_crowded: impl Fn() -> bool,
-    mut stopping: watch::Receiver<()>,
-) {
-    let Ok(server) = stream.local_addr() else { return };
-    let peer = Arc::new(Peer::new(peer, server));
-    _ = stream.set_nodelay(true);
-    let connection = &connection;
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(|mut request: hyper::Request<_>| {
-        request.extensions_mut().insert(peer.clone());
-        request.extensions_mut().insert(connection.clone());
-        let (servers_turn, response) = (connection.servers_turn(), router.call(request));
-        async move {
-            let mut response = response.await?;
-            drop(servers_turn);
-            if !connection.may_stay() {
-                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            }
-            Ok::<_, Infallible>(response)
-        }
-    });
-    let too_slow = async {
-        let patience = || if is_crowded() { CROWDED_TIME } else { RESPONSE_TIME };
-        while lock(&connection.clients_turn).is_none_or(|since| since.elapsed() < patience()) {
-            sleep(MOMENT).await;
-        }
-    };
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(HEAD_BYTES);
-    {
-        // When the client hangs up, this drops its route's future: a call is withdrawn, and a claim takes nothing.
-        let mut served = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
-        tokio::select! {
-            biased;
-            _ = &mut served => {}
-            _ = too_slow => return,
-            _ = stopping.changed() => {
-                served.as_mut().graceful_shutdown();
-                return drop(served.await);
-            }
+fn with_runtime(listener: TcpListener) -> io::Result<(Runtime, tokio::net::TcpListener)> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let _entered = runtime.enter();
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    Ok((runtime, listener))
+}
+
+fn make_secret() -> Result<String> {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes).map_err(|error| Error::failed(format!("cannot make a token: {error}")))?;
+    Ok(hex::encode(bytes))
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Server").field(&self.address).finish()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some(Running { stop, thread }) = self.running.take() {
+            drop(stop);
+            _ = thread.join();
         }
     }
-    // Closing on unread bytes resets the connection, and a client that is still sending would miss its refusal.
-    _ = stream.shutdown().await;
-    _ = timeout(CROWDED_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
 }

@@ -2,12 +2,9 @@
 //!
 //! Either holds on this host at once, and on all once the store has it. So neither waits for a store that is locked.
 
-use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+use std::{collections::BTreeMap, sync::Mutex};
 
-use super::{
-    App,
-    sessions::{self, Session},
-};
+use super::session::{self, Session};
 use crate::{
     Result,
     config::Access,
@@ -18,14 +15,13 @@ use crate::{
     },
 };
 
-const POLL: Duration = Duration::from_millis(250);
-/// The mark of a token that has been taken out of the configuration.
+/// What the store keeps as the fingerprint of a token that has been taken out of the configuration.
 const REMOVED: i64 = -1;
 
 #[derive(Default)]
 pub(super) struct SignOuts {
-    /// Each token's secret, as this host last saw it.
-    marks: Mutex<BTreeMap<String, i64>>,
+    /// The fingerprint of each token's secret, as this host last saw it.
+    fingerprints: Mutex<BTreeMap<String, i64>>,
     unsaved: Mutex<Vec<Change>>,
 }
 
@@ -50,13 +46,13 @@ impl SignOuts {
     }
 
     /// Notes the secrets that are not those of the last call.
-    pub fn look_at(&self, access: &Access) {
-        let mut marks = lock(&self.marks);
-        let mut present = BTreeMap::from_iter(marks.keys().map(|token| (token.clone(), REMOVED)));
-        present.extend(access.tokens.iter().map(|token| (token.name.clone(), sessions::mark(token))));
+    pub fn note_secrets(&self, access: &Access) {
+        let mut fingerprints = lock(&self.fingerprints);
+        let mut present = BTreeMap::from_iter(fingerprints.keys().map(|token| (token.clone(), REMOVED)));
+        present.extend(access.tokens.iter().map(|token| (token.name.clone(), session::fingerprint(token))));
         for (token, mark) in present {
-            if marks.insert(token.clone(), mark) != Some(mark) {
-                lock(&self.unsaved).push(Change::Seen { token, secret: Secret { mark, since: sessions::now() } });
+            if fingerprints.insert(token.clone(), mark) != Some(mark) {
+                lock(&self.unsaved).push(Change::Seen { token, secret: Secret { mark, since: session::now() } });
             }
         }
     }
@@ -77,8 +73,9 @@ impl SignOuts {
                     known = Some(after(known, *secret));
                 }
             }
+            // The secret has been another since the session began, and is now the same again.
             let is_back =
-                |secret: Secret| secret.mark == sessions::mark(&session.token) && secret.since > session.began_at;
+                |secret: Secret| secret.mark == session::fingerprint(&session.token) && secret.since > session.began_at;
             Ok(known.is_some_and(is_back) || sign_outs::has(tx, session.id)?)
         };
         store.look_up(look).await
@@ -98,22 +95,10 @@ impl SignOuts {
 
 fn write(tx: &mut Tx, change: &Change) -> Result<()> {
     match change {
-        Change::Ended { session, expires_at } => sign_outs::add(tx, *session, expires_at - sessions::now()),
+        Change::Ended { session, expires_at } => sign_outs::add(tx, *session, expires_at - session::now()),
         Change::Seen { token, secret } => {
             let known = sign_outs::secret(tx, token)?;
             sign_outs::set_secret(tx, token, after(known, *secret))
         }
-    }
-}
-
-/// Runs as long as the server does.
-pub(super) async fn keep_saved(app: App) {
-    loop {
-        if let Ok(access) = app.access() {
-            app.sign_outs.look_at(&access);
-        }
-        // A failure is the store's, which the host reports. The changes stay for the next round.
-        _ = app.sign_outs.save(&app.host.client().store).await;
-        tokio::time::sleep(POLL).await;
     }
 }

@@ -3,12 +3,13 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{
-    Caller, Reply, WithWarning,
     input::{self, Body, Label, NoBody, Segment, Trace},
+    reply::{Reply, WithWarning},
 };
 use crate::{
     Batch, BatchState,
     commands::{Answer, CloseBatch},
+    web::caller::Caller,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -28,18 +29,18 @@ pub(super) struct Listing {
 
 /// Lists batches, the newest first.
 #[utoipa::path(get, path = "/batches", params(Listing), responses((status = 200, description = "A page.", body = [Batch])))]
-pub(super) async fn list_batches(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<Batch>> {
+pub(super) async fn list_batches(caller: Caller, Query(listing): Query<Listing>) -> Reply<Vec<Batch>> {
     let Listing { state, search, exact, before, limit } = listing;
     let (is_exact, limit) = (exact == Some(true), input::page(limit)?);
-    Ok(app.client.find_batches(state, search.as_deref(), is_exact, before.as_deref(), limit).await?.into())
+    Ok(caller.client.find_batches(state, search.as_deref(), is_exact, before.as_deref(), limit).await?.into())
 }
 
 /// One batch, with its counts.
 #[utoipa::path(get, path = "/batches/{name}", params(("name" = Label, Path)), responses(
     (status = 200, description = "The batch.", body = Batch),
 ))]
-pub(super) async fn show_batch(app: Caller, Path(Segment(name)): Path<Segment>) -> Reply<Batch> {
-    Ok(app.client.batch(&name).await?.into())
+pub(super) async fn show_batch(caller: Caller, Path(Segment(name)): Path<Segment>) -> Reply<Batch> {
+    Ok(caller.client.batch(&name).await?.into())
 }
 
 /// Lets no more jobs in from outside. A batch that has no jobs ends at once.
@@ -47,13 +48,13 @@ pub(super) async fn show_batch(app: Caller, Path(Segment(name)): Path<Segment>) 
     (status = 200, description = "Closed, or ended.", body = WithWarning<Batch>),
 ))]
 pub(super) async fn close_batch(
-    app: Caller,
+    caller: Caller,
     Path(Segment(name)): Path<Segment>,
     trace: Trace,
     Body(close): Body<CloseBatch>,
 ) -> Reply<WithWarning<Batch>> {
     let close = CloseBatch { meta: trace.added_to(None), ..close };
-    let Answer { value: stored, warning } = app.client.run_close_batch(&name, close).await?;
+    let Answer { value: stored, warning } = caller.client.run_close_batch(&name, close).await?;
     Ok(WithWarning { stored, warning }.into())
 }
 
@@ -61,6 +62,6 @@ pub(super) async fn close_batch(
 #[utoipa::path(post, path = "/batches/{name}/cancel", params(("name" = Label, Path)), responses(
     (status = 200, description = "Closed, or ended.", body = Batch),
 ))]
-pub(super) async fn cancel_batch(app: Caller, Path(Segment(name)): Path<Segment>, _: NoBody) -> Reply<Batch> {
-    Ok(app.client.cancel_batch(&name).await?.into())
+pub(super) async fn cancel_batch(caller: Caller, Path(Segment(name)): Path<Segment>, _: NoBody) -> Reply<Batch> {
+    Ok(caller.client.cancel_batch(&name).await?.into())
 }

@@ -9,11 +9,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Caller, Refusal, Stored,
     input::{self, Body, Label, Name, Span, Trace},
-    warning,
+    reply::{Stored, warn_of_queue},
 };
-use crate::{Call, ErrorKind, Json, NewJob, commands::with_meta};
+use crate::{
+    Call, ErrorKind, Json, NewJob,
+    commands::with_meta,
+    web::{caller::Caller, error::ApiError},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -60,17 +63,26 @@ fn pending(id: i64, warning: Option<String>) -> Response {
     (status = 200, description = "The reply.", body = Answer),
     (status = 202, description = "Detached.", body = Stored),
 ))]
-pub(super) async fn call(app: Caller, trace: Trace, Body(new): Body<NewCall>) -> Result<Response, Refusal> {
-    let job = NewJob::new(&new.queue, &new.payload).priority(new.priority.unwrap_or(0));
-    let job = with_meta(new.group.iter().fold(job, NewJob::group), trace.added_to(new.meta));
-    let call = Call::new(job).attempts(new.attempts.map_or(1, NonZeroU32::get));
+pub(super) async fn call(caller: Caller, trace: Trace, Body(new): Body<NewCall>) -> Result<Response, ApiError> {
+    let mut job = NewJob::new(&new.queue, &new.payload).priority(new.priority.unwrap_or(0));
+    if let Some(group) = new.group {
+        job = job.group(group);
+    }
+    let job = with_meta(job, trace.added_to(new.meta));
+    let mut call = Call::new(job).attempts(new.attempts.map_or(1, NonZeroU32::get));
     if new.detach != Some(true) {
         let call = call.timeout(input::wait(new.timeout, TIMEOUT)?);
-        return Ok(answered(app.limits.calls.wait(app.client.call_with(call)).await??));
+        return Ok(answered(caller.limits.calls.wait(caller.client.call_with(call)).await??));
     }
-    let (call, shared) = (new.timeout.iter().fold(call, |call, timeout| call.timeout(timeout.0)), app.clone());
-    let send = async move { Ok(pending(shared.client.call_detached(call).await?, warning(&shared, &new.queue).await)) };
-    app.limits.writes.run(send).await?
+    if let Some(timeout) = new.timeout {
+        call = call.timeout(timeout.0);
+    }
+    let sender = caller.clone();
+    let send = async move {
+        let id = sender.client.call_detached(call).await?;
+        Ok(pending(id, warn_of_queue(&sender, &new.queue).await))
+    };
+    caller.limits.writes.run(send).await?
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -86,11 +98,11 @@ pub(super) struct Collect {
     (status = 202, description = "No reply yet.", body = Stored),
 ))]
 pub(super) async fn collect(
-    app: Caller,
+    caller: Caller,
     Path(id): Path<i64>,
     Body(Collect { wait }): Body<Collect>,
-) -> Result<Response, Refusal> {
-    match app.limits.calls.wait(app.client.collect(id, input::wait(wait, Duration::ZERO)?)).await? {
+) -> Result<Response, ApiError> {
+    match caller.limits.calls.wait(caller.client.collect(id, input::wait(wait, Duration::ZERO)?)).await? {
         Err(error) if error.kind() == ErrorKind::Timeout => Ok(pending(id, None)),
         reply => Ok(answered(reply?)),
     }

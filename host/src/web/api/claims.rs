@@ -12,10 +12,14 @@ use utoipa::ToSchema;
 use workrole_plugin::__private::{limits, protocol::Hold};
 
 use super::{
-    Caller, Done, Refusal, Reply, done,
     input::{self, Body, Name, Span},
+    reply::{Done, Reply, done},
 };
-use crate::{Error, Json, RemoteClaim, store::runs::remote::Ending};
+use crate::{
+    Error, Json, RemoteClaim,
+    store::runs::remote::Ending,
+    web::{caller::Caller, error::ApiError},
+};
 
 const LEASE: Span = Span(Duration::from_secs(30));
 /// Under the timeouts of most proxies and clients.
@@ -36,12 +40,12 @@ pub(super) struct Claim {
     (status = 204, description = "No job came in time."),
 ))]
 pub(super) async fn claim(
-    app: Caller,
+    caller: Caller,
     Path(queue): Path<String>,
     Body(Claim { lease, wait }): Body<Claim>,
-) -> Result<Response, Refusal> {
-    let claim = app.client.claim(&queue, lease.unwrap_or(LEASE).0, input::wait(wait, WAIT)?);
-    Ok(match app.claiming(claim).await?? {
+) -> Result<Response, ApiError> {
+    let claim = caller.client.claim(&queue, lease.unwrap_or(LEASE).0, input::wait(wait, WAIT)?);
+    Ok(match caller.claiming(claim).await?? {
         Some(claim) => axum::Json(claim).into_response(),
         None => StatusCode::NO_CONTENT.into_response(),
     })
@@ -63,12 +67,12 @@ pub(super) struct Claims {
     (status = 200, description = "The jobs that were ready; none if none came in time.", body = [RemoteClaim]),
 ))]
 pub(super) async fn claim_several(
-    app: Caller,
+    caller: Caller,
     Path(queue): Path<String>,
     Body(Claims { count, lease, wait }): Body<Claims>,
 ) -> Reply<Vec<RemoteClaim>> {
-    let claims = app.client.claim_up_to(count, &queue, lease.unwrap_or(LEASE).0, input::wait(wait, WAIT)?);
-    Ok(app.claiming(claims).await??.into())
+    let claims = caller.client.claim_up_to(count, &queue, lease.unwrap_or(LEASE).0, input::wait(wait, WAIT)?);
+    Ok(caller.claiming(claims).await??.into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -90,8 +94,8 @@ pub(super) struct Extended {
 #[utoipa::path(post, path = "/jobs/{id}/extend", params(("id" = i64, Path)), request_body = Extend, responses(
     (status = 200, description = "Renewed.", body = Extended),
 ))]
-pub(super) async fn extend(app: Caller, Path(id): Path<i64>, Body(body): Body<Extend>) -> Reply<Extended> {
-    Ok(Extended { cancelling: app.client.extend(id, body.token, body.lease.unwrap_or(LEASE).0).await? }.into())
+pub(super) async fn extend(caller: Caller, Path(id): Path<i64>, Body(body): Body<Extend>) -> Reply<Extended> {
+    Ok(Extended { cancelling: caller.client.extend(id, body.token, body.lease.unwrap_or(LEASE).0).await? }.into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -108,11 +112,9 @@ pub(super) struct Report {
 #[utoipa::path(post, path = "/jobs/{id}/progress", params(("id" = i64, Path)), request_body = Report, responses(
     (status = 200, description = "Recorded.", body = Extended),
 ))]
-pub(super) async fn progress(app: Caller, Path(id): Path<i64>, Body(body): Body<Report>) -> Reply<Extended> {
-    Ok(Extended {
-        cancelling: app.client.progress(id, body.token, body.fraction, &body.message.unwrap_or_default()).await?,
-    }
-    .into())
+pub(super) async fn progress(caller: Caller, Path(id): Path<i64>, Body(body): Body<Report>) -> Reply<Extended> {
+    let message = body.message.unwrap_or_default();
+    Ok(Extended { cancelling: caller.client.progress(id, body.token, body.fraction, &message).await? }.into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -129,14 +131,14 @@ pub(super) struct Emit {
 #[utoipa::path(post, path = "/jobs/{id}/emit", params(("id" = i64, Path)), request_body = Emit, responses(
     (status = 200, description = "Recorded.", body = Extended),
 ))]
-pub(super) async fn emit(app: Caller, Path(id): Path<i64>, Body(body): Body<Emit>) -> Reply<Extended> {
-    Ok(Extended { cancelling: app.client.emit(id, body.token, &body.value).await? }.into())
+pub(super) async fn emit(caller: Caller, Path(id): Path<i64>, Body(body): Body<Emit>) -> Reply<Extended> {
+    Ok(Extended { cancelling: caller.client.emit(id, body.token, &body.value).await? }.into())
 }
 
 /// The run counts in the metrics of the host that hears of its end.
-async fn end(app: &Caller, id: i64, token: i64, ending: Ending) -> Reply<Done> {
-    if let Some((run, succeeded)) = app.client.end_claim(id, token, ending).await?
-        && let Some(host) = app.host()
+async fn end(caller: &Caller, id: i64, token: i64, ending: Ending) -> Reply<Done> {
+    if let Some((run, succeeded)) = caller.client.end_claim(id, token, ending).await?
+        && let Some(host) = caller.host()
     {
         host.count_run(run.work, succeeded, run.took_ms as f64 / 1000.0);
     }
@@ -158,8 +160,8 @@ pub(super) struct Later {
 #[utoipa::path(post, path = "/jobs/{id}/later", params(("id" = i64, Path)), request_body = Later, responses(
     (status = 200, description = "Recorded.", body = Done),
 ))]
-pub(super) async fn later(app: Caller, Path(id): Path<i64>, Body(body): Body<Later>) -> Reply<Done> {
-    end(&app, id, body.token, Ending::Later(limits::millis(body.delay.0), body.hold)).await
+pub(super) async fn later(caller: Caller, Path(id): Path<i64>, Body(body): Body<Later>) -> Reply<Done> {
+    end(&caller, id, body.token, Ending::Later(limits::millis(body.delay.0), body.hold)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -175,9 +177,9 @@ pub(super) struct Complete {
 #[utoipa::path(post, path = "/jobs/{id}/complete", params(("id" = i64, Path)), request_body = Complete, responses(
     (status = 200, description = "Recorded.", body = Done),
 ))]
-pub(super) async fn complete(app: Caller, Path(id): Path<i64>, Body(body): Body<Complete>) -> Reply<Done> {
+pub(super) async fn complete(caller: Caller, Path(id): Path<i64>, Body(body): Body<Complete>) -> Reply<Done> {
     limits::json("result", body.result.as_str()).map_err(Error::invalid)?;
-    end(&app, id, body.token, Ending::Done(body.result.0)).await
+    end(&caller, id, body.token, Ending::Done(body.result.0)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -194,7 +196,7 @@ pub(super) struct Fail {
 #[utoipa::path(post, path = "/jobs/{id}/fail", params(("id" = i64, Path)), request_body = Fail, responses(
     (status = 200, description = "Recorded.", body = Done),
 ))]
-pub(super) async fn fail(app: Caller, Path(id): Path<i64>, Body(body): Body<Fail>) -> Reply<Done> {
+pub(super) async fn fail(caller: Caller, Path(id): Path<i64>, Body(body): Body<Fail>) -> Reply<Done> {
     let failure = Ending::Failed { error: limits::storable(&body.error), retry: body.retry.unwrap_or(true) };
-    end(&app, id, body.token, failure).await
+    end(&caller, id, body.token, failure).await
 }

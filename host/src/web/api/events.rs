@@ -9,20 +9,18 @@ use axum::{
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
 };
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 use workrole_plugin::__private::limits::excerpt;
 
-use super::{
-    Caller, Refusal,
-    input::{self, Key, Label, Name, Segment, Span},
-};
+use super::input::{self, Key, Label, Name, Segment, Span};
 use crate::{
     Event, Follower,
     config::Right,
     store::streams::Page,
-    web::{guard, limits::Place, server::Connection},
+    web::{caller::Caller, connections::Connection, error::ApiError, headers, limits::Permit},
 };
 
 /// Proxies close a connection that has been silent for a minute or so.
@@ -48,7 +46,7 @@ struct EventPage {
 
 /// What the three routes share.
 pub(super) struct Following {
-    app: Caller,
+    caller: Caller,
     after: u64,
     wait: Option<Duration>,
     /// `None` on a pipe.
@@ -56,20 +54,20 @@ pub(super) struct Following {
 }
 
 impl<S: Send + Sync> FromRequestParts<S> for Following {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refusal> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
         let Query(Options { after, wait }) =
-            Query::try_from_uri(&parts.uri).map_err(|rejection| Refusal::reworded(&rejection.body_text()))?;
-        let after = match guard::text(&parts.headers, "last-event-id").filter(|id| !id.is_empty()) {
+            Query::try_from_uri(&parts.uri).map_err(|rejection| ApiError::reworded(&rejection.body_text()))?;
+        let after = match headers::text(&parts.headers, "last-event-id").filter(|id| !id.is_empty()) {
             Some(id) => id.parse().map_err(|_| {
-                Refusal::invalid(format!("the Last-Event-ID {:?} is not an event's `n`, a whole number", excerpt(id)))
+                ApiError::invalid(format!("the Last-Event-ID {:?} is not an event's `n`, a whole number", excerpt(id)))
             })?,
             None => after.unwrap_or(0),
         };
         let wait = wait.map(|wait| input::wait(Some(wait), Duration::ZERO)).transpose()?;
         let connection = Extension::<Arc<Connection>>::from_request_parts(parts, state).await.ok().map(|it| it.0);
-        Ok(Self { app: Caller::from_request_parts(parts, state).await?, after, wait, connection })
+        Ok(Self { caller: Caller::from_request_parts(parts, state).await?, after, wait, connection })
     }
 }
 
@@ -79,8 +77,8 @@ impl<S: Send + Sync> FromRequestParts<S> for Following {
         content((String = "text/event-stream"), (EventPage = "application/json"))),
     (status = 204, description = "It has ended, and the follower has had all its events."),
 ))]
-pub(super) async fn follow_job(Path(id): Path<i64>, following: Following) -> Result<Response, Refusal> {
-    let follower = following.app.client.follow(id);
+pub(super) async fn follow_job(Path(id): Path<i64>, following: Following) -> Result<Response, ApiError> {
+    let follower = following.caller.client.follow(id);
     following.answer(follower).await
 }
 
@@ -93,8 +91,8 @@ pub(super) async fn follow_job(Path(id): Path<i64>, following: Following) -> Res
 pub(super) async fn follow_workflow(
     Path((Segment(name), Segment(key))): Path<(Segment, Segment)>,
     following: Following,
-) -> Result<Response, Refusal> {
-    let follower = following.app.client.follow_workflow(&name, &key);
+) -> Result<Response, ApiError> {
+    let follower = following.caller.client.follow_workflow(&name, &key);
     following.answer(follower).await
 }
 
@@ -107,46 +105,48 @@ pub(super) async fn follow_workflow(
 pub(super) async fn follow_batch(
     Path(Segment(name)): Path<Segment>,
     following: Following,
-) -> Result<Response, Refusal> {
-    let follower = following.app.client.follow_batch(&name);
+) -> Result<Response, ApiError> {
+    let follower = following.caller.client.follow_batch(&name);
     following.answer(follower).await
 }
 
 impl Following {
-    async fn answer(self, follower: Follower) -> Result<Response, Refusal> {
-        let (mut place, mut follower) = (self.app.limits.followers.enter()?, follower.after(self.after));
-        let first = place.wait(follower.next_page(false)).await??;
-        let (wait, is_empty) = (self.wait, first.events.is_empty());
-        let seat = Seat { following: self, place, follower };
+    async fn answer(self, follower: Follower) -> Result<Response, ApiError> {
+        let mut permit = self.caller.limits.followers.enter()?;
+        let mut follower = follower.after(self.after);
+        let first = permit.wait(follower.next_page(false)).await??;
+        let wait = self.wait;
+        let is_empty = first.events.is_empty();
+        let subscription = Subscription { following: self, permit, follower };
         match wait {
-            Some(wait) if is_empty && !first.is_last && !wait.is_zero() => seat.await_page(wait).await,
+            Some(wait) if is_empty && !first.is_last && !wait.is_zero() => subscription.await_page(wait).await,
             Some(_) => Ok(as_json(&first)),
             // Only this keeps a browser from connecting again.
             None if is_empty && first.is_last => Ok(StatusCode::NO_CONTENT.into_response()),
-            None => Ok(seat.stream(first)),
+            None => Ok(subscription.stream(first)),
         }
     }
 }
 
 /// A follower that counts among the server's followers, and not among its connections.
-struct Seat {
+struct Subscription {
     following: Following,
-    place: Place,
+    permit: Permit,
     follower: Follower,
 }
 
-impl Seat {
+impl Subscription {
     /// Gives an empty page if none comes in time.
-    async fn next_page(&mut self, wait: Duration) -> Result<Arc<Page>, Refusal> {
-        let page = self.place.wait(timeout(wait, self.follower.next_page(true))).await?;
-        self.following.app.must_still(Right::Payloads)?;
+    async fn next_page(&mut self, wait: Duration) -> Result<Arc<Page>, ApiError> {
+        let page = self.permit.wait(timeout(wait, self.follower.next_page(true))).await?;
+        self.following.caller.must_still(Right::Payloads)?;
         Ok(page.unwrap_or_else(|_| Ok(Arc::default()))?)
     }
 
-    async fn await_page(mut self, wait: Duration) -> Result<Response, Refusal> {
+    async fn await_page(mut self, wait: Duration) -> Result<Response, ApiError> {
         let connection = self.following.connection.clone();
         if let Some(connection) = &connection {
-            connection.step_aside();
+            connection.release_slot();
         }
         self.next_page(wait).await.map(|page| as_json(&page))
     }
@@ -154,19 +154,18 @@ impl Seat {
     /// After any trouble it just ends. A browser then connects again, and hears what the trouble is if that lasts.
     fn stream(self, first: Arc<Page>) -> Response {
         if let Some(connection) = &self.following.connection {
-            connection.step_aside_for_good();
+            connection.release_slot_for_good();
         }
-        let pieces = futures_util::stream::unfold(Some((self, Some(first))), |state| async move {
-            let (mut seat, first) = state?;
-            let connection = seat.following.connection.clone();
+        let first_piece = as_text(&first);
+        let rest = stream::unfold(if first.is_last { None } else { Some(self) }, |state| async move {
+            let mut subscription = state?;
+            let connection = subscription.following.connection.clone();
             let servers_turn = connection.as_deref().map(Connection::servers_turn);
-            let page = match first {
-                Some(first) => first,
-                None => seat.next_page(KEEP_ALIVE).await.ok()?,
-            };
+            let page = subscription.next_page(KEEP_ALIVE).await.ok()?;
             drop(servers_turn);
-            Some((Ok::<_, Infallible>(as_text(&page)), (!page.is_last).then_some((seat, None))))
+            Some((as_text(&page), if page.is_last { None } else { Some(subscription) }))
         });
+        let pieces = stream::iter([first_piece]).chain(rest).map(Ok::<_, Infallible>);
         // The second keeps nginx from holding events back.
         ([("content-type", "text/event-stream"), ("x-accel-buffering", "no")], Body::from_stream(pieces))
             .into_response()

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, marker::PhantomData, time::Duration};
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
-    http::request::Parts,
+    http::{HeaderMap, request::Parts},
 };
 use serde::{
     Deserialize, Deserializer,
@@ -13,13 +13,17 @@ use serde::{
 use utoipa::ToSchema;
 use workrole_plugin::__private::limits;
 
-use super::Refusal;
-use crate::{commands::Meta, text, trace_context, web::limits::BODY_BYTES};
+use crate::{
+    commands::Meta,
+    text, trace_context,
+    web::{error::ApiError, limits::BODY_BYTES},
+};
 
 const PAGE: usize = 50;
 const LONGEST_PAGE: usize = 1000;
 pub(super) const PAGE_BYTES: i64 = 64 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+const TRACE_STATE_BYTES: usize = 512;
 
 /// A JSON object, whatever the content type says. No body is `{}`.
 pub(super) struct Body<T>(pub T);
@@ -42,21 +46,21 @@ pub(super) type NoBody = Body<Nothing>;
 pub(super) struct Nothing {}
 
 impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         // Ignoring it would turn `cancel?queue=mail` into cancelling everything.
         if request.uri().query().is_some_and(|query| !query.is_empty()) {
-            return Err(Refusal::invalid("a POST takes no query; put its arguments in the JSON body"));
+            return Err(ApiError::invalid("a POST takes no query; put its arguments in the JSON body"));
         }
         let bytes = axum::body::to_bytes(request.into_body(), BODY_BYTES).await;
-        let bytes = bytes.map_err(|error| Refusal::invalid(error.to_string()))?;
+        let bytes = bytes.map_err(|error| ApiError::invalid(error.to_string()))?;
         let object = match bytes.trim_ascii() {
             [] => b"{}",
             [b'{', ..] => &bytes[..],
-            _ => return Err(Refusal::invalid("the body is not a JSON object; write it like {\"queue\": \"mail\"}")),
+            _ => return Err(ApiError::invalid("the body is not a JSON object; write it like {\"queue\": \"mail\"}")),
         };
-        let read = axum::Json::from_bytes(object).map_err(|rejection| Refusal::reworded(&rejection.body_text()))?;
+        let read = axum::Json::from_bytes(object).map_err(|rejection| ApiError::reworded(&rejection.body_text()))?;
         Ok(Self(read.0))
     }
 }
@@ -92,20 +96,28 @@ impl From<String> for Segment {
 pub(super) struct Trace(BTreeMap<String, String>);
 
 impl<S: Sync> FromRequestParts<S> for Trace {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     /// One that is malformed is passed over, as its specification asks.
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        let header = |name: &str| {
-            let lines =
-                parts.headers.get_all(name).iter().map(|line| line.to_str().ok()).collect::<Option<Vec<_>>>()?;
-            (!lines.is_empty()).then(|| (name.to_owned(), lines.join(",")))
-        };
-        let state = header(trace_context::STATE).filter(|(_, text)| text.len() <= 512);
-        let mut context = header(trace_context::PARENT).into_iter().chain(state).collect();
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let mut context = BTreeMap::new();
+        if let Some(parent) = joined(&parts.headers, trace_context::PARENT) {
+            context.insert(trace_context::PARENT.into(), parent);
+        }
+        if let Some(state) = joined(&parts.headers, trace_context::STATE)
+            && state.len() <= TRACE_STATE_BYTES
+        {
+            context.insert(trace_context::STATE.into(), state);
+        }
         trace_context::clean(&mut context);
         Ok(Self(context))
     }
+}
+
+/// All the lines of a header as one, if it is there and is ASCII.
+fn joined(headers: &HeaderMap, name: &str) -> Option<String> {
+    let lines: Vec<_> = headers.get_all(name).iter().map(|line| line.to_str().ok()).collect::<Option<_>>()?;
+    if lines.is_empty() { None } else { Some(lines.join(",")) }
 }
 
 impl Trace {
@@ -114,7 +126,7 @@ impl Trace {
         let own = meta.unwrap_or_default();
         let mut traced = own.clone();
         traced.extend(self.0.iter().map(|(name, text)| (name.to_string(), text.clone())));
-        Some(if own.contains_key("traceparent") || limits::meta(&traced).is_err() { own } else { traced })
+        Some(if own.contains_key(trace_context::PARENT) || limits::meta(&traced).is_err() { own } else { traced })
     }
 }
 
@@ -133,19 +145,21 @@ impl TryFrom<String> for Span {
 }
 
 /// How long a request is held open.
-pub(super) fn wait(asked: Option<Span>, default: Duration) -> Result<Duration, Refusal> {
+pub(super) fn wait(asked: Option<Span>, default: Duration) -> Result<Duration, ApiError> {
     match asked.map_or(default, |span| span.0) {
         wait if wait <= LONGEST_WAIT => Ok(wait),
-        wait => Err(Refusal::invalid(format!(
+        wait => Err(ApiError::invalid(format!(
             "a wait of {} is over the limit of 1h for one request; wait several times, or detach a call",
             humantime::format_duration(wait)
         ))),
     }
 }
 
-pub(super) fn page(limit: Option<usize>) -> Result<usize, Refusal> {
+pub(super) fn page(limit: Option<usize>) -> Result<usize, ApiError> {
     match limit.unwrap_or(PAGE) {
         limit @ 1..=LONGEST_PAGE => Ok(limit),
-        limit => Err(Refusal::invalid(format!("a limit of {limit} is not from 1 to {LONGEST_PAGE}; ask page by page"))),
+        limit => {
+            Err(ApiError::invalid(format!("a limit of {limit} is not from 1 to {LONGEST_PAGE}; ask page by page")))
+        }
     }
 }

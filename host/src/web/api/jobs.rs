@@ -8,16 +8,16 @@ use utoipa::{IntoParams, ToSchema};
 use workrole_plugin::__private::protocol;
 
 use super::{
-    Caller, Created, Done, Refusal, Reply, Stored, Warned, Why, done,
+    actions::{self, JobWithActions},
     input::{self, Body, Key, Label, Name, Trace},
-    offers::{self, JobWithActions},
-    warned,
+    reply::{Created, Done, Reply, Stored, Warned, Why, done, warned, warned_unless},
 };
 use crate::{
     Client, Enqueued, JobFilter, JobLog, JobState,
     client::Changed,
     commands::{Answer, Enqueue},
     config::Right,
+    web::{caller::Caller, error::ApiError},
 };
 
 /// Bounds how long one request can hold the commit that it shares with the engine.
@@ -27,9 +27,9 @@ const LARGEST_BATCH: usize = 1000;
 #[utoipa::path(post, path = "/jobs", request_body = Enqueue, responses(
     (status = 201, description = "Stored.", body = Stored),
 ))]
-pub(super) async fn enqueue(app: Caller, trace: Trace, Body(mut new): Body<Enqueue>) -> Result<Response, Refusal> {
+pub(super) async fn enqueue(caller: Caller, trace: Trace, Body(mut new): Body<Enqueue>) -> Result<Response, ApiError> {
     new.meta = trace.added_to(new.meta);
-    Ok(store_job(&app.client, new.job().map_err(Refusal::invalid)?).await)
+    Ok(store_job(&caller.client, new.job().map_err(ApiError::invalid)?).await)
 }
 
 pub(in crate::web) async fn store_job(client: &Client, job: protocol::Job) -> Response {
@@ -38,7 +38,7 @@ pub(in crate::web) async fn store_job(client: &Client, job: protocol::Job) -> Re
             let Enqueued { id, created, .. } = value[0];
             (StatusCode::CREATED, axum::Json(Stored { id, created, warning })).into_response()
         }
-        Err(error) => Refusal::from(error).into_response(),
+        Err(error) => ApiError::from(error).into_response(),
     }
 }
 
@@ -64,17 +64,21 @@ pub(super) struct StoredBatch {
 #[utoipa::path(post, path = "/jobs/batch", request_body = Jobs, responses(
     (status = 201, description = "Stored.", body = StoredBatch),
 ))]
-pub(super) async fn enqueue_batch(app: Caller, trace: Trace, Body(Jobs { jobs }): Body<Jobs>) -> Created<StoredBatch> {
+pub(super) async fn enqueue_batch(
+    caller: Caller,
+    trace: Trace,
+    Body(Jobs { jobs }): Body<Jobs>,
+) -> Created<StoredBatch> {
     if jobs.len() > LARGEST_BATCH {
         let rule = format!("{} jobs are over the limit of {LARGEST_BATCH} for one batch; split it", jobs.len());
-        return Err(Refusal::invalid(rule));
+        return Err(ApiError::invalid(rule));
     }
     let mut checked = Vec::new();
     for (index, mut new) in jobs.into_iter().enumerate() {
         new.meta = trace.added_to(new.meta);
-        checked.push(new.job().map_err(|rule| Refusal::invalid(format!("jobs[{index}]: {rule}")))?);
+        checked.push(new.job().map_err(|rule| ApiError::invalid(format!("jobs[{index}]: {rule}")))?);
     }
-    let Answer { value, warning } = app.client.run_enqueue(checked).await?;
+    let Answer { value, warning } = caller.client.run_enqueue(checked).await?;
     let (ids, created) = value.iter().map(|job| (job.id, job.created)).unzip();
     Ok((StatusCode::CREATED, StoredBatch { ids, created, warning }.into()))
 }
@@ -100,11 +104,11 @@ pub(super) struct Matching {
 }
 
 impl Matching {
-    fn filter(self, app: &Caller) -> Result<JobFilter, Refusal> {
+    fn filter(self, caller: &Caller) -> Result<JobFilter, ApiError> {
         let Self { queue, group, batch, state, search, find } = self;
         // Whether anything matches would tell of the payloads, a letter at a time.
         if search.as_ref().is_some_and(|text| !text.is_empty()) {
-            app.must(&[&[Right::Payloads]], "`search`, unlike `find`,")?;
+            caller.must(&[&[Right::Payloads]], "`search`, unlike `find`,")?;
         }
         Ok(JobFilter { queue, group, batch, state, search, find, ..JobFilter::default() })
     }
@@ -139,38 +143,38 @@ pub(super) struct Listing {
 
 /// Lists jobs, the newest first.
 #[utoipa::path(get, path = "/jobs", params(Listing), responses((status = 200, description = "A page.", body = [JobWithActions])))]
-pub(super) async fn list_jobs(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<JobWithActions>> {
+pub(super) async fn list_jobs(caller: Caller, Query(listing): Query<Listing>) -> Reply<Vec<JobWithActions>> {
     let Listing { queue, group, batch, state, search, find, exact, brief, before, limit } = listing;
-    let filter = Matching { queue, group, batch, state, search, find }.filter(&app)?;
+    let filter = Matching { queue, group, batch, state, search, find }.filter(&caller)?;
     let (is_exact, is_brief) = (exact == Some(true), brief == Some(true));
     let filter = JobFilter { before, is_exact, is_brief, most_bytes: Some(input::PAGE_BYTES), ..filter };
-    let jobs = app.client.jobs(&filter, input::page(limit)?).await?;
-    Ok(offers::for_jobs(&app, jobs).await?.into())
+    let jobs = caller.client.jobs(&filter, input::page(limit)?).await?;
+    Ok(actions::for_jobs(&caller, jobs).await?.into())
 }
 
 /// One job, with every attempt's error.
 #[utoipa::path(get, path = "/jobs/{id}", params(("id" = i64, Path)), responses(
     (status = 200, description = "The job.", body = JobWithActions),
 ))]
-pub(super) async fn show_job(app: Caller, Path(id): Path<i64>) -> Reply<JobWithActions> {
-    let job = app.client.job(id).await?;
-    Ok(offers::for_job(&app, job).await?.into())
+pub(super) async fn show_job(caller: Caller, Path(id): Path<i64>) -> Reply<JobWithActions> {
+    let job = caller.client.job(id).await?;
+    Ok(actions::for_job(&caller, job).await?.into())
 }
 
 /// Why the job is not running, in a sentence.
 #[utoipa::path(get, path = "/jobs/{id}/why", params(("id" = i64, Path)), responses(
     (status = 200, description = "The reason.", body = Why),
 ))]
-pub(super) async fn why(app: Caller, Path(id): Path<i64>) -> Reply<Why> {
-    Ok(Why { why: app.client.why_given(id, app.degraded()).await? }.into())
+pub(super) async fn why(caller: Caller, Path(id): Path<i64>) -> Reply<Why> {
+    Ok(Why { why: caller.client.why_given(id, caller.degraded()).await? }.into())
 }
 
 /// The end of what each run of the job has logged, oldest first.
 #[utoipa::path(get, path = "/jobs/{id}/log", params(("id" = i64, Path)), responses(
     (status = 200, description = "The logs.", body = [JobLog]),
 ))]
-pub(super) async fn log(app: Caller, Path(id): Path<i64>) -> Reply<Vec<JobLog>> {
-    Ok(app.client.job_log(id).await?.into())
+pub(super) async fn log(caller: Caller, Path(id): Path<i64>) -> Reply<Vec<JobLog>> {
+    Ok(caller.client.job_log(id).await?.into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -193,28 +197,32 @@ pub(super) struct RetryJob {
 #[utoipa::path(post, path = "/jobs/{id}/retry", params(("id" = i64, Path)), request_body = RetryJob, responses(
     (status = 200, description = "Ready.", body = Warned),
 ))]
-pub(super) async fn retry_job(app: Caller, Path(id): Path<i64>, Body(expected): Body<RetryJob>) -> Reply<Warned> {
+pub(super) async fn retry_job(caller: Caller, Path(id): Path<i64>, Body(expected): Body<RetryJob>) -> Reply<Warned> {
     if expected.fresh == Some(true) {
-        app.client.retry_afresh_if(id, expected.state).await?;
+        caller.client.retry_afresh_if(id, expected.state).await?;
         return warned(None);
     }
-    warned((!app.client.retry_if(id, expected.state).await?).then(|| "it was ready already".into()))
+    warned_unless(caller.client.retry_if(id, expected.state).await?, "it was ready already")
 }
 
 /// Cancels a job. One that runs is asked to stop, and is cancelled once it has.
 #[utoipa::path(post, path = "/jobs/{id}/cancel", params(("id" = i64, Path)), request_body = ExpectedJob, responses(
     (status = 200, description = "Cancelled, or asked to stop.", body = Warned),
 ))]
-pub(super) async fn cancel_job(app: Caller, Path(id): Path<i64>, Body(expected): Body<ExpectedJob>) -> Reply<Warned> {
-    warned((!app.client.cancel_if(id, expected.state).await?).then(|| "it was cancelled already".into()))
+pub(super) async fn cancel_job(
+    caller: Caller,
+    Path(id): Path<i64>,
+    Body(expected): Body<ExpectedJob>,
+) -> Reply<Warned> {
+    warned_unless(caller.client.cancel_if(id, expected.state).await?, "it was cancelled already")
 }
 
 /// Erases a finished job, with its errors and its log.
 #[utoipa::path(post, path = "/jobs/{id}/delete", params(("id" = i64, Path)), request_body = ExpectedJob, responses(
     (status = 200, description = "Erased.", body = Done),
 ))]
-pub(super) async fn delete_job(app: Caller, Path(id): Path<i64>, Body(expected): Body<ExpectedJob>) -> Reply<Done> {
-    done(app.client.delete_if(id, expected.state).await?)
+pub(super) async fn delete_job(caller: Caller, Path(id): Path<i64>, Body(expected): Body<ExpectedJob>) -> Reply<Done> {
+    done(caller.client.delete_if(id, expected.state).await?)
 }
 
 #[derive(Serialize, ToSchema)]
@@ -224,8 +232,8 @@ pub(super) struct Count {
 
 /// Counts the matching jobs.
 #[utoipa::path(get, path = "/jobs/count", params(Matching), responses((status = 200, description = "Their number.", body = Count)))]
-pub(super) async fn count_jobs(app: Caller, Query(matching): Query<Matching>) -> Reply<Count> {
-    Ok(Count { count: app.client.count(&matching.filter(&app)?).await? }.into())
+pub(super) async fn count_jobs(caller: Caller, Query(matching): Query<Matching>) -> Reply<Count> {
+    Ok(Count { count: caller.client.count(&matching.filter(&caller)?).await? }.into())
 }
 
 /// Which jobs to act on: at least one filter, or `all`. No filter may be null or blank.
@@ -261,19 +269,21 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    fn filter(self, app: &Caller) -> Result<JobFilter, Refusal> {
+    fn filter(self, caller: &Caller) -> Result<JobFilter, ApiError> {
         let Self { queue, group, batch, state, search, find, key, all } = self;
         if key.is_some() {
-            return Err(Refusal::invalid(
+            return Err(ApiError::invalid(
                 r#"`key` is only for a cancel, as in {"queue": "remind", "key": "order-17"}"#,
             ));
         }
         // Many JSON writers leave out a field that has no value. And `jobs/$id/cancel` with an empty id leads here.
         let has_filter = state.is_some() || [&queue, &group, &batch, &search, &find].iter().any(|it| it.is_some());
         if !has_filter && all != Some(true) {
-            return Err(Refusal::invalid(r#"there is no filter; say which jobs, or send {"all": true} for every one"#));
+            return Err(ApiError::invalid(
+                r#"there is no filter; say which jobs, or send {"all": true} for every one"#,
+            ));
         }
-        Matching { queue, group, batch, state, search, find }.filter(app)
+        Matching { queue, group, batch, state, search, find }.filter(caller)
     }
 }
 
@@ -281,15 +291,15 @@ impl Selection {
 #[utoipa::path(post, path = "/jobs/retry", request_body = Selection, responses(
     (status = 200, description = "Retried.", body = Changed),
 ))]
-pub(super) async fn retry_jobs(app: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
-    Ok(app.client.retry_matches(&selection.filter(&app)?).await?.into())
+pub(super) async fn retry_jobs(caller: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
+    Ok(caller.client.retry_matches(&selection.filter(&caller)?).await?.into())
 }
 
 /// Cancels every matching job that is unfinished, or the one with a key.
 #[utoipa::path(post, path = "/jobs/cancel", request_body = Selection, responses(
     (status = 200, description = "Cancelled.", body = Changed),
 ))]
-pub(super) async fn cancel_jobs(app: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
+pub(super) async fn cancel_jobs(caller: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
     if let Selection {
         queue: Some(queue),
         key: Some(key),
@@ -301,15 +311,15 @@ pub(super) async fn cancel_jobs(app: Caller, Body(selection): Body<Selection>) -
         ..
     } = &selection
     {
-        return Ok(app.client.cancel_keyed(queue, key).await?.into());
+        return Ok(caller.client.cancel_keyed(queue, key).await?.into());
     }
-    Ok(Changed { count: app.client.cancel_all(&selection.filter(&app)?).await?, warning: None }.into())
+    Ok(Changed { count: caller.client.cancel_all(&selection.filter(&caller)?).await?, warning: None }.into())
 }
 
 /// Erases every matching job that has finished.
 #[utoipa::path(post, path = "/jobs/delete", request_body = Selection, responses(
     (status = 200, description = "Erased.", body = Changed),
 ))]
-pub(super) async fn delete_jobs(app: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
-    Ok(app.client.delete_matches(&selection.filter(&app)?).await?.into())
+pub(super) async fn delete_jobs(caller: Caller, Body(selection): Body<Selection>) -> Reply<Changed> {
+    Ok(caller.client.delete_matches(&selection.filter(&caller)?).await?.into())
 }

@@ -1,13 +1,16 @@
 //! The routes under `/api/v1`. Each is a few lines around a method of `Client`.
 
+mod actions;
 mod batches;
 mod calls;
 mod claims;
 mod events;
 pub(super) mod input;
 mod jobs;
-mod offers;
+mod limits;
 mod operating;
+mod pauses;
+mod reply;
 mod schedules;
 pub(super) mod sealing;
 mod status;
@@ -19,71 +22,18 @@ use std::sync::Arc;
 use axum::middleware;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{
-    error::Refusal,
-    guard::Caller,
-    limits::{self, Limits},
-};
+use super::limits::{Limits, in_turn};
 pub(super) use jobs::store_job;
 
-type Reply<T> = Result<axum::Json<T>, Refusal>;
-type Created<T> = Result<(axum::http::StatusCode, axum::Json<T>), Refusal>;
-
-/// An empty object, which leaves room for fields to come.
-#[derive(serde::Serialize, utoipa::ToSchema)]
-struct Done {}
-
-fn done((): ()) -> Reply<Done> {
-    Ok(axum::Json(Done {}))
-}
-
-/// Something that has been done.
-#[derive(serde::Serialize, utoipa::ToSchema)]
-struct Warned {
-    /// Set if it has done nothing, or less than it seems to.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    warning: Option<String>,
-}
-
-fn warned(warning: Option<String>) -> Reply<Warned> {
-    Ok(axum::Json(Warned { warning }))
-}
-
-#[derive(serde::Serialize, utoipa::ToSchema)]
-struct Why {
-    why: String,
-}
-
-/// Something that has been stored.
-#[derive(serde::Serialize, utoipa::ToSchema)]
-struct Stored {
-    /// The new job or instance, or the one that already had the key.
-    id: i64,
-    /// False if the key was taken.
-    created: bool,
-    /// Set if no host has ever had a work of this name, or it takes no jobs.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    warning: Option<String>,
-}
-
-/// It is asked for after the write, which must not look failed just because this did.
-async fn warning(app: &Caller, queue: &str) -> Option<String> {
-    app.client.unfit_queue(queue).await.ok().flatten()
-}
-
-async fn unknown(app: &Caller, work: &str) -> Option<String> {
-    app.client.unknown_work(work).await.ok().flatten()
-}
-
-pub(super) fn routes(places: &Arc<Limits>) -> OpenApiRouter {
+pub(super) fn routes(limiters: &Arc<Limits>) -> OpenApiRouter {
     let routes = OpenApiRouter::new()
         .routes(routes!(status::status))
         .routes(routes!(status::samples))
         .routes(routes!(status::groups))
         .routes(routes!(operating::audit))
-        .routes(routes!(status::pause))
-        .routes(routes!(status::resume))
-        .routes(routes!(status::list_limits, status::set_limit))
+        .routes(routes!(pauses::pause))
+        .routes(routes!(pauses::resume))
+        .routes(routes!(limits::list_limits, limits::set_limit))
         .routes(routes!(batches::list_batches))
         .routes(routes!(batches::show_batch))
         .routes(routes!(batches::close_batch))
@@ -116,8 +66,8 @@ pub(super) fn routes(places: &Arc<Limits>) -> OpenApiRouter {
         .routes(routes!(workflows::cancel_workflow))
         .routes(routes!(workflows::retry_workflow))
         .routes(routes!(workflows::fork_workflow))
-        .route_layer(middleware::from_fn_with_state(places.clone(), limits::in_turn))
-        // These wait, so they take places of their own.
+        .route_layer(middleware::from_fn_with_state(limiters.clone(), in_turn))
+        // These wait, so they have limits of their own.
         .routes(routes!(calls::call))
         .routes(routes!(calls::collect))
         .routes(routes!(claims::claim))
@@ -129,14 +79,4 @@ pub(super) fn routes(places: &Arc<Limits>) -> OpenApiRouter {
         .routes(routes!(operating::end_session))
         .routes(routes!(operating::session));
     OpenApiRouter::new().nest("/api/v1", routes)
-}
-
-/// What has been stored.
-#[derive(serde::Serialize, utoipa::ToSchema)]
-struct WithWarning<T> {
-    #[serde(flatten)]
-    stored: T,
-    /// Set if no host has ever had the work that it names, or that takes no jobs.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    warning: Option<String>,
 }

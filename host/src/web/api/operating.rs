@@ -5,11 +5,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Caller, Refusal, Reply, Warned,
     input::{self, Body, NoBody, Span},
-    warned,
+    reply::{Reply, Warned, warned_unless},
 };
-use crate::{AuditEntry, Reload, Time};
+use crate::{
+    AuditEntry, Reload, Time,
+    web::{caller::Caller, error::ApiError},
+};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -25,8 +27,12 @@ pub(super) struct Listing {
 
 /// Lists the changes that people have made, the newest first.
 #[utoipa::path(get, path = "/audit", params(Listing), responses((status = 200, description = "A page.", body = [AuditEntry])))]
-pub(super) async fn audit(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<AuditEntry>> {
-    Ok(app.client.find_in_audit(listing.search.as_deref(), listing.before, input::page(listing.limit)?).await?.into())
+pub(super) async fn audit(caller: Caller, Query(listing): Query<Listing>) -> Reply<Vec<AuditEntry>> {
+    Ok(caller
+        .client
+        .find_in_audit(listing.search.as_deref(), listing.before, input::page(listing.limit)?)
+        .await?
+        .into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -40,8 +46,8 @@ pub(super) struct AskReload {
 #[utoipa::path(post, path = "/reload", request_body = AskReload, responses(
     (status = 200, description = "Each host's answer.", body = [Reload]),
 ))]
-pub(super) async fn reload(app: Caller, Body(AskReload { wait }): Body<AskReload>) -> Reply<Vec<Reload>> {
-    Ok(app.limits.calls.wait(app.client.reload(input::wait(wait, Duration::from_secs(50))?)).await??.into())
+pub(super) async fn reload(caller: Caller, Body(AskReload { wait }): Body<AskReload>) -> Reply<Vec<Reload>> {
+    Ok(caller.limits.calls.wait(caller.client.reload(input::wait(wait, Duration::from_secs(50))?)).await??.into())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -56,20 +62,20 @@ pub(super) struct Identity {
 
 /// Who is asking, and what they may do.
 #[utoipa::path(get, path = "/session", responses((status = 200, description = "The caller.", body = Identity)))]
-pub(super) async fn session(app: Caller) -> Reply<Identity> {
-    let (can, expires_at) =
-        (app.can.iter().map(|it| it.name()).collect(), app.sessions.first().map(|it| Time(it.expires_at)));
-    Ok(Identity { who: app.who, can, expires_at }.into())
+pub(super) async fn session(caller: Caller) -> Reply<Identity> {
+    let can = caller.can.iter().map(|right| right.name()).collect();
+    let expires_at = caller.sessions.first().map(|session| Time(session.expires_at));
+    Ok(Identity { who: caller.who, can, expires_at }.into())
 }
 
 /// Signs out. No host takes the request's cookies any more, nor a copy of them.
 #[utoipa::path(post, path = "/session/end", responses((status = 200, description = "Ended.", body = Warned)))]
-pub(super) async fn end_session(app: Caller, _: NoBody) -> Reply<Warned> {
-    if app.sessions.is_empty() {
-        return Err(Refusal::invalid(
+pub(super) async fn end_session(caller: Caller, _: NoBody) -> Reply<Warned> {
+    if caller.sessions.is_empty() {
+        return Err(ApiError::invalid(
             "this request has no session; a token ends when it is taken out of the configuration",
         ));
     }
-    let is_saved = app.sign_out().await;
-    warned((!is_saved).then(|| "the store takes no writes, and other hosts take the session until it does".into()))
+    let is_saved = caller.sign_out().await;
+    warned_unless(is_saved, "the store takes no writes, and other hosts take the session until it does")
 }

@@ -3,11 +3,13 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Caller, Done, Refusal, Reply, WithWarning, done,
     input::{self, Body, Label, Name, Segment},
-    unknown,
+    reply::{Done, Reply, WithWarning, done, warn_of_work},
 };
-use crate::{Json, NewSchedule, ScheduleStatus};
+use crate::{
+    Json, NewSchedule, ScheduleStatus,
+    web::{caller::Caller, error::ApiError},
+};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -28,10 +30,10 @@ pub(super) struct Listing {
 #[utoipa::path(get, path = "/schedules", params(Listing), responses(
     (status = 200, description = "A page.", body = [ScheduleStatus]),
 ))]
-pub(super) async fn list_schedules(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<ScheduleStatus>> {
+pub(super) async fn list_schedules(caller: Caller, Query(listing): Query<Listing>) -> Reply<Vec<ScheduleStatus>> {
     let Listing { search, exact, after, limit } = listing;
     let (is_exact, limit) = (exact == Some(true), input::page(limit)?);
-    Ok(app.client.find_schedules(search.as_deref(), is_exact, after.as_deref(), limit).await?.into())
+    Ok(caller.client.find_schedules(search.as_deref(), is_exact, after.as_deref(), limit).await?.into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -67,16 +69,19 @@ pub(super) struct SetSchedule {
 #[utoipa::path(post, path = "/schedules", request_body = SetSchedule, responses(
     (status = 200, description = "Stored.", body = WithWarning<ScheduleStatus>),
 ))]
-pub(super) async fn set_schedule(app: Caller, Body(body): Body<SetSchedule>) -> Reply<WithWarning<ScheduleStatus>> {
+pub(super) async fn set_schedule(caller: Caller, Body(body): Body<SetSchedule>) -> Reply<WithWarning<ScheduleStatus>> {
     let SetSchedule { name, when, timezone, queue, workflow, group, payload, exists, version } = body;
     let (new, target) = match (queue, workflow) {
         (Some(queue), None) => (NewSchedule::queue(&name, &when, &queue, &payload), queue),
         (None, Some(workflow)) => (NewSchedule::workflow(&name, &when, &workflow, &payload), workflow),
-        _ => return Err(Refusal::invalid("a schedule has a `queue` or a `workflow`; give one")),
+        _ => return Err(ApiError::invalid("a schedule has a `queue` or a `workflow`; give one")),
     };
-    let new = group.into_iter().fold(NewSchedule { timezone, exists, version, ..new }, NewSchedule::group);
-    let stored = app.client.set_schedule(new).await?;
-    Ok(WithWarning { stored, warning: unknown(&app, &target).await }.into())
+    let mut new = NewSchedule { timezone, exists, version, ..new };
+    if let Some(group) = group {
+        new = new.group(group);
+    }
+    let stored = caller.client.set_schedule(new).await?;
+    Ok(WithWarning { stored, warning: warn_of_work(&caller, &target).await }.into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -91,9 +96,9 @@ pub(super) struct ExpectedSchedule {
     (status = 200, description = "Removed.", body = Done),
 ))]
 pub(super) async fn remove_schedule(
-    app: Caller,
+    caller: Caller,
     Path(Segment(name)): Path<Segment>,
     Body(expected): Body<ExpectedSchedule>,
 ) -> Reply<Done> {
-    done(app.client.remove_schedule_if(&name, expected.version).await?)
+    done(caller.client.remove_schedule_if(&name, expected.version).await?)
 }

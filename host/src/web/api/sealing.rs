@@ -4,11 +4,12 @@ use axum::{Json as Answer, Router, extract::State, routing::post};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Refusal, Reply, input::Body};
+use super::{input::Body, reply::Reply};
 use crate::{
     Error, Json,
     commands::{Enqueue, Meta},
     store::{Keyring, Sealer},
+    web::error::ApiError,
 };
 
 pub(in crate::web) fn routes(keys: Keyring) -> Router {
@@ -37,7 +38,7 @@ struct Sealed {
 async fn seal(State(own): State<Keyring>, Body(Seal { keys, value, meta, then }): Body<Seal>) -> Reply<Sealed> {
     // SQL cannot check what is sealed.
     let queue = then.clone().unwrap_or_else(|| "any".into());
-    let job = Enqueue { queue, payload: value, meta, ..Enqueue::default() }.job().map_err(Refusal::invalid)?;
+    let job = Enqueue { queue, payload: value, meta, ..Enqueue::default() }.job().map_err(ApiError::invalid)?;
     let meta = serde_json::json!(job.options().meta);
     // The store may take plain values for this work, and else says why not.
     if own.is_empty() {

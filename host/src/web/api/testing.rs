@@ -14,10 +14,12 @@ use workrole_plugin::__private::{
 };
 
 use super::{
-    Done, Refusal, Reply, done,
     input::{Body, NoBody, Span},
+    reply::{Done, Reply, done},
 };
-use crate::{Config, Json, commands::Enqueue, plugins::Catalog, store::runs::state, testing::TestHost};
+use crate::{
+    Config, Json, commands::Enqueue, plugins::Catalog, store::runs::state, testing::TestHost, web::error::ApiError,
+};
 
 type Host = State<Arc<TestHost>>;
 
@@ -44,10 +46,14 @@ struct Check {
 }
 
 async fn check(Body(Check { mut effects, works, emitted }): Body<Check>) -> Reply<Done> {
-    Catalog::new(&Config::default(), Some("the test".as_ref()), works).map_err(Refusal::invalid)?;
-    emitted.iter().try_for_each(|value| limits::emitted(value.as_str())).map_err(Refusal::invalid)?;
-    effects.jobs_mut().try_for_each(Enqueue::read_written).map_err(Refusal::invalid)?;
-    done(effects.check().map_err(Refusal::invalid)?)
+    Catalog::new(&Config::default(), Some("the test".as_ref()), works).map_err(ApiError::invalid)?;
+    for value in &emitted {
+        limits::emitted(value.as_str()).map_err(ApiError::invalid)?;
+    }
+    for job in effects.jobs_mut() {
+        Enqueue::read_written(job).map_err(ApiError::invalid)?;
+    }
+    done(effects.check().map_err(ApiError::invalid)?)
 }
 
 async fn run_until_idle(host: Host, _: NoBody) -> Reply<Done> {
@@ -88,12 +94,12 @@ struct Read {
 }
 
 async fn read_state(host: Host, Body(Read { key }): Body<Read>) -> Reply<Stored> {
-    limits::key(&key).map_err(Refusal::invalid)?;
+    limits::key(&key).map_err(ApiError::invalid)?;
     Ok(host.client().store.look_up(move |tx| state::read(tx, &key)).await?.into())
 }
 
 async fn write_state(host: Host, Body(write): Body<Write>) -> Reply<Done> {
-    write.check().map_err(Refusal::invalid)?;
+    write.check().map_err(ApiError::invalid)?;
     let writes = [write];
     done(host.client().store.write(move |tx| state::write(tx, &writes)).await?)
 }

@@ -6,16 +6,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Caller, Created, Reply, Stored, Warned, Why,
+    actions::{self, InstanceWithActions},
     input::{self, Body, Key, Name, Segment, Span, Trace},
-    offers::{self, InstanceWithActions},
-    warned,
+    reply::{Created, Reply, Stored, Warned, Why, warned},
 };
 use crate::{
     Client, Enqueued, Instance, InstanceFilter, InstanceState, Json,
     client::Changed,
     commands::{Answer, StartWorkflow},
     store::workflows::ExpectedInstance,
+    web::caller::Caller,
 };
 
 #[derive(Deserialize, IntoParams)]
@@ -43,7 +43,7 @@ pub(super) struct Listing {
 #[utoipa::path(get, path = "/workflows", params(Listing), responses(
     (status = 200, description = "A page.", body = [Instance]),
 ))]
-pub(super) async fn list_workflows(app: Caller, Query(listing): Query<Listing>) -> Reply<Vec<Instance>> {
+pub(super) async fn list_workflows(caller: Caller, Query(listing): Query<Listing>) -> Reply<Vec<Instance>> {
     let Listing { name, state, stalled, search, exact, brief, before, limit } = listing;
     let filter = InstanceFilter {
         name,
@@ -55,16 +55,20 @@ pub(super) async fn list_workflows(app: Caller, Query(listing): Query<Listing>) 
         before,
         most_bytes: Some(input::PAGE_BYTES),
     };
-    Ok(app.client.workflows(&filter, input::page(limit)?).await?.into())
+    Ok(caller.client.workflows(&filter, input::page(limit)?).await?.into())
 }
 
 /// Starts an instance. If there is one with this key, even a finished one, it gives that one's id.
 #[utoipa::path(post, path = "/workflows", request_body = StartWorkflow, responses(
     (status = 201, description = "Stored.", body = Stored),
 ))]
-pub(super) async fn start_workflow(app: Caller, trace: Trace, Body(mut start): Body<StartWorkflow>) -> Created<Stored> {
+pub(super) async fn start_workflow(
+    caller: Caller,
+    trace: Trace,
+    Body(mut start): Body<StartWorkflow>,
+) -> Created<Stored> {
     start.meta = trace.added_to(start.meta);
-    let Answer { value: Enqueued { id, created, .. }, warning } = app.client.run_start_workflow(start).await?;
+    let Answer { value: Enqueued { id, created, .. }, warning } = caller.client.run_start_workflow(start).await?;
     Ok((StatusCode::CREATED, Stored { id, created, warning }.into()))
 }
 
@@ -83,9 +87,9 @@ pub(super) struct Which {
 #[utoipa::path(get, path = "/workflows/{name}/{key}", params(Which), responses(
     (status = 200, description = "The instance.", body = InstanceWithActions),
 ))]
-pub(super) async fn show_workflow(app: Caller, Path(which): Path<Which>) -> Reply<InstanceWithActions> {
-    let instance = app.client.workflow(&which.name, &which.key.0).await?;
-    Ok(offers::for_instance(&app, instance).await?.into())
+pub(super) async fn show_workflow(caller: Caller, Path(which): Path<Which>) -> Reply<InstanceWithActions> {
+    let instance = caller.client.workflow(&which.name, &which.key.0).await?;
+    Ok(actions::for_instance(&caller, instance).await?.into())
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -115,9 +119,9 @@ pub(super) struct Signalled {
 #[utoipa::path(post, path = "/workflows/{name}/{key}/signal", params(Which), request_body = Signal, responses(
     (status = 200, description = "Stored.", body = Signalled),
 ))]
-pub(super) async fn signal(app: Caller, Path(which): Path<Which>, Body(body): Body<Signal>) -> Reply<Signalled> {
+pub(super) async fn signal(caller: Caller, Path(which): Path<Which>, Body(body): Body<Signal>) -> Reply<Signalled> {
     let wait = input::wait(body.wait, Client::SIGNAL_WAIT)?.min(Client::SIGNAL_WAIT);
-    let untaken = app.client.signal_and_watch(&which.name, &which.key.0, &body.signal, &body.data, wait).await?;
+    let untaken = caller.client.signal_and_watch(&which.name, &which.key.0, &body.signal, &body.data, wait).await?;
     let pending = untaken.as_ref().is_some_and(|it| it.is_pending);
     Ok(Signalled { warning: untaken.map(|it| it.warning), pending }.into())
 }
@@ -126,8 +130,8 @@ pub(super) async fn signal(app: Caller, Path(which): Path<Which>, Body(body): Bo
 #[utoipa::path(get, path = "/workflows/{name}/{key}/why", params(Which), responses(
     (status = 200, description = "The reason.", body = Why),
 ))]
-pub(super) async fn why_workflow(app: Caller, Path(which): Path<Which>) -> Reply<Why> {
-    Ok(Why { why: app.client.why_workflow_given(&which.name, &which.key.0, app.degraded()).await? }.into())
+pub(super) async fn why_workflow(caller: Caller, Path(which): Path<Which>) -> Reply<Why> {
+    Ok(Why { why: caller.client.why_workflow_given(&which.name, &which.key.0, caller.degraded()).await? }.into())
 }
 
 /// Cancels an instance. Its compensations run first.
@@ -135,11 +139,11 @@ pub(super) async fn why_workflow(app: Caller, Path(which): Path<Which>) -> Reply
     (status = 200, description = "Cancelled, or on its way to be.", body = Warned),
 ))]
 pub(super) async fn cancel_workflow(
-    app: Caller,
+    caller: Caller,
     Path(which): Path<Which>,
     Body(expected): Body<ExpectedInstance>,
 ) -> Reply<Warned> {
-    warned(app.client.cancel_workflow_if(&which.name, &which.key.0, expected).await?)
+    warned(caller.client.cancel_workflow_if(&which.name, &which.key.0, expected).await?)
 }
 
 /// Runs a failed or timed-out instance again from the step that ended it, or has a parked one try again.
@@ -147,11 +151,11 @@ pub(super) async fn cancel_workflow(
     (status = 200, description = "Running.", body = Warned),
 ))]
 pub(super) async fn retry_workflow(
-    app: Caller,
+    caller: Caller,
     Path(which): Path<Which>,
     Body(expected): Body<ExpectedInstance>,
 ) -> Reply<Warned> {
-    warned(app.client.retry_workflow_if(&which.name, &which.key.0, expected).await?)
+    warned(caller.client.retry_workflow_if(&which.name, &which.key.0, expected).await?)
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -169,8 +173,8 @@ pub(super) struct Fork {
 #[utoipa::path(post, path = "/workflows/{name}/{key}/fork", params(Which), request_body = Fork, responses(
     (status = 201, description = "Stored.", body = Stored),
 ))]
-pub(super) async fn fork_workflow(app: Caller, Path(which): Path<Which>, Body(fork): Body<Fork>) -> Created<Stored> {
-    let id = app.client.fork_workflow(&which.name, &which.key.0, &fork.from, &fork.new_key).await?;
+pub(super) async fn fork_workflow(caller: Caller, Path(which): Path<Which>, Body(fork): Body<Fork>) -> Created<Stored> {
+    let id = caller.client.fork_workflow(&which.name, &which.key.0, &fork.from, &fork.new_key).await?;
     Ok((StatusCode::CREATED, Stored { id, created: true, warning: None }.into()))
 }
 
@@ -179,10 +183,10 @@ pub(super) async fn fork_workflow(app: Caller, Path(which): Path<Which>, Body(fo
     (status = 200, description = "Erased, with this many jobs.", body = Changed),
 ))]
 pub(super) async fn delete_workflow(
-    app: Caller,
+    caller: Caller,
     Path(which): Path<Which>,
     Body(expected): Body<ExpectedInstance>,
 ) -> Reply<Changed> {
-    Ok(Changed { count: app.client.delete_workflow_if(&which.name, &which.key.0, expected).await?, warning: None }
+    Ok(Changed { count: caller.client.delete_workflow_if(&which.name, &which.key.0, expected).await?, warning: None }
         .into())
 }

@@ -14,13 +14,15 @@ pub(super) fn routes() -> Router {
     let assets = assets! {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "style.css", "pages.css";
-        "text/javascript; charset=utf-8": "actions.js", "api.js", "app.js", "audit.js", "batches.js",
-            "groups.js", "places.js", "pointer.js", "schedules.js", "timeline.js", "chart.js", "dialog.js", "dom.js",
-            "format.js", "hosts.js", "job.js", "jobs.js", "json.js", "overview.js", "stream.js", "widgets.js",
-            "workflow.js", "workflows.js", "works.js";
+        "text/javascript; charset=utf-8":
+            "actions.js", "api.js", "app.js", "audit.js", "batches.js", "chart.js", "dialog.js",
+            "dom.js", "format.js", "groups.js", "hosts.js", "job.js", "jobs.js", "json.js",
+            "lists.js", "overview.js", "places.js", "pointer.js", "routes.js", "schedules.js", "stream.js",
+            "theme.js", "timeline.js", "widgets.js", "workflow.js", "workflows.js", "works.js";
     };
-    assets
-        .into_iter()
-        .chain([page])
-        .fold(Router::new(), |router, (path, media, text)| router.route(path, get(([(CONTENT_TYPE, media)], text))))
+    let mut router = Router::new();
+    for (path, media, text) in assets.into_iter().chain([page]) {
+        router = router.route(path, get(([(CONTENT_TYPE, media)], text)));
+    }
+    router
 }

@@ -10,10 +10,10 @@ use std::{
     net::{IpAddr, SocketAddr, TcpListener, TcpStream},
 };
 
-use axum::http::{StatusCode, Version, request::Parts};
+use axum::http::{Version, request::Parts};
 use tokio::sync::{Mutex, OnceCell};
 
-use super::error::Refusal;
+use super::error::ApiError;
 
 /// What proxies add to a request, beside `x-forwarded-*`.
 const PROXY_HEADERS: [&str; 5] = ["forwarded", "via", "x-real-ip", "cf-connecting-ip", "true-client-ip"];
@@ -32,7 +32,7 @@ impl Peer {
     }
 
     /// Refuses other users, and whatever a proxy passes on, whoever runs it.
-    pub async fn must_be_own(&self, request: &Parts) -> Result<(), Refusal> {
+    pub async fn must_be_own(&self, request: &Parts) -> Result<(), ApiError> {
         let objection = match sign_of_proxy(request) {
             Some(sign) => Some(sign),
             None => self.objection.get_or_init(|| self.look_up()).await.clone(),
@@ -42,7 +42,7 @@ impl Peer {
             "this host has no token, so it serves only its own user and root, and {objection}; \
              start it with WORKROLE_TOKEN to serve others"
         );
-        Err(Refusal::new(StatusCode::FORBIDDEN, rule))
+        Err(ApiError::forbidden(rule))
     }
 
     async fn look_up(&self) -> Option<String> {

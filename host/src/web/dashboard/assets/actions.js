@@ -8,7 +8,7 @@ import { withTyped } from "./json.js";
 import { leaving } from "./places.js";
 import { button, field, link } from "./widgets.js";
 
-const LONGEST_MODEL = 600;
+const LONGEST_EXAMPLE = 600;
 
 /** @param {Status} status @param {string} kind */
 export const namesOf = (status, kind) => status.works.filter((work) => work.kind === kind).map((work) => work.name);
@@ -17,11 +17,11 @@ export const namesOf = (status, kind) => status.works.filter((work) => work.kind
 export async function addJob(status, queue = "") {
   /** @type {Job[]} */
   const latest = queue ? await getRecords("jobs", { queue, state: "done", limit: "1" }).catch(() => []) : [];
-  const model = latest.find(({ payload, redacted }) => !redacted && payload.length <= LONGEST_MODEL);
+  const example = latest.find(({ payload, redacted }) => !redacted && payload.length <= LONGEST_EXAMPLE);
   const body = [
     field("Queue", { name: "queue", value: queue, required: true }, namesOf(status, "queue")),
-    field(`Payload, as JSON${model ? ` (filled in from job ${model.id})` : ""}`,
-      { name: "payload", rows: 5, value: model?.payload, placeholder: "null", autofocus: Boolean(queue) }),
+    field(`Payload, as JSON${example ? ` (filled in from job ${example.id})` : ""}`,
+      { name: "payload", rows: 5, value: example?.payload, placeholder: "null", autofocus: Boolean(queue) }),
     h("div.fields", {},
       field("Copies", { name: "copies", type: "number", value: 1, min: 1, max: 100, required: true }),
       field("Priority in the queue", { name: "priority", type: "number", placeholder: "0" }),
@@ -41,14 +41,14 @@ export function checkQueue(status, queue) {
 }
 
 /** Those that were filled in. @param {Values} values */
-export const given = (values) => Object.fromEntries(Object.entries(values).filter(([, value]) => value));
+export const filledIn = (values) => Object.fromEntries(Object.entries(values).filter(([, value]) => value));
 
 /** @param {Status} status @param {Values} values */
 async function enqueue(status, { payload, copies, priority, ...options }) {
   const { queue, key } = options;
   checkQueue(status, queue);
   if (key && Number(copies) > 1) throw new Error("A key makes a job unique. Add one copy, or leave the key out.");
-  const job = withTyped({ ...given(options), priority: Number(priority) }, "payload", payload);
+  const job = withTyped({ ...filledIn(options), priority: Number(priority) }, "payload", payload);
   const added = [];
   try {
     while (added.length < Number(copies)) added.push(await post("jobs", job));
@@ -62,18 +62,21 @@ async function enqueue(status, { payload, copies, priority, ...options }) {
 }
 
 /** Pauses or resumes everything, one work, or one of its groups.
- * @param {boolean} paused how it stands now @param {string} [work] @param {string} [group] */
+ * @param {boolean} paused how it stands now @param {string} [work] @param {string} [group] @returns {Child} */
 export function pauseButton(paused, work, group) {
-  const [verb, subject] = [paused ? "Resume" : "Pause", group ?? work];
+  if (!can("admin")) return false;
+  const verb = paused ? "Resume" : "Pause";
+  const subject = group ?? work;
+  const doing = `${paused ? "Resuming" : "Pausing"} ${subject ?? "everything"}`;
   const send = async () => {
     const answer = await post(verb.toLowerCase(), { work, group });
-    return outcome(answer, `${verb}d ${subject ?? (paused && answer.warning ? "all that has no pause of its own" : "everything")}.`);
+    const all = paused && answer.warning ? "all that has no pause of its own" : "everything";
+    return outcome(answer, `${verb}d ${subject ?? all}.`);
   };
-  const doing = `${paused ? "Resuming" : "Pausing"} ${subject ?? "everything"}`;
-  if (subject) return can("admin") && button(verb, () => act(doing, send), { key: "pause", class: "pause", "aria-label": `${verb} ${subject}` });
+  if (subject) return button(verb, () => act(doing, send), { key: "pause", class: "pause", "aria-label": `${verb} ${subject}` });
   const body = h("p", {}, "No host will start any work until you resume. What is running goes on.");
   const onclick = () => (paused ? act(doing, send) : ask({ title: "Pause everything?", body, verb, doing }, send));
-  return can("admin") && button(`${verb} all`, onclick, { key: "pause", class: "pause" });
+  return button(`${verb} all`, onclick, { key: "pause", class: "pause" });
 }
 
 /** Ends a hold early. A pause has Resume for that, which ends both.
@@ -130,7 +133,7 @@ export function bulkButton(verb, status, filter, states) {
   const { queue, group, batch, find } = filter;
   const [doing, done] = { Retry: ["Retrying", "Retried"], Cancel: ["Cancelling", "Cancelled"], Delete: ["Deleting", "Deleted"] }[verb];
   const send = async () => {
-    const answer = await post(`jobs/${verb.toLowerCase()}`, { ...given(filter), all: true });
+    const answer = await post(`jobs/${verb.toLowerCase()}`, { ...filledIn(filter), all: true });
     return outcome(answer, `${done} ${counted(answer.count, "job")}.`);
   };
   const open = async () => {

@@ -1,5 +1,6 @@
 // Requests to the host. Addresses are relative, so a proxy may serve the dashboard under a prefix.
 
+import { sentence } from "./format.js";
 import { parseRecords } from "./json.js";
 
 const READ_TIMEOUT = 30_000;
@@ -15,7 +16,12 @@ let identity;
 export const can = (...rights) => rights.some((right) => identity?.can.includes(right));
 
 /** Asked for with each update, since a reload may change a token's rights. @returns {Promise<Identity>} */
-export const identify = async () => (identity = await get("session"));
+export async function identify() {
+  /** @type {Identity} */
+  const answer = await get("session");
+  identity = answer;
+  return answer;
+}
 
 /** `path`, and those of `query` that have a value. @param {string} path @param {Values} query */
 export function address(path, query) {
@@ -30,15 +36,10 @@ export const segment = (name) => encodeURIComponent(/^\.\.?$/.test(name) ? `\x7f
 /** @param {{name: string, key: string}} instance */
 export const instancePath = ({ name, key }) => `workflows/${segment(name)}/${segment(key)}`;
 
-/** With a full stop, unless it has a mark of its own. @param {string} text */
-export const ended = (text) => (/[.?!…]$/.test(text) ? text : `${text}.`);
-
-/** @param {string} text */
-export const sentence = (text) => ended(`${text[0].toUpperCase()}${text.slice(1)}`);
-
 /** @param {string} path @param {RequestInit} options */
 async function request(path, options) {
-  const doubt = options.method === "POST" ? " The action may have happened all the same, so look before you repeat it." : "";
+  const isWrite = options.method === "POST";
+  const doubt = isWrite ? " The action may have happened all the same, so look before you repeat it." : "";
   let response, text;
   try {
     response = await fetch(`api/v1/${path}`, options);
@@ -50,7 +51,8 @@ async function request(path, options) {
   if (response.ok) return text || "null";
   const error = response.headers.get("content-type")?.startsWith("application/json") && JSON.parse(text).error;
   const message = sentence(error?.message || `the host answered with status ${response.status}`);
-  if ((response.status < 500 && response.status !== 429) || (error?.code === "internal" && !doubt)) throw new Refusal(message);
+  const isRequestsFault = response.status < 500 && response.status !== 429;
+  if (isRequestsFault || (error?.code === "internal" && !isWrite)) throw new Refusal(message);
   throw new Error(error?.code === "unavailable" ? message : message + doubt);
 }
 
@@ -71,5 +73,11 @@ export async function post(path, body = {}) {
 }
 
 /** Why the host is without its store, if it is and can say so. @returns {Promise<string | undefined>} */
-export const degraded = () => fetch("healthz", { signal: AbortSignal.timeout(1000) })
-  .then(async (response) => (await response.json()).degraded).catch(() => undefined);
+export async function degraded() {
+  try {
+    const response = await fetch("healthz", { signal: AbortSignal.timeout(1000) });
+    return (await response.json()).degraded;
+  } catch {
+    return undefined;
+  }
+}

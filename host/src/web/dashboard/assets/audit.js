@@ -3,7 +3,8 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { absolute, number } from "./format.js";
-import { PAGE_SIZE, empty, filters, heading, pager, searchBox, table } from "./widgets.js";
+import { PAGE_SIZE, filters, pager, searchBox } from "./lists.js";
+import { empty, heading, table } from "./widgets.js";
 
 /** @type {Page} */
 export async function audit(_status, query) {
@@ -13,11 +14,14 @@ export async function audit(_status, query) {
     ({ key: id, cells: [[who, h("small", {}, via)], did, what, jobs !== null && number(jobs), absolute(at)] }));
   const body = [
     heading("Audit trail", filters("audit", query, searchBox(query.search, "Who, or what"))),
-    h("section.card", {}, rows.length
-      ? table(["Who.lead", "Did", "What.wide", "Jobs.number", "When"], rows)
-      : query.search ? empty(`No entry matches “${query.search}”`)
-      : empty("Nobody has changed anything", "Pauses, retries, cancels, deletions, signals, limits, schedules and reloads are listed here.")),
+    h("section.card", {}, rows.length ? table(["Who.lead", "Did", "What.wide", "Jobs.number", "When"], rows) : nothing(query)),
     pager("audit", query, found),
   ];
   return { title: "Audit trail", body };
+}
+
+/** @param {Values} query */
+function nothing({ search }) {
+  if (search) return empty(`No entry matches “${search}”`);
+  return empty("Nobody has changed anything", "Pauses, retries, cancels, deletions, signals, limits, schedules and reloads are listed here.");
 }

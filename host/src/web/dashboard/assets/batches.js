@@ -1,12 +1,13 @@
 // The list of batches.
 
-import { checkQueue, given, namesOf } from "./actions.js";
+import { checkQueue, filledIn, namesOf } from "./actions.js";
 import { can, get, post, segment } from "./api.js";
 import { ask, outcome } from "./dialog.js";
 import { h } from "./dom.js";
 import { counted, number, relative, visible } from "./format.js";
 import { withTyped } from "./json.js";
-import { badge, button, code, empty, field, filters, heading, link, pageOf, pager, searchBox, table, tabs } from "./widgets.js";
+import { filters, pageOf, pager, searchBox, tabs } from "./lists.js";
+import { badge, button, code, empty, field, heading, link, table } from "./widgets.js";
 
 /** @type {Page} */
 export async function batches(status, query) {
@@ -18,13 +19,22 @@ export async function batches(status, query) {
     h("div.toolbar", {},
       tabs("batches", query, "state", [["", "all"], ["open", "open"], ["closed", "closed"], ["ended", "ended"]]),
       filters("batches", query, searchBox(query.search, "Batch"))),
-    h("section.card.moving", {}, shown.length
-      ? table(columns, shown.map((batch) => row(status, batch)))
-      : query.search || query.state ? empty("No batches match", link("batches", {}, "Show all batches"))
-      : empty("No batches", "A job that is enqueued with ", code("--batch NAME"), " opens one.")),
+    h("section.card.moving", {}, shown.length ? table(columns, shown.map((batch) => row(status, batch))) : nothing(query)),
     pager("batches", query, found),
   ];
   return { title: "Batches", body };
+}
+
+/** @param {Values} query */
+function nothing({ search, state }) {
+  if (search || state) return empty("No batches match", link("batches", {}, "Show all batches"));
+  return empty("No batches", "A job that is enqueued with ", code("--batch NAME"), " opens one.");
+}
+
+/** @param {Batch} batch */
+function stateOf({ state, is_cancelled }) {
+  if (!is_cancelled) return state;
+  return state === "ended" ? "cancelled" : "stopping";
 }
 
 /** @param {Status} status @param {Batch} batch */
@@ -34,7 +44,7 @@ function row(status, batch) {
     batch[of] ? link("jobs", { batch: name, state: of }, number(batch[of])) : h("span.zero", {}, "0");
   const cells = [
     link("jobs", { batch: name }, visible(name)),
-    badge(is_cancelled ? (state === "ended" ? "cancelled" : "stopping") : state),
+    badge(stateOf(batch)),
     [h("progress", { value: total - unfinished, max: total || 1, "aria-hidden": "true" }), ` ${number(total - unfinished)} of ${number(total)}`],
     count("done"), count("dead"), count("cancelled"),
     lastJob(batch),
@@ -65,7 +75,7 @@ function close(status, name) {
     checkQueue(status, queue);
     if (!queue && data?.trim()) throw new Error("The data is for the batch's last job. Name its queue, or leave the data out.");
     // oxlint-disable-next-line unicorn/no-thenable -- It is the API's name, and is never awaited.
-    const request = queue ? withTyped(given({ then: queue }), "data", data) : {};
+    const request = queue ? withTyped(filledIn({ then: queue }), "data", data) : {};
     const answer = await post(`batches/${segment(name)}/close`, request);
     return outcome(answer, `The batch ${visible(name)} is ${answer.state}.`);
   });

@@ -58,16 +58,16 @@ const CHARTS = [
   },
 ];
 
-/** The stretches of time in which a host has measured. Steps are fixed to the clock, so that the past keeps its shape as it
+/** The periods in which a host has measured. Steps are fixed to the clock, so that the past keeps its shape as it
  * moves left. @param {Sample[]} samples @param {number} step @returns {Point[][]} */
-function stretches(samples, step) {
+function segments(samples, step) {
   /** @type {Point[][]} */
   const all = [];
   for (const sample of samples) {
     const to = Date.parse(sample.at);
     const point = { from: to - sample.measured.ms, to, samples: [sample] };
-    const stretch = all.at(-1) ?? [];
-    const before = stretch.at(-1);
+    const segment = all.at(-1) ?? [];
+    const before = segment.at(-1);
     if (!before || point.from - before.to > step / 10) {
       all.push([point]);
       continue;
@@ -75,8 +75,8 @@ function stretches(samples, step) {
     const isSameStep = Math.floor(before.to / step) === Math.floor(to / step);
     // A sliver of time would make a peak of one job.
     const isSliver = before.to - before.from < step / 3 || (sample === samples.at(-1) && to - point.from < step / 3);
-    if (isSameStep || isSliver) stretch[stretch.length - 1] = { from: before.from, to, samples: [...before.samples, sample] };
-    else stretch.push(point);
+    if (isSameStep || isSliver) segment[segment.length - 1] = { from: before.from, to, samples: [...before.samples, sample] };
+    else segment.push(point);
   }
   return all;
 }
@@ -88,20 +88,20 @@ export function charts({ samples, latest }, choice, now) {
   // A young store's few samples fill the width.
   const span = Math.min(choice.ms, (Math.floor((end - start) / MINUTE) + 1) * MINUTE);
   const step = Math.ceil(span / MOST_POINTS / choice.step) * choice.step;
-  const measured = stretches(samples.filter(({ at }) => Date.parse(at) > end - span), step);
+  const measured = segments(samples.filter(({ at }) => Date.parse(at) > end - span), step);
   const x = (/** @type {number} */ time) => Math.max(0, 100 - ((end - time) / span) * 100);
   const when = (/** @type {number} */ time) => new Date(time)[choice.step < MINUTE ? "toLocaleTimeString" : "toLocaleString"]();
   /** @param {string} kind @param {number} from @param {number} to @param {string} words */
   const column = (kind, from, to, words) =>
     h(`rect.${kind}`, { key: `${kind} ${to}`, x: x(from), width: Math.max(0, x(to) - x(from)), height: 100 },
       h("title", {}, `${when(from)} to ${when(to)}: ${words}`));
-  const gaps = measured.flatMap((stretch, index) => {
+  const gaps = measured.flatMap((segment, index) => {
     const to = measured[index + 1]?.[0].from ?? (latest ? undefined : end);
-    return to ? [{ from: stretch[stretch.length - 1].to, to }] : [];
+    return to ? [{ from: segment[segment.length - 1].to, to }] : [];
   });
 
   return h("div.charts", { key: "charts" }, CHARTS.map(({ title, colour, show, measure, now: present }) => {
-    const lines = measured.map((stretch) => stretch.flatMap((point) => {
+    const lines = measured.map((segment) => segment.flatMap((point) => {
       const value = measure(point.samples);
       return value === undefined ? [] : [{ ...point, value }];
     })).filter((line) => line.length);

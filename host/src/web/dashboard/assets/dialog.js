@@ -1,12 +1,11 @@
 // Questions and outcomes. Both live outside the page, where no update can touch them, and end when the reader leaves it.
 
-import { ended } from "./api.js";
 import { byId, h } from "./dom.js";
-import { localised } from "./format.js";
+import { localised, withFullStop } from "./format.js";
 import { button, valuesOf } from "./widgets.js";
 
 /** An action that takes longer than this says that it is under way. */
-const PATIENCE = 250;
+const SLOW = 250;
 
 let toastTimer = 0;
 /** The page on which the toast was shown. */
@@ -35,7 +34,7 @@ export function toast(message, kind) {
 export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
 
 /** What was done, unless the host has warned. @param {{warning?: string | null}} answer @param {Child} done */
-export const outcome = ({ warning }, done) => (warning ? h("span.caveat", {}, done, " But ", localised(ended(warning))) : [done]);
+export const outcome = ({ warning }, done) => (warning ? h("span.caveat", {}, done, " But ", localised(withFullStop(warning))) : [done]);
 
 /** @typedef {(message: string, kind: "working" | "failed") => void} Report */
 
@@ -47,7 +46,7 @@ const inToast = (message, kind) => toast(localised(message), kind);
 export async function act(doing, change, report = inToast) {
   if (pending.has(doing)) return false;
   pending.add(doing);
-  const slow = setTimeout(() => report(`${doing}…`, "working"), PATIENCE);
+  const slow = setTimeout(() => report(`${doing}…`, "working"), SLOW);
   try {
     const message = await change();
     toast(message, message instanceof Element && message.matches(".caveat") ? "caveat" : "done");
@@ -80,7 +79,8 @@ export const submitter = (doing, send, onSuccess, report) => async (/** @type {S
 export function ask({ title, body, verb, doing, danger }, send) {
   document.querySelector("dialog")?.remove();
   const dialog = /** @type {HTMLDialogElement} */ (h("dialog", { "aria-label": title, onclose: () => dialog.remove() }));
-  const [problem, progress] = [h("p.notice.bad", { role: "alert" }), h("small.working", { role: "status" })];
+  const problem = h("p.notice.bad", { role: "alert" });
+  const progress = h("small.working", { role: "status" });
   const onsubmit = submitter(doing, send, () => dialog.close(), (message, kind) => {
     if (!dialog.open) return inToast(message, kind);
     progress.textContent = kind === "working" ? message : "";

@@ -34,7 +34,8 @@ export const size = (bytes) => (bytes < 1e9 ? `${rough(bytes / 1e6)} MB` : `${ro
 export function duration(ms) {
   const index = UNITS.findIndex(([, length]) => ms >= length);
   if (index < 0) return `${Math.floor(ms)}ms`;
-  const [[unit, length], smaller] = [UNITS[index], UNITS[index + 1]];
+  const [unit, length] = UNITS[index];
+  const smaller = UNITS[index + 1];
   if (!smaller) return `${Number((ms / length).toFixed(ms < 10_000 ? 1 : 0))}s`;
   const rest = Math.floor((ms % length) / smaller[1]);
   return `${Math.floor(ms / length)}${unit}${rest ? ` ${rest}${smaller[0]}` : ""}`;
@@ -44,7 +45,10 @@ export function duration(ms) {
 export function relative(time) {
   const seconds = Math.trunc(age(time) / 1000);
   const span = duration(Math.abs(seconds) * 1000);
-  return h("time", { datetime: time, title: time }, seconds > 0 ? `${span} ago` : seconds < 0 ? `in ${span}` : "just now");
+  let text = "just now";
+  if (seconds > 0) text = `${span} ago`;
+  if (seconds < 0) text = `in ${span}`;
+  return h("time", { datetime: time, title: time }, text);
 }
 
 /** In the browser's time zone. @param {Time} time */
@@ -70,3 +74,9 @@ export const visible = (name) => (name.trim() === name && /[^.]/.test(name) ? na
 
 /** @param {string} text */
 export const excerpt = (text) => (text.length > 160 ? `${text.slice(0, 160)}…` : text);
+
+/** With a full stop, unless it has a mark of its own. @param {string} text */
+export const withFullStop = (text) => (/[.?!…]$/.test(text) ? text : `${text}.`);
+
+/** @param {string} text */
+export const sentence = (text) => withFullStop(`${text[0].toUpperCase()}${text.slice(1)}`);

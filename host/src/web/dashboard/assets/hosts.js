@@ -1,9 +1,9 @@
 // The overview's hosts and plugins.
 
-import { can, ended, post } from "./api.js";
+import { can, post } from "./api.js";
 import { act } from "./dialog.js";
 import { h } from "./dom.js";
-import { counted, relative, size } from "./format.js";
+import { counted, relative, size, withFullStop } from "./format.js";
 import { badge, button, card, code, empty, table } from "./widgets.js";
 
 const MOST_PROCESSES = 5;
@@ -17,7 +17,7 @@ export function hosts(status) {
     const busy = Object.values(host.running).reduce((sum, runs) => sum + runs, 0);
     const cells = [
       [host.name, h("small", {}, `process ${host.pid} · version ${host.version}`), host.warnings.map((text) => h("small.error", {}, text))],
-      badge(status.degraded && host.state !== "failed" ? "unknown" : host.silent ? "silent" : host.state),
+      badge(stateOf(status, host)),
       isLive(host) && [h("progress", { value: busy, max: host.concurrency, "aria-hidden": "true" }), ` ${busy} of ${host.concurrency}`],
       isLive(host) && processes(host),
       relative(host.heartbeat),
@@ -31,6 +31,12 @@ export function hosts(status) {
     : empty("No host is running", "Start one with ", code("workrole run"), "."));
 }
 
+/** @param {Status} status @param {Host} host */
+function stateOf(status, host) {
+  if (status.degraded && host.state !== "failed") return "unknown";
+  return host.silent ? "silent" : host.state;
+}
+
 /** The largest first. @param {Host} host */
 function processes(host) {
   const all = host.processes.toSorted((one, other) => (other.memory_bytes ?? 0) - (one.memory_bytes ?? 0));
@@ -41,13 +47,19 @@ function processes(host) {
   ];
 }
 
+/** @param {Reload} answer */
+function describeReload({ host, pid, error, needs_restart: keys }) {
+  if (error) return withFullStop(`${host} (${pid}) did not reload: ${error}`);
+  return `${host} (${pid}) has reloaded${keys.length ? `, but ${keys.join(", ")} needs a restart` : ""}.`;
+}
+
 async function reload() {
   /** @type {Reload[]} */
   const answers = await post("reload");
-  const words = answers.map(({ host, pid, error, needs_restart: keys }) =>
-    ended(`${host} (${pid}) ${error ? `did not reload: ${error}` : `has reloaded${keys.length ? `, but ${keys.join(", ")} needs a restart` : ""}`}`));
-  if (!answers.length || answers.some(({ ok, needs_restart: keys }) => !ok || keys.length)) throw new Error(words.join(" ") || "No host is running.");
-  return words.join(" ");
+  if (!answers.length) throw new Error("No host is running.");
+  const text = answers.map(describeReload).join(" ");
+  if (answers.some(({ ok, needs_restart }) => !ok || needs_restart.length)) throw new Error(text);
+  return text;
 }
 
 /** The files that running hosts have refused, each with the hosts that give each reason. @param {Status} status */

@@ -14,7 +14,7 @@ const LATEST_STEPS = 50;
 /** @type {Page} */
 export async function job(status, _query, id) {
   try {
-    return await whole(status, id);
+    return await readable(status, id);
   } catch (error) {
     if (!(error instanceof Refusal) || !/^\d{1,15}$/.test(id)) throw error;
     // A list still has a job whose values cannot be read, as for want of their key.
@@ -28,7 +28,7 @@ export async function job(status, _query, id) {
 }
 
 /** @param {Status} status @param {string} id */
-async function whole(status, id) {
+async function readable(status, id) {
   const path = `jobs/${segment(id)}`;
   /** @type {[Job, {why: string}, JobLog[]]} */
   const [shown, { why }, logs] = await Promise.all([getRecords(path), get(`${path}/why`), can("payloads") ? get(`${path}/log`) : []]);
@@ -92,10 +92,10 @@ const attempt = (failure, index) => h("li.bad", { key: index },
   errorBlock(failure.error));
 
 /** Only the time that a line starts with is made local; any other is the job's own text. @param {string} text */
-const stamped = (text) => text.split(/^([\d:.T-]{23}Z)(?= [A-Z]{4})/m).map((part, index) => (index % 2 ? localised(part) : part));
+const withLocalTimes = (text) => text.split(/^([\d:.T-]{23}Z)(?= [A-Z]{4})/m).map((part, index) => (index % 2 ? localised(part) : part));
 
 /** @param {JobLog} run @param {number} index */
 const log = (run, index) => h("li.plain", { key: index },
   h("header", {}, h("strong", {}, `Attempt ${run.attempt}`), run.cut && h("small", {}, "without its start"), h("span.when", {}, moment(run.at))),
-  h("pre.log", { tabindex: 0 }, h("span", {}, stamped(printed(run.text)))),
+  h("pre.log", { tabindex: 0 }, h("span", {}, withLocalTimes(printed(run.text)))),
   h("small.resume", {}, "It holds still while you read. Scroll to its end for new lines."));

@@ -4,7 +4,8 @@ import { addJob, bulkButton, retryButton } from "./actions.js";
 import { can, getRecords, segment } from "./api.js";
 import { h } from "./dom.js";
 import { excerpt, number, relative, visible } from "./format.js";
-import { badge, button, code, empty, filters, heading, link, notice, pageOf, pager, searchBox, select, table, tabs } from "./widgets.js";
+import { filters, pageOf, pager, searchBox, select, tabs } from "./lists.js";
+import { badge, button, code, empty, heading, link, notice, table } from "./widgets.js";
 
 /** @type {JobState[]} */
 const STATES = ["scheduled", "ready", "running", "done", "dead", "cancelled"];
@@ -51,8 +52,14 @@ export const progress = ({ progress: reported }) => reported && h("small", {},
   ` ${Math.round(reported.fraction * 100)}% ${reported.message}`);
 
 /** @param {Job} job */
+function when({ state, run_at, started_at, finished_at }) {
+  if (finished_at) return ["ended ", relative(finished_at)];
+  if (state === "running") return started_at && ["started ", relative(started_at)];
+  return run_at && ["due ", relative(run_at)];
+}
+
+/** @param {Job} job */
 function row(job) {
-  const [verb, time] = job.finished_at ? ["ended", job.finished_at] : job.state === "running" ? ["started", job.started_at] : ["due", job.run_at];
   const cells = [
     link(`jobs/${job.id}`, {}, `#${job.id}`),
     jobBadge(job),
@@ -65,7 +72,7 @@ function row(job) {
       job.state === "running" && progress(job),
     ],
     String(job.attempts),
-    time && [`${verb} `, relative(time)],
+    when(job),
     job.actions.includes("retry") && retryButton(job),
   ];
   return { key: job.id, cells };

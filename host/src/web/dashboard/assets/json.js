@@ -3,19 +3,29 @@
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{}[\],:]|[^\s"{}[\],:]+/g;
 const USERS_FIELDS = new Set(['"payload"', '"result"', '"input"', '"data"', '"meta"']);
 
-/** @param {string} token */
-const nesting = (token) => (token === "{" || token === "[" ? 1 : token === "}" || token === "]" ? -1 : 0);
+/** By how much it changes the depth. @param {string} token */
+function nesting(token) {
+  if (token === "{" || token === "[") return 1;
+  return token === "}" || token === "]" ? -1 : 0;
+}
 
 /** Parses jobs or instances, leaving the fields that hold users' JSON as its text. @param {string} text */
 export function parseRecords(text) {
-  let [quoted, copied, depth, previous, start] = ["", 0, 0, "", -1];
+  // `quoted` is the text up to `copied`, with each of those fields as a string.
+  let quoted = "";
+  let copied = 0;
+  /** Where the value of such a field began, while it is being read. @type {number | undefined} */
+  let start;
+  let depth = 0;
+  let previous = "";
   for (const { 0: token, index } of text.matchAll(TOKEN)) {
     const end = index + token.length;
-    if (start >= 0) {
+    if (start !== undefined) {
       depth += nesting(token);
       if (depth > 0) continue;
       quoted += text.slice(copied, start) + JSON.stringify(text.slice(start, end).trim());
-      [copied, start] = [end, -1];
+      copied = end;
+      start = undefined;
     } else if (token === ":" && USERS_FIELDS.has(previous)) {
       start = end;
     }
@@ -29,9 +39,12 @@ const unescaped = (token) => (token.includes("\\u") ? JSON.stringify(JSON.parse(
 
 /** Indents JSON, and stops at `limit` characters. @param {Json} json @param {number} limit */
 export function indent(json, limit) {
-  let [text, depth, previous] = ["", 0, ""];
+  let text = "";
+  let depth = 0;
+  let previous = "";
   for (const [token] of json.matchAll(TOKEN)) {
-    const [opened, closes] = [nesting(previous) > 0, nesting(token) < 0];
+    const opened = nesting(previous) > 0;
+    const closes = nesting(token) < 0;
     if (closes) depth -= 1;
     if (previous === "," || opened !== closes) text += "\n" + "  ".repeat(depth);
     text += token === ":" ? ": " : unescaped(token);

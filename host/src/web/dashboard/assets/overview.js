@@ -6,7 +6,8 @@ import { SPANS, charts } from "./chart.js";
 import { h } from "./dom.js";
 import { counted, number, relative } from "./format.js";
 import { hosts, plugins, refusals } from "./hosts.js";
-import { button, card, code, empty, heading, link, notice, table, tabs, tone } from "./widgets.js";
+import { tabs } from "./lists.js";
+import { button, card, code, empty, heading, link, notice, table, tone } from "./widgets.js";
 import { STALLED } from "./workflows.js";
 import { STATES, takesJobs, works } from "./works.js";
 
@@ -39,8 +40,11 @@ function attention(status, stalled) {
   const down = status.degraded ? [] : status.hosts.filter((host) => host.missing).map(({ name }) => name);
   const refused = refusals(status);
   const known = new Map(status.works.map((work) => [work.name, work]));
-  const isUnserved = (/** @type {Queue} */ { name, ready, total_claimed }) =>
-    ready > 0 && (known.has(name) ? !known.get(name)?.hosts || !takesJobs(known.get(name)) : !total_claimed);
+  const isUnserved = (/** @type {Queue} */ { name, ready, total_claimed }) => {
+    const work = known.get(name);
+    const isServed = work ? work.hosts > 0 && takesJobs(work) : total_claimed > 0;
+    return ready > 0 && !isServed;
+  };
   const unserved = status.degraded ? [] : status.queues.filter(isUnserved);
   return [
     down.length > 0 && notice("bad", `${counted(down.length, "host")} failed or went silent: ${[...new Set(down)].slice(0, 5).join(", ")}. See Hosts below.`),

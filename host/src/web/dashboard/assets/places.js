@@ -1,4 +1,4 @@
-// Remembers each list's filter and page, for the way back from one of its rows.
+// Remembers each list's filter and page, and each page's scroll position, for the way back.
 
 /** @param {string} path of the page that is shown */
 export function remember(path) {
@@ -15,4 +15,20 @@ export async function leaving(list, change) {
   const answer = await change();
   if (location.hash === hash) location.replace(lastSeen(list));
   return answer;
+}
+
+/** Keeps the scroll position in the history. @param {() => boolean} isShown whether the page is that of the address */
+export function rememberScroll(isShown) {
+  // The browser would restore the position before there is a page to scroll.
+  history.scrollRestoration = "manual";
+  const save = () => {
+    if (isShown()) history.replaceState({ scroll: scrollY }, "");
+  };
+  let timer = 0;
+  addEventListener("scroll", () => {
+    clearTimeout(timer);
+    timer = setTimeout(save, 100);
+  });
+  addEventListener("click", save);
+  addEventListener("beforeunload", save);
 }

@@ -1,7 +1,8 @@
 // Keeps a click from landing on something other than what it was aimed at.
 
 /** How long there may be between the clicks of a double click. */
-const REACTION = 500;
+const DOUBLE_CLICK = 500;
+/** In pixels. */
 const NEAR = 8;
 
 /** @typedef {{x: number, y: number}} Place */
@@ -11,7 +12,7 @@ let mouse;
 /** The control that the pointer has come to by its own movement. A click frees its label, as Pause becomes Resume.
  * @type {Place & {control: Element | null, label?: string} | undefined} */
 let aim;
-/** For a moment, a click here is not one of its own. */
+/** The latest click. Another at its place, soon after, is the second of a double click. */
 let last = { at: -Infinity, x: 0, y: 0, label: "", isLink: false };
 
 /** @param {EventTarget | null} target @param {string} selector */
@@ -31,7 +32,7 @@ export function aimedRows() {
   return cell && (cell.querySelector("button") || aim?.control) ? cell.closest("tbody") : null;
 }
 
-/** A trembling hand has not aimed at what has come under it. @param {PointerEvent} event */
+/** A move of a few pixels does not aim at a control that an update has put under the pointer. @param {PointerEvent} event */
 function onMove({ pointerType, x, y }) {
   mouse = pointerType === "mouse" ? { x, y } : undefined;
   if (aim && isNear(aim, { x, y }) && !isAimedAt(controlAt(aim))) return;
@@ -42,7 +43,8 @@ function onMove({ pointerType, x, y }) {
 /** A link can be followed again at once. A key's click has no place, and repeats only if its button has become another.
  * @param {MouseEvent} event */
 function isRepeat(event) {
-  const [button, isSoon] = [closest(event.target, "button"), performance.now() - last.at < REACTION];
+  const button = closest(event.target, "button");
+  const isSoon = performance.now() - last.at < DOUBLE_CLICK;
   if (!event.detail) return isSoon && button?.matches(".pause") && last.label !== "" && labelOf(button) !== last.label;
   return isNear(event, last) && (isSoon || event.detail > 1) && (Boolean(button) || (isSoon && !last.isLink));
 }
@@ -56,13 +58,18 @@ function isMissed(event) {
 /** @param {() => void} onMissed tells of a click that was not a double one, and did nothing */
 export function guardClicks(onMissed) {
   addEventListener("pointermove", onMove);
-  document.documentElement.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && (mouse = aim = undefined));
+  document.documentElement.addEventListener("pointerleave", (event) => {
+    if (event.pointerType !== "mouse") return;
+    mouse = undefined;
+    aim = undefined;
+  });
   addEventListener("wheel", () => (aim = undefined), { passive: true });
   // The second press would select whatever text has come to stand there.
   addEventListener("mousedown", (event) => isRepeat(event) && event.preventDefault(), true);
   addEventListener("click", (event) => {
     const control = closest(event.target, "button, a");
-    const [repeats, misses] = [isRepeat(event), isMissed(event)];
+    const repeats = isRepeat(event);
+    const misses = isMissed(event);
     if (repeats || misses) {
       event.preventDefault();
       event.stopPropagation();

@@ -1,12 +1,13 @@
 // The list of schedules, in which those that were made at run time can be changed.
 
-import { checkQueue, given, namesOf } from "./actions.js";
+import { checkQueue, filledIn, namesOf } from "./actions.js";
 import { can, getRecords, post, segment } from "./api.js";
 import { ask, outcome } from "./dialog.js";
 import { h } from "./dom.js";
 import { absolute, number, relative, visible } from "./format.js";
 import { oneLine, withTyped } from "./json.js";
-import { button, code, empty, field, filters, heading, link, pageOf, pager, searchBox, table } from "./widgets.js";
+import { filters, pageOf, pager, searchBox } from "./lists.js";
+import { button, code, empty, field, heading, link, table } from "./widgets.js";
 
 /** @type {Page} */
 export async function schedules(status, query) {
@@ -17,13 +18,16 @@ export async function schedules(status, query) {
     heading("Schedules",
       filters("schedules", query, searchBox(query.search, "Name, queue or group")),
       can("admin") && button("Add a schedule", () => edit(status), { class: "primary" })),
-    h("section.card.moving", {}, shown.length
-      ? table(columns, shown.map((schedule) => row(status, schedule)))
-      : query.search ? empty(`No schedule matches “${query.search}”`)
-      : empty("No schedules", "A schedule adds a job or starts a workflow at set times.")),
+    h("section.card.moving", {}, shown.length ? table(columns, shown.map((schedule) => row(status, schedule))) : nothing(query)),
     pager("schedules", query, found, ["First", "Previous", "Next"]),
   ];
   return { title: "Schedules", body };
+}
+
+/** @param {Values} query */
+function nothing({ search }) {
+  if (search) return empty(`No schedule matches “${search}”`);
+  return empty("No schedules", "A schedule adds a job or starts a workflow at set times.");
 }
 
 /** @param {Status} status @param {Schedule} schedule */
@@ -65,7 +69,7 @@ function edit(status, old) {
   ask({ title: old ? "Change a schedule" : "Add a schedule", body, verb: "Save", doing: "Saving the schedule" }, async ({ target = "", payload, ...rest }) => {
     const isFlow = flows.includes(target) || old?.workflow === target;
     if (!isFlow) checkQueue(status, target);
-    const request = { ...given(rest), [isFlow ? "workflow" : "queue"]: target, exists: Boolean(old), version: old?.version };
+    const request = { ...filledIn(rest), [isFlow ? "workflow" : "queue"]: target, exists: Boolean(old), version: old?.version };
     const { name, next_run, warning } = await post("schedules", withTyped(request, "payload", payload));
     return outcome({ warning }, [`Saved ${visible(name)}. `, next_run ? ["It next ticks at ", absolute(next_run), "."] : "It never ticks."]);
   });

@@ -24,7 +24,8 @@ function line({ n, event, data }) {
 
 /** @param {Job | Instance} owner @param {number} last the number of its latest stored event */
 async function latestLines({ id, created_at }, last) {
-  const [subject, start] = [`${id} ${created_at}`, Math.max(0, last - LATEST_EVENTS)];
+  const subject = `${id} ${created_at}`;
+  const start = Math.max(0, last - LATEST_EVENTS);
   const lines = known.subject === subject ? known.lines.filter(({ n }) => n > start) : [];
   for (let after = lines.at(-1)?.n ?? start; after < last;) {
     /** @type {{events: StreamEvent[]}} */
@@ -42,7 +43,8 @@ export async function stream(owner) {
   if (!owner.stream) return null;
   if (!can("payloads")) return card("Stream", hidden());
   const lines = await latestLines(owner, owner.stream.last);
-  const [shown, { emitted }] = [lines.filter(({ isValue }) => isValue).length, owner.stream];
+  const shown = lines.filter(({ isValue }) => isValue).length;
+  const { emitted } = owner.stream;
   return card("Stream",
     h("small", {}, shown < emitted ? `The latest ${number(shown)} of ${counted(emitted, "value")}.` : `${counted(emitted, "value")}.`),
     h("pre.log", { tabindex: 0 }, h("span", {}, lines.map(({ n, isValue, text }) => text && h(isValue ? "div" : "div.error", { key: n }, text)))),

@@ -11,10 +11,10 @@ const LATEST_ROWS = 200;
 const RESOLUTION = 100;
 const ENDS = new Set(["done", "failed", "timed-out", "cancelled", "compensated", "compensation-failed"]);
 const COMPENSATION = new Set(["compensating", "compensated", "compensation-failed"]);
-/** These befall a step, and leave it as it stands. */
+/** These events neither begin nor end a step. */
 const ASIDES = new Set(["signalled", "rejected", "reminded"]);
 
-/** One go at a step, or at its compensation; without entries, a branch or a set of them. Times are ages in milliseconds.
+/** One try at a step, or at its compensation; without entries, a branch or a set of them. Times are ages in milliseconds.
  * @typedef {{step: string, entries: HistoryEntry[], from: number, to: number, isOpen: boolean}} Span */
 
 /** In the order in which they began. @param {Instance} instance */
@@ -55,7 +55,8 @@ function nested(spans, depth) {
     const within = isCompensation(span) ? undefined : inner.get(step);
     if (!within) return step === span.step || isCompensation(span) ? [span] : [];
     inner.delete(step);
-    const [from, to] = [Math.max(...within.map((it) => it.from)), Math.min(...within.map((it) => it.to))];
+    const from = Math.max(...within.map((it) => it.from));
+    const to = Math.min(...within.map((it) => it.to));
     const head = span.step === step ? span : { step, entries: [], from, to, isOpen: within.some((it) => it.isOpen) };
     return [head, ...nested(within, depth + 1)];
   });
@@ -107,7 +108,8 @@ export function timeline(instance, query) {
   if (!spans.length) return empty("It has taken no step");
   const earlier = query.steps === "all" ? 0 : Math.max(0, spans.length - LATEST_ROWS);
   const shown = spans.slice(earlier);
-  const [start, end] = [Math.max(...shown.map(({ from }) => from)), Math.min(...shown.map(({ to }) => to))];
+  const start = Math.max(...shown.map(({ from }) => from));
+  const end = Math.min(...shown.map(({ to }) => to));
   const share = (/** @type {number} */ ms) => `${((100 * Math.max(0, ms)) / (start - end || 1)).toFixed(2)}%`;
   const rows = shown.map((span, index) => {
     const { step, from, to } = span;

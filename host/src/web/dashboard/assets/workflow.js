@@ -1,9 +1,9 @@
 // One workflow instance: what it waits for, and its history as a timeline.
 
-import { can, ended, get, getRecords, instancePath, post } from "./api.js";
+import { can, get, getRecords, instancePath, post } from "./api.js";
 import { act, ask, outcome, submitter } from "./dialog.js";
 import { h } from "./dom.js";
-import { absolute, age, counted, duration, localised, printed, relative, visible } from "./format.js";
+import { absolute, age, counted, duration, localised, printed, relative, visible, withFullStop } from "./format.js";
 import { withTyped } from "./json.js";
 import { leaving } from "./places.js";
 import { stream } from "./stream.js";
@@ -12,6 +12,7 @@ import { badge, button, card, code, errorBlock, facts, field, heading, hidden, j
 import { badges, doing } from "./workflows.js";
 
 const LATEST_EVENTS = 200;
+const LATEST_SIGNALS = 20;
 const MOST_OPEN_STEPS = 5;
 
 /** @type {Page} */
@@ -29,7 +30,7 @@ export async function workflow(status, query, name, key) {
       button("Cancel", () => cancel(path, instance), { disabled: !actions.includes("cancel") }),
     ]),
     h("div", { key: "now" },
-      instance.at.slice(0, MOST_OPEN_STEPS).map(standing),
+      instance.at.slice(0, MOST_OPEN_STEPS).map(openStep),
       instance.at.length > MOST_OPEN_STEPS && notice("soon", `And ${counted(instance.at.length - MOST_OPEN_STEPS, "more open step")}, in the timeline.`),
       ["running", "compensating", "cancelled"].includes(state) && h(state === "cancelled" ? "p.notice.plain" : "p.notice.busy", { id: "why" }, localised(why)),
       obstacle && notice("warn", obstacle, ", so neither a signal nor a timer moves this instance."),
@@ -38,8 +39,8 @@ export async function workflow(status, query, name, key) {
     h("div.detail.instance", { key: "detail" },
       h("div.first", {},
         actions.includes("signal") && card("Send a signal", signalForm(path, instance)),
-        signals.length > 0 && card("Signals that no wait has taken", h("ol.timeline", {}, signals.slice(-20).map((it) => kept(it, redacted))),
-          signals.length > 20 && h("small", {}, `And ${counted(signals.length - 20, "earlier one")}.`))),
+        signals.length > 0 && card("Signals that no wait has taken", h("ol.timeline", {}, signals.slice(-LATEST_SIGNALS).map((it) => untakenSignal(it, redacted))),
+          signals.length > LATEST_SIGNALS && h("small", {}, `And ${counted(signals.length - LATEST_SIGNALS, "earlier one")}.`))),
       h("div.middle", {},
         card("Timeline", timeline(instance, query)),
         await stream(instance),
@@ -49,10 +50,10 @@ export async function workflow(status, query, name, key) {
       h("div.rest", {},
         state === "done" && !redacted && card("Result", jsonBlock(instance.result)),
         card("Input", redacted ? hidden() : jsonBlock(instance.input)),
-        children.length > 0 && card("Children, newest first", children.map((child) => h("p", { key: child.id }, relation(child)))),
+        children.length > 0 && card("Children, newest first", children.map((child) => h("p", { key: child.id }, instanceLink(child)))),
         card("Details", facts({
           Workflow: link("workflows", { name }, name),
-          Parent: parent && relation(parent),
+          Parent: parent && instanceLink(parent),
           Job: jobLink(instance, instance.job),
           Started: moment(instance.created_at),
           "Last moved": moment(instance.moved_at),
@@ -80,28 +81,32 @@ function mismatch({ history }) {
 }
 
 /** @param {InstanceLink} other */
-const relation = (other) => [link(instancePath(other), {}, `${other.name} ${visible(other.key)}`), " ", badge(other.state)];
+const instanceLink = (other) => [link(instancePath(other), {}, `${other.name} ${visible(other.key)}`), " ", badge(other.state)];
 
 /** @param {Instance} instance @param {number} id */
 const jobLink = ({ removed_jobs }, id) =>
   removed_jobs.includes(id) ? h("span.zero", {}, `job ${id}, since removed`) : link(`jobs/${id}`, {}, `job ${id}`);
 
+/** What happens when its timer is due, unless that only reminds. @param {OpenStep} open */
+function timerEffect({ kind, on_timeout }) {
+  if (on_timeout === "continue") return "It goes on without an answer";
+  if (on_timeout) return "It ends as timed-out";
+  if (kind.startsWith("sleep")) return "It goes on";
+  return kind === "step" ? "The step is tried again" : "Its timer is due";
+}
+
 /** @param {OpenStep} open */
-function timer({ kind, until, on_timeout, deadline }) {
+function timer(open) {
+  const { until, on_timeout, deadline } = open;
   if (!until) return null;
   const reminds = on_timeout === "remind" && deadline !== until;
-  const effect = reminds ? "A reminder goes out"
-    : on_timeout === "continue" ? "It goes on without an answer"
-    : on_timeout ? "It ends as timed-out"
-    : kind.startsWith("sleep") ? "It goes on"
-    : kind === "step" ? "The step is tried again"
-    : "Its timer is due";
+  const effect = reminds ? "A reminder goes out" : timerEffect(open);
   const due = age(until) > 0 ? [" as soon as it runs; that was due ", relative(until)] : [" ", relative(until)];
   return [` ${effect}`, due, ".", reminds && deadline && [" It ends as timed-out ", relative(deadline), "."]];
 }
 
 /** @param {OpenStep} open */
-const standing = (open) => notice("soon", doing(open), ", for ",
+const openStep = (open) => notice("soon", doing(open), ", for ",
   h("time", { datetime: open.since, title: open.since }, duration(Math.max(1000, age(open.since)))), " so far.", timer(open));
 
 /** @param {Instance} instance @param {HistoryEntry} entry @param {number} index */
@@ -119,7 +124,7 @@ function event(instance, entry, index) {
 }
 
 /** @param {Instance["signals"][number]} signal @param {boolean | undefined} redacted */
-const kept = ({ name, at, data }, redacted) =>
+const untakenSignal = ({ name, at, data }, redacted) =>
   h("li.warn", {}, h("header", {}, h("strong", {}, name), h("span.when", {}, moment(at))), !redacted && jsonBlock(data));
 
 /** What was typed stays, unless the signal has done what it was for. @param {string} path @param {Instance} instance */
@@ -128,7 +133,7 @@ function signalForm(path, instance) {
   const send = async (/** @type {Values} */ { signal, data }) => {
     const { warning, pending } = await post(`${path}/signal`, withTyped({ signal }, "data", data));
     if (pending) return `Sent the signal ${signal} to ${visible(instance.key)}, which reads it when it next runs.`;
-    if (warning) throw new Error(`The signal ${signal} is stored, but ${ended(warning)}`);
+    if (warning) throw new Error(`The signal ${signal} is stored, but ${withFullStop(warning)}`);
     return `Sent the signal ${signal} to ${visible(instance.key)}.`;
   };
   return h("form", { onsubmit: submitter(`Sending a signal to ${visible(instance.key)}`, send, (form) => form.reset()) },

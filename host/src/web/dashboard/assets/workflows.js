@@ -6,7 +6,8 @@ import { ask, outcome } from "./dialog.js";
 import { h } from "./dom.js";
 import { age, excerpt, relative, visible } from "./format.js";
 import { withTyped } from "./json.js";
-import { badge, button, code, empty, field, filters, heading, link, pageOf, pager, searchBox, select, table, tabs } from "./widgets.js";
+import { filters, pageOf, pager, searchBox, select, tabs } from "./lists.js";
+import { badge, button, code, empty, field, heading, link, table } from "./widgets.js";
 
 const STATES = ["running", "waiting", "parked", "compensating", "done", "failed", "timed-out", "cancelled"];
 

@@ -15,8 +15,17 @@ export const STATES = ["ready", "running", "scheduled", "done", "dead"];
 export const takesJobs = (work) => work?.kind === "queue" || work?.kind === "workflow";
 
 /** @param {Work | undefined} work */
-export const chunking = (work) =>
-  (work?.chunk ? `chunks of up to ${number(work.chunk)}${work.chunk_wait_ms ? `, filled for ${duration(work.chunk_wait_ms)}` : ""}` : null);
+export function chunking(work) {
+  if (!work?.chunk) return null;
+  const size = `chunks of up to ${number(work.chunk)}`;
+  return work.chunk_wait_ms ? `${size}, filled for ${duration(work.chunk_wait_ms)}` : size;
+}
+
+/** @param {Queue} queue */
+function isInUse(queue) {
+  const isStopped = queue.paused || queue.paused_groups || queue.held_until || queue.held_groups;
+  return isStopped || STATES.some((state) => queue[state]);
+}
 
 /** @param {Status} status */
 export function works(status) {
@@ -27,8 +36,7 @@ export function works(status) {
     STATES.some((state) => state !== "done" && queues.get(work.name)?.[state]);
   const rows = [
     ...status.works.filter(isNeeded).map((work) => workRow(status, work, queues)),
-    ...status.queues.filter((queue) => !known.has(queue.name) && (queue.paused || queue.paused_groups || queue.held_until || queue.held_groups || STATES.some((state) => queue[state])))
-      .map((queue) => strayRow(status, queue)),
+    ...status.queues.filter((queue) => !known.has(queue.name) && isInUse(queue)).map((queue) => queueRow(status, queue)),
   ];
   const counts = ["Ready", "Running", "Scheduled", "Done", "Dead", "Oldest ready"].map((name) => `${name}.number`);
   return rows.length
@@ -80,14 +88,20 @@ function about(status, work) {
   return parts.filter(Boolean).join(" · ");
 }
 
+/** @param {Work} work @param {Queue | undefined} queue */
+function titleOf({ name, kind }, queue) {
+  if (kind === "workflow") return link("workflows", { name }, name);
+  return queue ? link("jobs", { queue: name }, name) : name;
+}
+
 /** @param {Status} status @param {Work} work @param {Map<string, Queue>} queues */
 function workRow(status, work, queues) {
   const { name, kind, source } = work;
-  const [queue, fed] = [queues.get(name), queues.get(source?.queue ?? "")];
-  const title = kind === "workflow" ? link("workflows", { name }, name) : queue ? link("jobs", { queue: name }, name) : name;
+  const queue = queues.get(name);
+  const fed = source ? queues.get(source.queue) : undefined;
   const cells = [
     [
-      title,
+      titleOf(work, queue),
       h("small", {}, about(status, work)),
       source && feeding(source, fed),
       hold(work),
@@ -120,15 +134,23 @@ function activity(work, queue, fed) {
   return queue?.ready && takesJobs(work) ? "waiting" : "idle";
 }
 
+/** @param {Queue} queue that has no work */
+function queueActivity(queue) {
+  if (queue.paused) return "paused";
+  if (queue.held_until) return "held";
+  if (!queue.total_claimed) return "no host";
+  if (queue.running) return "running";
+  return queue.ready ? "waiting" : "idle";
+}
+
 /** A queue that no host has ever had a work for. @param {Status} status @param {Queue} queue */
-function strayRow(status, queue) {
+function queueRow(status, queue) {
   const { name, paused, total_claimed: served } = queue;
   const title = [link("jobs", { queue: name }, name), h("small", {}, served ? "answered over HTTP" : "no work has this name"), hold(queue), stoppedGroups(queue)];
-  const state = paused ? "paused" : queue.held_until ? "held" : !served ? "no host" : queue.running ? "running" : queue.ready ? "waiting" : "idle";
   const buttons = [
     liftButton(queue, name),
     served > 0 && can("enqueue") && button("Add", () => addJob(status, name), { "aria-label": `Add a job to ${name}` }),
     (served > 0 || paused) && !status.paused && pauseButton(paused, name),
   ];
-  return { key: name, cells: [title, null, badge(state), ...countCells(queue), buttons] };
+  return { key: name, cells: [title, null, badge(queueActivity(queue)), ...countCells(queue), buttons] };
 }

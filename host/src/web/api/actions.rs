@@ -3,7 +3,6 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Caller, Refusal};
 use crate::{
     Instance, InstanceState, Job,
     config::Right,
@@ -12,6 +11,7 @@ use crate::{
         rules::{instances, retries},
         views::streams::{self, StreamEnd},
     },
+    web::{caller::Caller, error::ApiError},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -33,15 +33,16 @@ pub(super) struct JobWithActions {
     stream: Option<StreamEnd>,
 }
 
-pub(super) async fn for_jobs(app: &Caller, jobs: Vec<Job>) -> Result<Vec<JobWithActions>, Refusal> {
-    if !app.can.contains(&Right::Admin) {
+pub(super) async fn for_jobs(caller: &Caller, jobs: Vec<Job>) -> Result<Vec<JobWithActions>, ApiError> {
+    if !caller.can.contains(&Right::Admin) {
         return Ok(jobs.into_iter().map(|job| JobWithActions { job, actions: Vec::new(), stream: None }).collect());
     }
     let is_idle = |job: &Job| retries::applies_to(job.state);
     let idle = Vec::from_iter(jobs.iter().filter(|job| is_idle(job)).map(|job| (job.id, job.state)));
-    let bars = match idle.is_empty() {
-        true => Default::default(),
-        false => app.client.store.look_up(move |tx| retries::bars(tx, &idle)).await?,
+    let bars = if idle.is_empty() {
+        Default::default()
+    } else {
+        caller.client.store.look_up(move |tx| retries::bars(tx, &idle)).await?
     };
     let with_actions = |job: Job| {
         let mut actions = Vec::new();
@@ -58,10 +59,10 @@ pub(super) async fn for_jobs(app: &Caller, jobs: Vec<Job>) -> Result<Vec<JobWith
     Ok(jobs.into_iter().map(with_actions).collect())
 }
 
-pub(super) async fn for_job(app: &Caller, job: Job) -> Result<JobWithActions, Refusal> {
+pub(super) async fn for_job(caller: &Caller, job: Job) -> Result<JobWithActions, ApiError> {
     let id = job.id;
-    let stream = app.client.store.look_up(move |tx| streams::end(tx, id)).await?;
-    Ok(JobWithActions { stream, ..for_jobs(app, vec![job]).await?.remove(0) })
+    let stream = caller.client.store.look_up(move |tx| streams::end(tx, id)).await?;
+    Ok(JobWithActions { stream, ..for_jobs(caller, vec![job]).await?.remove(0) })
 }
 
 #[derive(Serialize, ToSchema)]
@@ -85,10 +86,10 @@ pub(super) struct InstanceWithActions {
     stream: Option<StreamEnd>,
 }
 
-pub(super) async fn for_instance(app: &Caller, instance: Instance) -> Result<InstanceWithActions, Refusal> {
+pub(super) async fn for_instance(caller: &Caller, instance: Instance) -> Result<InstanceWithActions, ApiError> {
     let (id, state) = (instance.id, instance.state);
-    let is_admin = app.can.contains(&Right::Admin);
-    let may_signal = is_admin || app.can.contains(&Right::Enqueue);
+    let is_admin = caller.can.contains(&Right::Admin);
+    let may_signal = is_admin || caller.can.contains(&Right::Enqueue);
     let is_open = !state.is_finished() && state != InstanceState::Compensating;
     let read = move |tx: &mut Reader| {
         let mut actions = Vec::new();
@@ -107,8 +108,8 @@ pub(super) async fn for_instance(app: &Caller, instance: Instance) -> Result<Ins
             }
             actions.push(InstanceAction::Fork);
         }
-        streams::end(tx, id).map(|stream| (actions, stream))
+        Ok((actions, streams::end(tx, id)?))
     };
-    let (actions, stream) = app.client.store.look_up(read).await?;
+    let (actions, stream) = caller.client.store.look_up(read).await?;
     Ok(InstanceWithActions { instance, actions, stream })
 }
