@@ -42,6 +42,7 @@ def ingest(flow: Workflow, upload: Upload, pool: ConnectionPool) -> None:
     # Groups take turns, so one tenant's uploads do not hold up another's.
     sentences = flow.call("split", split, upload.text, group=tenant)
 
+    # Branches give the workflow their results, which `flow.batch` does not.
     for first in range(0, len(sentences), SECTION):
         section = sentences[first : first + SECTION]
         vectors = flow.all("section", [partial(embed_sentence, tenant, sentence) for sentence in section])

@@ -5,10 +5,12 @@ import gc
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -114,6 +116,52 @@ def test_a_signals_handler_may_use_the_client_that_it_has_interrupted_and_give_i
     pytest.raises(KeyboardInterrupt, client.call, "nobody", timeout="1h")
     signal.signal(signal.SIGUSR1, before)
     project.until(lambda: not client.request("GET", "jobs?queue=nobody&state=ready"))
+
+
+@contextmanager
+def write_lock(project):
+    """Holds up every enqueue."""
+    with closing(sqlite3.connect(project.folder / "workrole.db", timeout=60)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def reads_its_response(thread):
+    return sys._current_frames()[thread.ident].f_code.co_name == "read_frame"
+
+
+def test_an_interrupted_enqueue_holds_up_no_other_and_leaves_none_its_response(project, client):
+    def handler(*_):
+        with ThreadPoolExecutor() as threads:
+            assert threads.submit(client.enqueue, "from-a-thread").result().id == 3
+        raise KeyboardInterrupt
+
+    def interrupt():
+        with write_lock(project):
+            is_locked.set()
+            project.until(lambda: reads_its_response(threading.main_thread()))
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            project.until(lambda: not reads_its_response(threading.main_thread()))
+
+    client.enqueue("a")
+    is_locked, before = threading.Event(), signal.signal(signal.SIGUSR1, handler)
+    threading.Thread(target=interrupt).start()
+    is_locked.wait()
+    pytest.raises(KeyboardInterrupt, client.enqueue, "interrupted")
+    signal.signal(signal.SIGUSR1, before)
+    assert client.enqueue("a").id == 4
+
+
+def test_an_enqueue_whose_child_dies_is_uncertain(project, client):
+    with ThreadPoolExecutor(1) as threads:
+        thread = threads.submit(threading.current_thread).result()
+        client.enqueue("a")
+        with write_lock(project):
+            enqueue = threads.submit(client.enqueue, "a")
+            project.until(lambda: reads_its_response(thread))
+            os.kill(*children(project), signal.SIGKILL)
+            assert enqueue.exception().code == "uncertain"
+    assert client.enqueue("a").id == 2
 
 
 def test_it_survives_the_death_of_its_child(project, client):

@@ -6,8 +6,19 @@ from unittest import mock
 
 import psycopg
 import pytest
-from workrole import AsyncClient, AsyncContext, Client, Context, DeadJob, EndedBatch, Error, Transaction, work
-from workrole.testing import TestHost
+from workrole import (
+    AsyncClient,
+    AsyncContext,
+    Client,
+    Context,
+    DeadJob,
+    EndedBatch,
+    Error,
+    Permanent,
+    Transaction,
+    work,
+)
+from workrole.testing import TestHost, run
 
 HERE = sys.modules[__name__]
 
@@ -128,3 +139,34 @@ def test_transactions_work_on_a_new_database_and_a_served_one_is_refused(databas
         assert (host.result(job.id), db.execute("TABLE debits").fetchall()) == (2, [(1,)])
     with pytest.raises(Error, match="give each TestHost a new database"):
         TestHost(debit, store=database)
+
+
+def test_it_starts_the_programs_that_it_is_asked_for(project):
+    project.write(
+        "other.py",
+        """
+        from workrole import Client, work
+
+        @work
+        def shout(ctx, text):
+            Client().enqueue("lost")
+            return text.upper()
+        """,
+    )
+    config = "plugin.other.code = ['other.py']\nplugin.other.start_timeout = '1m'\nplugin.own.command = ['false']"
+    with TestHost(HERE, config=config, plugins=["other"]) as host:
+        assert host.call("shout", "hello") == "HELLO"
+    assert not list(project.folder.glob("*.db"))
+    pytest.raises(Error, TestHost, HERE, config=config, plugins=["own"]).match("plugin.own is refused")
+    pytest.raises(Error, TestHost, HERE, config=config, plugins=["othr"]).match(r"no \[plugin.othr\]")
+
+
+def test_one_run_refuses_what_a_host_would():
+    def anything(ctx, payload):
+        return True
+
+    echo = work(anything)
+    pytest.raises(ValueError, run, charge, "500").match("the payload does not fit")
+    pytest.raises(Error, run, echo, "x" * (4 << 20)).match("4 MiB")
+    pytest.raises(Error, run, echo, 1, group="two\nlines").match("group")
+    pytest.raises(Permanent, run, echo, 1, settings={"url": "a"}).match("takes no settings")

@@ -20,7 +20,7 @@ from workrole import (
     work,
     workflow,
 )
-from workrole.testing import TestHost
+from workrole.testing import TestHost, run
 
 
 @dataclass
@@ -53,6 +53,50 @@ def clean_up(ctx: Context, ended: DeadJob[Review] | EndedBatch[int]) -> None:
     assert_type(ended.payload if isinstance(ended, DeadJob) else ended.data, Review | int)
 
 
+@work(setup=lambda: "state")
+def refresh(ctx: Context, state: str) -> int:
+    return len(state)
+
+
+@work(setup=lambda: "state", timeout="1s")
+async def label(ctx: AsyncContext, review: Review, state: str) -> str:
+    return state
+
+
+def left_out(client: Client, ctx: Context, host: TestHost, flow: Workflow, maybe: Queue[int | None, str]) -> None:
+    assert_type(client.call(refresh), int)
+    assert_type(client.call(label, Review("")), str)
+    assert_type(client.call(maybe), str)
+    assert_type(client.call("anything", timeout=1), Any)
+    client.enqueue(classify, payload=Review(""))
+
+    client.enqueue(classify)  # type: ignore[arg-type]
+    client.enqueue(label, delay="1s")  # type: ignore[arg-type]
+    client.call(remote)  # type: ignore[arg-type]
+    client.start_workflow(blocking, "key")  # type: ignore[arg-type]
+    ctx.call(classify)  # type: ignore[arg-type]
+    ctx.enqueue_on_success(classify)  # type: ignore[arg-type]
+    ctx.start_workflow_on_success(blocking, "key")  # type: ignore[arg-type]
+    Job(classify)  # type: ignore[arg-type]
+    host.enqueue(classify)  # type: ignore[arg-type]
+    host.call(classify)  # type: ignore[arg-type]
+    host.start(blocking, "key")  # type: ignore[arg-type]
+    flow.call("name", classify)  # type: ignore[arg-type]
+    flow.child("name", blocking, "key")  # type: ignore[arg-type]
+    flow.enqueue("name", classify)  # type: ignore[arg-type]
+
+
+def one_run() -> None:
+    run(count)
+    run(classify, Review(""), attempt=2)
+    run(measure, {"place": [1], "unit": "m"})
+    run(embed, ["text"])
+
+    run(classify, "text")  # type: ignore[arg-type]
+    run(embed, [7])  # type: ignore[misc]
+    run(count, atempt=2)  # type: ignore[call-overload]
+
+
 remote = Queue[Review, list[int]]("remote")
 
 
@@ -70,8 +114,8 @@ def producers(client: Client, ctx: Context, jobs: Transaction, host: TestHost) -
 
     client.enqueue(clasify, Review(""))  # type: ignore[name-defined]  # noqa: F821
     client.enqueue(classify, "text")  # type: ignore[arg-type]
-    client.enqueue(classify, Review(""), dely="1s")  # type: ignore[call-arg]
-    client.enqueue(len, "text")  # type: ignore[arg-type]
+    client.enqueue(classify, Review(""), dely="1s")  # type: ignore[call-overload]
+    client.enqueue(len, "text")  # type: ignore[call-overload]
     client.call(measure, {"place": [1]})  # type: ignore[typeddict-item]
     client.call(count, 1)  # type: ignore[arg-type]
     client.start_workflow(blocking, "key", 7)  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from typing import Any, Generic, Protocol, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 from urllib.parse import quote
 
 from ._commands import (
@@ -23,7 +23,7 @@ from ._commands import (
 from ._errors import Error, accepted
 from ._following import PAUSE, WAIT, Cursor, Event
 from ._frames import Message
-from ._handles import NOTHING, Handle, P, Q, R, name_of, payload_reader
+from ._handles import AnyTarget, NoPayload, P, Q, R, Target, name_of, payload_reader
 from ._http import Http
 from ._job import Duration, Enqueued, Job, as_body, keywords
 from ._own_store import OwnStore
@@ -147,7 +147,7 @@ class _Commands(
         """As `jobs show --json` prints it."""
         return self._run(Command("job", {"id": id}))
 
-    def cancel(self, queue: str | Handle[Any, Any, Any], key: str) -> GivesBool:
+    def cancel(self, queue: AnyTarget, key: str) -> GivesBool:
         """Cancels the unfinished job that has this key, and tells whether there was one."""
         return self._run(Command("cancel", {"queue": name_of(queue), "key": key}, lambda it: it["count"] > 0))
 
@@ -159,19 +159,19 @@ class _Commands(
         """If it is `fresh`, its saved steps run again too."""
         return self._run(Command("retry_job", {"id": id, "fresh": fresh}, nothing))
 
-    def workflow(self, name: str | Handle[Any, Any, Any], key: str) -> GivesRecord:
+    def workflow(self, name: AnyTarget, key: str) -> GivesRecord:
         """As `workflow show --json` prints it."""
         return self._run(Command("workflow", {"name": name_of(name), "key": key}))
 
-    def cancel_workflow(self, name: str | Handle[Any, Any, Any], key: str) -> GivesNone:
+    def cancel_workflow(self, name: AnyTarget, key: str) -> GivesNone:
         """Cancels an instance, and runs its compensations."""
         return self._run(Command("cancel_workflow", {"name": name_of(name), "key": key}, nothing))
 
-    def retry_workflow(self, name: str | Handle[Any, Any, Any], key: str) -> GivesNone:
+    def retry_workflow(self, name: AnyTarget, key: str) -> GivesNone:
         """Takes a failed or timed-out instance on from the step that ended it."""
         return self._run(Command("retry_workflow", {"name": name_of(name), "key": key}, nothing))
 
-    def fork_workflow(self, name: str | Handle[Any, Any, Any], key: str, from_step: str, as_key: str) -> GivesId:
+    def fork_workflow(self, name: AnyTarget, key: str, from_step: str, as_key: str) -> GivesId:
         """Starts a new instance with the history before that step, and gives its id."""
         fields = {"name": name_of(name), "key": key, "from": from_step, "as": as_key}
         return self._run(Command("fork_workflow", fields, lambda answer: answer["id"]))
@@ -183,16 +183,19 @@ class Client(_Commands[Enqueued, list[Enqueued], int, dict[str, Any], bool, None
     An `Error` with the code `uncertain` may have had its effect, and a `key` makes an enqueue safe to repeat.
     """
 
-    def call(self, queue: str | Handle[P, Q, R], payload: P | Q = NOTHING, **options: Unpack[CallOptions]) -> R:
+    @overload
+    def call(self, queue: NoPayload[R], **options: Unpack[CallOptions]) -> R: ...
+    @overload
+    def call(self, queue: Target[P, Q, R], payload: P | Q, **options: Unpack[CallOptions]) -> R: ...
+    def call(self, queue: AnyTarget, payload: object = None, **options: Unpack[CallOptions]) -> Any:
         """Gives the job's result, or raises its error."""
-        result: R = self._run(call_command(queue, payload, options))
-        return result
+        return self._run(call_command(queue, payload, options))
 
     def follow(self, id: int, *, after: int = 0) -> Iterator[Event]:
         """The job's events: those that it has had, and then each as it happens, until it ends. It resumes after a cut."""
         return self._follow(Cursor(f"jobs/{escaped(id)}", after))
 
-    def follow_workflow(self, name: str | Handle[Any, Any, Any], key: str, *, after: int = 0) -> Iterator[Event]:
+    def follow_workflow(self, name: AnyTarget, key: str, *, after: int = 0) -> Iterator[Event]:
         return self._follow(Cursor(f"workflows/{escaped(name_of(name))}/{escaped(key)}", after))
 
     def follow_batch(self, name: str, *, after: int = 0) -> Iterator[Event]:
@@ -234,14 +237,17 @@ class AsyncClient(
 ):
     """The methods of `Client`, to be awaited on any event loop. Cancelling a `call` withdraws its job."""
 
-    async def call(self, queue: str | Handle[P, Q, R], payload: P | Q = NOTHING, **options: Unpack[CallOptions]) -> R:
-        result: R = await self._run(call_command(queue, payload, options))
-        return result
+    @overload
+    async def call(self, queue: NoPayload[R], **options: Unpack[CallOptions]) -> R: ...
+    @overload
+    async def call(self, queue: Target[P, Q, R], payload: P | Q, **options: Unpack[CallOptions]) -> R: ...
+    async def call(self, queue: AnyTarget, payload: object = None, **options: Unpack[CallOptions]) -> Any:
+        return await self._run(call_command(queue, payload, options))
 
     def follow(self, id: int, *, after: int = 0) -> AsyncIterator[Event]:
         return self._follow(Cursor(f"jobs/{escaped(id)}", after))
 
-    def follow_workflow(self, name: str | Handle[Any, Any, Any], key: str, *, after: int = 0) -> AsyncIterator[Event]:
+    def follow_workflow(self, name: AnyTarget, key: str, *, after: int = 0) -> AsyncIterator[Event]:
         return self._follow(Cursor(f"workflows/{escaped(name_of(name))}/{escaped(key)}", after))
 
     def follow_batch(self, name: str, *, after: int = 0) -> AsyncIterator[Event]:

@@ -5,11 +5,11 @@ awaits. A subclass has one method, `_run`, that takes a command down its road.
 """
 
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, Unpack
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, Unpack, overload
 
 from ._errors import Error
 from ._frames import Message
-from ._handles import NOTHING, Handle, P, Q, name_of, payload_reader, result_reader
+from ._handles import AnyTarget, NoPayload, P, Q, Target, name_of, payload_reader, result_reader
 from ._job import Enqueued, Job, JobOptions
 from ._payloads import sendable
 from ._values import Misfit
@@ -76,26 +76,30 @@ class Producer(Generic[GivesEnqueued, GivesId, GivesBatch, GivesNone]):
     def _run(self, command: Command[T]) -> T:
         raise NotImplementedError
 
-    def enqueue(
-        self, queue: str | Handle[P, Q, Any], payload: P | Q = NOTHING, **options: Unpack[JobOptions]
-    ) -> GivesEnqueued:
+    @overload
+    def enqueue(self, queue: NoPayload[Any], **options: Unpack[JobOptions]) -> GivesEnqueued: ...
+    @overload
+    def enqueue(self, queue: Target[P, Q, Any], payload: P | Q, **options: Unpack[JobOptions]) -> GivesEnqueued: ...
+    def enqueue(self, queue: AnyTarget, payload: object = None, **options: Unpack[JobOptions]) -> GivesEnqueued:
         """Adds a job. With a `key` that an unfinished job has, it gives that one instead."""
         command: Command[GivesEnqueued] = enqueue(Job(queue, payload, **options))
         return self._run(command)
 
-    def close_batch(
-        self, batch: str, then: str | Handle[Any, Any, Any] | None = None, data: object = None
-    ) -> GivesBatch:
+    def close_batch(self, batch: str, then: AnyTarget | None = None, data: object = None) -> GivesBatch:
         """Once all its jobs have ended, the queue `then` gets an `EndedBatch` with their counts and `data`."""
         command: Command[GivesBatch] = close_batch(batch, then, data)
         return self._run(command)
 
-    def start_workflow(self, name: str | Handle[P, Q, Any], key: str, input: P | Q = NOTHING) -> GivesId:
+    @overload
+    def start_workflow(self, name: NoPayload[Any], key: str) -> GivesId: ...
+    @overload
+    def start_workflow(self, name: Target[P, Q, Any], key: str, input: P | Q) -> GivesId: ...
+    def start_workflow(self, name: AnyTarget, key: str, input: object = None) -> GivesId:
         """Gives the instance's id. Starting a key again changes nothing."""
         command: Command[GivesId] = start_workflow(name, key, input)
         return self._run(command)
 
-    def signal(self, name: str | Handle[Any, Any, Any], key: str, signal: str, data: object = None) -> GivesNone:
+    def signal(self, name: AnyTarget, key: str, signal: str, data: object = None) -> GivesNone:
         """The instance keeps it until a wait of that name takes it."""
         command: Command[GivesNone] = send_signal(name, key, signal, data)
         return self._run(command)

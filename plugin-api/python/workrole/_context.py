@@ -16,7 +16,7 @@ from ._chunks import Chunk
 from ._commands import Command, GivesBool, GivesEnqueued, GivesId, GivesNone, Producer, Soon, T
 from ._errors import Cancelled, Permanent, refusal
 from ._frames import Message
-from ._handles import NOTHING, Handle, P, Q, R, name_of
+from ._handles import AnyTarget, NoPayload, P, Q, R, Target, name_of
 from ._job import Duration, Enqueued, Job, JobOptions, as_message, duration_text
 from ._journal import Branch, Journal
 from ._mailbox import Mailbox
@@ -139,9 +139,11 @@ class BaseContext:
         """From 0 to 1, for `jobs show` and the dashboard."""
         self._host.report(self._about["id"], min(float(fraction), 1) if fraction > 0 else 0, message)
 
-    def enqueue_on_success(
-        self, queue: str | Handle[P, Q, Any], payload: P | Q = NOTHING, **options: Unpack[JobOptions]
-    ) -> None:
+    @overload
+    def enqueue_on_success(self, queue: NoPayload[Any], **options: Unpack[JobOptions]) -> None: ...
+    @overload
+    def enqueue_on_success(self, queue: Target[P, Q, Any], payload: P | Q, **options: Unpack[JobOptions]) -> None: ...
+    def enqueue_on_success(self, queue: AnyTarget, payload: object = None, **options: Unpack[JobOptions]) -> None:
         """Adds a job in the commit that records this run's success."""
         self._attach(_as_effects(commands.enqueue(Job(queue, payload, **options))))
 
@@ -154,21 +156,23 @@ class BaseContext:
             key, value, earlier.get("expect") if if_version is None else if_version
         )
 
-    def close_batch_on_success(
-        self, batch: str, then: str | Handle[Any, Any, Any] | None = None, data: object = None
-    ) -> None:
+    def close_batch_on_success(self, batch: str, then: AnyTarget | None = None, data: object = None) -> None:
         """Closes a batch in the commit that records this run's success."""
         self._attach(_as_effects(commands.close_batch(batch, then, data)))
 
-    def start_workflow_on_success(self, name: str | Handle[P, Q, Any], key: str, input: P | Q = NOTHING) -> None:
+    @overload
+    def start_workflow_on_success(self, name: NoPayload[Any], key: str) -> None: ...
+    @overload
+    def start_workflow_on_success(self, name: Target[P, Q, Any], key: str, input: P | Q) -> None: ...
+    def start_workflow_on_success(self, name: AnyTarget, key: str, input: object = None) -> None:
         """Starts an instance in the commit that records this run's success."""
         self._attach(_as_effects(commands.start_workflow(name, key, input)))
 
-    def signal_on_success(self, name: str | Handle[Any, Any, Any], key: str, signal: str, data: object = None) -> None:
+    def signal_on_success(self, name: AnyTarget, key: str, signal: str, data: object = None) -> None:
         """Sends a signal in the commit that records this run's success."""
         self._attach(_as_effects(commands.send_signal(name, key, signal, data)))
 
-    def cancel_on_success(self, queue: str | Handle[Any, Any, Any], key: str) -> None:
+    def cancel_on_success(self, queue: AnyTarget, key: str) -> None:
         """It comes before the jobs of `enqueue_on_success`, so one of those can take the key."""
         self._attach({"cancels": [{"queue": name_of(queue), "key": key}]})
 
@@ -223,7 +227,7 @@ class _Commands(
         """`None` deletes the record. Another version than `if_version` raises `Conflict`."""
         return self._run(Command("write", state_write(key, value, if_version)))
 
-    def cancel(self, queue: str | Handle[Any, Any, Any], key: str) -> GivesBool:
+    def cancel(self, queue: AnyTarget, key: str) -> GivesBool:
         """Cancels the unfinished job that has this key, and tells whether there was one."""
         return self._run(Command("cancel", {"queue": name_of(queue), "key": key}))
 
@@ -253,17 +257,17 @@ class Context(_Commands[Enqueued, int, State, bool, None]):
         if self._is_cancelled:
             raise Cancelled
 
+    @overload
+    def call(self, queue: NoPayload[R], *, timeout: Duration = 60, **options: Unpack[JobOptions]) -> R: ...
+    @overload
     def call(
-        self,
-        queue: str | Handle[P, Q, R],
-        payload: P | Q = NOTHING,
-        *,
-        timeout: Duration = 60,
-        **options: Unpack[JobOptions],
-    ) -> R:
+        self, queue: Target[P, Q, R], payload: P | Q, *, timeout: Duration = 60, **options: Unpack[JobOptions]
+    ) -> R: ...
+    def call(
+        self, queue: AnyTarget, payload: object = None, *, timeout: Duration = 60, **options: Unpack[JobOptions]
+    ) -> Any:
         """Gives a job's result, or raises its error. The run holds no slot meanwhile."""
-        result: R = self._run(_call(queue, payload, timeout, options))
-        return result
+        return self._run(_call(queue, payload, timeout, options))
 
     def step(self, name: str, function: Callable[[], T], *, transaction: object = None, was: str | None = None) -> T:
         """Runs the function and saves its result, which a retry of this job gets without running it.
@@ -295,16 +299,16 @@ class Context(_Commands[Enqueued, int, State, bool, None]):
 class AsyncContext(_Commands[Soon[Enqueued], Soon[int], Soon[State], Soon[bool], Soon[None]]):
     """What an `async def` gets: the methods of `Context`, to be awaited. A cancel is asyncio's own."""
 
+    @overload
+    async def call(self, queue: NoPayload[R], *, timeout: Duration = 60, **options: Unpack[JobOptions]) -> R: ...
+    @overload
     async def call(
-        self,
-        queue: str | Handle[P, Q, R],
-        payload: P | Q = NOTHING,
-        *,
-        timeout: Duration = 60,
-        **options: Unpack[JobOptions],
-    ) -> R:
-        result: R = await self._run(_call(queue, payload, timeout, options))
-        return result
+        self, queue: Target[P, Q, R], payload: P | Q, *, timeout: Duration = 60, **options: Unpack[JobOptions]
+    ) -> R: ...
+    async def call(
+        self, queue: AnyTarget, payload: object = None, *, timeout: Duration = 60, **options: Unpack[JobOptions]
+    ) -> Any:
+        return await self._run(_call(queue, payload, timeout, options))
 
     @overload
     def step(

@@ -27,6 +27,16 @@ def with_length(body: bytes) -> bytes:
     return len(body).to_bytes(4, "little") + body
 
 
+def read_frame(read: Callable[[int], bytes]) -> bytes | None:
+    """From a stream that has one message at a time. `None` if the other end has hung up."""
+    frame = b""
+    while chunk := read(4096):
+        frame += chunk
+        if len(frame) == 4 + int.from_bytes(frame[:4], "little"):
+            return frame[4:]
+    return None
+
+
 def read_frames(read: Callable[[int], bytes]) -> Iterator[list[bytes]]:
     """The messages that have arrived together, until the other end hangs up."""
     buffer = bytearray()

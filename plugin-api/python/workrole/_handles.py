@@ -4,7 +4,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar
 
 from ._annotations import Reader, item_in, reader, reader_in, signature
 
@@ -24,9 +24,6 @@ if TYPE_CHECKING:
 else:
     P, Q, R = TypeVar("P"), TypeVar("Q"), TypeVar("R")
 
-NOTHING: Any = None
-"""The default of a payload of any type."""
-
 NAMES: dict[Callable[..., Any], set[str]] = {}
 """Of each function that is a work or a workflow, under whatever has wrapped it."""
 
@@ -42,6 +39,15 @@ class Handle(Protocol[P_contra, Q_contra, R_co]):
     type, and a literal passes for a `TypedDict` or a `list[float]`."""
 
     def _types(self, payload: P_contra, again: Q_contra, /) -> R_co: ...
+
+
+Target: TypeAlias = str | Handle[P, Q, R]
+"""A queue or a workflow, by its name or by a handle."""
+
+NoPayload: TypeAlias = str | Handle[None, None, R]
+"""One whose payload may be left out, since it takes `None`."""
+
+AnyTarget: TypeAlias = str | Handle[Any, Any, Any]
 
 
 class Queue(Generic[P_contra, R_co]):

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack, overload
 
 from ._frames import Message
-from ._handles import NOTHING, Handle, P, Q, name_of, payload_reader
+from ._handles import AnyTarget, NoPayload, P, Q, Target, name_of, payload_reader
 from ._payloads import sendable
 from ._values import as_json
 
@@ -75,7 +75,11 @@ class Job:
 
     __slots__ = ("options", "payload", "queue")
 
-    def __init__(self, queue: str | Handle[P, Q, Any], payload: P | Q = NOTHING, **options: Unpack[JobOptions]) -> None:
+    @overload
+    def __init__(self, queue: NoPayload[Any], **options: Unpack[JobOptions]) -> None: ...
+    @overload
+    def __init__(self, queue: Target[P, Q, Any], payload: P | Q, **options: Unpack[JobOptions]) -> None: ...
+    def __init__(self, queue: AnyTarget, payload: object = None, **options: Unpack[JobOptions]) -> None:
         self.queue, self.payload = name_of(queue), sendable(payload, payload_reader(queue))
         self.options = as_json(keywords(options, JobOptions.__annotations__)) if options else {}
 

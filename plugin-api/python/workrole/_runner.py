@@ -30,7 +30,7 @@ from ._work import Definition, Function
 from ._workflow import AsyncWorkflow, Workflow
 
 
-class Work(NamedTuple):
+class PreparedWork(NamedTuple):
     """As it is constructed in this process."""
 
     name: str
@@ -104,7 +104,7 @@ async def _around_async(context: BaseContext, call: Callable[[], Any]) -> Any:
         return result
 
 
-def _replay(work: Work, context: BaseContext, input: object) -> Any:
+def _replay(work: PreparedWork, context: BaseContext, input: object) -> Any:
     flow: Any = (AsyncWorkflow if work.is_async else Workflow)(context, is_async=work.is_async)
     run = flow._drive(work.definition.run, partial(work.arguments, input))
     return run if work.is_async else finished(run)
@@ -131,7 +131,7 @@ class Runner:
     def __init__(self, link: Link, definitions: list[Definition], on_hello: Callable[[str], None]) -> None:
         self._link, self._definitions, self._on_hello = link, definitions, on_hello
         self._by_name = {definition.name: definition for definition in definitions}
-        self._works: dict[int, Work] = {}
+        self._works: dict[int, PreparedWork] = {}
         self._runs: dict[int, Run] = {}
         # The runs that have ended, each with the test of whether something that it started goes on.
         self._lingering: dict[int, Callable[[], bool]] = {}
@@ -256,7 +256,9 @@ class Runner:
                         asyncio.run_coroutine_threadsafe(made, self._loop).result() if is_async else made
                     )
             state = (self._states[key],)
-        self._works[about["work"]] = Work(about["name"], definition, inspect.iscoroutinefunction(definition.run), state)
+        self._works[about["work"]] = PreparedWork(
+            about["name"], definition, inspect.iscoroutinefunction(definition.run), state
+        )
 
     def _start(self, run: Message, is_probe: bool) -> None:
         if not (work := self._works.get(run["work"])):

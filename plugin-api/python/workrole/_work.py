@@ -4,7 +4,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, Concatenate, Protocol, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Concatenate, Protocol, Required, TypedDict, TypeVar, Unpack, overload
 
 from ._annotations import Reader, item_in, reader_in, signature
 from ._handles import CHUNKED, NAMES, PAYLOAD_READERS, Parameters, Work
@@ -15,6 +15,7 @@ F = TypeVar("F", bound=Function)
 C = TypeVar("C")
 P = TypeVar("P")
 R = TypeVar("R")
+S = TypeVar("S")
 
 
 class WorkOptions(TypedDict, total=False):
@@ -22,7 +23,7 @@ class WorkOptions(TypedDict, total=False):
 
     name: str
     """By default the function's."""
-    setup: Function
+    setup: Function | None
     """Runs once in each process, with the work's settings if it has a parameter. The work's last parameter gets what
     it returns, and works with the same `setup` and settings share that."""
     template: bool
@@ -161,6 +162,31 @@ class _MarksChunks(Protocol):
     ) -> Work[P, R, Concatenate[C, list[P], Parameters], Sequence[R | Exception]]: ...
 
 
+class _WithSetup(WorkOptions, total=False):
+    """It excludes `None`, so that `**options` of any `WorkOptions` does not pass for having a `setup`."""
+
+    setup: Required[Function]  # type: ignore[misc]
+
+
+class _MarksWithSetup(Protocol):
+    """The last parameter is what `setup` has given, and no payload."""
+
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[C, P, S, Parameters], Coroutine[Any, Any, R]], /
+    ) -> Work[P, R, Concatenate[C, P, S, Parameters], Coroutine[Any, Any, R]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[C, P, S, Parameters], R], /
+    ) -> Work[P, R, Concatenate[C, P, S, Parameters], R]: ...
+    @overload
+    def __call__(
+        self, function: Callable[[C, S], Coroutine[Any, Any, R]], /
+    ) -> Work[None, R, [C, S], Coroutine[Any, Any, R]]: ...
+    @overload
+    def __call__(self, function: Callable[[C, S], R], /) -> Work[None, R, [C, S], R]: ...
+
+
 class _Marks(Protocol):
     """Tells a type checker the payload and the result, of a `def` or an `async def`, with a payload or without."""
 
@@ -180,6 +206,8 @@ class _Marks(Protocol):
     def __call__(self, function: Callable[[C], R], /) -> Work[None, R, [C], R]: ...
     @overload
     def __call__(self, *, chunk: int, chunk_wait: Duration = 0, **options: Unpack[WorkOptions]) -> _MarksChunks: ...
+    @overload
+    def __call__(self, **options: Unpack[_WithSetup]) -> _MarksWithSetup: ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, **options: Unpack[WorkOptions]) -> "_Marks": ...
 

@@ -1,11 +1,13 @@
+# Python's types cannot say "the same methods, to be awaited", so each stands in both classes.
+
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any, Literal, NoReturn, Protocol, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, Literal, NoReturn, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
 from ._context import AsyncContext, BaseContext, Context
-from ._handles import Handle, P, Q, R
+from ._handles import Handle, NoPayload, P, Q, R, Target
 from ._job import Duration, Job, JobOptions, OnTimeout
 from ._records import EndedBatch, Notice
 
@@ -13,6 +15,8 @@ _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 _U = TypeVar("_U")
 _V = TypeVar("_V")
+_Branch: TypeAlias = Callable[[Workflow], _T]
+_AsyncBranch: TypeAlias = Callable[[AsyncWorkflow], Awaitable[_T]]
 
 class _List(Protocol[_T_co]):
     """Which no tuple is, so that mypy has one overload to go by."""
@@ -20,14 +24,32 @@ class _List(Protocol[_T_co]):
     def __iter__(self) -> Iterator[_T_co]: ...
     def clear(self) -> None: ...
 
-class _WaitOptions(TypedDict, total=False):
+class _Renamed(TypedDict, total=False):
+    was: str | None
+    """The name that it had before."""
+
+class _Timed(_Renamed, Generic[_T], total=False):
+    compensate: Callable[[_T], Job] | None
     timeout: Duration | None
     deadline: Duration | None
     """When a wait that reminds terminates."""
     reminder: Job | None
-    was: str | None
 
-class _CallOptions(_WaitOptions, JobOptions): ...
+class _Wait(_Timed[_T], total=False):
+    on_timeout: Literal["terminate", "remind"]
+
+class _WaitOrNone(_Timed[_T]):
+    on_timeout: OnTimeout
+    """With "continue", the wait gives `None` at its timeout."""
+
+class _Detached(TypedDict, total=False):
+    detached: bool
+
+class _Call(_Wait[_T], JobOptions): ...
+class _CallOrNone(_WaitOrNone[_T], JobOptions): ...
+class _Child(_Wait[_T], _Detached): ...
+class _ChildOrNone(_WaitOrNone[_T], _Detached): ...
+class _Enqueue(_Renamed, JobOptions): ...
 
 class _Shared:
     key: str
@@ -54,120 +76,72 @@ class Workflow(_Shared):
     ) -> _T:
         """Runs the function and saves its result. An error is retried, and the last raises `StepFailed`.
 
-        With the connection of an open `transaction` on the store's database, the step is saved in that.
+        `compensate` makes of the result the job that undoes it. With the connection of an open `transaction` on the store's
+        database, the step is saved in that.
         """
     def sleep(self, name: str, duration: Duration, *, was: str | None = None) -> None:
         """Waits, with no slot. The timer is fixed when the wait first starts."""
     def sleep_until(self, name: str, time: datetime, *, was: str | None = None) -> None:
         """Waits until a time, which needs its zone."""
     @overload
-    def signal(
-        self,
-        name: str,
-        type: TypeForm[R] = ...,
-        *,
-        on_timeout: Literal["terminate", "remind"] = "terminate",
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_WaitOptions],
-    ) -> R:
-        """Waits for a signal, and gives its data. One that does not fit `type` is rejected, and the wait goes on."""
+    def signal(self, name: str, type: TypeForm[R] = ..., **options: Unpack[_Wait[R]]) -> R:
+        """Waits for a signal, and gives its data. One that does not fit `type` is rejected, and the wait goes on.
+
+        After a `timeout`, `on_timeout` decides: "terminate" ends the instance, "continue" gives `None`, and "remind"
+        enqueues the `reminder` and waits on, until the `deadline`. `compensate` is as for a step.
+        """
     @overload
-    def signal(
-        self,
-        name: str,
-        type: TypeForm[R] = ...,
-        *,
-        on_timeout: OnTimeout,
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_WaitOptions],
-    ) -> R | None: ...
+    def signal(self, name: str, type: TypeForm[R] = ..., **options: Unpack[_WaitOrNone[R]]) -> R | None: ...
+    @overload
+    def call(self, name: str, queue: NoPayload[R], **options: Unpack[_Call[R]]) -> R: ...
+    @overload
+    def call(self, name: str, queue: NoPayload[R], **options: Unpack[_CallOrNone[R]]) -> R | None: ...
+    @overload
+    def call(self, name: str, queue: Target[P, Q, R], payload: P | Q, **options: Unpack[_Call[R]]) -> R:
+        """Enqueues a job, and gives its result. If it ends up dead, this raises `StepFailed`.
+
+        It takes the options of `signal`, and the `JobOptions`.
+        """
     @overload
     def call(
-        self,
-        name: str,
-        queue: str | Handle[P, Q, R],
-        payload: P | Q = ...,
-        *,
-        on_timeout: Literal["terminate", "remind"] = "terminate",
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_CallOptions],
-    ) -> R:
-        """Enqueues a job, and gives its result. If it ends up dead, this raises `StepFailed`."""
-    @overload
-    def call(
-        self,
-        name: str,
-        queue: str | Handle[P, Q, R],
-        payload: P | Q = ...,
-        *,
-        on_timeout: OnTimeout,
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_CallOptions],
+        self, name: str, queue: Target[P, Q, R], payload: P | Q, **options: Unpack[_CallOrNone[R]]
     ) -> R | None: ...
     @overload
-    def child(
-        self,
-        name: str,
-        workflow: str | Handle[P, Q, R],
-        key: str,
-        input: P | Q = ...,
-        *,
-        detached: bool = False,
-        on_timeout: Literal["terminate", "remind"] = "terminate",
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_WaitOptions],
-    ) -> R:
-        """Starts an instance, and gives its result. Unless it is `detached`, it ends with this wait."""
+    def child(self, name: str, workflow: NoPayload[R], key: str, **options: Unpack[_Child[R]]) -> R: ...
+    @overload
+    def child(self, name: str, workflow: NoPayload[R], key: str, **options: Unpack[_ChildOrNone[R]]) -> R | None: ...
+    @overload
+    def child(self, name: str, workflow: Target[P, Q, R], key: str, input: P | Q, **options: Unpack[_Child[R]]) -> R:
+        """Starts an instance, and gives its result. Unless it is `detached`, it ends with this wait.
+
+        It takes the options of `signal` too.
+        """
     @overload
     def child(
-        self,
-        name: str,
-        workflow: str | Handle[P, Q, R],
-        key: str,
-        input: P | Q = ...,
-        *,
-        detached: bool = False,
-        on_timeout: OnTimeout,
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_WaitOptions],
+        self, name: str, workflow: Target[P, Q, R], key: str, input: P | Q, **options: Unpack[_ChildOrNone[R]]
     ) -> R | None: ...
-    def enqueue(
-        self,
-        name: str,
-        queue: str | Handle[P, Q, Any],
-        payload: P | Q = ...,
-        *,
-        was: str | None = None,
-        **options: Unpack[JobOptions],
-    ) -> None:
+    @overload
+    def enqueue(self, name: str, queue: NoPayload[Any], **options: Unpack[_Enqueue]) -> None: ...
+    @overload
+    def enqueue(self, name: str, queue: Target[P, Q, Any], payload: P | Q, **options: Unpack[_Enqueue]) -> None:
         """Enqueues a job exactly once, and goes on."""
     def batch(
         self, name: str, jobs: Iterable[Job], *, fail_fast: bool = False, was: str | None = None
     ) -> EndedBatch[None]:
         """Runs any number of jobs as one step. With `fail_fast`, the first dead one fails it and cancels the rest."""
     @overload
-    def all(
-        self, name: str, branches: tuple[Callable[[Workflow], _T], Callable[[Workflow], _U]], *, was: str | None = None
-    ) -> tuple[_T, _U]: ...
+    def all(self, name: str, branches: tuple[_Branch[_T], _Branch[_U]], *, was: str | None = None) -> tuple[_T, _U]: ...
     @overload
     def all(
-        self,
-        name: str,
-        branches: tuple[Callable[[Workflow], _T], Callable[[Workflow], _U], Callable[[Workflow], _V]],
-        *,
-        was: str | None = None,
+        self, name: str, branches: tuple[_Branch[_T], _Branch[_U], _Branch[_V]], *, was: str | None = None
     ) -> tuple[_T, _U, _V]: ...
     @overload
-    def all(self, name: str, branches: _List[Callable[[Workflow], _T]], *, was: str | None = None) -> list[_T]:
+    def all(self, name: str, branches: _List[_Branch[_T]], *, was: str | None = None) -> list[_T]:
         """Runs the branches side by side, and gives their results, or raises the error of the first that has one."""
     @overload
-    def first(
-        self, name: str, branches: tuple[Callable[[Workflow], _T], ...], *, was: str | None = None
-    ) -> tuple[int, _T]: ...
+    def first(self, name: str, branches: tuple[_Branch[_T], ...], *, was: str | None = None) -> tuple[int, _T]: ...
     @overload
-    def first(
-        self, name: str, branches: Iterable[Callable[[Workflow], _T]], *, was: str | None = None
-    ) -> tuple[int, _T]:
+    def first(self, name: str, branches: Iterable[_Branch[_T]], *, was: str | None = None) -> tuple[int, _T]:
         """Gives the index and the result of the branch that ends first, and cancels the others."""
     def emit(self, value: object) -> None:
         """Appends a value to the instance's stream, for its followers. It is no step, and a replay emits nothing again."""
@@ -203,116 +177,63 @@ class AsyncWorkflow(_Shared):
     async def sleep(self, name: str, duration: Duration, *, was: str | None = None) -> None: ...
     async def sleep_until(self, name: str, time: datetime, *, was: str | None = None) -> None: ...
     @overload
-    async def signal(
-        self,
-        name: str,
-        type: TypeForm[R] = ...,
-        *,
-        on_timeout: Literal["terminate", "remind"] = "terminate",
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_WaitOptions],
-    ) -> R: ...
+    async def signal(self, name: str, type: TypeForm[R] = ..., **options: Unpack[_Wait[R]]) -> R: ...
     @overload
-    async def signal(
-        self,
-        name: str,
-        type: TypeForm[R] = ...,
-        *,
-        on_timeout: OnTimeout,
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_WaitOptions],
+    async def signal(self, name: str, type: TypeForm[R] = ..., **options: Unpack[_WaitOrNone[R]]) -> R | None: ...
+    @overload
+    async def call(self, name: str, queue: NoPayload[R], **options: Unpack[_Call[R]]) -> R: ...
+    @overload
+    async def call(self, name: str, queue: NoPayload[R], **options: Unpack[_CallOrNone[R]]) -> R | None: ...
+    @overload
+    async def call(self, name: str, queue: Target[P, Q, R], payload: P | Q, **options: Unpack[_Call[R]]) -> R: ...
+    @overload
+    async def call(
+        self, name: str, queue: Target[P, Q, R], payload: P | Q, **options: Unpack[_CallOrNone[R]]
     ) -> R | None: ...
     @overload
-    async def call(
-        self,
-        name: str,
-        queue: str | Handle[P, Q, R],
-        payload: P | Q = ...,
-        *,
-        on_timeout: Literal["terminate", "remind"] = "terminate",
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_CallOptions],
-    ) -> R: ...
+    async def child(self, name: str, workflow: NoPayload[R], key: str, **options: Unpack[_Child[R]]) -> R: ...
     @overload
-    async def call(
-        self,
-        name: str,
-        queue: str | Handle[P, Q, R],
-        payload: P | Q = ...,
-        *,
-        on_timeout: OnTimeout,
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_CallOptions],
+    async def child(
+        self, name: str, workflow: NoPayload[R], key: str, **options: Unpack[_ChildOrNone[R]]
     ) -> R | None: ...
     @overload
     async def child(
-        self,
-        name: str,
-        workflow: str | Handle[P, Q, R],
-        key: str,
-        input: P | Q = ...,
-        *,
-        detached: bool = False,
-        on_timeout: Literal["terminate", "remind"] = "terminate",
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_WaitOptions],
+        self, name: str, workflow: Target[P, Q, R], key: str, input: P | Q, **options: Unpack[_Child[R]]
     ) -> R: ...
     @overload
     async def child(
-        self,
-        name: str,
-        workflow: str | Handle[P, Q, R],
-        key: str,
-        input: P | Q = ...,
-        *,
-        detached: bool = False,
-        on_timeout: OnTimeout,
-        compensate: Callable[[R], Job] | None = None,
-        **options: Unpack[_WaitOptions],
+        self, name: str, workflow: Target[P, Q, R], key: str, input: P | Q, **options: Unpack[_ChildOrNone[R]]
     ) -> R | None: ...
+    @overload
+    async def enqueue(self, name: str, queue: NoPayload[Any], **options: Unpack[_Enqueue]) -> None: ...
+    @overload
     async def enqueue(
-        self,
-        name: str,
-        queue: str | Handle[P, Q, Any],
-        payload: P | Q = ...,
-        *,
-        was: str | None = None,
-        **options: Unpack[JobOptions],
+        self, name: str, queue: Target[P, Q, Any], payload: P | Q, **options: Unpack[_Enqueue]
     ) -> None: ...
     async def batch(
         self, name: str, jobs: Iterable[Job], *, fail_fast: bool = False, was: str | None = None
     ) -> EndedBatch[None]: ...
     @overload
     async def all(
-        self,
-        name: str,
-        branches: tuple[Callable[[AsyncWorkflow], Awaitable[_T]], Callable[[AsyncWorkflow], Awaitable[_U]]],
-        *,
-        was: str | None = None,
+        self, name: str, branches: tuple[_AsyncBranch[_T], _AsyncBranch[_U]], *, was: str | None = None
     ) -> tuple[_T, _U]: ...
     @overload
     async def all(
         self,
         name: str,
-        branches: tuple[
-            Callable[[AsyncWorkflow], Awaitable[_T]],
-            Callable[[AsyncWorkflow], Awaitable[_U]],
-            Callable[[AsyncWorkflow], Awaitable[_V]],
-        ],
+        branches: tuple[_AsyncBranch[_T], _AsyncBranch[_U], _AsyncBranch[_V]],
         *,
         was: str | None = None,
     ) -> tuple[_T, _U, _V]: ...
     @overload
-    async def all(
-        self, name: str, branches: _List[Callable[[AsyncWorkflow], Awaitable[_T]]], *, was: str | None = None
-    ) -> list[_T]: ...
+    async def all(self, name: str, branches: _List[_AsyncBranch[_T]], *, was: str | None = None) -> list[_T]: ...
     @overload
     async def first(
-        self, name: str, branches: tuple[Callable[[AsyncWorkflow], Awaitable[_T]], ...], *, was: str | None = None
+        self, name: str, branches: tuple[_AsyncBranch[_T], ...], *, was: str | None = None
     ) -> tuple[int, _T]: ...
     @overload
     async def first(
-        self, name: str, branches: Iterable[Callable[[AsyncWorkflow], Awaitable[_T]]], *, was: str | None = None
+        self, name: str, branches: Iterable[_AsyncBranch[_T]], *, was: str | None = None
     ) -> tuple[int, _T]: ...
     async def emit(self, value: object) -> None: ...
     async def patched(self, name: str) -> bool: ...

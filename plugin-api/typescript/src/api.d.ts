@@ -53,15 +53,20 @@ export interface ChunkWork<Payload = never, Result = any> extends Work<Payload, 
 
 export type Target<Payload = any, Result = unknown> = string | Queue<Payload, Result>;
 
-/** A payload, which may be left out only if the work takes that, and what follows it. */
-export type Sent<Payload, Rest extends unknown[]> = undefined extends Payload
-  ? [payload?: NoInfer<Payload>, ...Rest]
-  : null extends Payload
-    ? [payload?: NoInfer<Payload>, ...Rest]
-    : [payload: NoInfer<Payload>, ...Rest];
+/** A payload may be left out only if the work takes that. */
+type IfOptional<Payload, Then, Else> = undefined extends Payload ? Then : null extends Payload ? Then : Else;
+
+/** The arguments from a payload on. */
+export type Sent<Payload, Rest extends unknown[]> = IfOptional<
+  Payload,
+  [payload?: NoInfer<Payload>, ...Rest],
+  [payload: NoInfer<Payload>, ...Rest]
+>;
 
 /** A job that is enqueued later: a compensation, a reminder, or one of a batch. */
-export type Job<Payload = any> = JobOptions & { queue: Target<Payload>; payload?: NoInfer<Payload> };
+export type Job<Payload = any> = JobOptions & { queue: Target<Payload>; payload?: NoInfer<Payload> } & NoInfer<
+  IfOptional<Payload, unknown, { payload: unknown }>
+>;
 
 type Json = string | number | boolean | null | readonly Json[] | { readonly [key: string]: Json | undefined };
 

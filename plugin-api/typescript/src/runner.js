@@ -115,8 +115,8 @@ class Runner {
   async #construct({ work, name, uses, settings }, onlyCheck) {
     const definition = this.#definitions.find((it) => it.name === uses);
     if (!definition) throw new Permanent(`this plugin has no work "${uses}"`);
+    definition.checkSettings(settings);
     const { setup } = definition;
-    if (!setup && Object.keys(settings).length) throw new Permanent("it takes no settings; remove them, or add a `setup`");
     if (!onlyCheck) this.#works.set(work, { name, definition, state: setup && (await this.#state(setup, settings)) });
   }
 

@@ -40,8 +40,8 @@ class TestHost {
   }
 
   /** @param {unknown} works @param {TestOptions} options */
-  static async create(works = [], { config = "", store, ...options } = {}) {
-    renamed(options, ["config", "store", "around", "onFailure"]);
+  static async create(works = [], { config = "", store, plugins = [], ...options } = {}) {
+    renamed(options, ["config", "store", "plugins", "around", "onFailure"]);
     const byName = new Map(definitionsOf(works).map((it) => [it.name, it]));
     const child = new Child(["--test"], {}, ({ connect }) => {
       if (!connect) return;
@@ -50,7 +50,7 @@ class TestHost {
       // The child keeps Node.js alive for as long as anything can run.
       runner.socket.unref();
     });
-    child.send({ test: { config, store } });
+    child.send({ test: { config, store, plugins: [plugins].flat() } });
     await child.ready();
     // A test often enqueues for a work that it leaves out.
     return new TestHost(new TestClient(child, () => {}));

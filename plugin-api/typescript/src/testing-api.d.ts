@@ -28,16 +28,28 @@ export interface Outcome<Result = any> {
   emitted?: any[];
 }
 
+/** A plain `Work` does not say what it takes. */
+type Given<Payload> = NoInfer<[Payload] extends [never] ? unknown : Payload>;
+
 /** Runs one chunk. The result has each payload's own, or its error. */
-export function run<Result>(work: ChunkWork<never, Result>, payloads: unknown[], surroundings?: Surroundings): Promise<Outcome<(Result | Error)[]>>;
+export function run<Result, Payload = any>(
+  work: ChunkWork<Payload, Result>,
+  payloads: Given<Payload>[],
+  surroundings?: Surroundings,
+): Promise<Outcome<(Result | Error)[]>>;
 /** Runs one work and nothing that it enqueues. Throws what the work throws, and what a host would refuse. */
-export function run<Result>(work: Work<never, Result>, payload?: unknown, surroundings?: Surroundings): Promise<Outcome<Result>>;
+export function run<Result, Payload = any>(
+  work: Work<Payload, Result>,
+  ...rest: Sent<Given<Payload>, [surroundings?: Surroundings]>
+): Promise<Outcome<Result>>;
 
 export interface TestOptions extends ServeOptions {
   /** The text of a `workrole.toml`. */
   config?: string;
   /** The URL of a new PostgreSQL database, for code that enqueues or saves a step in its own transaction. */
   store?: string;
+  /** The `[plugin.NAME]` programs of `config` to start, for works in another language. */
+  plugins?: readonly string[];
 }
 
 /** The real engine, with a store in memory and a clock that the test moves. Works run only inside its methods. */

@@ -9,7 +9,8 @@ const { Chunk } = require("./chunks.js");
 const { Routes } = require("./client.js");
 const { Context } = require("./context.js");
 const { Permanent, WorkroleError } = require("./errors.js");
-const { parse, sendable, stringify } = require("./json.js");
+const { asMessage } = require("./job.js");
+const { parse, stringify } = require("./json.js");
 const { Pipe } = require("./pipe.js");
 const { TestHost } = require("./test-host.js");
 const { Definition } = require("./work.js");
@@ -28,6 +29,15 @@ async function requireStorable(result) {
     const isRefusal = error instanceof WorkroleError && ["invalid", "too_large"].includes(error.code);
     throw isRefusal ? new Permanent(`a host would refuse the result: ${error.message}`) : error;
   }
+}
+
+/**
+ * The payload as a run would get it. Throws for a job that no enqueue could add.
+ * @param {string} queue @param {unknown} payload @param {import("./context.js").Run} job
+ */
+async function asEnqueued(queue, payload, { group, batch, meta }) {
+  await checker.request("POST", "check", { effects: { jobs: [asMessage(queue, payload, { group, batch, meta })] } });
+  return copy(payload);
 }
 
 /** @implements {Host} */
@@ -151,7 +161,7 @@ class Recorder {
 /** @type {RunOnce} */
 async function runJob(recorder, definition, job, payload, state) {
   const ctx = new Context(recorder, definition.name, job);
-  const result = await definition.run(ctx, copy(sendable(payload)), state);
+  const result = await definition.run(ctx, await asEnqueued(definition.name, payload, job), state);
   await requireStorable(result);
   const effects = Context.attached(ctx);
   if (effects) await recorder.commit(copy(effects));
@@ -161,7 +171,8 @@ async function runJob(recorder, definition, job, payload, state) {
 /** Gives each job's result or error. @type {RunOnce} */
 async function runChunk(recorder, definition, job, payloads, state) {
   if (!Array.isArray(payloads) || !payloads.length) throw new TypeError(`"${definition.name}" has \`chunk\`; give it an array of one or more payloads`);
-  const jobs = payloads.map((payload, place) => ({ ...job, id: place + 2, job: place + 1, payload: copy(sendable(payload)) }));
+  const enqueued = await Promise.all(payloads.map((payload) => asEnqueued(definition.name, payload, job)));
+  const jobs = enqueued.map((payload, place) => ({ ...job, id: place + 2, job: place + 1, payload }));
   const chunk = new Chunk(new Context(recorder, definition.name, { id: 1, attempt: job.attempt, of: job.of, chunk: jobs }), jobs);
   const results = new Map();
   for (const { id, result, effects } of chunk.successes(await chunk.run(definition, state))) {
@@ -178,6 +189,7 @@ const run = async (work, payload, { settings = {}, setup, state = {}, calls = {}
   const { description } = definition;
   if (description.kind === "workflow") throw new TypeError("a workflow needs the engine; test it with TestHost");
   await checker.request("POST", "check", { works: [description] });
+  definition.checkSettings(settings);
   const recorder = new Recorder(state, calls);
   const job = { id: 1, job: 1, of: description.options.attempts ?? 10, ...about };
   try {

@@ -4,6 +4,7 @@
 
 /** @import * as Api from "./api.js" */
 
+const { Permanent } = require("./errors.js");
 const { nameOf, renamed } = require("./job.js");
 const { validated } = require("./validate.js");
 
@@ -68,6 +69,11 @@ class Definition {
     this.description = { name, kind, template, options };
     this.run = run;
     this.hasWork = hasWork;
+  }
+
+  /** @param {object} settings */
+  checkSettings(settings) {
+    if (!this.setup && Object.keys(settings).length) throw new Permanent("it takes no settings; remove them, or add a `setup`");
   }
 
   /** @param {unknown} given @returns {Definition} */

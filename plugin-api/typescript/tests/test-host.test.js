@@ -98,3 +98,16 @@ test("a transaction enqueues for a test host on a new database, and a served one
   assert.equal(await host.result(id), 8);
   await assert.rejects(TestHost.create([double], { store }), /give each TestHost a new database/);
 });
+
+test("one run refuses the jobs and the settings that a host would", async () => {
+  const anything = work({ name: "anything" }, () => true);
+  await assert.rejects(run(anything, "x".repeat(4 << 20)), /4 MiB/);
+  await assert.rejects(run(anything, 1, { group: "two\nlines" }), /group/);
+  await assert.rejects(run(anything, 1, { settings: { url: "a" } }), /takes no settings/);
+});
+
+test("it starts only the programs that it is asked for", async (t) => {
+  const config = "plugin.other.command = ['false']";
+  await hostOf(t, [], { config });
+  await assert.rejects(TestHost.create([], { config, plugins: ["other"] }), /plugin.other is refused/);
+});

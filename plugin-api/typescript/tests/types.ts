@@ -55,6 +55,9 @@ await client.enqueue(Math.sqrt, 1);
 await client.closeBatch("day", summary, 1);
 // @ts-expect-error One of many.
 await client.enqueueMany([{ queue: classify, payload: 1 }]);
+// @ts-expect-error One of many, left out.
+await client.enqueueMany([{ queue: classify }]);
+await client.enqueueMany([{ queue: dated }, { queue: "by-name" }]);
 
 const inJob = work({ name: "in-job" }, async (ctx) => {
   is<Date>()(await ctx.step("now", () => new Date()));
@@ -90,6 +93,8 @@ const refund = workflow({ name: "refund" }, async (flow, customer: string) => {
   const text: string = await flow.step("hold", () => 41);
   // @ts-expect-error A wrong payload of a compensation.
   await flow.step("hold", () => text, { compensate: (held) => ({ queue: release, payload: held }) });
+  // @ts-expect-error A compensation with none.
+  await flow.step("hold", () => 41, { compensate: () => ({ queue: release }) });
   // @ts-expect-error A wrong payload.
   await flow.call("label", classify, 1);
   // @ts-expect-error A wrong input.
@@ -111,6 +116,12 @@ await using host = await TestHost.create([refund]);
 is<boolean | null | undefined>()((await host.start(refund, "k", "ada")).result);
 is<Review[]>()(await host.enqueued(classify));
 is<string>()((await run(classify, review)).result);
+await run(dated);
+await run(explicit, review, { attempt: 2 });
+// @ts-expect-error A wrong payload.
+await run(classify, 1);
+// @ts-expect-error A missing one.
+await run(classify);
 
 declare const libraries: { client: pg.PoolClient; sql: postgres.Sql; kysely: Kysely<{}> };
 transaction(libraries.client);
@@ -127,6 +138,8 @@ is<number[]>()(await host.call(embed, "one text"));
 is<(number[] | Error)[]>()((await run(embed, ["one text"])).result);
 const lengths = work({ name: "lengths", chunk: 8 }, (_ctx, texts: string[]) => texts.map(async (text) => text.length));
 is<number>()(await host.call(lengths, "one text"));
+// @ts-expect-error A wrong payload among them.
+await run(embed, [1]);
 // @ts-expect-error A sender gives one payload.
 await host.call(embed, ["one text"]);
 // @ts-expect-error It gives an outcome for each.

@@ -7,14 +7,8 @@ import psycopg
 import pytest
 import servers
 import tasks
-from workrole import Transaction, work
+from workrole import Transaction
 from workrole.testing import TestHost
-
-
-@work(name="split")
-def split_at_spaces(ctx, text):
-    """A double, since a Python test runs no TypeScript."""
-    return text.split()
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +30,9 @@ def host(url, db, monkeypatch):
     with servers.embeddings_api() as api:
         monkeypatch.setenv("DATABASE_URL", url)
         monkeypatch.setenv("EMBEDDINGS_URL", api)
-        # Steps in a transaction need the store in that database.
-        with TestHost(tasks, split_at_spaces, store=url) as host:
+        monkeypatch.setenv("STORE_KEY", "0" * 64)
+        # The Python runs in this process, and the TypeScript in its own. Steps in a transaction need the store's database.
+        with TestHost(tasks, config=Path("workrole.toml").read_text(), plugins=["split"], store=url) as host:
             yield host
 
 
@@ -53,7 +48,7 @@ def books(db, tenant):
 
 
 def test_a_document_is_embedded_despite_429s_and_published_once_approved(host, db):
-    instance = upload(db, "acme", "word " * 45)  # Five requests at least, and the fourth is refused.
+    instance = upload(db, "acme", "A word. " * 45)  # Five requests at least, and the fourth is refused.
     host.advance("1m")
     assert [it["embedded"] for it in host.emitted(instance)] == [10, 20, 30, 40, 45]
     assert books(db, "acme") == (False, 45, [50])
@@ -62,7 +57,7 @@ def test_a_document_is_embedded_despite_429s_and_published_once_approved(host, d
 
 
 def test_a_reminder_comes_every_three_days_and_a_refund_after_thirty(host, db):
-    upload(db, "acme", "word")
+    upload(db, "acme", "A word.")
     host.advance("71h")
     assert host.enqueued(tasks.remind) == []
     host.advance("4 days")
@@ -73,15 +68,15 @@ def test_a_reminder_comes_every_three_days_and_a_refund_after_thirty(host, db):
 
 
 def test_a_rejected_document_is_refunded(host, db):
-    upload(db, "acme", "word")
+    upload(db, "acme", "A word.")
     host.advance("1m")
     assert host.signal(tasks.ingest, "1", "approval", False)["state"] == "failed"
     assert books(db, "acme") == (False, 0, [50, -50])
 
 
 def test_a_refused_sentence_is_refunded_and_harms_no_other_document(host, db):
-    upload(db, "acme", "word " * 10 + "forbidden")
-    upload(db, "globex", "word " * 11)
+    upload(db, "acme", "A word. " * 10 + "This is forbidden.")
+    upload(db, "globex", "A word. " * 11)
     host.advance("1m")
     assert "the API refuses this text" in host.workflow(tasks.ingest, "1")["error"]
     assert books(db, "acme") == (False, 0, [50, -50])
@@ -90,6 +85,6 @@ def test_a_refused_sentence_is_refunded_and_harms_no_other_document(host, db):
 
 def test_an_upload_that_is_rolled_back_starts_nothing(host, db):
     with db.transaction(force_rollback=True):
-        upload(db, "acme", "word")
+        upload(db, "acme", "A word.")
     host.advance("1m")
     assert host.enqueued(tasks.ingest) == []

@@ -7,18 +7,19 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, overload
 
+from .._child import Child
 from .._client import Client, escaped
 from .._commands import as_it_is, typed_result
 from .._context import state_write, stored_state
 from .._errors import Error
-from .._frames import framed
-from .._handles import NOTHING, Handle, P, Q, R, name_of
+from .._frames import Message, framed
+from .._handles import AnyTarget, NoPayload, P, Q, R, Target, name_of
 from .._job import Duration, JobOptions, duration_text
 from .._link import Link
 from .._own_store import TEST_STORES
-from .._pipe import Child, Pipe
+from .._pipe import Pipe
 from .._runner import Runner
 from .._work import DEFINED, Definition
 
@@ -75,14 +76,16 @@ class TestHost:
     replaces an earlier one of its name, which is how to give a double. `config` is the text of a `workrole.toml`.
 
     `store` is the URL of a new PostgreSQL database, for code that enqueues or saves a step in its own transaction.
+    `plugins` names the `[plugin.NAME]` programs of `config` to start, for works in another language.
     """
 
     __test__ = False  # For pytest, which goes by the name.
 
-    def __init__(self, *modules: Code, config: str = "", store: str | None = None) -> None:
-        self._open(_definitions(modules), config, store)
+    def __init__(self, *modules: Code, config: str = "", store: str | None = None, plugins: Sequence[str] = ()) -> None:
+        names = [plugins] if isinstance(plugins, str) else list(plugins)
+        self._open(_definitions(modules), {"config": config, "store": store, "plugins": names})
 
-    def _open(self, definitions: list[Definition], config: str, store: str | None = None) -> None:
+    def _open(self, definitions: list[Definition], options: Message) -> None:
         self._readers: dict[int, Callable[[Any], Any]] = {}
         self._serving: threading.Thread | None = None
         self.client = Client()
@@ -91,7 +94,7 @@ class TestHost:
         # A queue with no work is usual here.
         self.client._warns = False
         child = pipe.child()
-        child.send(framed({"test": {"config": config, "store": store}}))
+        child.send(framed({"test": options}))
         notice = child.notices.get()
         if address := notice.get("connect"):
             link = Link(address["port"], address["key"])
@@ -116,7 +119,11 @@ class TestHost:
         if self._serving:
             self._serving.join()
 
-    def enqueue(self, queue: str | Handle[P, Q, Any], payload: P | Q = NOTHING, **options: Unpack[JobOptions]) -> int:
+    @overload
+    def enqueue(self, queue: NoPayload[Any], **options: Unpack[JobOptions]) -> int: ...
+    @overload
+    def enqueue(self, queue: Target[P, Q, Any], payload: P | Q, **options: Unpack[JobOptions]) -> int: ...
+    def enqueue(self, queue: AnyTarget, payload: object = None, **options: Unpack[JobOptions]) -> int:
         """Adds a job and gives its id. Nothing runs yet."""
         id = self.client.enqueue(queue, payload, **options).id
         self._readers[id] = lambda result: typed_result(queue)(result)
@@ -134,35 +141,42 @@ class TestHost:
         """Of a job that is done, with its type if a handle has enqueued it. Otherwise an `Error` says why not."""
         return self._readers.get(id, as_it_is)(self.client.request("GET", f"test/jobs/{id:d}/result")["result"])
 
-    def call(self, queue: str | Handle[P, Q, R], payload: P | Q = NOTHING, **options: Unpack[JobOptions]) -> R:
+    @overload
+    def call(self, queue: NoPayload[R], **options: Unpack[JobOptions]) -> R: ...
+    @overload
+    def call(self, queue: Target[P, Q, R], payload: P | Q, **options: Unpack[JobOptions]) -> R: ...
+    def call(self, queue: AnyTarget, payload: object = None, **options: Unpack[JobOptions]) -> Any:
         """Enqueues a job, runs until idle, and gives its result."""
         id = self.enqueue(queue, payload, **options)
         self.run_until_idle()
-        result: R = self.result(id)
-        return result
+        return self.result(id)
 
     def emitted(self, id: int) -> list[Any]:
         """The JSON of each value that a job or an instance has emitted so far, in all its attempts."""
         return list(self.client.request("GET", f"test/jobs/{id:d}/emitted"))
 
-    def enqueued(self, queue: str | Handle[Any, Any, Any]) -> list[Any]:
+    def enqueued(self, queue: AnyTarget) -> list[Any]:
         """The JSON of each payload that the queue has had, oldest first. The queue needs no work."""
         return list(self.client.request("GET", f"test/queues/{escaped(name_of(queue))}/enqueued"))
 
-    def start(self, name: str | Handle[P, Q, Any], key: str, input: P | Q = NOTHING) -> dict[str, Any]:
+    @overload
+    def start(self, name: NoPayload[Any], key: str) -> dict[str, Any]: ...
+    @overload
+    def start(self, name: Target[P, Q, Any], key: str, input: P | Q) -> dict[str, Any]: ...
+    def start(self, name: AnyTarget, key: str, input: object = None) -> dict[str, Any]:
         """Starts an instance, runs until idle, and gives the instance as it then stands."""
         self.client.start_workflow(name, key, input)
         self.run_until_idle()
         return self.workflow(name, key)
 
-    def signal(self, name: str | Handle[Any, Any, Any], key: str, signal: str, data: object = None) -> dict[str, Any]:
+    def signal(self, name: AnyTarget, key: str, signal: str, data: object = None) -> dict[str, Any]:
         """Signals an instance, runs until idle, and gives the instance as it then stands."""
         route = f"workflows/{escaped(name_of(name))}/{escaped(key)}/signal"
         self.client.request("POST", route, {"signal": signal, "data": data, "wait": "0s"})
         self.run_until_idle()
         return self.workflow(name, key)
 
-    def workflow(self, name: str | Handle[Any, Any, Any], key: str) -> dict[str, Any]:
+    def workflow(self, name: AnyTarget, key: str) -> dict[str, Any]:
         """An instance, with its `state`, `result`, `error` and `history`."""
         return self.client.workflow(name, key)
 

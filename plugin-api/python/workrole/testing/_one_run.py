@@ -10,17 +10,18 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Concatenate, TypedDict, Unpack, overload
 
 from .._chunks import Chunk
 from .._client import escaped
 from .._context import AsyncContext, Context
 from .._errors import Conflict, Error
 from .._frames import Message
+from .._handles import Handle, P, Q, Work
 from .._hooks import surrounded
 from .._outcomes import written_result
 from .._payloads import sendable
-from .._runner import Work, require_success, setup_arguments
+from .._runner import PreparedWork, require_success, setup_arguments
 from .._values import dumps
 from .._work import DEFINED, Definition
 from ._host import TestHost
@@ -45,7 +46,7 @@ class Outcome:
 
 class _Store(TestHost):
     def __init__(self) -> None:
-        self._open([], "")
+        self._open([], {"config": ""})
 
 
 class _Host:
@@ -65,6 +66,13 @@ class _Host:
         self._outcome.jobs = list(self._jobs.values())
         self._outcome.state = {key: it for key in self._keys if (it := self._store.state(key)) is not None}
         return self._outcome
+
+    def as_enqueued(self, payload: object, definition: Definition, options: Message) -> Any:
+        """The payload as a run would get it. Raises for a job that no enqueue could add."""
+        written = sendable(payload, definition.read_payload)
+        job = {"queue": definition.name.strip("<>"), "payload": written, "options": {"written": options}}
+        self._request("POST", "check", {"effects": {"jobs": [job]}})
+        return json.loads(dumps(written))
 
     def report(self, run: int, fraction: float, message: str) -> None:
         self._outcome.progress.append((fraction, message))
@@ -142,8 +150,28 @@ class _Host:
         return dict(added)
 
 
+class RunOptions(TypedDict, total=False):
+    settings: Mapping[str, Any] | None
+    setup: Callable[..., Any] | None
+    state: Mapping[str, Any] | None
+    calls: Mapping[str, Callable[[Any], Any]] | None
+    attempt: int
+    group: str | None
+    batch: str | None
+    meta: Mapping[str, str] | None
+
+
+_TakesChunks = Work[P, Any, Concatenate[Any, list[P], ...], Any]
+
+
+@overload
+async def run_async(work: Callable[..., Any], **options: Unpack[RunOptions]) -> Outcome: ...
+@overload
+async def run_async(work: _TakesChunks[P], payload: list[P], **options: Unpack[RunOptions]) -> Outcome: ...
+@overload
+async def run_async(work: Handle[P, Q, Any], payload: P | Q, **options: Unpack[RunOptions]) -> Outcome: ...
 async def run_async(
-    work: Callable[..., Any],
+    work: Any,
     payload: object = None,
     *,
     settings: Mapping[str, Any] | None = None,
@@ -165,28 +193,26 @@ async def run_async(
     if definition.kind == "workflow":
         raise TypeError(f"{definition.name!r} is a workflow, which needs the engine; test it with a TestHost")
     definition.read_annotations()
-    is_async, made = inspect.iscoroutinefunction(work), []
+    is_async = inspect.iscoroutinefunction(work)
     with _Store() as store:
         # A test's lambda has no name, and needs none.
         described = definition.describe() | {"name": definition.name.strip("<>")}
         store.client.request("POST", "check", {"works": [described]})
         host = _Host(store, state or {}, calls or {})
-        if definition.setup:
-            value = setup() if setup else definition.setup(*setup_arguments(definition, dict(settings or {})))
-            made.append(await value if inspect.iscoroutine(value) else value)
+        made = await _set_up(definition, setup, dict(settings or {}))
         about = {"id": 1, "job": 1, "attempt": attempt, "of": definition.options.get("attempts", 10)}
         about |= {"group": group, "batch": batch, "meta": meta or {}}
+        options = {"group": group, "batch": batch, "meta": meta}
         if not definition.takes_chunks:
-            payload = _arrived(payload, definition)
+            payload = host.as_enqueued(payload, definition, options)
         elif isinstance(payload, list) and payload:
-            jobs = [
-                about | {"id": n + 1, "job": n, "payload": _arrived(it, definition)} for n, it in enumerate(payload, 1)
-            ]
+            payloads = [host.as_enqueued(one, definition, options) for one in payload]
+            jobs = [about | {"id": n + 1, "job": n, "payload": one} for n, one in enumerate(payloads, 1)]
             about = {"id": 1, "attempt": attempt, "of": about["of"], "chunk": jobs}
         else:
             raise TypeError(f"{definition.name!r} has `chunk`; give it a list of one or more payloads")
         context = (AsyncContext if is_async else Context)(host, definition.name, about)
-        call = partial(Work(definition.name, definition, is_async, tuple(made)).call, work, context, payload)
+        call = partial(PreparedWork(definition.name, definition, is_async, made).call, work, context, payload)
         with surrounded(context):
             result = await (call() if is_async else asyncio.to_thread(call))
             if not context._chunk:
@@ -199,8 +225,13 @@ async def run_async(
         return host.outcome(result)
 
 
-def _arrived(payload: object, definition: Definition) -> Any:
-    return json.loads(dumps(sendable(payload, definition.read_payload)))
+async def _set_up(definition: Definition, double: Callable[..., Any] | None, settings: Message) -> tuple[object, ...]:
+    """The work's last argument, if it has a `setup`."""
+    if not definition.setup:
+        # A host refuses settings that nothing takes.
+        return setup_arguments(definition, settings)
+    made = double() if double else definition.setup(*setup_arguments(definition, settings))
+    return (await made if inspect.iscoroutine(made) else made,)
 
 
 def _commit_each(host: _Host, chunk: Chunk, outcomes: object, definition: Definition) -> list[object]:
@@ -214,6 +245,12 @@ def _commit_each(host: _Host, chunk: Chunk, outcomes: object, definition: Defini
     return [by_number[job["id"]] for job in chunk.jobs]
 
 
-def run(work: Callable[..., Any], payload: object = None, **keywords: Any) -> Outcome:
+@overload
+def run(work: Callable[..., Any], **options: Unpack[RunOptions]) -> Outcome: ...
+@overload
+def run(work: _TakesChunks[P], payload: list[P], **options: Unpack[RunOptions]) -> Outcome: ...
+@overload
+def run(work: Handle[P, Q, Any], payload: P | Q, **options: Unpack[RunOptions]) -> Outcome: ...
+def run(work: Any, payload: object = None, **options: Any) -> Outcome:
     """`run_async`, for a test that is a plain `def`."""
-    return asyncio.run(run_async(work, payload, **keywords))
+    return asyncio.run(run_async(work, payload, **options))
