@@ -66,7 +66,7 @@ def test_sentry_hears_of_each_kind(project):
     expected = {
         "raises": ("error", "KeyError"),
         "permanent": ("error", "Permanent"),
-        "misfit": ("error", "Misfit"),
+        "misfit": ("error", "Mismatch"),
         "unwritable": ("error", "TypeError"),
         "refused": ("error", "Error"),
         "slow": ("timeout", "Error"),

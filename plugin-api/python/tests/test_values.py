@@ -22,7 +22,7 @@ import typing_extensions
 from workrole import Client, work
 from workrole._annotations import reader
 from workrole._payloads import sendable
-from workrole._values import Misfit, dumps
+from workrole._values import Mismatch, dumps
 from workrole.testing import run
 
 T = TypeVar("T")
@@ -199,7 +199,7 @@ class RoundTrip(unittest.TestCase):
         for hint in Refund | PartRefund, PartRefund | Refund, described:
             for sent in Refund(17), PartRefund(17), PartRefund(17, 500):
                 self.assertEqual(arriving(hint, sent), sent)
-        self.assertRaisesRegex(Misfit, "cents: expected int", reader(Refund | PartRefund), {"order": 1, "cents": "5"})
+        self.assertRaisesRegex(Mismatch, "cents: expected int", reader(Refund | PartRefund), {"order": 1, "cents": "5"})
 
     def test_a_union_that_json_cannot_tell_apart_is_refused(self):
         for hint in Refund | Cancellation, str | UUID, list[int] | set[int], dict | Refund, pydantic.HttpUrl | str:
@@ -273,7 +273,7 @@ class RoundTrip(unittest.TestCase):
             ({"names": {"4111": "hunter2"}}, "names.*: uuid_parsing"),
             ({"hunter2": 1}, "*: Extra inputs are not permitted"),
         ]:
-            with self.assertRaises(Misfit) as caught:
+            with self.assertRaises(Mismatch) as caught:
                 reader(People)(given)
             self.assertTrue(str(caught.exception).startswith(words), caught.exception)
 

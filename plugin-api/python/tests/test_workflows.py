@@ -15,7 +15,7 @@ import pytest
 from workrole import AsyncWorkflow, Error, Job, Permanent, StepFailed, Workflow, work, workflow
 from workrole._hooks import AROUND, around
 from workrole._saved import from_saved, to_saved
-from workrole._values import Misfit
+from workrole._values import Mismatch
 from workrole.testing import TestHost, run
 
 
@@ -90,9 +90,9 @@ def test_results_keep_their_types_through_a_replay(play):
 
 
 def test_a_saved_class_imports_nothing_new_and_yields_to_an_annotation():
-    pytest.raises(Misfit, from_saved, {"$python": "this:s", "value": 1}, None).match("there is no class")
+    pytest.raises(Mismatch, from_saved, {"$python": "this:s", "value": 1}, None).match("there is no class")
     assert "this" not in sys.modules
-    pytest.raises(Misfit, from_saved, {"$python": "subprocess:Popen", "value": ["true"]}, None)
+    pytest.raises(Mismatch, from_saved, {"$python": "subprocess:Popen", "value": ["true"]}, None)
     moved = to_saved(Card(number=3), None) | {"$python": "old:Card"}
     assert from_saved(moved, Card.model_validate) == Card(number=3)
 

@@ -12,7 +12,7 @@ import pydantic
 from workrole import AsyncContext, Conflict, Context, Error, Permanent, work
 from workrole._annotations import reader
 from workrole._job import duration_text
-from workrole._values import Misfit, dumps
+from workrole._values import Mismatch, dumps
 from workrole._work import DEFINED
 from workrole.testing import run
 
@@ -112,7 +112,7 @@ class Works(unittest.TestCase):
         self.assertEqual(run(label, Card(number=4), settings={"prefix": "#"}).result, "#4")
         self.assertEqual(run(label, {"number": 4}, setup=lambda: "no. ").result, "no. 4")
         self.assertRaises(Conflict, run, label, {"number": 4}, setup=str, state={"seen": True})
-        self.assertRaisesRegex(Misfit, "does not fit: number", run, label, {}, setup=str)
+        self.assertRaisesRegex(Mismatch, "does not fit: number", run, label, {}, setup=str)
 
     def test_payloads_become_what_their_annotations_name(self):
         noon = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -140,7 +140,7 @@ class Works(unittest.TestCase):
             (dict[str, Size], {"secret": "secret"}, "not a Size"),
             (Card, {"number": "secret"}, "number: Input should be a valid integer"),
         ]:
-            with self.assertRaises(Misfit) as caught:
+            with self.assertRaises(Mismatch) as caught:
                 reader(hint)(value)
             self.assertIn(words, str(caught.exception))
             self.assertNotIn("secret", str(caught.exception))

@@ -2,20 +2,43 @@
 
 import dataclasses
 import inspect
-import sys
 import typing
 from collections import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from types import NoneType, UnionType
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple, get_args, get_origin
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 from uuid import UUID
 
+from ._hints import (
+    QUALIFIERS,
+    bind_variables,
+    evaluate,
+    field_hints,
+    hint_name,
+    module_names,
+    names_in,
+    qualifiers,
+    substitute,
+)
 from ._pydantic import Adapter, adapter_of, is_constraint, is_for_pydantic, is_pydantics
-from ._shapes import Anything, Choice, Items, Named, Record, Row, Scalar, Shape, Table, Text, Unknown, Validated
+from ._shapes import (
+    Alias,
+    Anything,
+    Choice,
+    Collection,
+    FixedTuple,
+    Map,
+    PydanticType,
+    Record,
+    Scalar,
+    Shape,
+    TextType,
+    Unknown,
+)
 from ._unions import Union
 from ._values import SCALARS
 
@@ -23,8 +46,6 @@ Reader = Callable[[Any], Any]
 
 _COLLECTIONS: dict[object, type] = {tuple: tuple, set: set, frozenset: frozenset, abc.Set: set, abc.MutableSet: set}
 _COLLECTIONS |= dict.fromkeys([list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable], list)
-# By name, since `typing_extensions` has its own, and older Pythons lack some.
-_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 
 
 class _Scope(NamedTuple):
@@ -47,16 +68,16 @@ def reader(hint: object, names: dict[str, Any] | None = None) -> Reader:
             f"{error}; a payload's types must exist when it is read, not only under TYPE_CHECKING"
         ) from None
     except (AttributeError, SyntaxError) as error:
-        raise TypeError(f"{_name(hint)} is not a type: {error}") from None
+        raise TypeError(f"{hint_name(hint)} is not a type: {error}") from None
     except RecursionError:
-        raise TypeError(f"{_name(hint)} never ends; let it contain itself only inside a container") from None
+        raise TypeError(f"{hint_name(hint)} never ends; let it contain itself only inside a container") from None
     return shape.read
 
 
 def reader_in(what: str, function: Callable[..., Any], hint: object) -> Reader:
     """Of one annotation of a function. The others may name what is imported only for a type checker."""
     try:
-        return reader(hint, _names_in(function))
+        return reader(hint, names_in(function))
     except TypeError as error:
         raise TypeError(f"{what}: {error}") from None
 
@@ -64,105 +85,17 @@ def reader_in(what: str, function: Callable[..., Any], hint: object) -> Reader:
 def item_in(what: str, function: Callable[..., Any], hint: Any) -> Any:
     """What a function's `list[T]` says of one item. The exceptions that a chunk may give in its place are left out."""
     try:
-        hint = _evaluated(Any if hint is inspect.Signature.empty else hint, _names_in(function))
+        hint = evaluate(Any if hint is inspect.Signature.empty else hint, names_in(function))
     except (NameError, AttributeError, SyntaxError) as error:
         raise TypeError(f"{what}: {error}") from None
     while get_origin(hint) is typing.Annotated or hasattr(hint, "__value__"):
         hint = get_args(hint)[0] if get_origin(hint) is typing.Annotated else hint.__value__
     if hint is not Any and _COLLECTIONS.get(get_origin(hint) or hint) is not list:
-        raise TypeError(f"{what}: with `chunk` it is a list, as in list[{_name(hint)}]")
+        raise TypeError(f"{what}: with `chunk` it is a list, as in list[{hint_name(hint)}]")
     item = next(iter(get_args(hint)), Any)
     members = get_args(item) if get_origin(item) in (UnionType, typing.Union) else [item]
     values = [it for it in members if not (isinstance(it, type) and issubclass(it, BaseException))]
     return typing.Union[tuple(values)] if values else Any  # noqa: UP007
-
-
-def _names_in(function: Callable[..., Any]) -> dict[str, Any]:
-    function = inspect.unwrap(function)
-    module = inspect.getmodule(function)
-    variables = {it.__name__: it for it in getattr(function, "__type_params__", ())}
-    return (vars(module) if module else {}) | variables
-
-
-def signature(function: Callable[..., Any]) -> inspect.Signature:
-    if sys.version_info >= (3, 14):
-        import annotationlib
-
-        # An annotation needs no quotes there, even if it names what only a type checker imports.
-        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
-    return inspect.signature(function)
-
-
-def _name(hint: object) -> str:
-    if hint is NoneType:
-        return "None"
-    return hint.__name__ if isinstance(hint, type) else repr(hint).replace("typing.", "")
-
-
-def _module(definition: object) -> dict[str, Any]:
-    module = sys.modules.get(getattr(definition, "__module__", ""))
-    return vars(module) if module else {}
-
-
-def _evaluated(text: object, names: dict[str, Any]) -> Any:
-    def holder() -> None: ...
-
-    holder.__annotations__ = {"value": text}
-    # Without locals of its own, `List["Item"]` would keep the first meaning that it has had in any module.
-    return typing.get_type_hints(holder, names, {}, include_extras=True)["value"]
-
-
-def _filled(hint: Any, variables: dict[Any, Any]) -> Any:
-    """With types in the place of its type variables."""
-    if isinstance(hint, TypeVar):
-        return variables.get(hint, hint)
-    if get_origin(hint) and (own := getattr(hint, "__parameters__", ())):
-        runs = [variables.get(it, it) if isinstance(it, TypeVarTuple) else [variables.get(it, it)] for it in own]
-        return hint[tuple(it for run in runs for it in run)]
-    return hint
-
-
-def _bound(parameters: Sequence[Any], types: Sequence[Any]) -> dict[Any, Any]:
-    """A `*Ts` stands for all the types that the other parameters leave."""
-    for place, parameter in enumerate(parameters):
-        if types and isinstance(parameter, TypeVarTuple):
-            end = len(types) - (len(parameters) - place - 1)
-            types = [*types[:place], types[place:end], *types[end:]]
-    return dict(zip(parameters, types, strict=False))
-
-
-def _variables(hint: Any) -> dict[Any, dict[Any, Any]]:
-    """What the type variables stand for in a class and in each of its bases."""
-    kind = get_origin(hint) or hint
-    own = _bound(getattr(kind, "__parameters__", ()), get_args(hint))
-    found = {kind: own}
-    for base in getattr(kind, "__dict__", {}).get("__orig_bases__", getattr(kind, "__bases__", ())):
-        if get_origin(base) is not typing.Generic:
-            found = _variables(_filled(base, own)) | found
-    return found
-
-
-def _field_hints(hint: Any) -> dict[str, Any]:
-    kind, variables = get_origin(hint) or hint, _variables(hint)
-    try:
-        hints = typing.get_type_hints(kind, include_extras=True)
-    except NameError:
-        # Python 3.12 does not look among the parameters of a `class Box[T]`.
-        parameters = {it.__name__: it for base in variables for it in getattr(base, "__type_params__", ())}
-        hints = typing.get_type_hints(kind, localns=parameters, include_extras=True)
-    # Bases come first, so a field is filled by the class that has declared it.
-    owners: dict[str, Any] = {}
-    for base in variables:
-        for name in getattr(base, "__dataclass_fields__", None) or getattr(base, "__annotations__", ()):
-            owners.setdefault(name, base)
-    return {name: _filled(it, variables[owners.get(name, kind)]) for name, it in hints.items()}
-
-
-def _qualifiers(hint: Any) -> set[str]:
-    name = getattr(get_origin(hint), "_name", None)
-    if name in _QUALIFIERS or get_origin(hint) is typing.Annotated:
-        return {str(name)} | _qualifiers(get_args(hint)[0])
-    return set()
 
 
 class _Builder:
@@ -178,15 +111,15 @@ class _Builder:
         origin, args = get_origin(hint) or hint, get_args(hint)
         if isinstance(hint, str | typing.ForwardRef):
             text = hint if isinstance(hint, str) else hint.__forward_arg__
-            return self._named((text, id(scope.names), scope.owner), _evaluated(hint, scope.names), scope)
+            return self._named((text, id(scope.names), scope.owner), evaluate(hint, scope.names), scope)
         if type(origin).__name__ == "TypeAliasType":
             if str(origin.__module__).startswith("pydantic."):
-                return Validated(_adapter(hint))
-            variables = _bound(origin.__type_params__, args)
-            return self._named(hint, _filled(origin.__value__, variables), _Scope(_module(origin)))
+                return PydanticType(_adapter(hint))
+            variables = bind_variables(origin.__type_params__, args)
+            return self._named(hint, substitute(origin.__value__, variables), _Scope(module_names(origin)))
         if origin is typing.Annotated:
             return self._annotated(hint, scope)
-        if getattr(origin, "_name", None) in _QUALIFIERS:
+        if getattr(origin, "_name", None) in QUALIFIERS:
             return self.shape(args[0] if args else Any, scope)
         if isinstance(hint, typing.NewType):
             return self.shape(hint.__supertype__, scope)
@@ -200,7 +133,7 @@ class _Builder:
         if hint is None or hint is typing.LiteralString:
             return Scalar(NoneType if hint is None else str)
         if origin in (UnionType, typing.Union):
-            union = Union([self.shape(arg, scope) for arg in args], [_name(arg) for arg in args])
+            union = Union([self.shape(arg, scope) for arg in args], [hint_name(arg) for arg in args])
             self.unions.append(union)
             return union
         if origin is typing.Literal:
@@ -208,7 +141,7 @@ class _Builder:
         if isinstance(origin, type) and (made := self._of_class(hint, origin, scope)):
             return made
         raise TypeError(
-            f"{_name(hint)} cannot be read from JSON; use a dataclass, a pydantic model, a plain type or Any"
+            f"{hint_name(hint)} cannot be read from JSON; use a dataclass, a pydantic model, a plain type or Any"
         )
 
     def _of_class(self, hint: Any, kind: Any, scope: _Scope) -> Shape | None:
@@ -218,24 +151,24 @@ class _Builder:
         if is_pydantics(kind):
             return self._model(hint, kind)
         if kind in (datetime, date, time, UUID, Decimal) or issubclass(kind, PurePath):
-            return Text(kind)
+            return TextType(kind)
         if issubclass(kind, Enum):
             return self._choice(hint, f"a {kind.__name__}", list(kind.__members__.values()), kind)
         if kind is tuple and args and args[-1] is not ...:
             if any(getattr(arg, "__unpacked__", False) for arg in args):
                 return None
-            return Row(tuple, [self.shape(arg, scope) for arg in args])
+            return FixedTuple(tuple, [self.shape(arg, scope) for arg in args])
         if kind in _COLLECTIONS:
-            return Items(_COLLECTIONS[kind], self.shape(args[0] if args else Any, scope))
+            return Collection(_COLLECTIONS[kind], self.shape(args[0] if args else Any, scope))
         if kind in (dict, abc.Mapping, abc.MutableMapping):
             key, item = (self.shape(arg, scope) for arg in args or (Any, Any))
-            if isinstance(key, Items | Row | Table | Record | Union):
-                raise TypeError(f"the keys of {_name(hint)} cannot be read from JSON's text; use a list of pairs")
-            return Table(key, item)
+            if isinstance(key, Collection | FixedTuple | Map | Record | Union):
+                raise TypeError(f"the keys of {hint_name(hint)} cannot be read from JSON's text; use a list of pairs")
+            return Map(key, item)
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-            row, hints = Row(kind), _field_hints(hint)
+            row, hints = FixedTuple(kind), field_hints(hint)
             self._known.append((hint, row))
-            row.items = [self.shape(hints.get(name, Any), _Scope(_module(kind), hint)) for name in kind._fields]
+            row.items = [self.shape(hints.get(name, Any), _Scope(module_names(kind), hint)) for name in kind._fields]
             return row
         if dataclasses.is_dataclass(kind):
             return self._dataclass(hint, kind)
@@ -247,23 +180,25 @@ class _Builder:
         try:
             return Choice(name, members, otherwise)
         except (TypeError, ValueError) as error:
-            raise TypeError(f"{_name(hint)} cannot be read from JSON: {error}") from None
+            raise TypeError(f"{hint_name(hint)} cannot be read from JSON: {error}") from None
 
     def _named(self, key: object, target: object, scope: _Scope) -> Shape:
         for known, shape in self._known:
             if known == key:
                 return shape
-        named = Named()
+        named = Alias()
         self._known.append((key, named))
         named.target = self.shape(target, scope)
         return named
 
     def _dataclass(self, hint: Any, kind: Any) -> Shape:
-        record, hints, scope = Record(kind), _field_hints(hint), _Scope(_module(kind), hint)
+        record, hints, scope = Record(kind), field_hints(hint), _Scope(module_names(kind), hint)
         self._known.append((hint, record))
         for name, it in hints.items():
             if isinstance(it, dataclasses.InitVar) and not hasattr(kind, name):
-                raise TypeError(f"{_name(hint)} cannot be read from JSON, since its InitVar `{name}` is not written")
+                raise TypeError(
+                    f"{hint_name(hint)} cannot be read from JSON, since its InitVar `{name}` is not written"
+                )
         for field in dataclasses.fields(kind):
             if not field.init:
                 record.set_later.add(field.name)
@@ -279,10 +214,10 @@ class _Builder:
     def _typed_dict(self, hint: Any, kind: Any) -> Shape:
         record = Record(dict)
         self._known.append((hint, record))
-        for name, it in _field_hints(hint).items():
-            record.fields[name] = self.shape(it, _Scope(_module(kind), hint))
+        for name, it in field_hints(hint).items():
+            record.fields[name] = self.shape(it, _Scope(module_names(kind), hint))
             # Its own list misses the marks in annotations that are text.
-            marks = _qualifiers(it)
+            marks = qualifiers(it)
             if "Required" in marks or (name in kind.__required_keys__ and "NotRequired" not in marks):
                 record.required.append(name)
         record.always_written = set(record.required)
@@ -300,7 +235,7 @@ class _Builder:
         inner, *notes = get_args(hint)
         if not (notes := [note for note in notes if is_for_pydantic(note)]):
             return self.shape(inner, scope)
-        validated = Validated(_adapter(hint))
+        validated = PydanticType(_adapter(hint))
         if all(map(is_constraint, notes)):
             # pydantic takes the first of two members that fit, so a union is still read here.
             before = len(self.unions)
@@ -310,12 +245,12 @@ class _Builder:
         return validated
 
     def _model(self, hint: Any, kind: Any) -> Shape:
-        validated = Validated(_adapter(hint))
+        validated = PydanticType(_adapter(hint))
         self._known.append((hint, validated))
         fields = getattr(kind, "__pydantic_fields__", None) or getattr(kind, "model_fields", None)
         if fields is None or getattr(kind, "__pydantic_root_model__", False):
             if validated.adapter.is_text():
-                validated.outline = Text(kind)
+                validated.outline = TextType(kind)
             return validated
         config = getattr(kind, "model_config", None) or getattr(kind, "__pydantic_config__", {})
         record = validated.outline = Record(kind, keeps_extras=config.get("extra") == "allow")
@@ -323,7 +258,9 @@ class _Builder:
         # Its own unions are pydantic's to read, and the enqueue tries them out.
         unions = len(self.unions)
         for name, field in fields.items():
-            outline = Unknown() if field.metadata else self._if_readable(field.annotation, _Scope(_module(kind), hint))
+            outline = (
+                Unknown() if field.metadata else self._if_readable(field.annotation, _Scope(module_names(kind), hint))
+            )
             record.fields[field.alias or name] = outline
             aliases = [name, field.serialization_alias, field.validation_alias]
             record.other_names |= {it for it in aliases if isinstance(it, str) and it != (field.alias or name)}
@@ -336,4 +273,4 @@ def _adapter(hint: Any) -> Adapter:
     try:
         return adapter_of(hint) if isinstance(hint, type) else Adapter(hint)
     except Exception as error:
-        raise TypeError(f"pydantic cannot read {_name(hint)}: {str(error).splitlines()[0]}") from None
+        raise TypeError(f"pydantic cannot read {hint_name(hint)}: {str(error).splitlines()[0]}") from None

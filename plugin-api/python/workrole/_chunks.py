@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from ._annotations import Reader
 from ._errors import Permanent
 from ._frames import Message
-from ._outcomes import failure, written_result
-from ._values import Misfit
+from ._outcomes import failed_end, written_result
+from ._values import Mismatch
 
 if TYPE_CHECKING:
     from ._context import BaseContext
@@ -46,9 +46,9 @@ class Chunk:
         rule = "give one for each, in order"
         if not isinstance(outcomes, Sized) or isinstance(outcomes, str | bytes | Mapping | set | frozenset):
             given = "None" if outcomes is None else type(outcomes).__name__
-            raise Misfit(f"the work gave {given}, and not a list of outcomes for its payloads; {rule}")
+            raise Mismatch(f"the work gave {given}, and not a list of outcomes for its payloads; {rule}")
         if len(outcomes) != len(self.fitting):
-            raise Misfit(f"the work gave {len(outcomes)} outcomes for {len(self.fitting)} payloads; {rule}")
+            raise Mismatch(f"the work gave {len(outcomes)} outcomes for {len(self.fitting)} payloads; {rule}")
 
     def successes(self, outcomes: Any, read: Reader | None) -> list[Message]:
         """The ends of the jobs that have succeeded. The others' outcomes join `errors`."""
@@ -69,4 +69,4 @@ class Chunk:
         return ends
 
     def failures(self) -> list[Message]:
-        return [failure(error) | {"id": number} for number, error in self.errors.items()]
+        return [failed_end(error) | {"id": number} for number, error in self.errors.items()]

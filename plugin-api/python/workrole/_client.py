@@ -9,19 +9,20 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any, Generic, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 from urllib.parse import quote
 
+from ._child import Response
 from ._commands import (
     Command,
+    Coro,
     GivesBool,
     GivesEnqueued,
     GivesId,
     GivesNone,
     Producer,
-    Soon,
-    nothing,
+    ignore_answer,
     typed_result,
 )
 from ._errors import Error, accepted
-from ._following import PAUSE, WAIT, Cursor, Event
+from ._following import RETRY_DELAY, WAIT, Cursor, Event
 from ._frames import Message
 from ._handles import AnyTarget, NoPayload, P, Q, R, Target, name_of, payload_reader
 from ._http import Http
@@ -56,8 +57,8 @@ _ROUTES = {
 class Transport(Protocol):
     """Takes plain JSON, and gives a status and a body. The host may hold the request for `wait` seconds on purpose."""
 
-    def request(self, method: str, path: str, body: Message | None, wait: float) -> tuple[int, Any]: ...
-    async def request_async(self, method: str, path: str, body: Message | None, wait: float) -> tuple[int, Any]: ...
+    def request(self, method: str, path: str, body: Message | None, wait: float) -> Response: ...
+    async def request_async(self, method: str, path: str, body: Message | None, wait: float) -> Response: ...
     def close(self) -> None: ...
 
 
@@ -74,12 +75,16 @@ def escaped(part: object) -> str:
     return quote(str(part), safe="")
 
 
-def _as_request(command: Command[Any]) -> tuple[str, str, Message | None, float]:
+def _route_of(command: Command[Any]) -> tuple[str, str, Message | None, float]:
+    """The arguments of `Transport.request`."""
     method, path = _ROUTES[command.name]
     body = as_body(command.fields["job"]) if command.name == "enqueue" else as_json(command.fields)
     if "{" in path:
         path = re.sub(r"\{(\w+)\}", lambda field: escaped(body.pop(field[1])), path)
-    return method, path, body if method == "POST" else None, _longest_wait(body["timeout"]) if "timeout" in body else 0
+    if method == "GET":
+        return method, path, None, 0
+    wait = _longest_wait(body["timeout"]) if "timeout" in body else 0
+    return method, path, body, wait
 
 
 def _longest_wait(timeout: str) -> float:
@@ -130,7 +135,8 @@ class _Commands(
     ) -> None:
         """`url` is a SQLite file, a `postgres://` URL, or the address of a host that runs with `--listen`, whose token
         is by default `WORKROLE_TOKEN`. Without it, the store is the one that the command line would take."""
-        store, file = (None if it is None else os.fspath(it) for it in (url, config))
+        store = None if url is None else os.fspath(url)
+        file = None if config is None else os.fspath(config)
         self._transport = _transport(store, token, schema, file)
         self._warns = True
 
@@ -153,11 +159,11 @@ class _Commands(
 
     def cancel_job(self, id: int) -> GivesNone:
         """Cancels an unfinished job. One that is running is asked to stop."""
-        return self._run(Command("cancel_job", {"id": id}, nothing))
+        return self._run(Command("cancel_job", {"id": id}, ignore_answer))
 
     def retry_job(self, id: int, *, fresh: bool = False) -> GivesNone:
         """If it is `fresh`, its saved steps run again too."""
-        return self._run(Command("retry_job", {"id": id, "fresh": fresh}, nothing))
+        return self._run(Command("retry_job", {"id": id, "fresh": fresh}, ignore_answer))
 
     def workflow(self, name: AnyTarget, key: str) -> GivesRecord:
         """As `workflow show --json` prints it."""
@@ -165,11 +171,11 @@ class _Commands(
 
     def cancel_workflow(self, name: AnyTarget, key: str) -> GivesNone:
         """Cancels an instance, and runs its compensations."""
-        return self._run(Command("cancel_workflow", {"name": name_of(name), "key": key}, nothing))
+        return self._run(Command("cancel_workflow", {"name": name_of(name), "key": key}, ignore_answer))
 
     def retry_workflow(self, name: AnyTarget, key: str) -> GivesNone:
         """Takes a failed or timed-out instance on from the step that ended it."""
-        return self._run(Command("retry_workflow", {"name": name_of(name), "key": key}, nothing))
+        return self._run(Command("retry_workflow", {"name": name_of(name), "key": key}, ignore_answer))
 
     def fork_workflow(self, name: AnyTarget, key: str, from_step: str, as_key: str) -> GivesId:
         """Starts a new instance with the history before that step, and gives its id."""
@@ -224,16 +230,16 @@ class Client(_Commands[Enqueued, list[Enqueued], int, dict[str, Any], bool, None
             except Error as error:
                 if not cursor.may_resume(error):
                     raise
-                time.sleep(PAUSE)
+                time.sleep(RETRY_DELAY)
             else:
                 yield from cursor.take(page)
 
     def _run(self, command: Command[Any]) -> Any:
-        return self._read(command, accepted(*self._transport.request(*_as_request(command))))
+        return self._read(command, accepted(*self._transport.request(*_route_of(command))))
 
 
 class AsyncClient(
-    _Commands[Soon[Enqueued], Soon[list[Enqueued]], Soon[int], Soon[dict[str, Any]], Soon[bool], Soon[None]]
+    _Commands[Coro[Enqueued], Coro[list[Enqueued]], Coro[int], Coro[dict[str, Any]], Coro[bool], Coro[None]]
 ):
     """The methods of `Client`, to be awaited on any event loop. Cancelling a `call` withdraws its job."""
 
@@ -273,10 +279,10 @@ class AsyncClient(
             except Error as error:
                 if not cursor.may_resume(error):
                     raise
-                await asyncio.sleep(PAUSE)
+                await asyncio.sleep(RETRY_DELAY)
             else:
                 for event in cursor.take(page):
                     yield event
 
     async def _run(self, command: Command[Any]) -> Any:  # type: ignore[override]
-        return self._read(command, accepted(*await self._transport.request_async(*_as_request(command))))
+        return self._read(command, accepted(*await self._transport.request_async(*_route_of(command))))

@@ -12,7 +12,7 @@ from ._frames import Message
 from ._handles import AnyTarget, NoPayload, P, Q, Target, name_of, payload_reader, result_reader
 from ._job import Enqueued, Job, JobOptions
 from ._payloads import sendable
-from ._values import Misfit
+from ._values import Mismatch
 
 T = TypeVar("T")
 GivesEnqueued = TypeVar("GivesEnqueued")
@@ -21,21 +21,21 @@ GivesBatch = TypeVar("GivesBatch")
 GivesNone = TypeVar("GivesNone")
 GivesBool = TypeVar("GivesBool")
 
-Soon: TypeAlias = Coroutine[Any, Any, T]
+Coro: TypeAlias = Coroutine[Any, Any, T]
 
 
-def as_it_is(answer: Any) -> Any:
+def identity(answer: Any) -> Any:
     return answer
 
 
-def nothing(answer: object) -> None:
+def ignore_answer(answer: object) -> None:
     return None
 
 
 class Command(NamedTuple, Generic[T]):
     name: str
     fields: Message
-    read: Callable[[Any], Any] = as_it_is
+    read: Callable[[Any], Any] = identity
     """Makes of the answer what the caller gets."""
 
 
@@ -44,7 +44,8 @@ def enqueue(job: Job) -> Command[Any]:
 
 
 def close_batch(batch: str, then: object, data: object) -> Command[Any]:
-    queue, read = (None, None) if then is None else (name_of(then), payload_reader(then))
+    queue = None if then is None else name_of(then)
+    read = None if then is None else payload_reader(then)
     # The data arrives inside an `EndedBatch`.
     ended = sendable({"batch": batch, "done": 0, "dead": 0, "cancelled": 0, "data": data}, read)
     return Command("close_batch", {"batch": batch, "then": queue, "data": ended["data"]})
@@ -56,18 +57,20 @@ def start_workflow(name: object, key: str, input: object) -> Command[Any]:
 
 
 def send_signal(name: object, key: str, signal: str, data: object) -> Command[Any]:
-    return Command("signal", {"name": name_of(name), "key": key, "signal": signal, "data": sendable(data)}, nothing)
+    return Command(
+        "signal", {"name": name_of(name), "key": key, "signal": signal, "data": sendable(data)}, ignore_answer
+    )
 
 
 def typed_result(handle: object) -> Callable[[Any], Any]:
     """It is made before the job is sent, so that an annotation which cannot be read has no effect."""
-    read = result_reader(handle) or as_it_is
+    read = result_reader(handle) or identity
 
     def result(value: Any) -> Any:
         try:
             return read(value)
-        except Misfit as misfit:
-            raise Error(f"the result of {name_of(handle)!r} does not fit: {misfit}") from None
+        except Mismatch as mismatch:
+            raise Error(f"the result of {name_of(handle)!r} does not fit: {mismatch}") from None
 
     return result
 

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar, Unpack, ov
 from . import _commands as commands
 from ._annotations import Reader
 from ._chunks import Chunk
-from ._commands import Command, GivesBool, GivesEnqueued, GivesId, GivesNone, Producer, Soon, T
+from ._commands import Command, Coro, GivesBool, GivesEnqueued, GivesId, GivesNone, Producer, T
 from ._errors import Cancelled, Permanent, refusal
 from ._frames import Message
 from ._handles import AnyTarget, NoPayload, P, Q, R, Target, name_of
@@ -78,7 +78,9 @@ def _read(command: Command[Any], request: Message, answer: Message) -> Any:
     if refused := answer.get("Err"):
         raise refusal(refused["message"], "conflict" if refused.get("conflict") else "failed")
     # A commit gives a list of what it has added.
-    return command.read(next(iter(answer["Ok"]), None) if "commit" in request else answer["Ok"])
+    if "commit" in request:
+        return command.read(answer["Ok"][0] if answer["Ok"] else None)
+    return command.read(answer["Ok"])
 
 
 def _call(queue: Any, payload: object, timeout: Duration, options: JobOptions) -> Command[Any]:
@@ -90,8 +92,9 @@ class BaseContext:
     """What needs no answer from the host. A method that ends in `_on_success` takes effect in the same commit as the
     run's success, and so exactly once."""
 
-    def __init__(self, host: Host, work: str, about: Message) -> None:
-        self._host, self._about = host, about
+    def __init__(self, host: Host, work: str, info: Message) -> None:
+        self._host, self._info = host, info
+        self._run_id: int = info["id"]
         self._is_cancelled = False
         self._on_cancel: set[Callable[[], object]] = set()
         self._effects: Message = {}
@@ -100,15 +103,15 @@ class BaseContext:
         # Of the work's own annotations, for what it sends under them.
         self._read_payload: Reader | None = None
         self._read_result: Reader | None = None
-        self._chunk = Chunk(about["chunk"]) if "chunk" in about else None
+        self._chunk = Chunk(info["chunk"]) if "chunk" in info else None
         self.work = work
-        self.job_id: int | None = about.get("job")
-        self.attempt: int = about.get("attempt", 1)
+        self.job_id: int | None = info.get("job")
+        self.attempt: int = info.get("attempt", 1)
 
     @property
     def is_last_attempt(self) -> bool:
         """Whether the job is dead if this run fails."""
-        return bool(self.attempt >= self._about.get("of", 1))
+        return bool(self.attempt >= self._info.get("of", 1))
 
     @property
     def jobs(self) -> Sequence[Self]:
@@ -118,17 +121,17 @@ class BaseContext:
     @property
     def group(self) -> str | None:
         """The job's group. Follow-ups do not inherit it."""
-        return self._about.get("group")
+        return self._info.get("group")
 
     @property
     def batch(self) -> str | None:
         """The batch that counts the job."""
-        return self._about.get("batch")
+        return self._info.get("batch")
 
     @property
     def meta(self) -> Mapping[str, str]:
         """The strings that were enqueued beside the payload."""
-        return dict(self._about.get("meta", {}))
+        return dict(self._info.get("meta", {}))
 
     @property
     def cancelled(self) -> bool:
@@ -137,7 +140,7 @@ class BaseContext:
 
     def progress(self, fraction: float, message: str = "") -> None:
         """From 0 to 1, for `jobs show` and the dashboard."""
-        self._host.report(self._about["id"], min(float(fraction), 1) if fraction > 0 else 0, message)
+        self._host.report(self._run_id, min(float(fraction), 1) if fraction > 0 else 0, message)
 
     @overload
     def enqueue_on_success(self, queue: NoPayload[Any], **options: Unpack[JobOptions]) -> None: ...
@@ -197,11 +200,11 @@ class BaseContext:
 
     def _cancel(self) -> None:
         self._is_cancelled = True
-        for tell in self._on_cancel.copy():
-            tell()
+        for callback in self._on_cancel.copy():
+            callback()
 
-    def _part(self) -> Self:
-        """For a branch, which can be cancelled alone. Its maker passes the run's cancel on."""
+    def _for_branch(self) -> Self:
+        """A copy, which can be cancelled alone. Its maker passes the run's cancel on."""
         part = copy.copy(self)
         part._on_cancel = set()
         return part
@@ -236,7 +239,7 @@ class _Commands(
         if self._journal and self._journal.is_workflow:
             emitted: GivesNone = self._journal.perform("emit", Branch.emit, sendable(value))
             return emitted
-        return self._run(Command("emit", {"value": sendable(value)}, commands.nothing))
+        return self._run(Command("emit", {"value": sendable(value)}, commands.ignore_answer))
 
     def _step(self, name: str, function: Callable[[], Any], transaction: object, was: str | None) -> Any:
         if not self._journal:
@@ -279,24 +282,25 @@ class Context(_Commands[Enqueued, int, State, bool, None]):
 
     def _run(self, command: Command[Any]) -> Any:
         answers: SimpleQueue[Message | None] = SimpleQueue()
-        request, interrupt = _as_request(command), partial(answers.put, None)
+        request = _as_request(command)
+        interrupt = partial(answers.put, None)
         # What a run asks as it cleans up is still answered.
         if not self._is_cancelled:
             self._on_cancel.add(interrupt)
             if self._is_cancelled:
                 interrupt()
         try:
-            number = self._host.ask(self._about["id"], request, answers.put)
+            number = self._host.ask(self._run_id, request, answers.put)
             answer = answers.get()
         finally:
             self._on_cancel.discard(interrupt)
         if answer is None:
-            self._host.withdraw(self._about["id"], number)
+            self._host.withdraw(self._run_id, number)
             raise Cancelled
         return _read(command, request, answer)
 
 
-class AsyncContext(_Commands[Soon[Enqueued], Soon[int], Soon[State], Soon[bool], Soon[None]]):
+class AsyncContext(_Commands[Coro[Enqueued], Coro[int], Coro[State], Coro[bool], Coro[None]]):
     """What an `async def` gets: the methods of `Context`, to be awaited. A cancel is asyncio's own."""
 
     @overload
@@ -313,11 +317,11 @@ class AsyncContext(_Commands[Soon[Enqueued], Soon[int], Soon[State], Soon[bool],
     @overload
     def step(
         self, name: str, function: Callable[[], Awaitable[T]], *, transaction: object = None, was: str | None = None
-    ) -> Soon[T]: ...
+    ) -> Coro[T]: ...
     @overload
     def step(
         self, name: str, function: Callable[[], T], *, transaction: object = None, was: str | None = None
-    ) -> Soon[T]: ...
+    ) -> Coro[T]: ...
     def step(
         self, name: str, function: Callable[[], Any], *, transaction: object = None, was: str | None = None
     ) -> Any:
@@ -327,8 +331,8 @@ class AsyncContext(_Commands[Soon[Enqueued], Soon[int], Soon[State], Soon[bool],
     async def _run(self, command: Command[Any]) -> Any:  # type: ignore[override]
         answers: Mailbox[Message] = Mailbox()
         request = _as_request(command)
-        number = self._host.ask(self._about["id"], request, answers.put)
+        number = self._host.ask(self._run_id, request, answers.put)
         try:
             return _read(command, request, await answers.get())
         finally:
-            self._host.withdraw(self._about["id"], number)
+            self._host.withdraw(self._run_id, number)

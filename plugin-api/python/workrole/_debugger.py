@@ -43,8 +43,9 @@ def debug_in_the_hosts_terminal(link: Link) -> None:
                     super().interaction(*arguments)
 
         if not (context := CURRENT.get()):
-            return logging.getLogger("workrole").warning("breakpoint() is passed over, since it is outside any run")
-        terminal: Any = _Terminal(link, context._about["id"])
+            logging.getLogger("workrole").warning("breakpoint() is passed over, since it is outside any run")
+            return
+        terminal: Any = _Terminal(link, context._run_id)
         debugger = Debugger(stdin=terminal, stdout=sys.stderr, nosigint=True)
         debugger.use_rawinput = False
         debugger.set_trace(sys._getframe(1))

@@ -22,7 +22,7 @@ def _close_old_connections() -> None:
             db.close_old_connections()
 
 
-def as_request(call: Callable[[], T]) -> T:
+def with_django_cleanup(call: Callable[[], T]) -> T:
     """Django keeps a connection for each thread, and ours outlive any database."""
     if "django.db" in sys.modules:
         _close_old_connections()
@@ -33,7 +33,7 @@ def as_request(call: Callable[[], T]) -> T:
             _close_old_connections()
 
 
-async def as_async_request(call: Callable[[], Awaitable[T]]) -> T:
+async def with_django_cleanup_async(call: Callable[[], Awaitable[T]]) -> T:
     """As under ASGI, a run's queries get a thread of their own, whose connections end with it."""
     if not _is_in_use():
         return await call()

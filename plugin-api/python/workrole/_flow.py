@@ -8,18 +8,20 @@ from typing import Any
 from ._annotations import Reader
 from ._context import BaseContext
 from ._errors import Permanent
-from ._frames import Message, storable
+from ._frames import Message, truncated
 from ._handles import name_of, result_reader, type_reader
 from ._job import Duration, Job, as_message, duration_text
 from ._journal import Branch, Journal
 from ._outages import as_outage
-from ._outcomes import failure
+from ._outcomes import failed_end
 from ._payloads import sendable
 from ._records import EndedBatch
-from ._steps import Compensate, compensation, outcome, require_function, step
-from ._values import Misfit, as_json, plain_dumps
+from ._steps import Compensate, compensation, require_function, step, value_of
+from ._values import Mismatch, as_json, plain_dumps
 
-_PART_JOBS, _PART_CHARACTERS = 5000, 1 << 20
+# A batch is sent in parts of at most this size.
+_PART_JOBS = 5000
+_PART_CHARACTERS = 1 << 20
 _WAIT_OPTIONS = ("timeout", "on_timeout", "deadline", "reminder", "compensate", "was")
 
 SUSPENDED = object()
@@ -29,7 +31,7 @@ SUSPENDED = object()
 class Flow:
     def __init__(self, context: BaseContext, *, is_async: bool) -> None:
         self._journal = context._journal = Journal(context, is_async=is_async, is_workflow=True)
-        self.key: str = context._about["key"]
+        self.key: str = context._info["key"]
 
     @property
     def context(self) -> BaseContext:
@@ -60,17 +62,17 @@ class Flow:
         return self._wait({"op": "signal", "name": name}, None if type is Any else type_reader(type), options)
 
     def call(self, name: str, queue: Any, payload: object = None, **options: Any) -> Any:
-        of_wait = {option: options.pop(option) for option in _WAIT_OPTIONS if option in options}
+        wait_options = {option: options.pop(option) for option in _WAIT_OPTIONS if option in options}
         request = {"op": "call", "name": name, "job": as_message(Job(queue, payload, **options))}
-        return self._wait(request, result_reader(queue), of_wait)
+        return self._wait(request, result_reader(queue), wait_options)
 
     def child(
         self, name: str, workflow: Any, key: str, input: object = None, *, detached: bool = False, **options: Any
     ) -> Any:
-        of_wait = {option: options.pop(option) for option in _WAIT_OPTIONS if option in options}
+        wait_options = {option: options.pop(option) for option in _WAIT_OPTIONS if option in options}
         job = as_message(Job(workflow, input, **options))
         request = {"op": "child", "name": name, "key": as_json(key), "job": job, "detached": detached}
-        return self._wait(request, result_reader(workflow), of_wait)
+        return self._wait(request, result_reader(workflow), wait_options)
 
     def enqueue(self, name: str, queue: Any, payload: object = None, *, was: str | None = None, **options: Any) -> Any:
         return self._ask({"op": "enqueue", "name": name, "was": was, "job": as_message(Job(queue, payload, **options))})
@@ -80,13 +82,13 @@ class Flow:
         return self._journal.perform(name, _batch, request, jobs)
 
     def all(self, name: str, branches: Iterable[Callable[[Any], Any]], *, was: str | None = None) -> Any:
-        request, kind = {"op": "all", "name": name, "was": was}, tuple if isinstance(branches, tuple) else list
-        return self._journal.perform(name, _all, request, self._sides(name, branches), kind)
+        request = {"op": "all", "name": name, "was": was}
+        kind = tuple if isinstance(branches, tuple) else list
+        return self._journal.perform(name, _all, request, self._branch_functions(name, branches), kind)
 
     def first(self, name: str, branches: Iterable[Callable[[Any], Any]], *, was: str | None = None) -> Any:
-        return self._journal.perform(
-            name, _first, {"op": "first", "name": name, "was": was}, self._sides(name, branches)
-        )
+        request = {"op": "first", "name": name, "was": was}
+        return self._journal.perform(name, _first, request, self._branch_functions(name, branches))
 
     def emit(self, value: object) -> Any:
         return self._journal.perform("emit", Branch.emit, sendable(value))
@@ -96,27 +98,32 @@ class Flow:
 
     def restart(self, input: object = None) -> Any:
         request = {"op": "restart", "input": sendable(input, self.context._read_payload)}
-        return self._journal.perform("restart", _simple, request)
+        return self._journal.perform("restart", _ask_for_value, request)
 
     def notify(self, queue: object, to: str) -> None:
         self._journal.branch().notify(name_of(queue), to)
 
-    def _sides(self, name: str, branches: Iterable[Callable[[Any], Any]]) -> list["_Side"]:
+    def _branch_functions(self, name: str, branches: Iterable[Callable[[Any], Any]]) -> list["_BranchFunction"]:
         functions = list(branches)
         if not all(map(callable, functions)):
             raise Permanent(f"each branch of {name!r} must be a function, as in `lambda flow: flow.call(...)`")
-        return [_Side(self, function) for function in functions]
+        return [_BranchFunction(self, function) for function in functions]
 
     def _ask(self, request: Message) -> Any:
-        return self._journal.perform(request["name"], _simple, request)
+        return self._journal.perform(request["name"], _ask_for_value, request)
 
     def _wait(self, request: Message, read: Reader | None, options: dict[str, Any]) -> Any:
         compensate = options.pop("compensate", None)
         require_function(request["name"], compensate)
         for option, value in options.items():
-            if value is not None and option in ("timeout", "deadline"):
-                value = duration_text(value)
-            request[option] = as_message(value) if value is not None and option == "reminder" else value
+            if value is None:
+                continue
+            if option in ("timeout", "deadline"):
+                request[option] = duration_text(value)
+            elif option == "reminder":
+                request[option] = as_message(value)
+            else:
+                request[option] = value
         if compensate or (read and request["op"] == "signal"):
             request["offer"] = True
         return self._journal.perform(request["name"], _wait, request, read, compensate)
@@ -141,29 +148,30 @@ class Flow:
 async def _input(branch: Branch, arguments: Callable[[], tuple[object, ...]]) -> tuple[object, ...]:
     try:
         return arguments()
-    except Misfit as misfit:
-        await branch.ask({"op": "unfit", "error": storable(misfit)})
+    except Mismatch as mismatch:
+        await branch.ask({"op": "unfit", "error": truncated(mismatch)})
         branch.abandon()
 
 
-async def _simple(branch: Branch, request: Message) -> Any:
-    return await outcome(branch, await branch.ask(request), None)
+async def _ask_for_value(branch: Branch, request: Message) -> Any:
+    return await value_of(branch, await branch.ask(request), None)
 
 
 async def _wait(branch: Branch, request: Message, read: Reader | None, compensate: Compensate) -> Any:
     answer = await branch.ask(request, request["job"]["queue"] if "job" in request else None)
     while answer["is"] == "offer":
-        answer = await branch.ask({"op": "step_end"} | _judged(answer.get("value"), read, compensate))
-    return await outcome(branch, answer, read)
+        answer = await branch.ask({"op": "step_end"} | _answer_to_offer(answer.get("value"), read, compensate))
+    return await value_of(branch, answer, read)
 
 
-def _judged(value: object, read: Reader | None, compensate: Compensate) -> Message:
+def _answer_to_offer(value: object, read: Reader | None, compensate: Compensate) -> Message:
+    """The host offers a value before it saves it, so that its type can be checked and its compensation made."""
     try:
         return {"how": "done", "compensate": compensation(compensate, read(value) if read else value)}
-    except Misfit as misfit:
-        return {"how": "failed", "error": storable(f"it does not fit: {misfit}")}
+    except Mismatch as mismatch:
+        return {"how": "failed", "error": truncated(f"it does not fit: {mismatch}")}
     except Permanent as error:
-        return failure(error)
+        return failed_end(error)
 
 
 async def _batch(branch: Branch, request: Message, jobs: Iterable[Job]) -> Any:
@@ -173,9 +181,9 @@ async def _batch(branch: Branch, request: Message, jobs: Iterable[Job]) -> Any:
         try:
             part = next(parts)
         except Exception as error:
-            part = {"op": "step_end"} | failure(error) | {"how": "permanent"}
+            part = {"op": "step_end"} | failed_end(error) | {"how": "permanent"}
         answer = await branch.ask(part)
-    return await outcome(branch, answer, type_reader(EndedBatch))
+    return await value_of(branch, answer, type_reader(EndedBatch))
 
 
 def _parts(jobs: Iterable[Job], saved: Any) -> Iterator[Message]:
@@ -190,7 +198,7 @@ def _parts(jobs: Iterable[Job], saved: Any) -> Iterator[Message]:
     yield {"op": "members", "jobs": part, "last": True}
 
 
-class _Side:
+class _BranchFunction:
     """A branch of `all` or `first`, and how it has ended."""
 
     def __init__(self, flow: Flow, function: Callable[[Any], Any]) -> None:
@@ -208,7 +216,7 @@ class _Side:
             if not branch.is_stopped and (outage := as_outage(error)):
                 branch.journal.halt(outage)
         if not branch.is_stopped:
-            branch.tell({"op": "branch_end"})
+            branch.send({"op": "branch_end"})
 
     def result(self) -> Any:
         if self._error:
@@ -216,20 +224,23 @@ class _Side:
         return self._result
 
 
-async def _fork(parent: Branch, request: Message, sides: list[_Side]) -> list[Branch]:
-    first = await _simple(parent, request | {"branches": len(sides)})
-    return [await parent.journal.start(parent, first + place, side.run) for place, side in enumerate(sides)]
+async def _fork(parent: Branch, request: Message, branch_functions: list[_BranchFunction]) -> list[Branch]:
+    first = await _ask_for_value(parent, request | {"branches": len(branch_functions)})
+    return [
+        await parent.journal.start(parent, first + place, function.run)
+        for place, function in enumerate(branch_functions)
+    ]
 
 
-async def _all(parent: Branch, request: Message, sides: list[_Side], kind: type) -> Any:
-    await _fork(parent, request, sides)
-    await _simple(parent, {"op": "join"})
-    return kind([side.result() for side in sides])
+async def _all(parent: Branch, request: Message, branch_functions: list[_BranchFunction], kind: type) -> Any:
+    await _fork(parent, request, branch_functions)
+    await _ask_for_value(parent, {"op": "join"})
+    return kind([function.result() for function in branch_functions])
 
 
-async def _first(parent: Branch, request: Message, sides: list[_Side]) -> Any:
-    branches = await _fork(parent, request, sides)
-    winner = await _simple(parent, {"op": "join"})
+async def _first(parent: Branch, request: Message, branch_functions: list[_BranchFunction]) -> Any:
+    branches = await _fork(parent, request, branch_functions)
+    winner = await _ask_for_value(parent, {"op": "join"})
     for loser in branches[:winner] + branches[winner + 1 :]:
         loser.context._cancel()
-    return winner, sides[winner].result()
+    return winner, branch_functions[winner].result()

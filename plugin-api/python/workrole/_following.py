@@ -8,8 +8,8 @@ from ._frames import Message
 
 WAIT = 20
 """Seconds for which the host holds a request, which is under the timeouts of most proxies."""
-PAUSE = 0.5
-_PATIENCE = 60
+RETRY_DELAY = 0.5
+_RETRY_FOR = 60
 
 
 class Event(TypedDict):
@@ -28,7 +28,7 @@ class Cursor:
     def __init__(self, subject: str, after: int) -> None:
         self._subject, self._after = subject, after
         self._has_begun = False
-        self._cut_at: float | None = None
+        self._disconnected_at: float | None = None
         self.has_ended = False
 
     def route(self) -> str:
@@ -37,13 +37,15 @@ class Cursor:
 
     def take(self, page: Message) -> list[Event]:
         events: list[Event] = page["events"]
-        self._has_begun, self._cut_at, self.has_ended = True, None, page["ended"]
+        self._has_begun = True
+        self._disconnected_at = None
+        self.has_ended = page["ended"]
         if events:
             self._after = events[-1]["n"]
         return events
 
     def may_resume(self, error: Error) -> bool:
-        """After a cut it tries for a minute, which lets a host restart."""
-        self._cut_at = self._cut_at or time.monotonic()
-        is_cut = self._has_begun and error.code in ("unavailable", "uncertain")
-        return is_cut and time.monotonic() - self._cut_at < _PATIENCE
+        """After a lost connection it tries for a minute, which lets a host restart."""
+        self._disconnected_at = self._disconnected_at or time.monotonic()
+        is_disconnect = self._has_begun and error.code in ("unavailable", "uncertain")
+        return is_disconnect and time.monotonic() - self._disconnected_at < _RETRY_FOR

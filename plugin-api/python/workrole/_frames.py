@@ -10,7 +10,7 @@ Message = dict[str, Any]
 _MESSAGE_BYTES = 64 << 20
 
 
-def storable(text: object) -> str:
+def truncated(text: object) -> str:
     """The host reads no lone surrogate, and keeps no more than this."""
     return str(text)[: 16 << 10].encode(errors="backslashreplace").decode()
 

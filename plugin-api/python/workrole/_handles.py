@@ -6,7 +6,8 @@ import typing
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar
 
-from ._annotations import Reader, item_in, reader, reader_in, signature
+from ._annotations import Reader, item_in, reader, reader_in
+from ._hints import signature
 
 P_contra = TypeVar("P_contra", contravariant=True)
 Q_contra = TypeVar("Q_contra", contravariant=True)
@@ -80,12 +81,12 @@ def name_of(handle: Any) -> str:
         return handle.name
     if not callable(handle):
         raise TypeError(f"{type(handle).__name__} names no queue; give a name, a Queue, a work or a workflow")
-    name, *others = sorted(NAMES.get(inspect.unwrap(handle), ())) or [""]
-    if not name:
+    names = sorted(NAMES.get(inspect.unwrap(handle), ()))
+    if not names:
         raise TypeError(f"{handle!r} is not a work; mark it with @work or @workflow, or give a name")
-    if others:
-        raise TypeError(f"{handle!r} is the work {name!r} and also {others[0]!r}; give the name")
-    return name
+    if len(names) > 1:
+        raise TypeError(f"{handle!r} is the work {names[0]!r} and also {names[1]!r}; give the name")
+    return names[0]
 
 
 def payload_reader(handle: Any) -> Reader | None:

@@ -34,7 +34,7 @@ def around(function: F) -> F:
 
 
 @contextmanager
-def surrounded(context: object) -> Iterator[None]:
+def inside_arounds(context: object) -> Iterator[None]:
     with ExitStack() as stack:
         for wrapper in AROUND:
             stack.enter_context(_never_swallowing(wrapper(context)))
@@ -87,7 +87,7 @@ class Listeners:
         self._raised: dict[int, BaseException] = {}
         self._lock = threading.Lock()
 
-    def keep(self, run: int, error: BaseException) -> None:
+    def remember(self, run: int, error: BaseException) -> None:
         if not ON_FAILURE or isinstance(error, Later):
             return
         with self._lock:
@@ -96,32 +96,32 @@ class Listeners:
             if len(self._raised) > _KEPT_ERRORS:
                 del self._raised[next(iter(self._raised))]
 
-    def tell(self, about: Message) -> None:
+    def notify(self, info: Message) -> None:
         with self._lock:
-            raised = self._raised.pop(about.get("run", -1), None)
-        failure = _failure(about, raised)
+            raised = self._raised.pop(info["run"], None) if "run" in info else None
+        failure = _failure(info, raised)
         for listener in ON_FAILURE:
             try:
-                if inspect.iscoroutine(told := listener(failure)):
-                    asyncio.run_coroutine_threadsafe(told, self._loop).result()
+                if inspect.iscoroutine(result := listener(failure)):
+                    asyncio.run_coroutine_threadsafe(result, self._loop).result()
             except BaseException:
                 logging.getLogger("workrole").exception("an @on_failure function has failed")
 
 
-def _failure(about: Message, raised: BaseException | None) -> Failure:
-    kind, message = about["kind"], about["error"]
+def _failure(info: Message, raised: BaseException | None) -> Failure:
+    kind, message = info["kind"], info["error"]
     if raised is None or kind == "timeout":
         # A run that has timed out was cancelled, and that traceback shows where it stood.
         raised = Error(message, kind).with_traceback(raised.__traceback__ if raised else None)
     return Failure(
-        work=about["work"],
+        work=info["work"],
         kind=kind,
         message=message,
         error=raised,
-        job_id=about.get("job"),
-        attempt=about["attempt"],
-        retries=about["retries"],
-        group=about.get("group"),
-        batch=about.get("batch"),
-        meta=about.get("meta") or {},
+        job_id=info.get("job"),
+        attempt=info["attempt"],
+        retries=info["retries"],
+        group=info.get("group"),
+        batch=info.get("batch"),
+        meta=info.get("meta") or {},
     )

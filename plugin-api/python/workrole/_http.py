@@ -6,9 +6,10 @@ import os
 import socket
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from ._child import Response
 from ._errors import Error
 from ._frames import Message
 from ._mailbox import Mailbox
@@ -28,14 +29,18 @@ class Http:
         token = (token or os.environ.get("WORKROLE_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise ValueError("the token must be printable ASCII")
-        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        self._headers = {"Content-Type": "application/json"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
 
-    def request(self, method: str, path: str, body: Message | None, wait: float) -> tuple[int, Any]:
+    def request(self, method: str, path: str, body: Message | None, wait: float) -> Response:
         return self._exchange(self._connection(wait), method, path, _encoded(body), threading.Event())
 
-    async def request_async(self, method: str, path: str, body: Message | None, wait: float) -> tuple[int, Any]:
-        connection, data, is_given_up = self._connection(wait), _encoded(body), threading.Event()
-        outcomes: Mailbox[tuple[int, Any] | Exception] = Mailbox()
+    async def request_async(self, method: str, path: str, body: Message | None, wait: float) -> Response:
+        data = _encoded(body)
+        connection = self._connection(wait)
+        is_given_up = threading.Event()
+        outcomes: Mailbox[Response | Exception] = Mailbox()
 
         def exchange() -> None:
             try:
@@ -69,10 +74,11 @@ class Http:
 
     def _exchange(
         self, connection: "HTTPConnection", method: str, path: str, body: bytes | None, is_given_up: threading.Event
-    ) -> tuple[int, Any]:
+    ) -> Response:
         import http.client
 
-        url, code = self._url, "unavailable"
+        url = self._url
+        code = "unavailable"
         try:
             connection.connect()
             if is_given_up.is_set():

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ._django import as_request
+from ._django import with_django_cleanup
 from ._errors import Cancelled, Permanent, Suspended
 from ._frames import Message
 from ._mailbox import Mailbox
@@ -29,7 +29,7 @@ BRANCH: ContextVar["Branch | None"] = ContextVar("workrole-branch", default=None
 IS_INSIDE_STEP = ContextVar("workrole-inside", default=False)
 
 
-def finished(operation: Coroutine[Any, Any, Any]) -> Any:
+def run_sync(operation: Coroutine[Any, Any, Any]) -> Any:
     """The result of a coroutine that never yields."""
     try:
         operation.send(None)
@@ -38,7 +38,7 @@ def finished(operation: Coroutine[Any, Any, Any]) -> Any:
     raise AssertionError("an operation of a `def` has yielded")
 
 
-class Handover:
+class OneShot:
     """Carries one value to code of either kind."""
 
     __slots__ = ("_box", "put")
@@ -62,8 +62,9 @@ class Branch:
         self._replayed = 0
         self.unawaited: dict[object, str] = {}
         self.on_request: Callable[[Any], None] | None = None
+        # The saved outcomes that come next, which the host has sent ahead to save round trips.
         self._ahead: deque[Message] = deque()
-        self._waiting: set[Handover] = set()
+        self._waiting: set[OneShot] = set()
         context._on_cancel.add(self.stop)
 
     @property
@@ -79,7 +80,7 @@ class Branch:
             if (saved["op"], saved.get("name"), saved.get("queue")) == (request["op"], request.get("name"), queue):
                 self._replayed += 1
                 return self._ahead.popleft()
-        answers = Handover(self.journal.is_async)
+        answers = OneShot(self.journal.is_async)
         self._waiting.add(answers)
         number = self._send(request, answers.put)
         try:
@@ -99,7 +100,7 @@ class Branch:
     async def emit(self, value: object) -> None:
         await self.ask({"op": "emit", "value": value})
 
-    def tell(self, request: Message) -> None:
+    def send(self, request: Message) -> None:
         """A request whose answer does not matter."""
         self._send(request, None)
 
@@ -108,7 +109,7 @@ class Branch:
         if self.is_stopped:
             self.abandon()
         request = {"op": "notify", "branch": self.number, "queue": queue, "to": as_json(to)}
-        self.context._host.ask(self.context._about["id"], {"journal": request}, None)
+        self.context._host.ask(self.context._run_id, {"journal": request}, None)
 
     def _send(self, request: Message, deliver: Callable[[Message], None] | None) -> int:
         if self.number:
@@ -117,7 +118,7 @@ class Branch:
             request["replayed"] = self._replayed
         if IS_INSIDE_STEP.get():
             request["inside"] = True
-        number = self.context._host.ask(self.context._about["id"], {"journal": request}, deliver)
+        number = self.context._host.ask(self.context._run_id, {"journal": request}, deliver)
         self._replayed = 0
         self._ahead.clear()
         # A branch goes on at once after a value, so it is not yet the next one's turn.
@@ -133,9 +134,10 @@ class Branch:
             answers.put(_STOP)
 
     def abandon(self) -> NoReturn:
+        """Unwinds the user's code, once the branch is stopped."""
         if self.journal.is_workflow and not self.context.cancelled:
             raise Suspended
-        raise self.journal.verdict or Cancelled
+        raise self.journal.final_error or Cancelled
 
     def require_all_awaited(self) -> None:
         for name in self.unawaited.values():
@@ -144,12 +146,12 @@ class Branch:
 
 
 class Journal:
-    """Of one run."""
+    """The branches of one run, and what has stopped them."""
 
     def __init__(self, context: "BaseContext", *, is_async: bool, is_workflow: bool) -> None:
         self.is_async, self.is_workflow = is_async, is_workflow
         self.root = Branch(self, context, 0)
-        self.verdict: Exception | None = None
+        self.final_error: Exception | None = None
         """What ends the run, whatever its code makes of it."""
         self.has_failed_step = False
         self.raised: dict[str | None, BaseException] = {}
@@ -167,7 +169,7 @@ class Journal:
             raise Permanent(f"a step's name must be a str, not {type(name).__name__}; it is the first argument")
         branch = self.branch()
         if not self.is_async:
-            return finished(operation(branch, *arguments))
+            return run_sync(operation(branch, *arguments))
 
         async def awaited() -> Any:
             del branch.unawaited[awaited]
@@ -181,7 +183,7 @@ class Journal:
         return awaited()
 
     async def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Of the user's code."""
+        """Calls the user's code."""
         result = function(*arguments)
         if self.is_async:
             return await result if inspect.isawaitable(result) else result
@@ -190,14 +192,15 @@ class Journal:
             raise Permanent("it gave a coroutine, which a `def` cannot await; make the caller `async def`")
         return result
 
-    def halt(self, verdict: Exception) -> None:
-        self.verdict = self.verdict or verdict
+    def halt(self, final_error: Exception) -> None:
+        self.final_error = self.final_error or final_error
         for branch in [self.root, *self._branches]:
             branch.stop()
 
     async def start(self, parent: Branch, number: int, body: Callable[[Branch], Coroutine[Any, Any, None]]) -> Branch:
         """Returns once the new branch has made its first request, so that branches start in their order."""
-        context, started = parent.context._part(), Handover(self.is_async)
+        context = parent.context._for_branch()
+        started = OneShot(self.is_async)
         branch = Branch(self, context, number)
         branch.on_request = started.put
         parent.context._on_cancel.add(context._cancel)
@@ -217,7 +220,7 @@ class Journal:
 
         def run_on_thread() -> None:
             try:
-                as_request(lambda: finished(run()))
+                with_django_cleanup(lambda: run_sync(run()))
             finally:
                 forget()
 
@@ -251,5 +254,5 @@ class Journal:
         with suppress(Suspended):
             if not self.root.is_stopped:
                 self.root.require_all_awaited()
-        if self.verdict:
-            raise self.verdict
+        if self.final_error:
+            raise self.final_error

@@ -18,15 +18,15 @@ from typing import Any, NamedTuple
 
 
 class Started(NamedTuple):
-    goes_on: Callable[[], bool]
+    is_running: Callable[[], bool]
     # A library's helper, most likely. It counts only for a run that was cancelled, and so could not wait for it.
     is_daemon: bool = False
-    # Brings `goes_on` up to date. It waits for the run's end, since it would take an exit status from asyncio.
+    # Brings `is_running` up to date. It waits for the run's end, since it would take an exit status from asyncio.
     poll: Callable[[], object] | None = None
 
 
 class Leftovers:
-    """Of one run."""
+    """What one run has started."""
 
     __slots__ = ("_next_sweep", "_started")
 
@@ -39,7 +39,7 @@ class Leftovers:
         if len(self._started) > self._next_sweep:
             self._sweep()
 
-    def go_on(self, with_daemons: bool) -> bool:
+    def any_running(self, with_daemons: bool) -> bool:
         for started in self._started.copy():
             if started.poll:
                 started.poll()
@@ -47,7 +47,7 @@ class Leftovers:
         return any(with_daemons or not it.is_daemon for it in self._started.copy())
 
     def _sweep(self) -> None:
-        self._started -= {it for it in self._started.copy() if not it.goes_on()}
+        self._started -= {it for it in self._started.copy() if not it.is_running()}
         self._next_sweep = 2 * len(self._started)
 
 
@@ -97,14 +97,14 @@ def _open_program(owner: Leftovers, init: Callable[..., None], program: Any, /, 
 
 
 def _start_process(owner: Leftovers, start: Callable[..., None], process: BaseProcess, /) -> None:
-    def goes_on() -> bool:
+    def is_running() -> bool:
         try:
             return process.is_alive()
         except (ValueError, AssertionError):  # It is closed, or this is a forked child.
             return False
 
     start(process)
-    owner.add(Started(goes_on))
+    owner.add(Started(is_running))
 
 
 def _submit(owner: Leftovers, submit: Callable[..., Any], pool: object, task: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -11,12 +11,12 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from ._errors import Error
-from ._frames import Message, framed, read_frames, storable, with_length
+from ._frames import Message, framed, read_frames, truncated, with_length
 
 _LINKS: "weakref.WeakSet[Link]" = weakref.WeakSet()
 
 
-def _leave_all() -> None:
+def _after_fork() -> None:
     """A forked child has copies of the unsent messages and of the lock, and must use neither."""
     for link in _LINKS:
         link.is_forked = True
@@ -24,7 +24,7 @@ def _leave_all() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_all)
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Link:
@@ -34,8 +34,9 @@ class Link:
         self._socket.sendall(key.encode())
         self._unsent: deque[bytes] = deque()
         self._sending = threading.RLock()
-        self._rings: SimpleQueue[bool] = SimpleQueue()
-        self._has_rung = False
+        # True wakes the writer, and False ends it.
+        self._writer_wakeups: SimpleQueue[bool] = SimpleQueue()
+        self._is_writer_woken = False
         self._numbers = itertools.count()
         self._asked: dict[int, Callable[[Message], object]] = {}
         self._progress: dict[int, Message] = {}
@@ -49,7 +50,7 @@ class Link:
             yield from read_frames(self._socket.recv)
 
     def close(self) -> None:
-        self._rings.put(False)
+        self._writer_wakeups.put(False)
 
     def send(self, message: Message) -> None:
         """Leaves with whatever else has gathered by the time that the writer has its turn."""
@@ -63,17 +64,17 @@ class Link:
         if self.is_forked:
             raise Error("a forked process cannot reach the host; use the context in the work's own process")
         self._unsent.append(frame)
-        if not self._has_rung:
-            self._has_rung = True
-            self._rings.put(True)
+        if not self._is_writer_woken:
+            self._is_writer_woken = True
+            self._writer_wakeups.put(True)
 
     def flush(self) -> None:
         with self._sending, suppress(OSError):
             self._socket.sendall(b"".join([self._unsent.popleft() for _ in range(len(self._unsent))]))
 
     def _write(self) -> None:
-        while self._rings.get():
-            self._has_rung = False
+        while self._writer_wakeups.get():
+            self._is_writer_woken = False
             self.flush()
         with self._sending:
             self._socket.close()
@@ -103,7 +104,7 @@ class Link:
 
     def report(self, run: int, fraction: float, message: str) -> None:
         """Only the latest waits for `send_all_progress`, however often a loop calls it."""
-        self._progress[run] = {"fraction": fraction, "message": storable(message)}
+        self._progress[run] = {"fraction": fraction, "message": truncated(message)}
 
     def send_all_progress(self) -> None:
         for run in self._progress.copy():

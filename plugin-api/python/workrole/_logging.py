@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ._context import CURRENT
-from ._frames import Message, storable
+from ._frames import Message, truncated
 from ._link import Link
 
 _LEVELS = {"error": logging.ERROR, "warn": logging.WARNING, "info": logging.INFO, "debug": logging.DEBUG, "trace": 1}
@@ -59,9 +59,10 @@ def forward_logging(link: Link, host_level: str) -> None:
         try:
             text = next(filter(_may_redact, handlers), _PLAIN).format(record)
             if link.is_forked:
-                return print(text, file=sys.stderr)
+                print(text, file=sys.stderr)
+                return
             level = next((name for name, number in _LEVELS.items() if record.levelno >= number), "trace")
-            line: Message = {"level": level, "target": storable(record.name), "message": storable(text)}
+            line: Message = {"level": level, "target": truncated(record.name), "message": truncated(text)}
             link.log(line | getattr(record, _RUN, {}))
         except Exception:
             logging.Handler().handleError(record)
@@ -74,7 +75,7 @@ def forward_logging(link: Link, host_level: str) -> None:
 
     def call_handlers(logger: logging.Logger, record: logging.LogRecord) -> None:
         if context := CURRENT.get():
-            chunk = context._about["id"] if context._chunk else None
+            chunk = context._run_id if context._chunk else None
             setattr(record, _RUN, {"work": context.work, "job": context.job_id, "chunk": chunk})
         original_call(logger, record)
         loggers = list(_reached(logger))

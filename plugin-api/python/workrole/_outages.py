@@ -12,7 +12,7 @@ _SQLSTATES = ("08", "28", "53", "57")
 
 
 def as_outage(error: BaseException) -> Unavailable | None:
-    """For an error which says that a connection is refused or lost. One that is raised from it is the author's verdict."""
+    """For an error which says that a connection is refused or lost. One that is raised from it is the author's own decision, and stands."""
     if not _is_outage(error):
         return None
     reason = "".join(traceback.format_exception_only(error)).rstrip()

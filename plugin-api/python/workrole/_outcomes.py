@@ -7,9 +7,9 @@ from types import TracebackType
 
 from ._annotations import Reader
 from ._errors import Fatal, Later, Permanent, StepFailed, Unavailable
-from ._frames import Message, storable
+from ._frames import Message, truncated
 from ._payloads import sendable
-from ._values import Misfit, plain_dumps
+from ._values import Mismatch, plain_dumps
 
 _RESULT_BYTES = 4 << 20
 
@@ -21,8 +21,8 @@ def refuse_coroutine(result: object) -> None:
 
 
 def written_result(result: object, read: Reader | None) -> object:
-    """The work is done, so a result that only belies its annotation is kept. A caller who relies on that is told."""
-    return sendable(result, read, may_misfit=True)
+    """The work is done, so a result that only contradicts its annotation is kept. A caller who relies on that is told."""
+    return sendable(result, read, may_mismatch=True)
 
 
 def require_sendable(result: object, read: Reader | None) -> None:
@@ -34,18 +34,24 @@ def require_sendable(result: object, read: Reader | None) -> None:
         raise Permanent(f"the result has {size} bytes, and the limit is 4 MiB; store it elsewhere, and give its name")
 
 
-def failure(error: BaseException) -> Message:
-    """Of the errors in a group, as a `TaskGroup` raises it, the gravest decides."""
+def failed_end(error: BaseException) -> Message:
+    """The fields of an `end` message. Of the errors in a group, as a `TaskGroup` raises it, the most severe decides."""
     errors = list(_leaves(error))
     laters = [it for it in errors if isinstance(it, Later)]
     if len(laters) == len(errors):
-        widest = next((hold for hold in ("work", "group") if any(it.hold == hold for it in laters)), None)
-        return {"how": "later", "delay": [it.delay for it in laters], "hold": widest}
+        return {"how": "later", "delay": [it.delay for it in laters], "hold": _widest_hold(laters)}
     for how, kind in ("fatal", Fatal), ("permanent", Permanent), ("unavailable", Unavailable):
         if found := [it for it in errors if isinstance(it, kind)]:
-            return {"how": how, "error": storable(_describe(found[0], error))}
+            return {"how": how, "error": truncated(_describe(found[0], error))}
     first = next(it for it in errors if not isinstance(it, Later))
-    return {"how": "failed", "error": storable(_describe(first, error))}
+    return {"how": "failed", "error": truncated(_describe(first, error))}
+
+
+def _widest_hold(laters: list[Later]) -> str | None:
+    holds = {later.hold for later in laters}
+    if "work" in holds:
+        return "work"
+    return "group" if "group" in holds else None
 
 
 def failed_step(error: BaseException | None) -> str | None:
@@ -67,11 +73,11 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 def _describe(decisive: BaseException, whole: BaseException) -> str:
     """The reason comes first, since lists show only the start of an error."""
-    words = str(decisive) if isinstance(decisive, Permanent | Fatal | Unavailable | Misfit) else ""
+    message = str(decisive) if isinstance(decisive, Permanent | Fatal | Unavailable | Mismatch) else ""
     has_cause = whole.__cause__ is not None or (whole.__context__ is not None and not whole.__suppress_context__)
-    if words and decisive is whole and not has_cause:
-        return words
-    reason = words or "".join(traceback.format_exception_only(decisive)).rstrip()
+    if message and decisive is whole and not has_cause:
+        return message
+    reason = message or "".join(traceback.format_exception_only(decisive)).rstrip()
     if decisive is whole and not has_cause and not whole.__traceback__:
         return reason
     lines = traceback.format_exception(type(whole), whole, _from_the_work(whole.__traceback__), limit=-30)

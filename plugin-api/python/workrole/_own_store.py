@@ -1,8 +1,8 @@
 """The store of a client that names none."""
 
-from typing import Any
 from weakref import WeakKeyDictionary
 
+from ._child import Response
 from ._context import CURRENT, Host
 from ._frames import Message
 from ._pipe import Pipe
@@ -21,10 +21,10 @@ class OwnStore:
         context = CURRENT.get()
         return TEST_STORES.get(context._host, self._configured) if context else self._configured
 
-    def request(self, method: str, path: str, body: Message | None, wait: float) -> tuple[int, Any]:
+    def request(self, method: str, path: str, body: Message | None, wait: float) -> Response:
         return self._pipe().request(method, path, body, wait)
 
-    async def request_async(self, method: str, path: str, body: Message | None, wait: float) -> tuple[int, Any]:
+    async def request_async(self, method: str, path: str, body: Message | None, wait: float) -> Response:
         return await self._pipe().request_async(method, path, body, wait)
 
     def close(self) -> None:

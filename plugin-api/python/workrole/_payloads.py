@@ -5,16 +5,16 @@ from collections import deque
 from typing import Any
 
 from ._annotations import Reader, reader
-from ._values import SCALARS, Changed, Misfit, as_json, changed, difference, encode, fields_of, is_generic, key_text
+from ._values import SCALARS, LossyValue, Mismatch, as_json, difference, encode, fields_of, is_generic, key_text, lossy
 
-_ROWS = (list, tuple, deque)
+_SEQUENCES = (list, tuple, deque)
 _SETS = (set, frozenset)
 
 
-def sendable(value: object, read: Reader | None = None, *, may_misfit: bool = False) -> Any:
+def sendable(value: object, read: Reader | None = None, *, may_mismatch: bool = False) -> Any:
     """Its JSON, as dicts, lists and scalars. `read` is how its receiver will read that, where this is known.
 
-    With `may_misfit`, what the receiver cannot read at all is left for it to report. So is a dict, which names no type.
+    With `may_mismatch`, what the receiver cannot read at all is left for it to report. So is a dict, which names no type.
     """
     if type(value) in SCALARS:
         return value
@@ -24,20 +24,20 @@ def sendable(value: object, read: Reader | None = None, *, may_misfit: bool = Fa
     if read:
         try:
             got = read(written)
-        except Misfit as misfit:
-            if not (may_misfit or isinstance(value, dict)):
-                raise Changed(f"this {type(value).__name__} does not fit its receiver: {misfit}") from None
+        except Mismatch as mismatch:
+            if not (may_mismatch or isinstance(value, dict)):
+                raise LossyValue(f"this {type(value).__name__} does not fit its receiver: {mismatch}") from None
         else:
             if difference(value, got) is None:
                 return written
             if (path := _loss(value, got)) is not None:
-                raise changed(value, path)
-    _try_out(value, written, may_misfit)
+                raise lossy(value, path)
+    _check_round_trip(value, written, may_mismatch)
     return written
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether it has no class that could be lost."""
+    """Whether it has only dicts, lists and scalars, and so no class that could be lost."""
     kind = type(value)
     if kind is not dict and kind is not list:
         return kind in SCALARS
@@ -62,11 +62,12 @@ def _loss(sent: Any, got: Any, *, in_dict: bool = False) -> str | None:
     elif getattr(type(got), "__pydantic_root_model__", False):
         parts = [("", sent, got.root)]
     elif isinstance(sent, dict):
-        in_dict, entries = True, _entries(got)
+        in_dict = True
+        entries = _entries(got)
         parts = [(".*", item, entries[text]) for key, item in sent.items() if (text := key_text(key)) in entries]
-    elif isinstance(sent, _ROWS) and isinstance(got, _ROWS):
+    elif isinstance(sent, _SEQUENCES) and isinstance(got, _SEQUENCES):
         parts = [(f"[{place}]", *pair) for place, pair in enumerate(zip(sent, got, strict=False))]
-    elif isinstance(sent, _ROWS + _SETS) and isinstance(got, _ROWS + _SETS):
+    elif isinstance(sent, _SEQUENCES + _SETS) and isinstance(got, _SEQUENCES + _SETS):
         # A set has no places to pair its items by.
         by_json = {encode(as_json(item)): item for item in got}
         parts = [(".*", item, by_json.get(encode(as_json(item)))) for item in sent]
@@ -103,7 +104,7 @@ def _reader_of(kind: type) -> Reader | None:
         return None
 
 
-def _try_out(value: Any, written: Any, may_misfit: bool) -> None:
+def _check_round_trip(value: Any, written: Any, may_mismatch: bool) -> None:
     kind: type = type(value)
     if kind in SCALARS:
         return
@@ -111,20 +112,20 @@ def _try_out(value: Any, written: Any, may_misfit: bool) -> None:
         if read := _reader_of(kind):
             try:
                 path = difference(value, read(written))
-            except Misfit as misfit:
-                if may_misfit:
+            except Mismatch as mismatch:
+                if may_mismatch:
                     return
-                raise Changed(f"this {kind.__name__} does not fit its own annotations: {misfit}") from None
+                raise LossyValue(f"this {kind.__name__} does not fit its own annotations: {mismatch}") from None
             if path is not None:
-                raise changed(value, path)
+                raise lossy(value, path)
         if not read or is_generic(value):
-            _try_out(fields, as_json(fields), may_misfit)
+            _check_round_trip(fields, as_json(fields), may_mismatch)
     elif isinstance(value, dict):
         for pair in zip(value.values(), written.values(), strict=True):
-            _try_out(*pair, may_misfit)
+            _check_round_trip(*pair, may_mismatch)
     elif isinstance(value, list | tuple):
         for pair in zip(value, written, strict=True):
-            _try_out(*pair, may_misfit)
+            _check_round_trip(*pair, may_mismatch)
     elif isinstance(value, set | frozenset):
         for item in value:
-            _try_out(item, as_json(item), may_misfit)
+            _check_round_trip(item, as_json(item), may_mismatch)

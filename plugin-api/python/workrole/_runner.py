@@ -11,49 +11,22 @@ import time
 import traceback
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
+from ._calling import PreparedWork, call_in_arounds, call_in_arounds_async, replay, setup_arguments
 from ._context import CURRENT, AsyncContext, BaseContext, Context
-from ._django import as_async_request, as_request
-from ._errors import Cancelled, Permanent, StepFailed
+from ._django import with_django_cleanup, with_django_cleanup_async
+from ._errors import StepFailed
 from ._flow import SUSPENDED
-from ._frames import Message, storable
-from ._hooks import AROUND, ON_FAILURE, Listeners, surrounded
-from ._journal import finished
+from ._frames import Message, truncated
+from ._hooks import AROUND, ON_FAILURE, Listeners
 from ._leftovers import OWNER, Leftovers
 from ._link import Link
-from ._outcomes import failed_step, failure, refuse_coroutine, require_sendable, written_result
+from ._outcomes import failed_end, failed_step, refuse_coroutine, written_result
 from ._stalls import TICK, Stalls
 from ._threads import THREADS, LoopThreads
-from ._values import Misfit, as_json, dumps
+from ._values import as_json, dumps
 from ._work import Definition, Function
-from ._workflow import AsyncWorkflow, Workflow
-
-
-class PreparedWork(NamedTuple):
-    """As it is constructed in this process."""
-
-    name: str
-    definition: Definition
-    is_async: bool
-    state: tuple[object, ...]
-
-    def arguments(self, payload: object) -> tuple[object, ...]:
-        read = self.definition.read_payload
-        try:
-            return (read(payload), *self.state) if read else self.state
-        except Misfit as misfit:
-            # Not `Permanent`: in a rolling deploy, the next attempt may meet newer code.
-            what = "input" if self.definition.kind == "workflow" else "payload"
-            raise Misfit(f"the {what} does not fit: {misfit}") from None
-
-    def call(self, function: Function, context: BaseContext, payload: object) -> Any:
-        """Gives a coroutine if it is async."""
-        if not context._chunk:
-            return function(context, *self.arguments(payload))
-        if payloads := context._chunk.payloads(lambda one: self.arguments(one)[0]):
-            return function(context, payloads, *self.state)
-        return asyncio.sleep(0, []) if self.is_async else []
 
 
 class Run:
@@ -66,48 +39,6 @@ class Run:
         self.stalled_before = stalls.total()
         # A constructor has none, since what it starts is the process's.
         self.leftovers = leftovers
-
-
-def setup_arguments(definition: Definition, settings: object) -> tuple[object, ...]:
-    if not definition.read_settings and settings:
-        raise Permanent("it takes no settings; remove them, or give its `setup` a parameter")
-    try:
-        return (definition.read_settings(settings),) if definition.read_settings else ()
-    except Misfit as misfit:
-        raise Permanent(f"the settings do not fit: {misfit}") from None
-
-
-def require_success(context: BaseContext, result: object) -> None:
-    """Raises for a run that has returned and still fails, so that `@around` does not take it for a success."""
-    refuse_coroutine(result)
-    if context.cancelled:
-        raise Cancelled("the run has returned after it was cancelled")
-    if context._journal:
-        context._journal.conclude()
-    if context._chunk:
-        context._chunk.require_one_each(result)
-    elif result is not SUSPENDED:
-        require_sendable(result, context._read_result)
-
-
-def _around(context: BaseContext, call: Callable[[], Any]) -> Any:
-    with surrounded(context):
-        result = call()
-        require_success(context, result)
-        return result
-
-
-async def _around_async(context: BaseContext, call: Callable[[], Any]) -> Any:
-    with surrounded(context):
-        result = await call()
-        require_success(context, result)
-        return result
-
-
-def _replay(work: PreparedWork, context: BaseContext, input: object) -> Any:
-    flow: Any = (AsyncWorkflow if work.is_async else Workflow)(context, is_async=work.is_async)
-    run = flow._drive(work.definition.run, partial(work.arguments, input))
-    return run if work.is_async else finished(run)
 
 
 def _returned(context: BaseContext, result: object, is_probe: bool) -> Message:
@@ -165,8 +96,8 @@ class Runner:
             time.sleep(TICK)
             self._thread_stalls.tick()
             self._link.send_all_progress()
-            for run, goes_on in self._lingering.copy().items():
-                if not goes_on():
+            for run, is_running in self._lingering.copy().items():
+                if not is_running():
                     del self._lingering[run]
                     self._link.send({"settled": {"id": run}})
 
@@ -223,7 +154,7 @@ class Runner:
             construct = partial(self._construct, body, kind == "check")
             THREADS.add(partial(contextvars.Context().run, self._run, run, construct))
         elif kind == "failure":
-            THREADS.add(partial(contextvars.Context().run, self._hear, body))
+            THREADS.add(partial(contextvars.Context().run, self._notify_of_failure, body))
         elif kind == "hello":
             self._on_hello(body["log"])
             self._loop.set_default_executor(LoopThreads(body["slots"]))
@@ -231,38 +162,40 @@ class Runner:
             level = max(map(_level_of, self._definitions), default=3)
             self._link.send({"manifest": {"needs": level, "works": works, "on_failure": bool(ON_FAILURE)}})
 
-    def _hear(self, about: Message) -> None:
-        as_request(partial(self._listeners.tell, about))
-        self._link.send({"heard": {"id": about["id"]}})
+    def _notify_of_failure(self, info: Message) -> None:
+        with_django_cleanup(partial(self._listeners.notify, info))
+        self._link.send({"heard": {"id": info["id"]}})
 
     def _cancel(self, number: int, run: Run) -> None:
         stalled = max(0, round((run.stalls.total() - run.stalled_before) * 1000))
         self._link.send({"cancelling": {"id": number, "stalled": stalled}})
         run.context._cancel()
 
-    def _construct(self, about: Message, only_check: bool) -> None:
-        definition = self._by_name[about["uses"]]
-        arguments = setup_arguments(definition, about["settings"])
+    def _construct(self, info: Message, only_check: bool) -> None:
+        definition = self._by_name[info["uses"]]
+        arguments = setup_arguments(definition, info["settings"])
         if only_check:
             return
-        state: tuple[object, ...] = ()
-        if setup := definition.setup:
-            key = (setup, dumps(about["settings"]))
-            with self._building.setdefault(setup, threading.Lock()):
-                if key not in self._states:
-                    made = setup(*arguments)
-                    is_async = inspect.iscoroutine(made)
-                    self._states[key] = (
-                        asyncio.run_coroutine_threadsafe(made, self._loop).result() if is_async else made
-                    )
-            state = (self._states[key],)
-        self._works[about["work"]] = PreparedWork(
-            about["name"], definition, inspect.iscoroutinefunction(definition.run), state
+        state = (self._state(definition.setup, info["settings"], arguments),) if definition.setup else ()
+        self._works[info["work"]] = PreparedWork(
+            info["name"], definition, inspect.iscoroutinefunction(definition.run), state
         )
+
+    def _state(self, setup: Function, settings: object, arguments: tuple[object, ...]) -> object:
+        """Works with the same `setup` and settings share it."""
+        key = (setup, dumps(settings))
+        with self._building.setdefault(setup, threading.Lock()):
+            if key not in self._states:
+                state = setup(*arguments)
+                if inspect.iscoroutine(state):
+                    state = asyncio.run_coroutine_threadsafe(state, self._loop).result()
+                self._states[key] = state
+            return self._states[key]
 
     def _start(self, run: Message, is_probe: bool) -> None:
         if not (work := self._works.get(run["work"])):
-            return self._link.send({"end": {"id": run["id"], "how": "unavailable", "error": "it is not constructed"}})
+            self._link.send({"end": {"id": run["id"], "how": "unavailable", "error": "it is not constructed"}})
+            return
         function, is_async = work.definition.run, work.is_async
         if is_probe and (has_work := work.definition.has_work):
             function, is_async = has_work, inspect.iscoroutinefunction(has_work)
@@ -273,10 +206,12 @@ class Runner:
 
         def call() -> Any:
             if work.definition.kind == "workflow":
-                return _replay(work, context, run.get("payload"))
+                return replay(work, context, run.get("payload"))
             return work.call(function, context, run.get("payload"))
 
-        body = call if is_probe or not AROUND else partial(_around_async if is_async else _around, context, call)
+        body: Callable[[], Any] = call
+        if AROUND and not is_probe:
+            body = partial(call_in_arounds_async if is_async else call_in_arounds, context, call)
         if is_async:
             self._starting.append(self._run_async(added, body, is_probe))
         else:
@@ -292,7 +227,7 @@ class Runner:
         CURRENT.set(context)
         OWNER.set(run.leftovers)
         try:
-            result = None if context.cancelled else as_request(call)
+            result = None if context.cancelled else with_django_cleanup(call)
             refuse_coroutine(result)
             end = _returned(context, result, is_probe)
         except BaseException as error:
@@ -306,7 +241,7 @@ class Runner:
         if task := asyncio.current_task():
             context._on_cancel.add(partial(self._loop.call_soon_threadsafe, task.cancel))
         try:
-            result = None if context.cancelled else await as_async_request(call)
+            result = None if context.cancelled else await with_django_cleanup_async(call)
             end = _returned(context, result, is_probe)
         except BaseException as error:
             end = self._raised(context, error)
@@ -315,41 +250,56 @@ class Runner:
     def _raised(self, context: BaseContext, error: BaseException) -> Message:
         journal = context._journal
         original = journal.raised.get(error.step) if journal and isinstance(error, StepFailed) else None
-        self._listeners.keep(context._about["id"], original or error)
+        self._listeners.remember(context._run_id, original or error)
         for job in context._chunk.fitting if context._chunk else ():
-            self._listeners.keep(job["id"], error)
-        return failure(error) | ({"step": failed_step(error)} if journal and journal.is_workflow else {})
+            self._listeners.remember(job["id"], error)
+        end = failed_end(error)
+        if journal and journal.is_workflow:
+            end["step"] = failed_step(error)
+        return end
 
     def _end(self, run: Run, end: Message) -> None:
         context = run.context
-        number = context._about["id"]
+        number = context._run_id
         del self._runs[number]
         self._link.send_progress(number)
         if chunk := context._chunk:
             for job in chunk.contexts:
-                self._link.send_progress(job._about["id"])
+                self._link.send_progress(job._run_id)
             for own, failed in chunk.errors.items():
-                self._listeners.keep(own, failed)
+                self._listeners.remember(own, failed)
             end["outcomes"] = end.get("outcomes", []) + chunk.failures()
+        # The retry of a step that has failed waits for the leftovers, as that of a job does.
+        has_failed_step = context._journal is not None and context._journal.has_failed_step
         if context.cancelled:
-            end = {"how": "cancelled"}
-        elif end["how"] == "suspended" and context._journal and context._journal.has_failed_step:
-            pass  # The step's retry waits for the leftovers, as a job's does.
-        elif end["how"] in ("done", "suspended"):
-            if context._effects:
-                end["effects"] = context._attached()
-            elif end["how"] == "done" and not chunk and end["result"] is None:
-                return self._link.send_done(number)
-            end["id"] = number
-            try:
-                end["result"] = written_result(end.get("result"), context._read_result)
-                return self._link.send({"end": end})
-            except Exception as error:
-                self._listeners.keep(number, error)
-                how = "split" if chunk and len(chunk.jobs) > 1 else "permanent"
-                end = {"how": how, "error": storable(f"the outcome cannot be sent: {error}")}
-        goes_on = partial(run.leftovers.go_on, context.cancelled) if run.leftovers else None
-        lingers = goes_on is not None and goes_on()
-        self._link.send({"end": end | {"id": number, "lingers": lingers}})
-        if goes_on and lingers:
-            self._lingering[number] = goes_on
+            self._send_failure(run, {"how": "cancelled"})
+        elif end["how"] == "done" or (end["how"] == "suspended" and not has_failed_step):
+            self._send_success(run, end)
+        else:
+            self._send_failure(run, end)
+
+    def _send_success(self, run: Run, end: Message) -> None:
+        context, chunk = run.context, run.context._chunk
+        if context._effects:
+            end["effects"] = context._attached()
+        elif end["how"] == "done" and not chunk and end["result"] is None:
+            self._link.send_done(context._run_id)
+            return
+        end["id"] = context._run_id
+        try:
+            end["result"] = written_result(end.get("result"), context._read_result)
+            self._link.send({"end": end})
+        except Exception as error:
+            self._listeners.remember(context._run_id, error)
+            how = "split" if chunk and len(chunk.jobs) > 1 else "permanent"
+            self._send_failure(run, {"how": how, "error": truncated(f"the outcome cannot be sent: {error}")})
+
+    def _send_failure(self, run: Run, end: Message) -> None:
+        """While something that the run has started lingers, the host holds the job's retry back."""
+        number = run.context._run_id
+        if not (run.leftovers and run.leftovers.any_running(run.context.cancelled)):
+            self._link.send({"end": end | {"id": number, "lingers": False}})
+            return
+        is_running = partial(run.leftovers.any_running, run.context.cancelled)
+        self._link.send({"end": end | {"id": number, "lingers": True}})
+        self._lingering[number] = is_running

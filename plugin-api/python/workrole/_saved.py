@@ -15,7 +15,7 @@ from ._annotations import Reader, reader_in
 from ._errors import Permanent
 from ._handles import type_reader
 from ._payloads import sendable
-from ._values import SCALARS, Changed, Misfit, encode
+from ._values import SCALARS, LossyValue, Mismatch, encode
 
 _TAG = "$python"
 _CONTAINERS: dict[str, Callable[[Any], Any]] = {"tuple": tuple, "set": set, "frozenset": frozenset, "dict": dict}
@@ -48,8 +48,8 @@ def to_saved(result: object, read: Reader | None) -> Any:
     if result is None or type(result) in (bool, int, str):
         return result
     try:
-        saved = _tagged(sendable(result, read, may_misfit=True) if read else result)
-    except Changed as error:
+        saved = _tagged(sendable(result, read, may_mismatch=True) if read else result)
+    except LossyValue as error:
         raise Permanent(f"the result cannot be saved: {error}") from None
     # Refuses NaN.
     encode(saved)
@@ -57,7 +57,7 @@ def to_saved(result: object, read: Reader | None) -> Any:
 
 
 def from_saved(saved: Any, read: Reader | None) -> Any:
-    """Raises `Misfit`."""
+    """Raises `Mismatch`."""
     if type(saved) in SCALARS:
         return read(saved) if read else saved
     if read:
@@ -79,7 +79,7 @@ def _tagged(value: Any) -> Any:
             return {key: _tagged(item) for key, item in value.items()}
         return {_TAG: "dict", "value": [[_tagged(key), _tagged(item)] for key, item in value.items()]}
     written, name = sendable(value), f"{kind.__module__}:{kind.__qualname__}"
-    with suppress(Misfit, TypeError):
+    with suppress(Mismatch, TypeError):
         if _class_named(name) is kind and not getattr(kind, "__parameters__", ()):
             type_reader(kind)(written)
             return {_TAG: name, "value": written}
@@ -98,7 +98,7 @@ def _untagged(saved: Any, build: Callable[[str, Any], Any]) -> Any:
     try:
         return build(saved[_TAG], saved["value"])
     except TypeError as error:
-        raise Misfit(str(error)) from None
+        raise Mismatch(str(error)) from None
 
 
 def _class_named(name: str) -> Any:
@@ -111,5 +111,5 @@ def _class_named(name: str) -> Any:
     for part in path.split("."):
         found = getattr(found, part, None)
     if not isinstance(found, type):
-        raise Misfit(f"there is no class {name}; import it, or give the step a `def` with a return annotation")
+        raise Mismatch(f"there is no class {name}; import it, or give the step a `def` with a return annotation")
     return found

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from ._pydantic import Adapter
-from ._values import Misfit, as_json, dumps, encode
+from ._values import Mismatch, as_json, dumps, encode
 
 
 class Shape:
@@ -17,24 +17,24 @@ class Shape:
 
 def _expect(value: object, kind: type) -> Any:
     if type(value) is not kind:
-        raise Misfit(f"expected {kind.__name__}, not {type(value).__name__}".replace("NoneType", "None"))
+        raise Mismatch(f"expected {kind.__name__}, not {type(value).__name__}".replace("NoneType", "None"))
     return value
 
 
 def _within(step: str | int, read: Callable[[Any], Any], value: object) -> Any:
     try:
         return read(value)
-    except Misfit as misfit:
-        misfit.path = (f"[{step}]" if isinstance(step, int) else f".{step}") + misfit.path
+    except Mismatch as mismatch:
+        mismatch.path = (f"[{step}]" if isinstance(step, int) else f".{step}") + mismatch.path
         raise
 
 
-def _made(name: str, make: Callable[[Any], Any], value: object) -> Any:
+def _construct(name: str, make: Callable[[Any], Any], value: object) -> Any:
     """The maker's own words could quote the value."""
     try:
         return make(value)
     except (ValueError, TypeError, AttributeError, ArithmeticError, LookupError, AssertionError):
-        raise Misfit(f"this {type(value).__name__} is not {name}") from None
+        raise Mismatch(f"this {type(value).__name__} is not {name}") from None
 
 
 class Anything(Shape):
@@ -55,13 +55,13 @@ class Scalar(Shape):
             return value
         if self.kind is not float or type(value) is not int:
             return _expect(value, self.kind)
-        if (number := _made("a float", float, value)) != value:
-            raise Misfit("a float would round this int; annotate it as `int | float`")
+        if (number := _construct("a float", float, value)) != value:
+            raise Mismatch("a float would round this int; annotate it as `int | float`")
         return number
 
 
 @dataclass
-class Text(Shape):
+class TextType(Shape):
     """A class that is written as a string."""
 
     kind: Any
@@ -70,11 +70,11 @@ class Text(Shape):
         name = f"a {self.kind.__name__}"
         if self.kind is Decimal and type(value) in (int, float):
             if type(value) is float and len(Decimal(str(value)).as_tuple().digits) > 15:
-                raise Misfit("a number of over 15 digits may have been rounded; send a Decimal as text")
+                raise Mismatch("a number of over 15 digits may have been rounded; send a Decimal as text")
             value = str(value)
         if type(value) is not str:
-            raise Misfit(f"this {type(value).__name__} is not {name}")
-        return _made(name, getattr(self.kind, "fromisoformat", self.kind), value)
+            raise Mismatch(f"this {type(value).__name__} is not {name}")
+        return _construct(name, getattr(self.kind, "fromisoformat", self.kind), value)
 
 
 class Choice(Shape):
@@ -90,22 +90,22 @@ class Choice(Shape):
         if (text := repr(value) if type(value) is float else dumps(value)) in self.members:
             return self.members[text]
         if self.otherwise and type(value) is not bool:
-            return _made(self.name, self.otherwise, value)
-        raise Misfit(f"this {type(value).__name__} is not {self.name}")
+            return _construct(self.name, self.otherwise, value)
+        raise Mismatch(f"this {type(value).__name__} is not {self.name}")
 
 
 @dataclass(eq=False)
-class Items(Shape):
+class Collection(Shape):
     kind: type
     item: Shape
 
     def read(self, value: Any) -> Any:
         items = [_within(place, self.item.read, item) for place, item in enumerate(_expect(value, list))]
-        return items if self.kind is list else _made(f"a {self.kind.__name__}", self.kind, items)
+        return items if self.kind is list else _construct(f"a {self.kind.__name__}", self.kind, items)
 
 
 @dataclass(eq=False)
-class Row(Shape):
+class FixedTuple(Shape):
     """A tuple with a type for each place, or a `NamedTuple`."""
 
     kind: Any
@@ -114,13 +114,13 @@ class Row(Shape):
     def read(self, value: Any) -> Any:
         least = len(self.items) - len(getattr(self.kind, "_field_defaults", ()))
         if not least <= len(_expect(value, list)) <= len(self.items):
-            raise Misfit(f"expected {len(self.items)} items, not {len(value)}")
+            raise Mismatch(f"expected {len(self.items)} items, not {len(value)}")
         items = [_within(place, self.items[place].read, item) for place, item in enumerate(value)]
         return tuple(items) if self.kind is tuple else self.kind(*items)
 
 
 @dataclass(eq=False)
-class Table(Shape):
+class Map(Shape):
     """A dict."""
 
     key: Shape
@@ -130,17 +130,17 @@ class Table(Shape):
         given = _expect(value, dict)
         table = {_within("*", self._key, key): _within("*", self.item.read, item) for key, item in given.items()}
         if len(table) < len(given):
-            raise Misfit("two of its keys stand for the same value")
+            raise Mismatch("two of its keys stand for the same value")
         return table
 
     def _key(self, text: str) -> Any:
         try:
             return self.key.read(text)
-        except Misfit:
+        except Mismatch:
             pass
         if self.key == Scalar(int):
-            return _made("a whole number", int, text)
-        return _made("a key of the annotated type", lambda text: self.key.read(json.loads(text)), text)
+            return _construct("a whole number", int, text)
+        return _construct("a key of the annotated type", lambda text: self.key.read(json.loads(text)), text)
 
 
 @dataclass(eq=False)
@@ -161,16 +161,16 @@ class Record(Shape):
         given = _expect(value, dict)
         for name in self.required:
             if name not in given:
-                raise Misfit(f"missing field `{name}`")
+                raise Mismatch(f"missing field `{name}`")
         values = {}
         try:
             for name, shape in self.fields.items():
                 if name in given:
                     values[name] = shape.read(given[name])
-        except Misfit as misfit:
-            misfit.path = f".{name}{misfit.path}"
+        except Mismatch as mismatch:
+            mismatch.path = f".{name}{mismatch.path}"
             raise
-        return values if self.kind is dict else _made(f"a valid {self.kind.__name__}", self._make, values)
+        return values if self.kind is dict else _construct(f"a valid {self.kind.__name__}", self._make, values)
 
     def _make(self, values: dict[str, Any]) -> Any:
         if not self.set_later:
@@ -182,7 +182,7 @@ class Record(Shape):
 
 
 @dataclass(eq=False)
-class Named(Shape):
+class Alias(Shape):
     """An alias, which exists before what it stands for, since that may contain it."""
 
     target: Shape = field(default_factory=Unknown)
@@ -192,7 +192,7 @@ class Named(Shape):
 
 
 @dataclass(eq=False)
-class Validated(Shape):
+class PydanticType(Shape):
     """What pydantic reads. `outline` serves to tell it from the other members of a union."""
 
     adapter: Adapter
@@ -208,4 +208,4 @@ class Validated(Shape):
             if not hasattr(error, "errors"):
                 raise
             path, rule = self.adapter.fault(error, value)
-        raise Misfit(rule, path)
+        raise Mismatch(rule, path)

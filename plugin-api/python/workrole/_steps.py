@@ -6,13 +6,13 @@ from typing import Any
 
 from ._annotations import Reader
 from ._errors import Later, Permanent, StepFailed, Unavailable
-from ._frames import Message, storable
+from ._frames import Message, truncated
 from ._job import Job, as_message
 from ._journal import IS_INSIDE_STEP, Branch
-from ._outcomes import failure
+from ._outcomes import failed_end
 from ._saved import annotated_reader, from_saved, to_saved
-from ._transaction import AsyncTransaction, Transaction, open_transaction, save_step, spoil, sqlstate
-from ._values import Misfit
+from ._transaction import AsyncTransaction, Transaction, abort_transaction, open_transaction, save_step, sqlstate
+from ._values import Mismatch
 
 Compensate = Callable[[Any], Job] | None
 
@@ -25,34 +25,37 @@ async def step(
     if not callable(function):
         raise Permanent(f"the step {name!r} got a {type(function).__name__}; give it a function, as in `lambda: f(x)`")
     require_function(name, compensate)
-    journal, read = branch.journal, annotated_reader(function)
+    journal = branch.journal
+    read = annotated_reader(function)
     request: Message = {"op": "step", "name": name, "was": was}
-    joined = None
+    transaction = None
     if connection is not None:
-        joined = open_transaction(connection, AsyncTransaction if journal.is_async else Transaction)
+        transaction = open_transaction(connection, AsyncTransaction if journal.is_async else Transaction)
         request["transaction"] = True
     answer = await branch.ask(request)
     if answer["is"] == "run":
         try:
             answer = await _run(branch, function, read, compensate)
         finally:
-            if joined and not answer.get("ticket"):
+            if transaction and not answer.get("ticket"):
                 with suppress(Exception):
-                    await journal.call(spoil, joined)
-    if joined and (ticket := answer.get("ticket")):
+                    await journal.call(abort_transaction, transaction)
+    if transaction and (ticket := answer.get("ticket")):
         try:
-            await journal.call(save_step, joined, ticket, answer.get("schema"))
+            await journal.call(save_step, transaction, ticket, answer.get("schema"))
         except Exception as error:
             # The function must not go on as if the step had failed, since the next run may find it saved.
             journal.halt(Later(0) if sqlstate(error) == _SAVED_ELSEWHERE else error)
             branch.abandon()
-    return await outcome(branch, answer, lambda saved: from_saved(saved, read))
+    return await value_of(branch, answer, lambda saved: from_saved(saved, read))
 
 
 async def _run(branch: Branch, function: Callable[[], Any], read: Reader | None, compensate: Compensate) -> Message:
-    journal, raised = branch.journal, None
+    journal = branch.journal
+    raised = None
     try:
-        token, branch.is_in_step = IS_INSIDE_STEP.set(True), True
+        token = IS_INSIDE_STEP.set(True)
+        branch.is_in_step = True
         try:
             result = await journal.call(function)
         finally:
@@ -61,13 +64,16 @@ async def _run(branch: Branch, function: Callable[[], Any], read: Reader | None,
         end = _success(result, read, compensate)
     except BaseException as error:
         raised = error
-        journal.has_failed_step |= not branch.is_stopped
-        end = {"how": "cancelled"} if branch.is_stopped else failure(error)
-        if isinstance(journal.verdict, Unavailable):
-            # An outage beside it has stopped it, which is to use none of its attempts.
-            end = failure(journal.verdict)
+        if branch.is_stopped:
+            end = {"how": "cancelled"}
+        else:
+            journal.has_failed_step = True
+            end = failed_end(error)
+        if isinstance(journal.final_error, Unavailable):
+            # An outage in another branch has stopped it, and must use none of its attempts.
+            end = failed_end(journal.final_error)
     if branch.is_stopped:
-        branch.tell({"op": "step_end"} | end)
+        branch.send({"op": "step_end"} | end)
         branch.abandon()
     answer = await branch.ask({"op": "step_end"} | end)
     if raised and not journal.is_workflow:
@@ -85,8 +91,8 @@ def _success(result: object, read: Reader | None, compensate: Compensate) -> Mes
     try:
         # What cannot be read back would park the instance for good.
         value = from_saved(saved, read)
-    except Misfit as misfit:
-        raise Permanent(f"the result does not fit the annotation of its function: {misfit}") from None
+    except Mismatch as mismatch:
+        raise Permanent(f"the result does not fit the annotation of its function: {mismatch}") from None
     return {"how": "done", "result": saved, "compensate": compensation(compensate, value)}
 
 
@@ -104,7 +110,7 @@ def compensation(compensate: Compensate, value: object) -> Message | None:
         raise Permanent(f"its compensation cannot be made: {error}") from error
 
 
-async def outcome(branch: Branch, answer: Message, read: Reader | None) -> Any:
+async def value_of(branch: Branch, answer: Message, read: Reader | None) -> Any:
     """What the function gets of a step or a wait that has ended."""
     if answer["is"] == "error":
         raise StepFailed(answer["error"], answer.get("step"))
@@ -112,7 +118,7 @@ async def outcome(branch: Branch, answer: Message, read: Reader | None) -> Any:
         return None
     try:
         return read(answer.get("value")) if read else answer.get("value")
-    except Misfit as misfit:
-        error = storable(f"the saved result does not fit: {misfit}")
+    except Mismatch as mismatch:
+        error = truncated(f"the saved result does not fit: {mismatch}")
     await branch.ask({"op": "unfit", "step": answer.get("step"), "error": error})
     branch.abandon()

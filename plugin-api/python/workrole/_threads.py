@@ -1,4 +1,4 @@
-"""Runs what blocks. A thread is called in only while the others are busy, so quick jobs share a few."""
+"""Runs what blocks. A thread is woken only while the others are busy, so quick jobs share a few."""
 
 import threading
 from collections import deque
@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from ._django import as_request
+from ._django import with_django_cleanup
 
 
 class LoopThreads(ThreadPoolExecutor):
@@ -17,7 +17,7 @@ class LoopThreads(ThreadPoolExecutor):
         super().__init__(slots + 32, thread_name_prefix="asyncio")
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(as_request, partial(fn, *args, **kwargs))
+        return super().submit(with_django_cleanup, partial(fn, *args, **kwargs))
 
 
 class Threads:
@@ -39,7 +39,8 @@ class Threads:
                 return
             self._is_waking = True
             if self._idle:
-                return self._idle.pop().release()
+                self._idle.pop().release()
+                return
         threading.Thread(target=self._serve, name="workrole-work", daemon=True).start()
 
     def _serve(self) -> None:

@@ -5,44 +5,46 @@ import inspect
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from ._commands import Command, Producer, Soon, nothing
+from ._commands import Command, Coro, Producer, ignore_answer
 from ._errors import Permanent
 from ._frames import Message
 from ._job import Enqueued
 from ._sealing import seal, seal_async, values_of
 from ._values import dumps
 
-_SPOIL = "DO $$ BEGIN RAISE 'a step has not succeeded, so its transaction must not commit'; END $$"
-
 _ASK_KEYS: Command[str | None] = Command("encryption_keys", {}, lambda answer: answer["keys"])
 _UNENCRYPTED: set[str] = set()
-"""The schemas that were when they were last asked. A command for one saves the question, and does nothing if that is wrong."""
+"""The schemas that had no keys when they were last asked. A command for one skips that round trip, and is written so
+that it does nothing if the store has been encrypted since."""
 
 
-def _sql_call(command: Command[Any], sealed: Message | None) -> tuple[str, list[str | None], list[str]]:
-    """The function, its arguments, and the names of what it gives."""
+class _SqlCall(NamedTuple):
+    function: str
+    arguments: list[str | None]
+    columns: tuple[str, ...] = ()
+    """The names of what it gives."""
 
+
+def _sql_call(command: Command[Any], sealed: Message | None) -> _SqlCall:
     def text(value: object) -> str:
         return str(sealed["value"]) if sealed else dumps(value)
 
     match command:
         case Command("enqueue", {"job": job}):
             options = job.options | {"meta": sealed["meta"]} if sealed else job.options
-            return "enqueue_job", [job.queue, text(job.payload), dumps(options)], ["id", "created"]
+            return _SqlCall("enqueue_job", [job.queue, text(job.payload), dumps(options)], ("id", "created"))
         case Command("close_batch", it):
-            return "close_batch", [it["batch"], it["then"], text(it["data"])], []
+            return _SqlCall("close_batch", [it["batch"], it["then"], text(it["data"])])
         case Command("start_workflow", it):
-            return "start_workflow", [it["name"], it["key"], text(it["input"])], ["id"]
+            return _SqlCall("start_workflow", [it["name"], it["key"], text(it["input"])], ("id",))
         case Command("signal", it):
-            return "signal", [it["name"], it["key"], it["signal"], text(it["data"])], []
-        case Command("spoil"):
-            return "spoil", [], []
+            return _SqlCall("signal", [it["name"], it["key"], it["signal"], text(it["data"])])
         case Command("encryption_keys"):
-            return "encryption_keys", [], ["keys"]
+            return _SqlCall("encryption_keys", [], ("keys",))
         case _:
-            return "save_step", [command.fields["ticket"]], []
+            return _SqlCall(command.name, list(command.fields.values()))
 
 
 class _Statement:
@@ -53,12 +55,10 @@ class _Statement:
     ) -> None:
         self._schema, self._read = schema, command.read
         self._condition = f' WHERE "{schema}".encryption_keys() IS NULL' if if_plain else ""
-        self._function, arguments, self._gives = _sql_call(command, sealed)
+        self._function, arguments, self._columns = _sql_call(command, sealed)
         self.values = {f"p{place}": value for place, value in enumerate(arguments, 1)}
 
     def sql(self, mark: str) -> str:
-        if self._function == "spoil":
-            return _SPOIL
         types = ["text", "text", "jsonb"] if self._function == "enqueue_job" else ["text"] * len(self.values)
         binds = [f"CAST(CAST({mark.format(place)} AS text) AS {kind})" for place, kind in enumerate(types, 1)]
         return f'SELECT * FROM "{self._schema}".{self._function}({", ".join(binds)}){self._condition}'
@@ -71,10 +71,20 @@ class _Statement:
 
     def read(self, row: Any) -> Any:
         cells = row.values() if isinstance(row, Mapping) else row
-        return self._read(dict(zip(self._gives, cells, strict=False)) or None)
+        return self._read(dict(zip(self._columns, cells, strict=False)) or None)
 
 
-class _Joined:
+class _Abort(_Statement):
+    """Always fails. PostgreSQL then commits nothing of the transaction, whatever the application catches."""
+
+    def __init__(self) -> None:
+        self.values = {}
+
+    def sql(self, mark: str) -> str:
+        return "DO $$ BEGIN RAISE 'a step has not succeeded, so its transaction must not commit'; END $$"
+
+
+class _BaseTransaction:
     def __init__(
         self, connection: Any, *, schema: str = "workrole", config: str | os.PathLike[str] | None = None
     ) -> None:
@@ -107,11 +117,12 @@ class _Joined:
         return keys
 
 
-class Transaction(_Joined, Producer[Enqueued, int, None, None]):
+class Transaction(_BaseTransaction, Producer[Enqueued, int, None, None]):
     """Takes a connection of psycopg or Django, or a session or connection of SQLAlchemy. It never commits."""
 
     def _run(self, command: Command[Any]) -> Any:
-        values, sealed = values_of(command), None
+        values = values_of(command)
+        sealed = None
         if values and self._schema in _UNENCRYPTED:
             statement = _Statement(self._schema, command, if_plain=True)
             if (row := self._fetch(statement)) is not None:
@@ -130,11 +141,12 @@ class Transaction(_Joined, Producer[Enqueued, int, None, None]):
             return cursor.fetchone()
 
 
-class AsyncTransaction(_Joined, Producer[Soon[Enqueued], Soon[int], Soon[None], Soon[None]]):
+class AsyncTransaction(_BaseTransaction, Producer[Coro[Enqueued], Coro[int], Coro[None], Coro[None]]):
     """The same for a connection of asyncpg, an async one of psycopg, or an async session or connection of SQLAlchemy."""
 
     async def _run(self, command: Command[Any]) -> Any:  # type: ignore[override]
-        values, sealed = values_of(command), None
+        values = values_of(command)
+        sealed = None
         if values and self._schema in _UNENCRYPTED:
             statement = _Statement(self._schema, command, if_plain=True)
             if (row := await self._fetch(statement)) is not None:
@@ -158,12 +170,12 @@ class AsyncTransaction(_Joined, Producer[Soon[Enqueued], Soon[int], Soon[None], 
 def open_transaction(given: Any, kind: type[Transaction | AsyncTransaction]) -> Transaction | AsyncTransaction:
     """For a step, whose effects would otherwise be committed one by one, and so could happen twice."""
     try:
-        joined = given if isinstance(given, kind) else kind(given)
+        transaction = given if isinstance(given, kind) else kind(given)
     except TypeError as error:
         raise Permanent(str(error)) from None
-    if _commits_each_statement(joined._connection):
+    if _commits_each_statement(transaction._connection):
         raise Permanent("the connection of a step has no transaction open; open one around the step")
-    return joined
+    return transaction
 
 
 def _commits_each_statement(connection: Any) -> bool:
@@ -176,16 +188,15 @@ def _commits_each_statement(connection: Any) -> bool:
     return False
 
 
-def save_step(joined: Transaction | AsyncTransaction, ticket: str, schema: str | None) -> Any:
+def save_step(transaction: Transaction | AsyncTransaction, ticket: str, schema: str | None) -> Any:
     """Gives a coroutine if the connection is async."""
-    return type(joined)(joined._connection, schema=schema or joined._schema)._run(
-        Command("save_step", {"ticket": ticket}, nothing)
-    )
+    in_schema = type(transaction)(transaction._connection, schema=schema or transaction._schema)
+    return in_schema._run(Command("save_step", {"ticket": ticket}, ignore_answer))
 
 
-def spoil(joined: Transaction | AsyncTransaction) -> Any:
-    """Always fails. PostgreSQL then commits nothing of the transaction, whatever the application catches."""
-    return joined._run(Command("spoil", {}, nothing))
+def abort_transaction(transaction: Transaction | AsyncTransaction) -> Any:
+    """Always raises. It gives a coroutine if the connection is async."""
+    return transaction._fetch(_Abort())
 
 
 def sqlstate(error: BaseException | None) -> str | None:

@@ -18,7 +18,7 @@ SCALARS = frozenset({NoneType, bool, int, float, str})
 encode = json.JSONEncoder(allow_nan=False, check_circular=False, ensure_ascii=False, separators=(",", ":")).encode
 
 
-class Misfit(ValueError):
+class Mismatch(ValueError):
     """JSON that is not what an annotation asks for. Its path grows as it passes outwards."""
 
     def __init__(self, rule: str, path: str = "") -> None:
@@ -29,7 +29,7 @@ class Misfit(ValueError):
         return f"{self.path.lstrip('.')}: {self.args[0]}" if self.path else str(self.args[0])
 
 
-class Changed(ValueError):
+class LossyValue(ValueError):
     """A value that can be written, but would not be read as what it is."""
 
 
@@ -102,7 +102,8 @@ def key_text(key: object) -> str:
 def _from_pydantic(value: Any) -> Any:
     """pydantic's writing is not always the inverse of its reading, so each form is tried out."""
     kind: type = type(value)
-    adapter, path = adapter_of(kind), None
+    adapter = adapter_of(kind)
+    path = None
     try:
         for form in adapter.forms(value):
             try:
@@ -113,11 +114,11 @@ def _from_pydantic(value: Any) -> Any:
                 return form
     except ValueError:
         raise TypeError(f"pydantic cannot write this {kind.__name__} as JSON") from None
-    raise changed(value, path or "")
+    raise lossy(value, path or "")
 
 
-def changed(value: object, path: str) -> Changed:
-    return Changed(
+def lossy(value: object, path: str) -> LossyValue:
+    return LossyValue(
         f"{type(value).__name__}{path} would not arrive as it was sent; give it a type that JSON keeps, which is not a "
         "secret, an excluded field, a subclass of its annotation or a date under `Any`, or send a dict"
     )

@@ -6,8 +6,9 @@ import typing
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Concatenate, Protocol, Required, TypedDict, TypeVar, Unpack, overload
 
-from ._annotations import Reader, item_in, reader_in, signature
+from ._annotations import Reader, item_in, reader_in
 from ._handles import CHUNKED, NAMES, PAYLOAD_READERS, Parameters, Work
+from ._hints import signature
 from ._job import Duration, keywords
 
 Function = Callable[..., Any]
@@ -77,7 +78,7 @@ class Definition:
         self.kind, self.run, self.has_work = kind, run, has_work
         self.takes_jobs = kind in ("queue", "workflow")
         self.options = keywords(options, _AllOptions.__annotations__)
-        # Of a manifest that it cannot read, the host says only where, so the types are told here.
+        # The host would only say where its manifest cannot be read, so the types are checked here.
         for option, value in self.options.items():
             wanted = _AllOptions.__annotations__[option]
             if wanted in (int, str, bool) and not isinstance(value, wanted):
@@ -95,11 +96,10 @@ class Definition:
         outer = getattr(inspect.getmodule(self.run), getattr(self.run, "__name__", ""), None)
         if callable(outer) and inspect.unwrap(outer, stop=lambda inner: inner is self.run) is self.run:
             self.run = outer
-        parameters, least = _parameters(self.run), 2 if self.setup else 1
-        if not least + self.takes_chunks <= len(parameters) <= least + self.takes_jobs:
-            payload = "payloads" if self.takes_chunks else "payload"
-            wanted = {"queue": ["ctx", payload], "workflow": ["flow", "input"]}.get(self.kind, ["ctx"])
-            wanted += ["state"] * bool(self.setup)
+        wanted = self._wanted_parameters()
+        count = len(_parameters(self.run))
+        may_omit_payload = self.takes_jobs and not self.takes_chunks
+        if count != len(wanted) and not (may_omit_payload and count == len(wanted) - 1):
             raise TypeError(f"the work {self.name!r} must take ({', '.join(wanted)})")
         # Otherwise each attempt would do all its work, such as a bulk insert, and only then fail.
         if self.takes_chunks and signature(self.run).return_annotation in (None, "None"):
@@ -107,6 +107,15 @@ class Definition:
         self.read_payload = self.payload_reader()
         if self.setup and (settings := _parameters(self.setup)):
             self.read_settings = reader_in(f"the settings of {self.name!r}", self.setup, settings[0])
+
+    def _wanted_parameters(self) -> list[str]:
+        if self.kind == "workflow":
+            names = ["flow", "input"]
+        elif self.kind == "queue":
+            names = ["ctx", "payloads" if self.takes_chunks else "payload"]
+        else:
+            names = ["ctx"]
+        return [*names, "state"] if self.setup else names
 
     def payload_reader(self) -> Reader | None:
         parameters = _parameters(self.run)
@@ -149,7 +158,7 @@ def _define(kind: str, function: F | None, has_work: Function | None, options: M
     return define if function is None else define(function)
 
 
-class _MarksChunks(Protocol):
+class _ChunkDecorator(Protocol):
     """Tells a type checker the payload and the result of one job."""
 
     @overload
@@ -168,7 +177,7 @@ class _WithSetup(WorkOptions, total=False):
     setup: Required[Function]  # type: ignore[misc]
 
 
-class _MarksWithSetup(Protocol):
+class _SetupDecorator(Protocol):
     """The last parameter is what `setup` has given, and no payload."""
 
     @overload
@@ -187,7 +196,7 @@ class _MarksWithSetup(Protocol):
     def __call__(self, function: Callable[[C, S], R], /) -> Work[None, R, [C, S], R]: ...
 
 
-class _Marks(Protocol):
+class _Decorator(Protocol):
     """Tells a type checker the payload and the result, of a `def` or an `async def`, with a payload or without."""
 
     @overload
@@ -205,18 +214,18 @@ class _Marks(Protocol):
     @overload
     def __call__(self, function: Callable[[C], R], /) -> Work[None, R, [C], R]: ...
     @overload
-    def __call__(self, *, chunk: int, chunk_wait: Duration = 0, **options: Unpack[WorkOptions]) -> _MarksChunks: ...
+    def __call__(self, *, chunk: int, chunk_wait: Duration = 0, **options: Unpack[WorkOptions]) -> _ChunkDecorator: ...
     @overload
-    def __call__(self, **options: Unpack[_WithSetup]) -> _MarksWithSetup: ...  # type: ignore[overload-overlap]
+    def __call__(self, **options: Unpack[_WithSetup]) -> _SetupDecorator: ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(self, **options: Unpack[WorkOptions]) -> "_Marks": ...
+    def __call__(self, **options: Unpack[WorkOptions]) -> "_Decorator": ...
 
 
-def _marks(decorator: Function) -> _Marks:
+def _typed(decorator: Function) -> _Decorator:
     return decorator
 
 
-@_marks
+@_typed
 def work(function: Any = None, /, **options: Any) -> Any:
     """A queue work: `(ctx)` or `(ctx, payload)`, as `def` or `async def`. What it returns is the job's result.
 
@@ -228,7 +237,7 @@ def work(function: Any = None, /, **options: Any) -> Any:
     return _define("queue", function, None, options)
 
 
-@_marks
+@_typed
 def workflow(function: Any = None, /, **options: Any) -> Any:
     """A durable function: `(flow)` or `(flow, input)`. A `def` gets a `Workflow`, and an `async def` an `AsyncWorkflow`.
 

@@ -47,7 +47,8 @@ class Call(TypedDict):
 
 
 class _Uncommitted(NamedTuple):
-    """No other connection sees the job yet. Django keeps a hook just as long as that holds, and the job stands."""
+    """The result of a job that no other connection sees yet. It is kept as an `on_commit` hook, which Django drops at
+    the commit or at a rollback."""
 
     result: Any
 
@@ -78,7 +79,9 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
     def store(self) -> Store:
         # Django's test runner renames the databases.
         names = (is_under_test(), *(it["NAME"] for it in connections.settings.values()))
-        return self._stores.get(names) or self._stores.setdefault(names, store_of(self.options))
+        if names not in self._stores:
+            self._stores[names] = store_of(self.options)
+        return self._stores[names]
 
     def work_name(self, queue_name: str) -> str:
         return queue_name if self.alias == DEFAULT_TASK_BACKEND_ALIAS else f"{self.alias}.{queue_name}"
@@ -128,7 +131,8 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         self.import_tasks()
         if job["queue"] != self.work_name(call["queue_name"]) or not (task := task_named(call["task"])):
             raise TaskResultDoesNotExist(result_id)
-        started, errors = _time(job["started_at"]), [it["error"] for it in job["errors"]]
+        started = _time(job["started_at"])
+        errors = [it["error"] for it in job["errors"]]
         if not errors and job["state"] in ("dead", "cancelled"):
             errors = [job["error"] or "it was cancelled"]
         result = self.result_of(

@@ -11,7 +11,7 @@ from typing import Any, Self, Unpack, overload
 
 from .._child import Child
 from .._client import Client, escaped
-from .._commands import as_it_is, typed_result
+from .._commands import identity, typed_result
 from .._context import state_write, stored_state
 from .._errors import Error
 from .._frames import Message, framed
@@ -139,7 +139,7 @@ class TestHost:
 
     def result(self, id: int) -> Any:
         """Of a job that is done, with its type if a handle has enqueued it. Otherwise an `Error` says why not."""
-        return self._readers.get(id, as_it_is)(self.client.request("GET", f"test/jobs/{id:d}/result")["result"])
+        return self._readers.get(id, identity)(self.client.request("GET", f"test/jobs/{id:d}/result")["result"])
 
     @overload
     def call(self, queue: NoPayload[R], **options: Unpack[JobOptions]) -> R: ...

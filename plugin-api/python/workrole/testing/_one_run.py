@@ -12,16 +12,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Concatenate, TypedDict, Unpack, overload
 
+from .._calling import PreparedWork, require_success, setup_arguments
 from .._chunks import Chunk
 from .._client import escaped
 from .._context import AsyncContext, Context
 from .._errors import Conflict, Error
 from .._frames import Message
 from .._handles import Handle, P, Q, Work
-from .._hooks import surrounded
+from .._hooks import inside_arounds
 from .._outcomes import written_result
 from .._payloads import sendable
-from .._runner import PreparedWork, require_success, setup_arguments
 from .._values import dumps
 from .._work import DEFINED, Definition
 from ._host import TestHost
@@ -44,12 +44,12 @@ class Outcome:
     emitted: list[Any] = field(default_factory=list)
 
 
-class _Store(TestHost):
+class _EmptyHost(TestHost):
     def __init__(self) -> None:
         self._open([], {"config": ""})
 
 
-class _Host:
+class _Recorder:
     """Answers a run from a real store, which no work serves."""
 
     def __init__(self, store: TestHost, state: Mapping[str, Any], calls: Mapping[str, Callable[[Any], Any]]) -> None:
@@ -194,26 +194,26 @@ async def run_async(
         raise TypeError(f"{definition.name!r} is a workflow, which needs the engine; test it with a TestHost")
     definition.read_annotations()
     is_async = inspect.iscoroutinefunction(work)
-    with _Store() as store:
+    with _EmptyHost() as store:
         # A test's lambda has no name, and needs none.
         described = definition.describe() | {"name": definition.name.strip("<>")}
         store.client.request("POST", "check", {"works": [described]})
-        host = _Host(store, state or {}, calls or {})
+        host = _Recorder(store, state or {}, calls or {})
         made = await _set_up(definition, setup, dict(settings or {}))
-        about = {"id": 1, "job": 1, "attempt": attempt, "of": definition.options.get("attempts", 10)}
-        about |= {"group": group, "batch": batch, "meta": meta or {}}
+        info = {"id": 1, "job": 1, "attempt": attempt, "of": definition.options.get("attempts", 10)}
+        info |= {"group": group, "batch": batch, "meta": meta or {}}
         options = {"group": group, "batch": batch, "meta": meta}
         if not definition.takes_chunks:
             payload = host.as_enqueued(payload, definition, options)
         elif isinstance(payload, list) and payload:
             payloads = [host.as_enqueued(one, definition, options) for one in payload]
-            jobs = [about | {"id": n + 1, "job": n, "payload": one} for n, one in enumerate(payloads, 1)]
-            about = {"id": 1, "attempt": attempt, "of": about["of"], "chunk": jobs}
+            jobs = [info | {"id": n + 1, "job": n, "payload": one} for n, one in enumerate(payloads, 1)]
+            info = {"id": 1, "attempt": attempt, "of": info["of"], "chunk": jobs}
         else:
             raise TypeError(f"{definition.name!r} has `chunk`; give it a list of one or more payloads")
-        context = (AsyncContext if is_async else Context)(host, definition.name, about)
+        context = (AsyncContext if is_async else Context)(host, definition.name, info)
         call = partial(PreparedWork(definition.name, definition, is_async, made).call, work, context, payload)
-        with surrounded(context):
+        with inside_arounds(context):
             result = await (call() if is_async else asyncio.to_thread(call))
             if not context._chunk:
                 result = json.loads(dumps(written_result(result, definition.read_result)))
@@ -234,7 +234,7 @@ async def _set_up(definition: Definition, double: Callable[..., Any] | None, set
     return (await made if inspect.iscoroutine(made) else made,)
 
 
-def _commit_each(host: _Host, chunk: Chunk, outcomes: object, definition: Definition) -> list[object]:
+def _commit_each(host: _Recorder, chunk: Chunk, outcomes: object, definition: Definition) -> list[object]:
     """Gives each job's result or error."""
     by_number: dict[int, object] = {}
     for end in json.loads(dumps(chunk.successes(outcomes, definition.read_result))):

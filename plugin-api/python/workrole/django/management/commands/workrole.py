@@ -12,7 +12,7 @@ from django.tasks import task_backends
 
 from ...._program import program
 from ..._backend import Backend
-from ..._store import config_file, store_of
+from ..._store import existing_config, store_of
 
 _LOAD_CODE = (["run"], ["check"], ["plugins"], ["workflow", "check"])
 
@@ -40,21 +40,21 @@ class Command(BaseCommand):  # type: ignore[misc]
         own.add_argument("--pythonpath")
         own.add_argument("--skip-checks", action="store_true")
         flags, words = own.parse_known_args(argv[2:])
-        super().run_from_argv([*argv[:2], *["--skip-checks"] * flags.skip_checks, "--", *words])
+        passed = ["--skip-checks"] if flags.skip_checks else []
+        super().run_from_argv([*argv[:2], *passed, "--", *words])
 
     def handle(self, *args: Any, words: list[str], **options: Any) -> None:
-        stores = {it.store()[:2] for it in task_backends.all() if isinstance(it, Backend)} or {store_of({})[:2]}
-        if len(stores) > 1:
+        stores = [it.store() for it in task_backends.all() if isinstance(it, Backend)] or [store_of({})]
+        if len({(store.location, store.schema) for store in stores}) > 1:
             raise CommandError("the backends in TASKS have several stores, and a host serves one; give them the same")
-        location, schema = stores.pop()
         if not words or words[0].startswith("-"):
             words = ["run", *words]
         if any(words[: len(command)] == command for command in _LOAD_CODE):
             words = [*words, "workrole.django.project"]
         variables = {
-            "WORKROLE_STORE": location,
-            "WORKROLE_SCHEMA": schema or "",
-            "WORKROLE_CONFIG": str(config_file().resolve()) if config_file().exists() else "",
+            "WORKROLE_STORE": stores[0].location,
+            "WORKROLE_SCHEMA": stores[0].schema or "",
+            "WORKROLE_CONFIG": str(existing_config() or ""),
             "WORKROLE_PYTHON": sys.executable,
             "PYTHONPATH": os.pathsep.join(_added_to_path()),
         }
