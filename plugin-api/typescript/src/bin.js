@@ -21,10 +21,10 @@ function fail(why) {
   process.exit(1);
 }
 
-/** @param {string} program @param {string[]} words @param {NodeJS.ProcessEnv} env @param {boolean} isUnderNpm */
-function supervise(program, words, env, isUnderNpm) {
+/** @param {string} program @param {string[]} args @param {NodeJS.ProcessEnv} env @param {boolean} isUnderNpm */
+function supervise(program, args, env, isUnderNpm) {
   // A terminal or a service manager signals both processes. The variable tells the host to count that as one signal.
-  const host = spawn(program, words, { stdio: "inherit", env: { ...env, WORKROLE_SHIM: "1" } });
+  const host = spawn(program, args, { stdio: "inherit", env: { ...env, WORKROLE_SHIM: "1" } });
   let isStopping = false;
   /** @param {NodeJS.Signals} signal */
   const passOn = (signal) => {
@@ -45,7 +45,7 @@ function supervise(program, words, env, isUnderNpm) {
 }
 
 const program = installedProgram() ?? programOnPath() ?? fail(`the workrole program is missing; ${MISSING}`);
-const words = process.argv.slice(2);
+const args = process.argv.slice(2);
 const env = { WORKROLE_NODE: process.execPath, ...process.env };
 // A script that has put the host in the background means it to outlive the shell.
 const script = process.env.npm_lifecycle_script ?? "";
@@ -53,5 +53,5 @@ const isUnderNpm = /\bworkrole\b/.test(script) && !/(?<![&>])&(?![&>])/.test(scr
 
 // From Node.js 22.15 on, the program can take this process's place.
 const { execve } = /** @type {{ execve?: Function }} */ (process);
-if (execve && process.platform !== "win32" && !isUnderNpm && existsSync(program)) execve(program, [program, ...words], env);
-else supervise(program, words, env, isUnderNpm);
+if (execve && process.platform !== "win32" && !isUnderNpm && existsSync(program)) execve(program, [program, ...args], env);
+else supervise(program, args, env, isUnderNpm);

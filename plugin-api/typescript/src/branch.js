@@ -78,7 +78,7 @@ class Branch {
     return new Promise((resolve, reject) => {
       const unwind = () => (mustUnwind || inside ? reject(new Stopped()) : undefined);
       if (this.isStopped) return unwind();
-      const number = this.tell(request, ({ Ok: answer, Err: refusal }) => {
+      const number = this.send(request, ({ Ok: answer, Err: refusal }) => {
         if (answer?.is === "stop") return this.stop();
         this.#open.delete(abandon);
         if (refusal) return reject(new Permanent(refusal.message));
@@ -94,8 +94,8 @@ class Branch {
   }
 
   /** @param {Request} request @param {(answer: any) => void} [onAnswer] */
-  tell(request, onAnswer) {
-    const number = this.aside({ ...request, replayed: this.#replayed || undefined }, onAnswer);
+  send(request, onAnswer) {
+    const number = this.sendUnordered({ ...request, replayed: this.#replayed || undefined }, onAnswer);
     this.#ahead = [];
     this.#replayed = 0;
     // A branch goes on at once after a value, so it is not yet the next one's turn.
@@ -104,7 +104,7 @@ class Branch {
   }
 
   /** Sends what has no place in the branch's order. @param {Request} request @param {(answer: any) => void} [onAnswer] */
-  aside(request, onAnswer) {
+  sendUnordered(request, onAnswer) {
     const journal = { ...request, branch: this.#number || undefined, inside: isInsideStep(this.replay) || undefined };
     return this.replay.link.request(this.replay.id, { journal }, onAnswer);
   }

@@ -3,12 +3,12 @@
 "use strict";
 
 const { Context } = require("./context.js");
-const { Misfit, Permanent } = require("./errors.js");
+const { Mismatch, Permanent } = require("./errors.js");
 const { stringify } = require("./json.js");
-const { failure, isError } = require("./outcomes.js");
+const { failedEnd, isError } = require("./outcomes.js");
 const { validated } = require("./validate.js");
 
-/** @typedef {import("./context.js").Run & { payload: unknown }} Job */
+/** @typedef {import("./context.js").RunInfo & { payload: unknown }} Job */
 
 class Chunk {
   /** By the numbers that the host has given the jobs. @type {Map<number, unknown>} */
@@ -40,9 +40,9 @@ class Chunk {
     Context.setJobs(this.#ctx, this.fitting);
     const outcomes = payloads.length ? await run(this.#ctx, payloads, state) : [];
     const rule = "give one for each, in order";
-    if (!Array.isArray(outcomes)) throw new Misfit(`the work gave no array of outcomes for its payloads; ${rule}`);
+    if (!Array.isArray(outcomes)) throw new Mismatch(`the work gave no array of outcomes for its payloads; ${rule}`);
     if (outcomes.length !== this.fitting.length) {
-      throw new Misfit(`the work gave ${outcomes.length} outcomes for ${this.fitting.length} payloads; ${rule}`);
+      throw new Mismatch(`the work gave ${outcomes.length} outcomes for ${this.fitting.length} payloads; ${rule}`);
     }
     return outcomes.some((it) => typeof it?.then === "function") ? this.#settled(outcomes) : outcomes;
   }
@@ -59,17 +59,19 @@ class Chunk {
   /** The ends of the jobs that have succeeded. The others' outcomes join `errors`. @param {unknown[]} outcomes */
   successes(outcomes) {
     const contexts = Context.madeJobs(this.#ctx);
-    return this.fitting.flatMap(({ id }, place) => {
-      if (this.errors.has(id)) return [];
+    const ends = [];
+    for (const [place, { id }] of this.fitting.entries()) {
+      if (this.errors.has(id)) continue;
       const result = outcomes[place];
       const error = errorIn(result) ?? unsendable(result);
       if (error) this.errors.set(id, error);
-      return error ? [] : [{ id, how: "done", result, effects: contexts[place] && Context.attached(contexts[place]) }];
-    });
+      else ends.push({ id, how: "done", result, effects: contexts[place] && Context.attached(contexts[place]) });
+    }
+    return ends;
   }
 
   failures() {
-    return Array.from(this.errors, ([id, error]) => ({ id, ...failure(error) }));
+    return Array.from(this.errors, ([id, error]) => ({ id, ...failedEnd(error) }));
   }
 }
 

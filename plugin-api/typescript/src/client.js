@@ -8,7 +8,7 @@ const { Producer, commands, path } = require("./commands.js");
 const { WorkroleError } = require("./errors.js");
 const { follow } = require("./following.js");
 const { Http } = require("./http.js");
-const { durationText, nameOf, renamed } = require("./job.js");
+const { durationText, nameOf, hostOptions } = require("./job.js");
 const { sendable } = require("./json.js");
 const { Pipe } = require("./pipe.js");
 const { currentScope } = require("./runs.js");
@@ -18,6 +18,11 @@ const { currentScope } = require("./runs.js");
  * @property {(method: string, path: string, body?: Record<string, unknown>, signal?: AbortSignal) => Promise<{ status: number, body: any }>} request
  * @property {() => Promise<void>} close
  */
+
+/** @param {Api.Target} queue @param {unknown} [payload] @param {Api.CallOptions} [options] */
+function callBody(queue, payload, { timeout = 60_000, ...options } = {}) {
+  return { ...options, queue: nameOf(queue), payload: sendable(payload), timeout: durationText(timeout) };
+}
 
 /** The commands of a client, over any transport. */
 class Routes extends Producer {
@@ -34,9 +39,8 @@ class Routes extends Producer {
   }
 
   /** @param {Api.Target} queue @param {unknown} [payload] @param {Api.CallOptions} [options] */
-  async call(queue, payload, { timeout = 60_000, ...options } = {}) {
-    const body = { queue: nameOf(queue), payload: sendable(payload), timeout: durationText(timeout), ...options };
-    return (await this.request("POST", "calls", body)).result;
+  async call(queue, payload, options) {
+    return (await this.request("POST", "calls", callBody(queue, payload, options))).result;
   }
 
   /** @param {Api.Target} queue @param {string} key */
@@ -151,7 +155,7 @@ class Routes extends Producer {
 
 /** @param {string | undefined} store @param {Api.ClientOptions} options @returns {Transport} */
 function transportTo(store, options) {
-  const { token, schema, config } = renamed(options, ["token", "schema", "config"]);
+  const { token, schema, config } = hostOptions(options, ["token", "schema", "config"]);
   if (store && /^https?:\/\//i.test(store)) {
     if (schema ?? config) throw new TypeError("a host at an address has chosen its store; give neither `schema` nor `config`");
     return new Http(store, token ?? process.env.WORKROLE_TOKEN);
@@ -160,10 +164,12 @@ function transportTo(store, options) {
   if (store !== undefined && /^$|^[\w.-]+:\d+\/?$/.test(store)) {
     throw new TypeError(`${JSON.stringify(store)} names no store; give a file, a postgres:// URL, or a host like "http://host:8080"`);
   }
-  const words = [...(schema ? [`--schema=${schema}`] : []), ...(config ? [`--config=${config}`] : [])];
+  const args = [];
+  if (schema) args.push(`--schema=${schema}`);
+  if (config) args.push(`--config=${config}`);
   // Not among the arguments, where other users could read a password. Each child gets the store that was meant now.
-  const pipe = new Pipe(words, { cwd: process.cwd(), env: { ...process.env, ...(store && { WORKROLE_STORE: store }) } });
-  if (store || words.length) return pipe;
+  const pipe = new Pipe(args, { cwd: process.cwd(), env: { ...process.env, ...(store && { WORKROLE_STORE: store }) } });
+  if (store || args.length) return pipe;
   // In a work that a `TestHost` runs, the store is the test's, so that no test fills a real one.
   return { request: (...request) => (currentScope()?.run?.testStore ?? pipe).request(...request), close: () => pipe.close() };
 }
@@ -176,4 +182,4 @@ class Client extends Routes {
   }
 }
 
-module.exports = { Client, Routes };
+module.exports = { Client, Routes, callBody };

@@ -6,7 +6,7 @@
 /** @import * as Api from "./api.js" */
 /** @import { Sealed } from "./sealing.js" */
 
-const { asMessage, asText, nameOf } = require("./job.js");
+const { asMessage, jobOptions, nameOf } = require("./job.js");
 const { sendable, stringify } = require("./json.js");
 
 /**
@@ -16,7 +16,7 @@ const { sendable, stringify } = require("./json.js");
  * @property {(sealed?: Sealed) => [call: string, ...values: (string | null)[]]} sql
  * @property {() => Record<string, object[]>} effects
  *
- * @typedef {(command: Command) => Promise<any>} Transport Gives an object with the `id` of what it has made, if anything.
+ * @typedef {(command: Command) => Promise<any>} Send Gives an object with the `id` of what it has made, if anything.
  */
 
 /** @param {(string | number)[]} parts */
@@ -28,13 +28,13 @@ const text = (value, sealed) => sealed?.value ?? stringify(sendable(value));
 const commands = {
   /** @param {Api.Target} queue @param {unknown} [payload] @param {Api.JobOptions} [options] @returns {Command} */
   enqueue: (queue, payload, options) => ({
-    route: () => ["jobs", { queue: nameOf(queue), payload: sendable(payload), ...asText(options) }],
+    route: () => ["jobs", { queue: nameOf(queue), payload: sendable(payload), ...jobOptions(options) }],
     secrets: () => ({ value: sendable(payload), meta: options?.meta }),
     sql: (sealed) => [
       "enqueue_job($1::text, $2::text, $3::text::jsonb)",
       nameOf(queue),
       text(payload, sealed),
-      stringify({ ...asText(options), ...(sealed && { meta: sealed.meta }) }),
+      stringify({ ...jobOptions(options), ...(sealed && { meta: sealed.meta }) }),
     ],
     effects: () => ({ jobs: [asMessage(queue, payload, options)] }),
   }),
@@ -70,7 +70,7 @@ const commands = {
 class Producer {
   #send;
 
-  /** @param {Transport} send */
+  /** @param {Send} send */
   constructor(send) {
     this.#send = send;
   }

@@ -8,8 +8,8 @@ const { format } = require("node:util");
 const { Producer, commands } = require("./commands.js");
 const { Permanent, WorkroleError } = require("./errors.js");
 const { asMessage, durationText, nameOf } = require("./job.js");
-const { parse, sendable, stringify } = require("./json.js");
-const { failure } = require("./outcomes.js");
+const { decodeState, encodeState, parse, sendable, stringify } = require("./json.js");
+const { failedEnd } = require("./outcomes.js");
 const { Step, isInsideStep } = require("./steps.js");
 
 /**
@@ -19,19 +19,15 @@ const { Step, isInsideStep } = require("./steps.js");
  * @property {(line: { level: string, message: string, work: string, job?: number, chunk?: number }) => void} log
  *
  * @typedef {{ id: number, job?: number | null, attempt?: number, of?: number }
- *   & { key?: string, group?: string, batch?: string, meta?: Record<string, string>, chunk?: any[] }} Run
+ *   & { key?: string, group?: string, batch?: string, meta?: Record<string, string>, chunk?: any[] }} RunInfo
  */
 
 /** @param {string} key @param {unknown} value @param {number | undefined} expect */
-const write = (key, value, expect) => ({
-  key,
-  value: value === undefined ? null : Buffer.from(stringify(value)).toString("base64"),
-  expect,
-});
+const write = (key, value, expect) => ({ key, value: encodeState(value), expect });
 
 class Context extends Producer {
   #host;
-  #run;
+  #info;
   /** @type {AbortController | undefined} */
   #controller;
   /** @type {Record<string, object[]> | undefined} */
@@ -42,26 +38,26 @@ class Context extends Producer {
   #versionsRead;
   /** @type {string | undefined} */
   #openStep;
-  /** The jobs of its chunk, and their contexts once the work has asked for them. @type {Run[] | undefined} */
+  /** The jobs of its chunk, and their contexts once the work has asked for them. @type {RunInfo[] | undefined} */
   #members;
   /** @type {Context[] | undefined} */
   #jobs;
   /** The run of the chunk that it is, or is a job of. @type {number | undefined} */
   #chunk;
 
-  /** @param {Host} host @param {string} work @param {Run} run */
-  constructor(host, work, run) {
+  /** @param {Host} host @param {string} work @param {RunInfo} info */
+  constructor(host, work, info) {
     super(async (command) => (await this.#ask({ commit: command.effects() }))?.[0]);
     this.#host = host;
-    this.#run = run;
-    if (run.chunk) this.#chunk = run.id;
+    this.#info = info;
+    if (info.chunk) this.#chunk = info.id;
     this.work = work;
-    this.jobId = run.job ?? undefined;
-    this.attempt = run.attempt ?? 1;
-    this.isLastAttempt = this.attempt >= (run.of ?? 1);
-    this.group = run.group;
-    this.batch = run.batch;
-    this.meta = run.meta ?? {};
+    this.jobId = info.job ?? undefined;
+    this.attempt = info.attempt ?? 1;
+    this.isLastAttempt = this.attempt >= (info.of ?? 1);
+    this.group = info.group;
+    this.batch = info.batch;
+    this.meta = info.meta ?? {};
   }
 
   /** @param {Context} ctx */
@@ -74,7 +70,7 @@ class Context extends Producer {
     return ctx.#controller?.signal.aborted ?? false;
   }
 
-  /** @param {Context} ctx @param {Run[]} jobs */
+  /** @param {Context} ctx @param {RunInfo[]} jobs */
   static setJobs(ctx, jobs) {
     ctx.#members = jobs;
   }
@@ -116,7 +112,7 @@ class Context extends Producer {
 
   /** @param {number} fraction */
   progress(fraction, message = "") {
-    this.#host.report(this.#run.id, fraction > 0 ? Math.min(fraction, 1) : 0, message);
+    this.#host.report(this.#info.id, fraction > 0 ? Math.min(fraction, 1) : 0, message);
   }
 
   /** In a workflow, `flow.emit` takes its place. @param {unknown} value */
@@ -133,7 +129,7 @@ class Context extends Producer {
   async state(key) {
     const { value, version } = await this.#ask({ read: { key } });
     (this.#versionsRead ??= new Set()).add(`${version} ${key}`);
-    return { value: value === null ? undefined : parse(Buffer.from(value, "base64").toString()), version };
+    return { value: decodeState(value), version };
   }
 
   /** @type {Api.Context["writeState"]} */
@@ -165,12 +161,12 @@ class Context extends Producer {
   async #runStep(step) {
     try {
       const result = await step.run(this, { signal: this.signal }).catch(async (error) => {
-        await this.#journal({ op: "step_end", ...failure(error) }).catch(() => {});
+        await this.#journal({ op: "step_end", ...failedEnd(error) }).catch(() => {});
         throw error;
       });
       return await this.#journal({ op: "step_end", how: "done", result });
     } catch (error) {
-      if (step.isInTransaction) await step.spoilTransaction();
+      if (step.isInTransaction) await step.abortTransaction();
       throw error;
     }
   }
@@ -225,17 +221,17 @@ class Context extends Producer {
   }
 
   #requireOutcome() {
-    if (this.#run.chunk) throw new TypeError("a chunk has an outcome for each job; make this call on one of ctx.jobs");
+    if (this.#info.chunk) throw new TypeError("a chunk has an outcome for each job; make this call on one of ctx.jobs");
     if (this.#isWorkflow) throw new Permanent("a workflow has no one outcome to commit this with; use flow.enqueue, or a step");
   }
 
   get #isWorkflow() {
-    return typeof this.#run.key === "string";
+    return typeof this.#info.key === "string";
   }
 
   /** What a run asks as it cleans up is still answered. @param {object} request */
   #ask(request) {
-    return this.#host.ask(this.#run.id, request, this.signal.aborted ? undefined : this.signal);
+    return this.#host.ask(this.#info.id, request, this.signal.aborted ? undefined : this.signal);
   }
 }
 

@@ -1,6 +1,6 @@
 "use strict";
 
-const { durationText, renamed } = require("./job.js");
+const { durationText, hostOptions } = require("./job.js");
 
 class Permanent extends Error {}
 
@@ -17,12 +17,12 @@ class Fatal extends Error {}
 class Unavailable extends Error {}
 
 /** A payload that `validate` has refused. It is retried: in a rolling deploy, the next attempt may meet newer code. */
-class Misfit extends Error {}
+class Mismatch extends Error {}
 
 class Later extends Error {
   /** @param {import("./api.js").Duration} delay @param {{ hold?: "work" | "group" }} [options] */
   constructor(delay, options = {}) {
-    const { hold } = renamed(options, ["hold"]);
+    const { hold } = hostOptions(options, ["hold"]);
     if (hold !== undefined && hold !== "work" && hold !== "group") throw new TypeError(`hold is ${hold}; give "work" or "group"`);
     super(`put off by ${delay}`);
     this.delay = durationText(delay);
@@ -42,4 +42,4 @@ class WorkroleError extends Error {
 // For stacks, and for trackers that group errors by name.
 for (const kind of [Fatal, Later, Permanent, StepFailed, Unavailable, WorkroleError]) kind.prototype.name = kind.name;
 
-module.exports = { Fatal, Later, Misfit, Permanent, StepFailed, Unavailable, WorkroleError };
+module.exports = { Fatal, Later, Mismatch, Permanent, StepFailed, Unavailable, WorkroleError };

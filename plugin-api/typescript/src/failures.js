@@ -22,20 +22,20 @@ class Failures {
   }
 
   /** @param {number} run @param {unknown} error */
-  keep(run, error) {
+  remember(run, error) {
     if (!this.isWanted) return;
     this.#thrown.set(run, error);
     if (this.#thrown.size > MOST_KEPT) this.#thrown.delete(/** @type {number} */ (this.#thrown.keys().next().value));
   }
 
-  /** @param {any} told @param {InstanceType<typeof import("./link.js").Link>} link */
+  /** @param {any} message @param {InstanceType<typeof import("./link.js").Link>} link */
   async report({ id, run, work, job, attempt, kind, error: message, retries, group, batch, meta }, link) {
     const error = this.#thrown.get(run) ?? new WorkroleError(message, kind);
     this.#thrown.delete(run);
-    const about = { jobId: job ?? undefined, group: group ?? undefined, batch: batch ?? undefined, meta: meta ?? {} };
+    const details = { jobId: job ?? undefined, group: group ?? undefined, batch: batch ?? undefined, meta: meta ?? {} };
     for (const hook of this.#hooks) {
       try {
-        await hook({ work, attempt, kind, message, error, retries, ...about });
+        await hook({ work, attempt, kind, message, error, retries, ...details });
       } catch (thrown) {
         link.log({ level: "error", message: `\`onFailure\` has failed: ${describe(thrown)}`, work });
       }

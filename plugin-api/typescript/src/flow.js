@@ -7,10 +7,10 @@
 
 const { Branch } = require("./branch.js");
 const { Permanent, StepFailed } = require("./errors.js");
-const { asMessage, durationText, nameOf, renamed } = require("./job.js");
+const { asMessage, durationText, nameOf, hostOptions } = require("./job.js");
 const { parse, sendable, stringify } = require("./json.js");
 const { asOutage } = require("./outages.js");
-const { describe, failure } = require("./outcomes.js");
+const { describe, failedEnd } = require("./outcomes.js");
 const { currentScope, inScope } = require("./runs.js");
 const { Step } = require("./steps.js");
 const { validated } = require("./validate.js");
@@ -32,7 +32,7 @@ function valueOf({ is, value, error, step }) {
 
 /** A saved value that no longer fits parks the instance.
  * @param {Branch} branch @param {Answer} answer @param {(value: unknown) => unknown} read */
-async function fitted(branch, answer, read) {
+async function readOrPark(branch, answer, read) {
   const value = valueOf(answer);
   try {
     return await read(value);
@@ -69,11 +69,13 @@ async function runStep(branch, step, compensate) {
   } catch (error) {
     const run = currentScope()?.run;
     if (run && !branch.isStopped) run.hasFailedStep = true;
-    // An outage beside it is to use none of its attempts.
-    const stopped = branch.replay.outage ? failure(branch.replay.outage) : { how: "cancelled" };
-    end = { op: "step_end", ...(branch.isStopped ? stopped : failure(error)) };
+    // An outage in another branch must use none of its attempts.
+    if (branch.isStopped && branch.replay.outage) end = { op: "step_end", ...failedEnd(branch.replay.outage) };
+    else if (branch.isStopped) end = { op: "step_end", how: "cancelled" };
+    else end = { op: "step_end", ...failedEnd(error) };
   }
-  if (branch.isStopped) branch.tell(end);
+  if (branch.isStopped) branch.send(end);
+  // Not awaited here: if the branch is stopped it never settles, and the run waits for this function to end.
   return { answer: branch.ask(end, step.isInTransaction) };
 }
 
@@ -95,7 +97,7 @@ async function wait(branch, request, { validate, compensate, reminder, ...option
   const read = (/** @type {unknown} */ value) => (validate ? validated(validate, value, what) : value);
   let answer = await branch.ask({
     ...request,
-    ...renamed(options, ["was", "timeout", "onTimeout", "deadline"]),
+    ...hostOptions(options, ["was", "timeout", "onTimeout", "deadline"]),
     reminder: reminder && jobMessage(reminder),
     offer: Boolean(compensate || (validate && request.op === "signal")),
   });
@@ -109,7 +111,13 @@ async function wait(branch, request, { validate, compensate, reminder, ...option
     }
     answer = await branch.ask({ op: "step_end", ...end });
   }
-  return answer.is === "timeout" ? undefined : fitted(branch, answer, read);
+  return answer.is === "timeout" ? undefined : readOrPark(branch, answer, read);
+}
+
+/** @param {PromiseSettledResult<unknown>} outcome */
+function resultOf(outcome) {
+  if (outcome.status === "rejected") throw outcome.reason;
+  return outcome.value;
 }
 
 class Flow {
@@ -136,14 +144,13 @@ class Flow {
     let answer = await branch.ask(step.request, step.isInTransaction);
     if (answer.is === "run") answer = await this.#run(branch, step, compensate);
     if (answer.ticket) await step.save({ ticket: answer.ticket, schema: answer.schema });
-    return fitted(branch, answer, (value) => step.read(value));
+    return readOrPark(branch, answer, (value) => step.read(value));
   }
 
-  /** @param {Parameters<typeof runStep>} given */
-  async #run(...given) {
-    const [branch, step] = given;
+  /** @param {Branch} branch @param {InstanceType<typeof Step>} step @param {((value: any) => Api.Job) | undefined} compensate */
+  async #run(branch, step, compensate) {
     if (branch.isStopped) return branch.ask(step.request, step.isInTransaction);
-    const running = runStep(...given);
+    const running = runStep(branch, step, compensate);
     branch.replay.steps.add(running);
     branch.isInStep = true;
     try {
@@ -155,21 +162,21 @@ class Flow {
       valueOf(ended);
       return ended;
     } catch (error) {
-      if (step.isInTransaction) await step.spoilTransaction();
+      if (step.isInTransaction) await step.abortTransaction();
       throw error;
     }
   }
 
   /** @param {string} name @param {Api.Duration} duration @param {Api.Renamed} options */
   async sleep(name, duration, options = {}) {
-    valueOf(await this.#branch.ask({ op: "sleep", name, delay: durationText(duration), ...renamed(options, ["was"]) }));
+    valueOf(await this.#branch.ask({ op: "sleep", name, delay: durationText(duration), ...hostOptions(options, ["was"]) }));
   }
 
   /** @param {string} name @param {Date} time @param {Api.Renamed} options */
   async sleepUntil(name, time, options = {}) {
     const at = time?.getTime?.();
     if (!Number.isFinite(at)) throw new Permanent(`the sleep ${JSON.stringify(name)} needs a valid Date, and has got ${time}`);
-    valueOf(await this.#branch.ask({ op: "sleep_until", name, at: Math.max(at, 0), ...renamed(options, ["was"]) }));
+    valueOf(await this.#branch.ask({ op: "sleep_until", name, at: Math.max(at, 0), ...hostOptions(options, ["was"]) }));
   }
 
   /** @param {string} name @param {Api.WaitOptions<any>} options */
@@ -197,7 +204,7 @@ class Flow {
   async batch(name, given, options = {}) {
     const branch = this.#branch;
     const jobs = Array.from(given, jobMessage);
-    let answer = await branch.ask({ op: "batch", name, ...renamed(options, ["was", "failFast"]) });
+    let answer = await branch.ask({ op: "batch", name, ...hostOptions(options, ["was", "failFast"]) });
     while (answer.is === "members") {
       const start = answer.value ?? 0;
       let end = start;
@@ -212,13 +219,13 @@ class Flow {
   /** @param {string} name @param {((flow: Flow) => unknown)[]} branches @param {Api.Renamed} options */
   async all(name, branches, options = {}) {
     const { outcomes } = await this.#fork("all", name, branches, options);
-    return outcomes.map((outcome) => outcome());
+    return outcomes.map(resultOf);
   }
 
   /** @param {string} name @param {((flow: Flow) => unknown)[]} branches @param {Api.Renamed} options */
   async first(name, branches, options = {}) {
     const { outcomes, winner } = await this.#fork("first", name, branches, options);
-    return [winner, outcomes[winner]()];
+    return [winner, resultOf(outcomes[winner])];
   }
 
   /** @param {string} op @param {string} name @param {((flow: Flow) => unknown)[]} functions @param {Api.Renamed} options */
@@ -227,21 +234,21 @@ class Flow {
       throw new Permanent(`each branch of ${JSON.stringify(name)} must be a function, as in flow.${op}(name, [(flow) => flow.step(...)])`);
     }
     const parent = this.#branch;
-    const first = valueOf(await parent.ask({ op, name, branches: functions.length, ...renamed(options, ["was"]) }));
-    /** Each gives its branch's result, or throws its error. @type {(() => unknown)[]} */
+    const first = valueOf(await parent.ask({ op, name, branches: functions.length, ...hostOptions(options, ["was"]) }));
+    /** Of the branches that have ended. @type {PromiseSettledResult<unknown>[]} */
     const outcomes = [];
     for (const [index, code] of functions.entries()) {
       if (parent.isStopped) break;
       const branch = new Branch(parent.replay, first + index, parent);
-      const end = (/** @type {() => unknown} */ outcome) => {
+      const end = (/** @type {PromiseSettledResult<unknown>} */ outcome) => {
         outcomes[index] = outcome;
-        if (!branch.isStopped) branch.tell({ op: "branch_end" });
+        if (!branch.isStopped) branch.send({ op: "branch_end" });
       };
       await new Promise((resolve) => {
         branch.onRequest = () => resolve(undefined);
         runBranch(branch, () => code(new Flow(branch, this.key, this.context))).then(
-          (result) => end(() => result),
-          (error) => end(() => { throw error; }),
+          (value) => end({ status: "fulfilled", value }),
+          (reason) => end({ status: "rejected", reason }),
         );
       });
       branch.onRequest = undefined;
@@ -266,7 +273,7 @@ class Flow {
   /** @param {Api.Target} queue @param {string} to */
   notify(queue, to) {
     const branch = this.#branch;
-    if (!branch.isStopped) branch.aside({ op: "notify", queue: nameOf(queue), to });
+    if (!branch.isStopped) branch.sendUnordered({ op: "notify", queue: nameOf(queue), to });
   }
 
   /** @param {unknown} [input] */
@@ -284,7 +291,7 @@ async function replay(link, run, { id, key, payload }, validate, code) {
   const root = new Branch({ link, id, steps: new Set() }, 0);
   run.onCancel = () => root.stop();
   const call = async () => {
-    const input = validate ? await fitted(root, { is: "value", value: payload }, (it) => validated(validate, it, "input")) : payload;
+    const input = validate ? await readOrPark(root, { is: "value", value: payload }, (it) => validated(validate, it, "input")) : payload;
     const flow = new Flow(root, key, /** @type {any} */ (run.ctx));
     // Only the flow knows which branch is emitting.
     flow.context.emit = (value) => flow.emit(value);
@@ -301,10 +308,10 @@ async function replay(link, run, { id, key, payload }, validate, code) {
     });
   } finally {
     // The host must see that the function has ended in the midst of its own step, which lacks an `await`.
-    const isCareless = !root.isStopped && (root.isInStep || root.children.length > 0);
+    const lacksAwait = !root.isStopped && (root.isInStep || root.children.length > 0);
     root.onStop = undefined;
     root.stop();
-    if (!isCareless) await Promise.allSettled(root.replay.steps);
+    if (!lacksAwait) await Promise.allSettled(root.replay.steps);
   }
 }
 

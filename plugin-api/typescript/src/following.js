@@ -6,25 +6,25 @@
 
 const { setTimeout: sleep } = require("node:timers/promises");
 const { WorkroleError } = require("./errors.js");
-const { renamed } = require("./job.js");
+const { hostOptions } = require("./job.js");
 
 /** How long the host holds a request, which is under the timeouts of most proxies. */
 const WAIT = "20s";
-const PAUSE = 500;
-/** After a cut it tries for this long, which lets a host restart. */
-const PATIENCE = 60_000;
+const RETRY_DELAY = 500;
+/** After a lost connection it tries for this long, which lets a host restart. */
+const RETRY_FOR = 60_000;
 
 /** @param {unknown} error */
-const isCut = (error) => error instanceof WorkroleError && ["unavailable", "uncertain"].includes(error.code);
+const isDisconnect = (error) => error instanceof WorkroleError && ["unavailable", "uncertain"].includes(error.code);
 
 /**
  * @param {(route: string, signal?: AbortSignal) => Promise<{ events: Api.Event[], ended: boolean }>} get
  * @param {string} subject @param {Api.FollowOptions} options
  */
 async function* follow(get, subject, { signal, ...options } = {}) {
-  let { after = 0 } = renamed(options, ["after"]);
+  let { after = 0 } = hostOptions(options, ["after"]);
   let hasBegun = false;
-  let cutAt;
+  let disconnectedAt;
   for (;;) {
     let page;
     try {
@@ -33,13 +33,13 @@ async function* follow(get, subject, { signal, ...options } = {}) {
       page = await get(`${subject}/events?after=${encodeURIComponent(after)}&wait=${hasBegun ? WAIT : "0s"}`, signal);
     } catch (error) {
       signal?.throwIfAborted();
-      cutAt ??= performance.now();
-      if (!hasBegun || !isCut(error) || performance.now() - cutAt > PATIENCE) throw error;
-      await sleep(PAUSE);
+      disconnectedAt ??= performance.now();
+      if (!hasBegun || !isDisconnect(error) || performance.now() - disconnectedAt > RETRY_FOR) throw error;
+      await sleep(RETRY_DELAY);
       continue;
     }
     hasBegun = true;
-    cutAt = undefined;
+    disconnectedAt = undefined;
     after = page.events.at(-1)?.n ?? after;
     yield* page.events;
     if (page.ended) return;

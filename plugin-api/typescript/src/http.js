@@ -9,8 +9,10 @@ const { parse, stringify } = require("./json.js");
 /** For the socket, and never less than the host reads. It holds a request for an hour at most. @param {unknown} wait */
 function longestWait(wait) {
   const units = new Map([["ms", 1], ["s", 1000], ["m", 60_000]]);
-  const parts = [...String(wait ?? "").toLowerCase().matchAll(/(\d+(?:\.\d+)?)\s*(ms|s|m|)/g)];
-  const total = parts.reduce((sum, [, number, unit]) => sum + Number(number) * (units.get(unit) ?? 3_600_000), 0);
+  let total = 0;
+  for (const [, number, unit] of String(wait ?? "").toLowerCase().matchAll(/(\d+(?:\.\d+)?)\s*(ms|s|m|)/g)) {
+    total += Number(number) * (units.get(unit) ?? 3_600_000);
+  }
   return Math.ceil(Math.min(total, 3_600_000));
 }
 
@@ -55,7 +57,7 @@ class Http {
       const answer = parse(data);
       if (status < 300 || answer.error.code) return { status, body: answer };
     } catch {
-      // Said below.
+      // The error below covers it.
     }
     throw new WorkroleError(`${url.host} answered ${status}, and not as workrole does`, "uncertain");
   }

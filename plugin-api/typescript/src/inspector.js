@@ -8,8 +8,8 @@ const { setTimeout } = require("node:timers/promises");
 
 /** Opens the inspector once its port is free. */
 async function reopenInspector() {
-  const words = [...(process.env.NODE_OPTIONS ?? "").split(/\s+/), ...process.execArgv];
-  const flag = words.findLast((word) => /^--inspect(-brk|-wait)?(=|$)/.test(word));
+  const args = [...(process.env.NODE_OPTIONS ?? "").split(/\s+/), ...process.execArgv];
+  const flag = args.findLast((arg) => /^--inspect(-brk|-wait)?(=|$)/.test(arg));
   if (!flag || !process.features.inspector) return;
   const inspector = require("node:inspector");
   const address = flag.split("=")[1] ?? "";

@@ -13,19 +13,21 @@ const DURATIONS = new Set(["delay", "expires", "keepKey", "timeout", "backoff", 
 const durationText = (duration) => (typeof duration === "number" ? `${Math.round(duration)}ms` : String(duration));
 
 /**
- * Under the host's names, without those that have no value, and with durations as text.
+ * Refuses unknown options. Gives the others under the host's names, without those that have no value, and with
+ * durations as text.
  * @param {object} options @param {string[]} known @returns {Record<string, any>}
  */
-function renamed(options, known) {
+function hostOptions(options, known) {
   const unknown = Object.keys(options).find((name) => !known.includes(name));
   if (unknown !== undefined) throw new TypeError(`unknown option ${unknown}; use ${known.join(", ")}`);
-  const given = Object.entries(options).filter(([, value]) => value !== undefined && value !== null);
-  return Object.fromEntries(
-    given.map(([name, value]) => [
-      name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`),
-      DURATIONS.has(name) ? durationText(value) : value,
-    ]),
-  );
+  /** @type {Record<string, any>} */
+  const converted = {};
+  for (const [name, value] of Object.entries(options)) {
+    if (value === undefined || value === null) continue;
+    const snakeCase = name.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
+    converted[snakeCase] = DURATIONS.has(name) ? durationText(value) : value;
+  }
+  return converted;
 }
 
 /** @param {Target} target */
@@ -38,13 +40,13 @@ function nameOf(target) {
 }
 
 /** For HTTP and SQL. @param {JobOptions} options */
-const asText = (options = {}) => renamed(options, OPTIONS);
+const jobOptions = (options = {}) => hostOptions(options, OPTIONS);
 
 /** For the plugin protocol. @param {Target} queue @param {unknown} payload @param {JobOptions} [options] */
 const asMessage = (queue, payload, options) => ({
   queue: nameOf(queue),
   payload: sendable(payload) ?? null,
-  options: options && Object.keys(options).length ? { written: asText(options) } : undefined,
+  options: options && Object.keys(options).length ? { written: jobOptions(options) } : undefined,
 });
 
-module.exports = { asMessage, asText, durationText, nameOf, renamed };
+module.exports = { asMessage, jobOptions, durationText, nameOf, hostOptions };

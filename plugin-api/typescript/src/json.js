@@ -97,4 +97,10 @@ function isOnlyData(value) {
 const refusal = (what) =>
   new TypeError(`this ${what} cannot be written as JSON; give a finite number, a string, an array or a plain object`);
 
-module.exports = { parse, sendable, stringify };
+/** A record of the state, as the host keeps it. `undefined` deletes one. @param {unknown} value */
+const encodeState = (value) => (value === undefined ? null : Buffer.from(stringify(value)).toString("base64"));
+
+/** @param {string | null | undefined} stored */
+const decodeState = (stored) => (stored ? parse(Buffer.from(stored, "base64").toString()) : undefined);
+
+module.exports = { decodeState, encodeState, parse, sendable, stringify };

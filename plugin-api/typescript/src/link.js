@@ -15,7 +15,7 @@ const { stringify } = require("./json.js");
 const BACKLOG_BYTES = 8 << 20;
 
 /** The host reads no lone surrogate, and keeps no more than this. @param {unknown} text */
-const storable = (text) => String(text).slice(0, 16 << 10).toWellFormed();
+const truncated = (text) => String(text).slice(0, 16 << 10).toWellFormed();
 
 /** @implements {Host} */
 class Link {
@@ -36,7 +36,7 @@ class Link {
     this.socket.write(key);
     // The close follows every error.
     this.socket.on("error", () => {});
-    this.socket.on("drain", () => this.#tellOfDroppedLines());
+    this.socket.on("drain", () => this.#reportDroppedLines());
     readFrames(this.socket, (message) => {
       if (!message.answer) return receive(message);
       const onAnswer = this.#asked.get(message.answer.ask);
@@ -95,14 +95,16 @@ class Link {
     /** @type {Set<() => void>} */
     const open = new Set();
     this.#open.set(signal, open);
-    signal.addEventListener("abort", () => open.forEach((forget) => forget()));
+    signal.addEventListener("abort", () => {
+      for (const forget of open) forget();
+    });
     return open;
   }
 
   /** Ten times a second at most, however often a loop calls it. @type {Host["report"]} */
   report(id, fraction, message) {
     if (!this.#progress.has(id)) setTimeout(() => this.sendProgress(id), 100).unref();
-    this.#progress.set(id, { fraction, message: storable(message) });
+    this.#progress.set(id, { fraction, message: truncated(message) });
   }
 
   /** @param {number} id */
@@ -117,11 +119,11 @@ class Link {
       this.#droppedLines++;
       return;
     }
-    this.send({ log: { ...line, target: "node", message: storable(line.message) } });
+    this.send({ log: { ...line, target: "node", message: truncated(line.message) } });
     this.flush();
   }
 
-  #tellOfDroppedLines() {
+  #reportDroppedLines() {
     if (!this.#droppedLines) return;
     const message = `${this.#droppedLines} log lines were dropped, since they came faster than the host could take them`;
     this.#droppedLines = 0;
@@ -129,4 +131,4 @@ class Link {
   }
 }
 
-module.exports = { Link, storable };
+module.exports = { Link, truncated };

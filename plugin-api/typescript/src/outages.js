@@ -18,7 +18,7 @@ const SQLSTATES = /^(08|28|53|57)[0-9A-Z]{3}$/;
 /** node-postgres gives no code for a lost connection or a pool's timeout, so they are known by where they are made. */
 const IN_NODE_POSTGRES = /[\\/]node_modules[\\/]pg(-pool)?[\\/]/;
 
-/** Only the libraries' own wrappers are opened: an error that the author makes of it is a verdict. @param {any} error @returns {boolean} */
+/** Only the libraries' own wrappers are opened: an error that the author makes of it is a decision. @param {any} error @returns {boolean} */
 function isOutage(error) {
   if (!error) return false;
   const code = error.code ?? error.errorCode ?? error.originalCode ?? error.kind;

@@ -7,30 +7,30 @@
 const { sep } = require("node:path");
 const { inspect } = require("node:util");
 const { isNativeError } = require("node:util/types");
-const { Fatal, Later, Misfit, Permanent, StepFailed, Unavailable } = require("./errors.js");
+const { Fatal, Later, Mismatch, Permanent, StepFailed, Unavailable } = require("./errors.js");
 const { stringify } = require("./json.js");
-const { storable } = require("./link.js");
+const { truncated } = require("./link.js");
 
 const RESULT_BYTES = 4 << 20;
 const CAUSE_DEPTH = 3;
 
 /**
- * An `AggregateError` lists alternatives that have all failed, so it is permanent only if each of them is.
+ * The fields of an `end` message. An `AggregateError` lists alternatives that have all failed, so it is permanent only if each of them is.
  * @param {unknown} error
  */
-function failure(error) {
+function failedEnd(error) {
   const errors = leaves(error, CAUSE_DEPTH);
-  const hopeful = errors.filter((it) => !(it instanceof Permanent));
-  if (hopeful.length && hopeful.every((it) => it instanceof Later)) {
-    const widest = ["work", "group"].find((hold) => hopeful.some((it) => it.hold === hold));
-    return { how: "later", delay: hopeful.map((it) => it.delay), hold: widest };
+  const retryable = errors.filter((it) => !(it instanceof Permanent));
+  if (retryable.length && retryable.every((it) => it instanceof Later)) {
+    const widest = ["work", "group"].find((hold) => retryable.some((it) => it.hold === hold));
+    return { how: "later", delay: retryable.map((it) => it.delay), hold: widest };
   }
-  const words = describe(error);
-  if (errors.some((it) => it instanceof Fatal)) return { how: "fatal", error: words };
-  if (hopeful.length && hopeful.every((it) => it instanceof Unavailable || it instanceof Later)) {
-    return { how: "unavailable", error: words };
+  const message = describe(error);
+  if (errors.some((it) => it instanceof Fatal)) return { how: "fatal", error: message };
+  if (retryable.length && retryable.every((it) => it instanceof Unavailable || it instanceof Later)) {
+    return { how: "unavailable", error: message };
   }
-  return { how: hopeful.length ? "failed" : "permanent", error: words };
+  return { how: retryable.length ? "failed" : "permanent", error: message };
 }
 
 /** The step that an error comes from, where `workflow retry` goes on. @param {any} error @returns {string | undefined} */
@@ -59,11 +59,11 @@ const isError = (error) => error instanceof Error || isNativeError(error);
  * @param {unknown} error @param {number} [depth] @returns {string}
  */
 function describe(error, depth = CAUSE_DEPTH) {
-  if (!isError(error)) return storable(inspect(error, { depth: 0 }));
-  const isWorded = [Permanent, Fatal, Unavailable, Misfit].some((kind) => error instanceof kind) && error.message;
+  if (!isError(error)) return truncated(inspect(error, { depth: 0 }));
+  const isExplained = [Permanent, Fatal, Unavailable, Mismatch].some((kind) => error instanceof kind) && error.message;
   const causes = [error.cause, ...(error instanceof AggregateError ? error.errors : [])].filter((it) => it && depth > 0);
-  const own = isWorded ? error.message : withoutOwnFrames(String(error.stack ?? error.message));
-  return storable([own, ...causes.slice(0, 10).map((it) => describe(it, depth - 1))].join("\ncaused by: "));
+  const own = isExplained ? error.message : withoutOwnFrames(String(error.stack ?? error.message));
+  return truncated([own, ...causes.slice(0, 10).map((it) => describe(it, depth - 1))].join("\ncaused by: "));
 }
 
 /** Throws a `TypeError` for what is not JSON. @param {unknown} result */
@@ -90,7 +90,7 @@ function requireSuccess(ctx, result) {
 
 /** The work's own outcome stands, unless `around` throws.
  * @param {Api.Around} around @param {Api.Context} ctx @param {() => unknown} call */
-async function surrounded(around, ctx, call) {
+async function insideAround(around, ctx, call) {
   /** @type {Promise<unknown> | undefined} */
   let outcome;
   const start = () => (outcome ??= (async () => call())());
@@ -108,4 +108,4 @@ async function surrounded(around, ctx, call) {
   return outcome;
 }
 
-module.exports = { describe, failedStep, failure, isError, requireSize, requireSuccess, surrounded };
+module.exports = { describe, failedEnd, failedStep, isError, requireSize, requireSuccess, insideAround };

@@ -9,7 +9,7 @@ const { stringify } = require("./json.js");
 const { MISSING, installedProgram } = require("./program.js");
 
 /** @typedef {{ status: number, body: any }} Response */
-/** @typedef {{ cwd?: string, env?: NodeJS.ProcessEnv }} Surroundings */
+/** @typedef {{ cwd?: string, env?: NodeJS.ProcessEnv }} SpawnOptions */
 
 /** The child had died before the request was written, so another one can safely be given it. */
 class Unsent extends WorkroleError {
@@ -32,10 +32,10 @@ class Child {
   #ended;
   isGone = false;
 
-  /** @param {string[]} words @param {Surroundings} surroundings @param {(message: any) => void} [onOther] */
-  constructor(words, surroundings, onOther) {
+  /** @param {string[]} args @param {SpawnOptions} spawnOptions @param {(message: any) => void} [onOther] */
+  constructor(args, spawnOptions, onOther) {
     const program = installedProgram() ?? "workrole";
-    const child = spawn(program, ["pipe", ...words], { ...surroundings, stdio: ["pipe", "pipe", "inherit"], windowsHide: true });
+    const child = spawn(program, ["pipe", ...args], { ...spawnOptions, stdio: ["pipe", "pipe", "inherit"], windowsHide: true });
     this.#process = child;
     child.on("error", (cause) => {
       this.#refusal = new WorkroleError(`cannot start ${program}: ${cause.message}; ${MISSING}`, "unavailable", { cause });
@@ -153,18 +153,18 @@ class Pipe {
   /** @type {Child | undefined} */
   #child;
 
-  /** @param {string[]} words @param {Surroundings} surroundings */
-  constructor(words, surroundings) {
-    this.#start = () => new Child(words, surroundings);
+  /** @param {string[]} args @param {SpawnOptions} spawnOptions */
+  constructor(args, spawnOptions) {
+    this.#start = () => new Child(args, spawnOptions);
   }
 
   /** @param {string} method @param {string} path @param {object} [body] @param {AbortSignal} [signal] */
   async request(method, path, body, signal) {
     try {
-      return await this.#living().request(method, path, body, signal);
+      return await this.#liveChild().request(method, path, body, signal);
     } catch (error) {
       if (!(error instanceof Unsent)) throw error;
-      return this.#living().request(method, path, body, signal);
+      return this.#liveChild().request(method, path, body, signal);
     }
   }
 
@@ -172,7 +172,7 @@ class Pipe {
     await this.#child?.close();
   }
 
-  #living() {
+  #liveChild() {
     if (!this.#child || this.#child.isGone) this.#child = this.#start();
     return this.#child;
   }

@@ -40,8 +40,8 @@ class Run {
     this.stalledBefore = stalledBefore;
   }
 
-  /** @template T @param {() => T} body */
-  own(body) {
+  /** What the body starts belongs to this run. @template T @param {() => T} body */
+  enter(body) {
     return current.run({ run: this }, body);
   }
 
@@ -61,11 +61,14 @@ class Run {
 
   /** @param {import("node:events").EventEmitter} started @param {string[]} events Any of them tells of its end. */
   add(started, events) {
-    this.follow(new Promise((resolve) => events.forEach((event) => started.once(event, resolve))));
+    const ended = new Promise((resolve) => {
+      for (const event of events) started.once(event, resolve);
+    });
+    this.track(ended);
   }
 
   /** @param {Promise<unknown>} promise It must not reject. */
-  follow(promise) {
+  track(promise) {
     const all = (this.#started ??= new Set());
     /** @type {Promise<void>} */
     const ended = promise.then(() => void all.delete(ended));
@@ -75,9 +78,9 @@ class Run {
 
 /**
  * `Promise.all` rejects while its other promises go on, and Node has no event for that. The losers of a race are not
- * followed: they are often timers, or promises that never settle.
+ * tracked: they are often timers, or promises that never settle.
  */
-function followPromiseAll() {
+function trackPromiseAll() {
   /** @type {(values: Iterable<unknown>) => Promise<unknown[]>} */
   const original = Promise.all;
   /** @this {PromiseConstructor} @param {Iterable<unknown>} values */
@@ -87,8 +90,8 @@ function followPromiseAll() {
     if (!run || (branch && !step) || this !== Promise) return original.call(this, values);
     /** @type {Promise<unknown>[]} */
     const promises = [];
-    return original.call(this, noted(values, promises)).catch((error) => {
-      run.follow(Promise.allSettled(promises));
+    return original.call(this, collected(values, promises)).catch((error) => {
+      run.track(Promise.allSettled(promises));
       throw error;
     });
   }
@@ -97,7 +100,7 @@ function followPromiseAll() {
 
 /** Each becomes a promise once, since a query builder runs anew at each `then`.
  * @param {Iterable<unknown>} values @param {Promise<unknown>[]} promises */
-function* noted(values, promises) {
+function* collected(values, promises) {
   for (const value of values) {
     const promise = Promise.resolve(value);
     promises.push(promise);
@@ -110,7 +113,7 @@ function trackRuns(onRejection) {
   // One that could not be started has only a `close`.
   subscribe("child_process", (/** @type {any} */ { process }) => current.getStore()?.run?.add(process, ["exit", "close"]));
   subscribe("worker_threads", (/** @type {any} */ { worker }) => current.getStore()?.run?.add(worker, ["exit"]));
-  followPromiseAll();
+  trackPromiseAll();
   // Node would end the process, with every other run in it.
   process.on("unhandledRejection", (error) => {
     const isLeftToApplication = process.listenerCount("unhandledRejection") > 1;

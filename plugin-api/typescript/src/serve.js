@@ -19,9 +19,9 @@ let isServing = false;
 
 /** Whether the code that has called `serve` is the file that `node` was given. */
 function isCalledByMain() {
-  const about = { stack: "" };
-  Error.captureStackTrace(about, serve);
-  const caller = String(about.stack).split("\n")[1] ?? "";
+  const holder = { stack: "" };
+  Error.captureStackTrace(holder, serve);
+  const caller = String(holder.stack).split("\n")[1] ?? "";
   try {
     const main = require.resolve(process.argv[1]);
     return caller.includes(`${main}:`) || caller.includes(`${pathToFileURL(main)}:`);
@@ -34,7 +34,10 @@ function isCalledByMain() {
 /** @param {unknown} works @param {Api.ServeOptions} [options] */
 function serve(works, options = {}) {
   const definitions = definitionsOf(works);
-  if (gathered) return void gathered.push({ works: definitions, options });
+  if (gathered) {
+    gathered.push({ works: definitions, options });
+    return;
+  }
   if (isServing) throw new Error("a program serves once; give all its works to one call of serve()");
   const { WORKROLE_PLUGIN_PORT: port, WORKROLE_PLUGIN_KEY: key } = process.env;
   if (!port || !key) {

@@ -5,7 +5,7 @@
 /** @import * as Api from "./api.js" */
 
 const { Later, Permanent } = require("./errors.js");
-const { renamed } = require("./job.js");
+const { hostOptions } = require("./job.js");
 const { parse, stringify } = require("./json.js");
 const { requireSize } = require("./outcomes.js");
 const { currentScope, inScope } = require("./runs.js");
@@ -14,7 +14,7 @@ const { functionsOf, queryOf } = require("./transaction.js");
 const { validated } = require("./validate.js");
 
 /** Another run has saved the step, or this run has lost its job. */
-const OVERTAKEN = "WR001";
+const SAVED_ELSEWHERE = "WR001";
 
 /** Where node-postgres, postgres.js, Drizzle and Prisma keep it. @param {any} error */
 const sqlStates = (error) => [error?.code, error?.cause?.code, error?.meta?.code, error?.meta?.driverAdapterError?.cause?.originalCode];
@@ -38,7 +38,7 @@ class Step {
     if (typeof code !== "function") {
       throw new Permanent(`the step ${JSON.stringify(name)} needs a function, as in step(name, () => work()); a promise would run in each replay`);
     }
-    const { was, validate, transaction } = renamed(options, ["was", "validate", "transaction"]);
+    const { was, validate, transaction } = hostOptions(options, ["was", "validate", "transaction"]);
     if (transaction) queryOf(transaction);
     this.#code = code;
     this.#validate = validate;
@@ -80,12 +80,12 @@ class Step {
     try {
       await functionsOf(this.#connection, schema)("save_step($1::text)", ticket);
     } catch (error) {
-      throw sqlStates(error).includes(OVERTAKEN) ? new Later(0) : error;
+      throw sqlStates(error).includes(SAVED_ELSEWHERE) ? new Later(0) : error;
     }
   }
 
   /** After an error PostgreSQL commits nothing of a transaction, even if the application catches what is thrown at it. */
-  async spoilTransaction() {
+  async abortTransaction() {
     const statement = "DO $$ BEGIN RAISE 'a step has not succeeded, so its transaction must not commit'; END $$";
     await queryOf(this.#connection)(statement, []).then(undefined, () => {});
   }

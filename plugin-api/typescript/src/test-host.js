@@ -5,11 +5,11 @@
 /** @import * as Api from "./api.js" */
 /** @import { TestOptions } from "./testing-api.js" */
 
-const { Routes } = require("./client.js");
+const { Routes, callBody } = require("./client.js");
 const { path } = require("./commands.js");
 const { WorkroleError } = require("./errors.js");
-const { durationText, nameOf, renamed } = require("./job.js");
-const { parse, sendable, stringify } = require("./json.js");
+const { durationText, nameOf, hostOptions } = require("./job.js");
+const { decodeState, encodeState, sendable } = require("./json.js");
 const { Child } = require("./pipe.js");
 const { Runner } = require("./runner.js");
 const { definitionsOf } = require("./work.js");
@@ -17,9 +17,8 @@ const { definitionsOf } = require("./work.js");
 /** Nothing runs by itself in a test, so a client that waited for a work would wait in vain. */
 class TestClient extends Routes {
   /** @override @param {Api.Target} queue @param {unknown} [payload] @param {Api.CallOptions} [options] */
-  async call(queue, payload, { timeout = 60_000, ...options } = {}) {
-    const body = { queue: nameOf(queue), payload: sendable(payload), timeout: durationText(timeout), ...options };
-    const { id } = await this.request("POST", "calls", { ...body, detach: true });
+  async call(queue, payload, options) {
+    const { id } = await this.request("POST", "calls", { ...callBody(queue, payload, options), detach: true });
     await this.request("POST", "test/run-until-idle");
     const answer = await this.request("POST", path("calls", id, "collect"), { wait: "0s" });
     if (answer && "result" in answer) return answer.result;
@@ -41,7 +40,7 @@ class TestHost {
 
   /** @param {unknown} works @param {TestOptions} options */
   static async create(works = [], { config = "", store, plugins = [], ...options } = {}) {
-    renamed(options, ["config", "store", "plugins", "around", "onFailure"]);
+    hostOptions(options, ["config", "store", "plugins", "around", "onFailure"]);
     const byName = new Map(definitionsOf(works).map((it) => [it.name, it]));
     const child = new Child(["--test"], {}, ({ connect }) => {
       if (!connect) return;
@@ -112,13 +111,12 @@ class TestHost {
   /** @param {string} key */
   async state(key) {
     const { value } = await this.client.request("POST", "test/read-state", { key });
-    return value ? parse(Buffer.from(value, "base64").toString()) : undefined;
+    return decodeState(value);
   }
 
   /** @param {string} key @param {unknown} value */
   async writeState(key, value) {
-    const written = value === undefined ? null : Buffer.from(stringify(value)).toString("base64");
-    await this.client.request("POST", "test/write-state", { key, value: written });
+    await this.client.request("POST", "test/write-state", { key, value: encodeState(value) });
   }
 
   close() {

@@ -10,7 +10,7 @@ const { Routes } = require("./client.js");
 const { Context } = require("./context.js");
 const { Permanent, WorkroleError } = require("./errors.js");
 const { asMessage } = require("./job.js");
-const { parse, stringify } = require("./json.js");
+const { decodeState, parse, stringify } = require("./json.js");
 const { Pipe } = require("./pipe.js");
 const { TestHost } = require("./test-host.js");
 const { Definition } = require("./work.js");
@@ -33,7 +33,7 @@ async function requireStorable(result) {
 
 /**
  * The payload as a run would get it. Throws for a job that no enqueue could add.
- * @param {string} queue @param {unknown} payload @param {import("./context.js").Run} job
+ * @param {string} queue @param {unknown} payload @param {import("./context.js").RunInfo} job
  */
 async function asEnqueued(queue, payload, { group, batch, meta }) {
   await checker.request("POST", "check", { effects: { jobs: [asMessage(queue, payload, { group, batch, meta })] } });
@@ -85,7 +85,7 @@ class Recorder {
     for (const write of writes) {
       await this.#post("test/write-state", write);
       if (write.value === null) delete outcome.state[write.key];
-      else outcome.state[write.key] = parse(Buffer.from(write.value, "base64").toString());
+      else outcome.state[write.key] = decodeState(write.value);
     }
     for (const cancel of cancels) await this.#cancel(cancel);
     for (const { queue, payload, options } of jobs) {
@@ -154,7 +154,7 @@ class Recorder {
 }
 
 /**
- * @typedef {(recorder: Recorder, definition: InstanceType<typeof Definition>, job: import("./context.js").Run,
+ * @typedef {(recorder: Recorder, definition: InstanceType<typeof Definition>, job: import("./context.js").RunInfo,
  *   payload: unknown, state: unknown) => Promise<any>} RunOnce
  */
 

@@ -78,12 +78,13 @@ function functionsOf(connection, schema = "workrole", ifPlain = false) {
   };
 }
 
-/** The schemas that were when they were last asked. A command for one saves the question. @type {Set<string>} */
+/** The schemas that had no keys when they were last asked. A command for one skips that round trip. @type {Set<string>} */
 const unencrypted = new Set();
 
 /** @type {typeof Api.transaction} */
 const transaction = (connection, { schema = "workrole", config } = {}) => {
-  const [call, callIfPlain] = [functionsOf(connection, schema), functionsOf(connection, schema, true)];
+  const call = functionsOf(connection, schema);
+  const callIfPlain = functionsOf(connection, schema, true);
 
   /** @param {import("./commands.js").Command} command */
   async function send(command) {

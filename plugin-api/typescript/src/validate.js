@@ -4,7 +4,7 @@
 
 /** @import * as Api from "./api.js" */
 
-const { Fatal, Later, Misfit, Permanent, Unavailable } = require("./errors.js");
+const { Fatal, Later, Mismatch, Permanent, Unavailable } = require("./errors.js");
 
 const SCHEMA_PARTS = 10_000;
 
@@ -18,10 +18,10 @@ async function validated(validator, payload, what = "payload") {
   } catch (error) {
     if ([Permanent, Later, Fatal, Unavailable].some((kind) => error instanceof kind)) throw error;
     // oxlint-disable-next-line preserve-caught-error -- The cause would quote the payload.
-    throw new Misfit(`the ${what} does not fit: ${describeError(error, validator, payload)}`);
+    throw new Mismatch(`the ${what} does not fit: ${describeError(error, validator, payload)}`);
   }
   if (!outcome.issues) return outcome.value;
-  throw new Misfit(`the ${what} does not fit: ${describeIssue(outcome.issues[0], validator, payload)}`);
+  throw new Mismatch(`the ${what} does not fit: ${describeIssue(outcome.issues[0], validator, payload)}`);
 }
 
 /** Not its message, which may quote the value. @param {any} issue @param {object} validator @param {any} payload */

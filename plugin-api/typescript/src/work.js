@@ -5,7 +5,7 @@
 /** @import * as Api from "./api.js" */
 
 const { Permanent } = require("./errors.js");
-const { nameOf, renamed } = require("./job.js");
+const { nameOf, hostOptions } = require("./job.js");
 const { validated } = require("./validate.js");
 
 const OPTIONS = {
@@ -33,7 +33,7 @@ const OPTIONS = {
 
 /** @typedef {(ctx: any, payload: any, state: any) => unknown} Body */
 
-/** Of a manifest that it cannot read, the host says only where, so the types are told here. @param {Record<string, any>} given */
+/** The host would only say where its manifest cannot be read, so the types are checked here. @param {Record<string, any>} given */
 function checkTypes(given) {
   for (const [name, type] of Object.entries(OPTIONS)) {
     const value = given[name];
@@ -58,7 +58,7 @@ class Definition {
 
   /** @param {string} kind @param {object} given @param {Body} run @param {Body} [hasWork] */
   constructor(kind, given, run, hasWork) {
-    const { name, setup, template = false, ...options } = renamed(given, Object.keys(OPTIONS));
+    const { name, setup, template = false, ...options } = hostOptions(given, Object.keys(OPTIONS));
     checkTypes(given);
     if (typeof run !== "function") throw new TypeError('a work needs a function, as in work({ name: "sqrt" }, (ctx, n) => Math.sqrt(n))');
     if (!name) throw new TypeError('a work needs a name, as in work({ name: "sqrt" }, run)');

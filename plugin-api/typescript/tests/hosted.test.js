@@ -29,7 +29,7 @@ test("around sees each run that fails, also one that has returned", (t) => {
   fs.writeFileSync(join(cwd, "workrole.toml"), "[plugin.tasks]\ncommand = ['node', 'tasks.cjs']\nstart_timeout = '1m'");
   const env = { PATH: process.env.PATH };
   const workrole = (...words) => execFileSync(process.env.HOST_PROGRAM, words, { cwd, env, stdio: "pipe" }).toString().trim();
-  const expected = [["odd", 1, "Permanent"], ["large", 1, "Permanent"], ["overdue", 1, "DOMException"], ["misfit", 2, "Misfit"]];
+  const expected = [["odd", 1, "Permanent"], ["large", 1, "Permanent"], ["overdue", 1, "DOMException"], ["misfit", 2, "Mismatch"]];
   const ids = expected.map(([queue]) => workrole("enqueue", queue));
   workrole("run", "--until-idle");
   for (const [place, [, attempts, error]] of expected.entries()) {

@@ -4,12 +4,12 @@ import { test } from "node:test";
 import { runInNewContext } from "node:vm";
 import { z } from "zod";
 import { Client, Later, Permanent, work } from "../src/index.js";
-import { failure } from "../src/outcomes.js";
+import { failedEnd } from "../src/outcomes.js";
 import { run } from "../src/testing.js";
 
 const echo = work({ name: "echo" }, (_, payload) => payload);
 const byHand = ({ people }) => assert.fail(`people has ${JSON.stringify(people)}`);
-const how = (...errors) => failure(new AggregateError(errors)).how;
+const how = (...errors) => failedEnd(new AggregateError(errors)).how;
 
 /** Draws values from a seed, each with a schema that describes it. */
 function drawing(seed) {
@@ -107,14 +107,14 @@ test("a payload that does not fit is retried, and its error quotes no data", asy
     [byHand, 'people has {"…":[{"…":"…"}]}'],
     [(it) => JSON.parse(it.people["ada@example.com"][0].age), "SyntaxError"],
   ]) {
-    const end = await run(work({ name: "w", validate }, String), payload).catch(failure);
+    const end = await run(work({ name: "w", validate }, String), payload).catch(failedEnd);
     assert.deepEqual(end, { how: "failed", error: `the payload does not fit: ${error}` });
   }
 });
 
 test("an error keeps its cause, and its kind inside an AggregateError", () => {
-  assert.match(failure(new Permanent("cannot parse", { cause: new RangeError("page") })).error, /^cannot parse\ncaused by: RangeError: page\n +at /);
-  assert.match(failure(new Permanent()).error, /values\.test\.js/);
+  assert.match(failedEnd(new Permanent("cannot parse", { cause: new RangeError("page") })).error, /^cannot parse\ncaused by: RangeError: page\n +at /);
+  assert.match(failedEnd(new Permanent()).error, /values\.test\.js/);
   const [never, later] = [new Permanent("no"), new Later("1h")];
   assert.deepEqual([how(never, never), how(never, later), how(never, new Error("e")), how()], ["permanent", "later", "failed", "failed"]);
 });

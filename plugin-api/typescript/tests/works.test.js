@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { z } from "zod";
-import { Misfit } from "../src/errors.js";
+import { Mismatch } from "../src/errors.js";
 import { work } from "../src/index.js";
 import { durationText } from "../src/job.js";
 import { parse, stringify } from "../src/json.js";
@@ -39,7 +39,7 @@ test("a validator's refusal names the field", async () => {
   const pay = work({ name: "pay", validate: schema }, (_, { card }) => card.number);
   assert.equal((await run(pay, { card: {} })).result, 4);
   await assert.rejects(run(pay, { card: { number: "secret" } }), { message: /fit: card.number: expected number$/ });
-  await assert.rejects(run(work({ name: "big", validate: BigInt }, String), "x"), Misfit);
+  await assert.rejects(run(work({ name: "big", validate: BigInt }, String), "x"), Mismatch);
 });
 
 test("no integer is rounded, and nothing is dropped", () => {
