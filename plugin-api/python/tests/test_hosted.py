@@ -26,7 +26,7 @@ class Hosted(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         (self.folder / "tasks.py").write_text(IMPORTS + textwrap.dedent(source))
         command = json.dumps([sys.executable, "-m", "workrole", "tasks"])
-        (self.folder / "workrole.toml").write_text(f"[plugin.tasks]\ncommand = {command}\nstart_timeout = '1m'")
+        (self.folder / "workrole.toml").write_text(f"[plugin.tasks]\ncommand = {command}")
         ids = [self.workrole("enqueue", queue, json.dumps(payload)).stdout.strip() for queue, payload in jobs]
         self.host_log = self.workrole("run", "--until-idle").stderr
         shown = [json.loads(self.workrole("jobs", "show", it, "--json").stdout) for it in ids]

@@ -153,7 +153,7 @@ def test_it_starts_the_programs_that_it_is_asked_for(project):
             return text.upper()
         """,
     )
-    config = "plugin.other.code = ['other.py']\nplugin.other.start_timeout = '1m'\nplugin.own.command = ['false']"
+    config = "plugin.other.code = ['other.py']\nplugin.own.command = ['false']"
     with TestHost(HERE, config=config, plugins=["other"]) as host:
         assert host.call("shout", "hello") == "HELLO"
     assert not list(project.folder.glob("*.db"))

@@ -17,7 +17,7 @@ const url = process.env.DATABASE_URL;
 test("a step in the application's transaction takes effect once, whatever fails", async (t) => {
   const command = `command = ['${process.execPath}', '${join(PACKAGE, "tests/exactly-once.js")}']`;
   const site = new Site(t, {
-    "workrole.toml": `store = '${url}'\nschema = 'once'\n[plugin.pay]\n${command}\nstart_timeout = '1m'\nenv.DATABASE_URL = '${url}'`,
+    "workrole.toml": `store = '${url}'\nschema = 'once'\n[plugin.pay]\n${command}\nenv.DATABASE_URL = '${url}'`,
   });
   const [client, database] = [new Client(url, { schema: "once" }), new pg.Pool({ connectionString: url })];
   t.after(() => Promise.all([client.close(), database.end()]));

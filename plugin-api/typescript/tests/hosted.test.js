@@ -26,7 +26,7 @@ test("around sees each run that fails, also one that has returned", (t) => {
   const cwd = fs.mkdtempSync(join(tmpdir(), "workrole-"));
   t.after(() => fs.rmSync(cwd, { recursive: true }));
   fs.writeFileSync(join(cwd, "tasks.cjs"), PROGRAM);
-  fs.writeFileSync(join(cwd, "workrole.toml"), "[plugin.tasks]\ncommand = ['node', 'tasks.cjs']\nstart_timeout = '1m'");
+  fs.writeFileSync(join(cwd, "workrole.toml"), "[plugin.tasks]\ncommand = ['node', 'tasks.cjs']");
   const env = { PATH: process.env.PATH };
   const workrole = (...words) => execFileSync(process.env.HOST_PROGRAM, words, { cwd, env, stdio: "pipe" }).toString().trim();
   const expected = [["odd", 1, "Permanent"], ["large", 1, "Permanent"], ["overdue", 1, "DOMException"], ["misfit", 2, "Mismatch"]];
@@ -102,7 +102,7 @@ test("the inspector follows a reload", async (t) => {
   await new Promise((resolve) => server.close(resolve));
   const tasks = (version) => `const { serve, work } = require("workrole");
     serve([work({ name: "where" }, () => [${version}, require("node:inspector").url() ?? null])]);`;
-  const config = `[plugin.tasks]\ncommand = ['${process.execPath}', '--inspect=${port}', 'tasks.cjs']\nwatch = ['tasks.cjs']\nstart_timeout = '1m'`;
+  const config = `[plugin.tasks]\ncommand = ['${process.execPath}', '--inspect=${port}', 'tasks.cjs']\nwatch = ['tasks.cjs']`;
   const site = new Site(t, { "tasks.cjs": tasks(1), "workrole.toml": config });
   site.host();
   for (const version of [1, 2]) {

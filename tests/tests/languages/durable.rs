@@ -32,8 +32,7 @@ impl Durable {
                 (Some("command = ['node', 'durable.mjs']".into()), "durable.mjs", include_str!("durable.mjs"))
             }
         };
-        let config =
-            table.as_ref().map_or(String::new(), |table| format!("[plugin.durable]\nstart_timeout = '1m'\n{table}"));
+        let config = table.as_ref().map_or(String::new(), |table| format!("[plugin.durable]\n{table}"));
         let project = store.map_or_else(|| Project::new(&config), |store| Project::on(store, &config));
         if table.is_none() {
             return Self(project.with_plugin("flows"));

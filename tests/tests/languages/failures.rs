@@ -3,8 +3,7 @@
 use super::*;
 
 pub fn project(config: &str) -> Project {
-    let project =
-        Project::new(&format!("[plugin.bare]\ncommand = ['python3', 'bare.py']\nstart_timeout = '1m'\n{config}"));
+    let project = Project::new(&format!("[plugin.bare]\ncommand = ['python3', 'bare.py']\n{config}"));
     project.write("bare.py", include_str!("bare.py"));
     project
 }

@@ -44,7 +44,7 @@ impl Language {
             Self::AsyncPython => python("async"),
             Self::TypeScript => "command = ['node', 'tasks.mjs']\nwatch = ['tasks.mjs']".into(),
         };
-        let project = Project::new(&format!("[plugin.tasks]\nstart_timeout = '1m'\n{table}\n{config}"));
+        let project = Project::new(&format!("[plugin.tasks]\n{table}\n{config}"));
         fs::create_dir(project.path("node_modules")).unwrap();
         symlink(packages.join("typescript"), project.path("node_modules/workrole")).unwrap();
         self.install(&project, "");

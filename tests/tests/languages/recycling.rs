@@ -7,7 +7,7 @@ use super::*;
 fn python(table: &str, source: &str) -> Project {
     let package = workspace().join("plugin-api/python");
     let project = Project::new(&format!(
-        "[plugin.tasks]\ncode = 'tasks.py'\nwatch = 'tasks.py'\nstart_timeout = '1m'\nenv.PYTHONPATH = {package:?}\n{table}"
+        "[plugin.tasks]\ncode = 'tasks.py'\nwatch = 'tasks.py'\nenv.PYTHONPATH = {package:?}\n{table}"
     ));
     project.write("tasks.py", source);
     project

@@ -34,10 +34,8 @@ fn project(code: &str) -> Project {
          [plugin.python]
          command = ['python3', '-m', 'workrole', 'tasks']
          env = {{ PYTHONPATH = {path:?} }}
-         start_timeout = '1m'
          [plugin.node]
-         command = ['node', '{code}/main.mjs']
-         start_timeout = '1m'"
+         command = ['node', '{code}/main.mjs']"
     ))
 }
 

@@ -193,7 +193,7 @@ fn answer(given: &Value) -> Answer {
 
 /// A package's three roads, through a plugin with this table. Its own tests have installed the database's driver.
 pub fn package(table: &str) {
-    let project = project(&format!("[plugin.roads]\nstart_timeout = '1m'\n{table}"));
+    let project = project(&format!("[plugin.roads]\n{table}"));
     let site = Site::start(&project);
     let url = format!("http://{}", site.address);
     for road in ["client", "transaction", "context"] {
