@@ -10,9 +10,9 @@ use serde_json::value::RawValue;
 
 use crate::{
     Context, Error, Result,
-    definition::{Boxed, Instance},
+    dyn_work::{Boxed, DynWork},
+    panics::catch_panic,
     protocol::Json,
-    runner::caught,
 };
 
 /// The run that an [`around`](macro@crate::around) function wraps. Awaiting it runs the work; a panic, a timeout
@@ -69,7 +69,10 @@ pub(crate) fn of(package: Option<&str>) -> Result<Option<&'static Around>, Strin
     }
 }
 
-pub(crate) struct Wrapped(pub Box<dyn Instance>, pub &'static Around);
+pub(crate) struct Wrapped {
+    pub work: Box<dyn DynWork>,
+    pub around: &'static Around,
+}
 
 impl Wrapped {
     /// A run that is cancelled is no success, even if the work has returned.
@@ -78,19 +81,19 @@ impl Wrapped {
         let run = async {
             tokio::select! {
                 biased;
-                result = self.0.run(ctx, payload) => result,
+                result = self.work.run(ctx, payload) => result,
                 () = ctx.given_up() => Err(cancelled()),
             }
         };
-        let result = caught(run).await;
+        let result = catch_panic(run).await;
         // `is_cancelled` also earns the function the time of a clean-up, in which to report the error.
         if ctx.was_cancelled() && ctx.is_cancelled() { result.and(Err(cancelled())) } else { result }
     }
 }
 
-impl Instance for Wrapped {
+impl DynWork for Wrapped {
     fn has_work<'a>(&'a self, ctx: &'a Context) -> Boxed<'a, bool> {
-        self.0.has_work(ctx)
+        self.work.has_work(ctx)
     }
 
     fn run<'a>(&'a self, ctx: &'a Context, payload: &'a RawValue) -> Boxed<'a, Option<Json>> {
@@ -100,7 +103,7 @@ impl Instance for Wrapped {
                 let result = self.run_until_given_up(ctx, payload).await;
                 outcome.insert(result).as_ref().map(drop).map_err(Error::clone)
             };
-            (self.1.function)(ctx, Next(Box::pin(run))).await?;
+            (self.around.function)(ctx, Next(Box::pin(run))).await?;
             outcome.unwrap_or_else(|| Err(Error::new("#[around] has returned before the work had run")))
         })
     }

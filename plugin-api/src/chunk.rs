@@ -7,10 +7,11 @@ use serde_json::value::RawValue;
 
 use crate::{
     Context, Error, QueueWork, Result,
-    definition::{Boxed, Instance, decode, encode},
-    error::Class,
+    dyn_work::{Boxed, DynWork},
+    error::{Class, end},
+    json::{decode, encode},
+    lock,
     protocol::{End, How, Json, Run},
-    runner::{end, lock},
 };
 
 /// Runs up to `chunk` jobs of its queue at once. Whoever enqueues one gives one `Input`, and gets one `Output`.
@@ -53,7 +54,8 @@ pub(crate) struct Chunk {
     unread: Mutex<Vec<Run>>,
     /// Of those whose payloads fit.
     pub jobs: OnceLock<Vec<Context>>,
-    misfits: Mutex<Vec<End>>,
+    /// The failures of those whose payloads do not.
+    undecodable: Mutex<Vec<End>>,
     returned: Mutex<Vec<End>>,
 }
 
@@ -64,7 +66,7 @@ impl Chunk {
 
     /// `#[around]` can still fail a run whose work has returned.
     pub fn take_outcomes(&self, has_succeeded: bool) -> Vec<End> {
-        let mut outcomes = std::mem::take(&mut *lock(&self.misfits));
+        let mut outcomes = std::mem::take(&mut *lock(&self.undecodable));
         if has_succeeded {
             outcomes.append(&mut lock(&self.returned));
         }
@@ -80,7 +82,7 @@ impl Chunk {
                     inputs.push(input);
                     jobs.push(ctx.for_job(job));
                 }
-                Err(error) => lock(&self.misfits).push(end(job.id, Err(error))),
+                Err(error) => lock(&self.undecodable).push(end(job.id, Err(error))),
             }
         }
         self.jobs.get_or_init(|| jobs);
@@ -120,13 +122,13 @@ pub(crate) struct Chunks<W>(pub W);
 /// A work that leaves it to the configuration whether it gets chunks.
 pub(crate) struct QueueOrChunks<W>(pub W);
 
-impl<W: ChunkWork> Instance for Chunks<W> {
+impl<W: ChunkWork> DynWork for Chunks<W> {
     fn run<'a>(&'a self, ctx: &'a Context, _: &'a RawValue) -> Boxed<'a, Option<Json>> {
         Box::pin(run_chunk(&self.0, ctx))
     }
 }
 
-impl<W: QueueWork + ChunkWork> Instance for QueueOrChunks<W> {
+impl<W: QueueWork + ChunkWork> DynWork for QueueOrChunks<W> {
     fn run<'a>(&'a self, ctx: &'a Context, payload: &'a RawValue) -> Boxed<'a, Option<Json>> {
         if ctx.chunk().is_some() {
             return Box::pin(run_chunk(&self.0, ctx));

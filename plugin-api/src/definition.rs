@@ -1,22 +1,20 @@
 //! A work's metadata and constructor, with its type erased.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use crate::{
-    ChunkWork, Context, Error, Kind, NoSettings, OneTimeWork, QueueWork, Result, Work,
+    ChunkWork, Kind, NoSettings, OneTimeWork, QueueWork, Result, Work,
     chunk::Chunks,
+    dyn_work::{Boxed, DynWork, OneTime, Polled, Queue},
+    json::{SETTINGS, decode},
     limits,
-    protocol::{Json, Meta, Options},
-    unfit,
+    protocol::{Meta, Options},
 };
 
-pub(crate) type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
-type Constructor = dyn Fn(&RawValue) -> Result<Boxed<'static, Box<dyn Instance>>> + Send + Sync;
-
-const SETTINGS: &str = "settings";
+type Constructor = dyn Fn(&RawValue) -> Result<Boxed<'static, Box<dyn DynWork>>> + Send + Sync;
 
 /// A work that an application registers from a factory, to hand it a pool or a test double.
 ///
@@ -53,15 +51,6 @@ pub struct Definition {
     pub(crate) meta: Meta,
     /// Reads the settings at once. The work is built only when the future is awaited.
     pub(crate) construct: Arc<Constructor>,
-}
-
-/// A constructed work of any kind.
-pub(crate) trait Instance: Send + Sync {
-    fn has_work<'a>(&'a self, _: &'a Context) -> Boxed<'a, bool> {
-        Box::pin(async { Ok(false) })
-    }
-
-    fn run<'a>(&'a self, ctx: &'a Context, payload: &'a RawValue) -> Boxed<'a, Option<Json>>;
 }
 
 impl Definition {
@@ -127,12 +116,13 @@ impl Definition {
     where
         S: DeserializeOwned + Send + 'static,
         F: Future<Output = Result<W>> + Send + 'static,
-        I: Instance + 'static,
+        I: DynWork + 'static,
     {
         let factory = Arc::new(factory);
         let construct = move |settings: &RawValue| {
-            let (settings, factory) = (decode::<S>(SETTINGS, settings)?, factory.clone());
-            Ok(Box::pin(async move { Ok(Box::new(wrap(factory(settings).await?)) as Box<dyn Instance>) }) as Boxed<_>)
+            let settings = decode::<S>(SETTINGS, settings)?;
+            let factory = factory.clone();
+            Ok(Box::pin(async move { Ok(Box::new(wrap(factory(settings).await?)) as Box<dyn DynWork>) }) as Boxed<_>)
         };
         let options = Options::default();
         let meta = Meta { name: name.into(), kind, package: None, template: false, may_chunk: false, options };
@@ -262,57 +252,5 @@ impl Definition {
     #[doc(hidden)]
     pub fn meta(&self) -> &Meta {
         &self.meta
-    }
-}
-
-/// Reads JSON as `T`, naming the field that does not fit. Only a setting's value is shown.
-///
-/// A job's error is not permanent: in a rolling deploy, its next attempt may meet newer code.
-pub fn decode<T: DeserializeOwned>(what: &str, json: &RawValue) -> Result<T> {
-    // Tracking the path costs time, so it is done only for a value that is known to be wrong.
-    serde_json::from_str(json.get()).or_else(|_| {
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.get())).map_err(|error| {
-            let (path, error) = (error.path().clone(), error.into_inner());
-            let reason = error.to_string().replace(&format!(" at line {} column {}", error.line(), error.column()), "");
-            let at = |place: &str| if path.iter().next().is_none() { String::new() } else { format!(" at `{place}`") };
-            if what == SETTINGS {
-                return Error::permanent(format!("cannot read the {what}{}: {reason}", at(&path.to_string())));
-            }
-            let (place, reason) = unfit::without_data::<T>(json.get(), &path, &reason);
-            Error::new(format!("cannot read the {what}{}: {reason}", at(&place)))
-        })
-    })
-}
-
-pub(crate) fn encode(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Json> {
-    let json = crate::json::write(value)
-        .map_err(|error| Error::permanent(format!("the {what} cannot be written as JSON: {error}")))?;
-    limits::json(what, json.get()).map_err(Error::permanent)?;
-    Ok(json)
-}
-
-pub(crate) struct OneTime<W>(pub W);
-pub(crate) struct Polled<W>(pub W);
-pub(crate) struct Queue<W>(pub W);
-
-impl<W: OneTimeWork> Instance for OneTime<W> {
-    fn run<'a>(&'a self, ctx: &'a Context, _: &'a RawValue) -> Boxed<'a, Option<Json>> {
-        Box::pin(async { self.0.run(ctx).await.map(|()| None) })
-    }
-}
-
-impl<W: Work> Instance for Polled<W> {
-    fn has_work<'a>(&'a self, ctx: &'a Context) -> Boxed<'a, bool> {
-        Box::pin(self.0.has_work(ctx))
-    }
-
-    fn run<'a>(&'a self, ctx: &'a Context, _: &'a RawValue) -> Boxed<'a, Option<Json>> {
-        Box::pin(async { self.0.run(ctx).await.map(|()| None) })
-    }
-}
-
-impl<W: QueueWork> Instance for Queue<W> {
-    fn run<'a>(&'a self, ctx: &'a Context, payload: &'a RawValue) -> Boxed<'a, Option<Json>> {
-        Box::pin(async { encode("result", &self.0.run(ctx, decode("payload", payload)?).await?).map(Some) })
     }
 }

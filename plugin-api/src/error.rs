@@ -2,7 +2,7 @@ use std::{fmt, time::Duration};
 
 use crate::{
     limits,
-    protocol::{Hold, How},
+    protocol::{End, Hold, How, Json, RunId},
 };
 
 /// The result of a work.
@@ -140,6 +140,17 @@ impl Error {
     pub(crate) fn of(class: Class, message: impl fmt::Display) -> Self {
         Self { class, message: message.to_string(), step: None }
     }
+}
+
+/// The message that ends a run with this result.
+pub(crate) fn end(id: RunId, result: Result<Option<Json>>) -> End {
+    let error = match result {
+        Ok(result) => return End { result, ..End::new(id, How::Done) },
+        Err(error) => error,
+    };
+    let (how, delay) = error.how();
+    let hold = error.hold();
+    End { delay, hold, step: error.step.map(Into::into), ..End::error(id, how, &error.message) }
 }
 
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for Error {

@@ -32,9 +32,17 @@ extern "C" fn init(emit: Emit) {
 }
 
 extern "C" fn call(messages: RSlice<'_, u8>) {
-    contained(|| RUNNER.get().map_or((), |runner| runner.receive(&messages)));
+    contained(|| {
+        if let Some(runner) = RUNNER.get() {
+            runner.receive(&messages);
+        }
+    });
 }
 
 extern "C" fn shutdown() {
-    contained(|| RUNNER.get().map_or((), |runner| runner.shutdown()));
+    contained(|| {
+        if let Some(runner) = RUNNER.get() {
+            runner.shutdown();
+        }
+    });
 }

@@ -130,7 +130,9 @@ impl NewJob {
 
     #[doc(hidden)]
     pub fn checked(self) -> Result<protocol::Job> {
-        self.0.and_then(|job| job.check().map(|()| job)).map_err(Error::permanent)
+        let job = self.0.map_err(Error::permanent)?;
+        job.check().map_err(Error::permanent)?;
+        Ok(job)
     }
 }
 

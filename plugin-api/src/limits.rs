@@ -98,10 +98,13 @@ pub fn meta(meta: &BTreeMap<String, String>) -> Check {
             meta.len()
         ));
     }
-    meta.iter().try_for_each(|(name, value)| match value.contains(char::is_control) {
-        true => Err(format!("the meta {:?} has a control character in its value; leave it out", excerpt(name))),
-        false => label("name in meta", name),
-    })
+    for (name, value) in meta {
+        if value.contains(char::is_control) {
+            return Err(format!("the meta {:?} has a control character in its value; leave it out", excerpt(name)));
+        }
+        label("name in meta", name)?;
+    }
+    Ok(())
 }
 
 pub fn size(what: &str, bytes: usize) -> Check {

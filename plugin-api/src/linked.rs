@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     ChunkWork, Construct, Context, Definition, Kind, NoSettings, OneTimeWork, QueueWork, Result, Work, Workflow,
     chunk::{Chunks, QueueOrChunks},
-    definition::{Boxed, OneTime, Polled, Queue},
+    dyn_work::{Boxed, OneTime, Polled, Queue},
     workflow,
 };
 

@@ -91,6 +91,8 @@ impl StateWrite {
 
     #[doc(hidden)]
     pub fn checked(self) -> Result<protocol::Write> {
-        self.0.and_then(|write| write.check().map(|()| write)).map_err(Error::permanent)
+        let write = self.0.map_err(Error::permanent)?;
+        write.check().map_err(Error::permanent)?;
+        Ok(write)
     }
 }

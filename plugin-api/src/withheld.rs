@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeSet, sync::Mutex};
 
-use crate::runner::lock;
+use crate::lock;
 
 static TOKENS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 

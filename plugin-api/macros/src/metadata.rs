@@ -21,7 +21,8 @@ pub struct Metadata {
 
 impl Metadata {
     pub fn parse(attribute: TokenStream) -> Result<Self> {
-        let (mut name, mut options) = (None, Vec::<(Ident, TokenStream)>::new());
+        let mut name = None;
+        let mut options = Vec::<(Ident, TokenStream)>::new();
         let parser = syn::meta::parser(|meta| {
             let key = meta.path.require_ident()?.clone();
             if options.iter().any(|(seen, _)| *seen == key) || (key == "name" && name.is_some()) {

@@ -50,7 +50,9 @@ impl Effects {
 
     /// Passes a running job's meta on to every job that comes of it.
     pub fn inherit(&mut self, meta: &JobMeta) {
-        self.jobs_mut().for_each(|job| job.inherit(meta));
+        for job in self.jobs_mut() {
+            job.inherit(meta);
+        }
     }
 }
 
@@ -129,13 +131,19 @@ impl Job {
 
     pub fn check(&self) -> limits::Check {
         limits::name(&self.queue)?;
-        self.key.as_deref().map_or(Ok(()), limits::key)?;
+        if let Some(key) = &self.key {
+            limits::key(key)?;
+        }
         if self.at.unwrap_or(self.delay) > Self::LATEST {
             return Err("the job's time is after the year 9000; choose an earlier one".into());
         }
         if let Some(options) = &self.options {
-            options.group.iter().try_for_each(|group| limits::label("group", group))?;
-            options.batch.iter().try_for_each(|batch| limits::label("batch", batch))?;
+            if let Some(group) = &options.group {
+                limits::label("group", group)?;
+            }
+            if let Some(batch) = &options.batch {
+                limits::label("batch", batch)?;
+            }
             limits::meta(&options.meta)?;
             if self.key.is_none() && (options.replace || options.keep_key.is_some()) {
                 return Err("`on_duplicate` and `keep_key` are about a job's key, and it has none; give it one".into());
@@ -180,10 +188,11 @@ pub struct Close {
 impl Close {
     pub fn check(&self) -> limits::Check {
         limits::label("batch", &self.batch)?;
-        self.then.iter().try_for_each(|job| match job.key {
-            Some(_) => Err("a batch's last job cannot have a key; its batch already makes it unique".into()),
-            None => job.check_tied("a batch's last job"),
-        })
+        let Some(job) = &self.then else { return Ok(()) };
+        if job.key.is_some() {
+            return Err("a batch's last job cannot have a key; its batch already makes it unique".into());
+        }
+        job.check_tied("a batch's last job")
     }
 }
 

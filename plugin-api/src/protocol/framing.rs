@@ -35,15 +35,28 @@ pub fn whole(bytes: &[u8]) -> usize {
 
 /// The messages in `bytes`, less those of a kind that this release does not know.
 pub fn read<T: DeserializeOwned>(mut bytes: &[u8]) -> impl Iterator<Item = Result<T, Unreadable>> {
-    let messages = std::iter::from_fn(move || {
-        let (message, rest) = split(bytes).map_or((None, &[][..]), |(message, rest)| (Some(message), rest));
-        (!std::mem::replace(&mut bytes, rest).is_empty()).then_some(message)
-    });
-    messages.filter_map(|message| match message.map(str::from_utf8) {
-        Some(Ok(text)) => serde_json::from_str(text).map(Ok).map_or_else(|error| diagnose::<T>(text, &error), Some),
-        Some(Err(_)) => Some(Err(Unreadable::stray("a message that is not UTF-8"))),
-        None => Some(Err(Unreadable::stray("bytes that are not a message of up to 64 MiB after its length"))),
+    std::iter::from_fn(move || {
+        while !bytes.is_empty() {
+            let Some((message, rest)) = split(bytes) else {
+                bytes = &[];
+                return Some(Err(Unreadable::stray("bytes that are not a message of up to 64 MiB after its length")));
+            };
+            bytes = rest;
+            if let Some(parsed) = parse(message) {
+                return Some(parsed);
+            }
+        }
+        None
     })
+}
+
+/// Gives nothing for a kind of message that this release does not know.
+fn parse<T: DeserializeOwned>(message: &[u8]) -> Option<Result<T, Unreadable>> {
+    let Ok(text) = str::from_utf8(message) else { return Some(Err(Unreadable::stray("a message that is not UTF-8"))) };
+    match serde_json::from_str(text) {
+        Ok(message) => Some(Ok(message)),
+        Err(error) => diagnose::<T>(text, &error),
+    }
 }
 
 /// What is known of a message that cannot be read. It shows as "a message that ...", and quotes no value.
@@ -76,7 +89,7 @@ fn diagnose<T: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Optio
         (_, Some(mut only)) if only.len() == 1 => only.pop_first().map(|(kind, body)| (kind, fields(body.get())))?,
         _ => return Some(Err(Unreadable::stray("a message that is not a JSON object with its kind as the one key"))),
     };
-    if matches!(T::deserialize(StrDeserializer::new(&kind)), Err(Refusal::UnknownKind)) {
+    if matches!(T::deserialize(StrDeserializer::new(&kind)), Err(KindProbe::UnknownKind)) {
         return None;
     }
     let number = |field: &str| body.as_ref()?.get(field)?.get().parse().ok();
@@ -92,12 +105,12 @@ fn diagnose<T: DeserializeOwned>(text: &str, error: &serde_json::Error) -> Optio
 
 /// Why an enum cannot be made from a bare name. It tells which kinds there are, with no list to keep in step.
 #[derive(Debug)]
-enum Refusal {
+enum KindProbe {
     UnknownKind,
     Other,
 }
 
-impl de::Error for Refusal {
+impl de::Error for KindProbe {
     fn custom<T>(_: T) -> Self {
         Self::Other
     }
@@ -107,9 +120,9 @@ impl de::Error for Refusal {
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for KindProbe {}
 
-impl fmt::Display for Refusal {
+impl fmt::Display for KindProbe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }

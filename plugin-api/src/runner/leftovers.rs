@@ -18,8 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::lock;
-use crate::protocol::RunId;
+use crate::{lock, protocol::RunId};
 
 /// The runtime's threads for blocking code end when they have been idle for so long. So one that is there is busy.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_millis(200);

@@ -10,10 +10,11 @@ use std::{
 
 use tokio::{runtime::Handle, sync::oneshot};
 
-use super::{Outbox, lock};
+use super::Outbox;
 use crate::{
     Error, Result,
     error::Class,
+    lock,
     protocol::{Json, Refusal, Request, RunId, ToHost},
 };
 
@@ -27,11 +28,15 @@ pub(crate) struct Link {
 }
 
 /// Tells the host when a request is dropped unanswered.
-struct Asked<'a>(&'a Link, RunId, u64);
+struct ForgetOnDrop<'a> {
+    link: &'a Link,
+    id: RunId,
+    ask: u64,
+}
 
-impl Drop for Asked<'_> {
+impl Drop for ForgetOnDrop<'_> {
     fn drop(&mut self) {
-        let Self(link, id, ask) = *self;
+        let Self { link, id, ask } = *self;
         if lock(&link.waiting).remove(&ask).is_some() {
             link.outbox.send(&ToHost::Forget { id, ask });
         }
@@ -45,9 +50,10 @@ impl Link {
 
     pub async fn ask(&self, id: RunId, request: &Request) -> Result<Json> {
         let request = serde_json::value::to_raw_value(request)?;
-        let (ask, (sender, answer)) = (self.next.fetch_add(1, Relaxed), oneshot::channel());
+        let ask = self.next.fetch_add(1, Relaxed);
+        let (sender, answer) = oneshot::channel();
         lock(&self.waiting).insert(ask, sender);
-        let _asked = Asked(self, id, ask);
+        let _guard = ForgetOnDrop { link: self, id, ask };
         if !self.outbox.send(&ToHost::Ask { id, ask, request }) {
             return Err(Error::permanent("the request exceeds 64 MiB; send it in parts"));
         }
@@ -64,6 +70,8 @@ impl Link {
 
     pub fn answer(&self, ask: u64, answer: Answer) {
         let waiter = lock(&self.waiting).remove(&ask);
-        waiter.map(|waiter| waiter.send(answer));
+        if let Some(waiter) = waiter {
+            _ = waiter.send(answer);
+        }
     }
 }

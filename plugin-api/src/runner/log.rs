@@ -37,7 +37,7 @@ pub(super) fn attach(outbox: &Arc<Outbox>) {
 
 #[allow(missing_docs)] // Not part of the API.
 pub fn of_builtins<S: Subscriber + for<'a> LookupSpan<'a>>() -> impl Layer<S> {
-    Forward(None)
+    Forward::InHost
 }
 
 pub(super) fn set_level(level: &str) {
@@ -47,19 +47,24 @@ pub(super) fn set_level(level: &str) {
 /// Only for a drop-in: a builtin shares the host's subscriber and panic hook.
 pub(crate) fn forward(outbox: Arc<Outbox>) {
     // It fails if the library has set a subscriber of its own, which is then the author's choice.
-    _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Forward(Some(outbox))));
+    _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Forward::InDropIn(outbox)));
     std::panic::set_hook(Box::new(|panic| {
         let (message, place) = (panic.payload_as_str().unwrap_or("no message"), panic.location());
         tracing::error!(place = place.map(tracing::field::display), "panicked: {message}");
     }));
 }
 
-/// `None` in the host.
-struct Forward(Option<Arc<Outbox>>);
+enum Forward {
+    InHost,
+    InDropIn(Arc<Outbox>),
+}
 
 impl Forward {
     fn outbox(&self) -> Option<Arc<Outbox>> {
-        self.0.clone().or_else(|| OUTBOX.try_with(|own| own.get().cloned()).ok()?)
+        match self {
+            Self::InHost => OUTBOX.try_with(|own| own.get().cloned()).ok()?,
+            Self::InDropIn(outbox) => Some(outbox.clone()),
+        }
     }
 }
 
@@ -96,7 +101,7 @@ impl Visit for Fields {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Forward {
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        self.0.is_none() || metadata.level() <= LEVEL.get().unwrap_or(&LevelFilter::INFO)
+        matches!(self, Self::InHost) || metadata.level() <= LEVEL.get().unwrap_or(&LevelFilter::INFO)
     }
 
     fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, ctx: Context<'_, S>) {
@@ -113,7 +118,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Forward {
     }
 
     fn on_event(&self, event: &Event<'_>, ctx: Context<'_, S>) {
-        let (Some(outbox), mut all) = (self.outbox(), Fields::default()) else { return };
+        let Some(outbox) = self.outbox() else { return };
+        let mut all = Fields::default();
         event.record(&mut all);
         for span in ctx.event_scope(event).into_iter().flatten() {
             if let Some(fields) = span.extensions().get::<Fields>() {
@@ -130,13 +136,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Forward {
             work: all.work,
             job: all.job,
             chunk: all.chunk,
-            quiet: self.0.is_none(),
+            quiet: matches!(self, Self::InHost),
         });
-        match (&self.0, all.job.is_some() || all.chunk.is_some()) {
-            (Some(_), _) => outbox.send_now(&log),
+        match self {
+            Self::InDropIn(_) => outbox.send_now(&log),
             // The host may log in the midst of a flush.
-            (None, true) => _ = outbox.send(&log),
-            (None, false) => {}
+            Self::InHost if all.job.is_some() || all.chunk.is_some() => _ = outbox.send(&log),
+            Self::InHost => {}
         }
     }
 }

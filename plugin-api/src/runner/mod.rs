@@ -8,11 +8,8 @@ mod stalls;
 
 use std::{
     collections::HashMap,
-    future::poll_fn,
     panic::{AssertUnwindSafe, catch_unwind},
-    pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    task::Poll,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -23,18 +20,17 @@ use tracing::Instrument;
 use crate::{
     Context, Definition, Error, Kind, Result,
     around::{self, Wrapped},
-    definition::Instance,
+    dyn_work::{Boxed, DynWork},
+    error::end,
+    json::encode,
+    lock,
+    panics::{catch_panic, panicked},
     protocol::{self, End, How, Json, Refusal, RunId, ToHost, ToPlugin, Unreadable},
 };
 use leftovers::Leftovers;
 pub(crate) use link::Link;
 pub(crate) use outbox::Outbox;
 use stalls::Stalls;
-
-/// No lock here guards anything that a panic could leave half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Serves a set of works to one host.
 pub struct Runner {
@@ -52,9 +48,15 @@ pub struct Runner {
 struct State {
     slots: usize,
     runtime: Option<Runtime>,
-    works: HashMap<usize, (Arc<str>, Arc<dyn Instance>)>,
-    /// Each with the total of the stalls before it.
-    runs: HashMap<RunId, (Context, Duration)>,
+    works: HashMap<usize, (Arc<str>, Arc<dyn DynWork>)>,
+    runs: HashMap<RunId, Running>,
+}
+
+#[derive(Clone)]
+struct Running {
+    ctx: Context,
+    /// The total of the stalls before it began.
+    stalls_before: Duration,
 }
 
 #[allow(missing_docs)] // Not part of the API.
@@ -73,7 +75,13 @@ impl Runner {
     /// Takes messages from the host. It runs no work's code but the reading of settings.
     pub fn receive(self: &Arc<Self>, messages: &[u8]) {
         for message in protocol::read(messages) {
-            let Ok(message) = message.inspect_err(|unreadable| self.refuse(unreadable)) else { continue };
+            let message = match message {
+                Ok(message) => message,
+                Err(unreadable) => {
+                    self.refuse(&unreadable);
+                    continue;
+                }
+            };
             match message {
                 ToPlugin::Hello { slots, log, isolated, .. } => {
                     lock(&self.state).slots = slots;
@@ -81,11 +89,7 @@ impl Runner {
                         self.leftovers.get_or_init(|| Arc::new(Leftovers::new(workers(slots))));
                     }
                     log::set_level(&log);
-                    let works = self.definitions.iter().map(|definition| definition.meta.clone()).collect();
-                    let clash = self.definitions.iter().find_map(|it| around::of(it.meta.package.as_deref()).err());
-                    let needs = self.definitions.iter().map(level_of).max().unwrap_or(protocol::OLDEST_LEVEL);
-                    let manifest = ToHost::Manifest { needs, works, on_failure: false };
-                    self.outbox.send_now(&clash.map_or(manifest, |reason| ToHost::Refused { reason }));
+                    self.outbox.send_now(&self.manifest());
                 }
                 ToPlugin::Check { id, uses, settings } => {
                     let checked = self.construct(&uses, &settings).map(|_| None);
@@ -93,7 +97,7 @@ impl Runner {
                 }
                 ToPlugin::Prepare { id, work, name, uses, settings } => self.prepare(id, work, name, uses, settings),
                 ToPlugin::HasWork { id, work } => self.start(jobless(id, work), |work, ctx| async move {
-                    Ok(Some(crate::definition::encode("answer", &work.has_work(&ctx).await?)?))
+                    Ok(Some(encode("answer", &work.has_work(&ctx).await?)?))
                 }),
                 ToPlugin::Run(mut run) => {
                     let payload = std::mem::take(&mut run.payload);
@@ -101,14 +105,29 @@ impl Runner {
                 }
                 ToPlugin::Cancel { id } => self.cancel(id),
                 ToPlugin::Failure(_) => {}
-                ToPlugin::Answer { ask, answer } => self.link.get().map_or((), |link| link.answer(ask, answer)),
+                ToPlugin::Answer { ask, answer } => {
+                    if let Some(link) = self.link.get() {
+                        link.answer(ask, answer);
+                    }
+                }
             }
         }
     }
 
+    fn manifest(&self) -> ToHost {
+        for definition in &self.definitions {
+            if let Err(reason) = around::of(definition.meta.package.as_deref()) {
+                return ToHost::Refused { reason };
+            }
+        }
+        let works = self.definitions.iter().map(|definition| definition.meta.clone()).collect();
+        let needs = self.definitions.iter().map(level_of).max().unwrap_or(protocol::OLDEST_LEVEL);
+        ToHost::Manifest { needs, works, on_failure: false }
+    }
+
     fn cancel(&self, id: RunId) {
-        let Some((ctx, before)) = lock(&self.state).runs.get(&id).cloned() else { return };
-        let stalled = self.stalls.total().saturating_sub(before).as_millis() as u64;
+        let Some(Running { ctx, stalls_before }) = lock(&self.state).runs.get(&id).cloned() else { return };
+        let stalled = self.stalls.total().saturating_sub(stalls_before).as_millis() as u64;
         self.outbox.send(&ToHost::Cancelling { id, stalled });
         ctx.mark_cancelled();
     }
@@ -129,7 +148,9 @@ impl Runner {
     /// Drops the works, waiting briefly for code that blocks. It must not be called from async code.
     pub fn shutdown(&self) {
         let State { runtime, works, runs, .. } = std::mem::take(&mut *lock(&self.state));
-        runs.values().for_each(|(ctx, _)| ctx.mark_cancelled());
+        for run in runs.values() {
+            run.ctx.mark_cancelled();
+        }
         if let Some(runtime) = runtime {
             runtime.spawn_blocking(move || drop(works));
             runtime.shutdown_timeout(Duration::from_millis(500));
@@ -137,13 +158,15 @@ impl Runner {
         self.outbox.close();
     }
 
-    fn construct(&self, uses: &str, settings: &Json) -> Result<crate::definition::Boxed<'static, Box<dyn Instance>>> {
+    fn construct(&self, uses: &str, settings: &Json) -> Result<Boxed<'static, Box<dyn DynWork>>> {
         let definition = self.definitions.iter().find(|definition| definition.meta.name == uses);
         let Definition { meta, construct } = definition.ok_or_else(|| format!("this library has no work {uses:?}"))?;
         let work =
             catch_unwind(AssertUnwindSafe(|| construct(settings))).unwrap_or_else(|panic| Err(panicked(&*panic)))?;
         Ok(match around::of(meta.package.as_deref())? {
-            Some(around) => Box::pin(async move { Ok(Box::new(Wrapped(work.await?, around)) as Box<dyn Instance>) }),
+            Some(around) => {
+                Box::pin(async move { Ok(Box::new(Wrapped { work: work.await?, around }) as Box<dyn DynWork>) })
+            }
             None => work,
         })
     }
@@ -189,8 +212,8 @@ impl Runner {
         let (runner, name) = (self.clone(), Arc::<str>::from(name));
         let ctx = Context::new(link.clone(), name.clone(), jobless(id, work));
         self.spawn(link, id, ctx, async move {
-            let instance = runner.construct(&uses, &settings)?.await?;
-            let replaced = lock(&runner.state).works.insert(work, (name, instance.into()));
+            let constructed = runner.construct(&uses, &settings)?.await?;
+            let replaced = lock(&runner.state).works.insert(work, (name, constructed.into()));
             drop(replaced);
             if let Some(leftovers) = runner.leftovers.get() {
                 leftovers.constructed(id, since);
@@ -202,14 +225,15 @@ impl Runner {
     fn start<F: Future<Output = Result<Option<Json>>> + Send + 'static>(
         self: &Arc<Self>,
         about: protocol::Run,
-        run: impl FnOnce(Arc<dyn Instance>, Context) -> F,
+        run: impl FnOnce(Arc<dyn DynWork>, Context) -> F,
     ) {
-        let (id, found) = (about.id, lock(&self.state).works.get(&about.work).cloned());
-        let (Some((name, instance)), Some(link)) = (found, self.link.get()) else {
+        let id = about.id;
+        let found = lock(&self.state).works.get(&about.work).cloned();
+        let (Some((name, constructed)), Some(link)) = (found, self.link.get()) else {
             return self.unavailable(id, "the work is not constructed");
         };
         let ctx = Context::new(link.clone(), name, about);
-        self.spawn(link, id, ctx.clone(), run(instance, ctx));
+        self.spawn(link, id, ctx.clone(), run(constructed, ctx));
     }
 
     fn unavailable(&self, id: RunId, why: &str) {
@@ -223,22 +247,27 @@ impl Runner {
         ctx: Context,
         run: impl Future<Output = Result<Option<Json>>> + Send + 'static,
     ) {
-        lock(&self.state).runs.insert(id, (ctx.clone(), self.stalls.total()));
+        lock(&self.state).runs.insert(id, Running { ctx: ctx.clone(), stalls_before: self.stalls.total() });
         let runner = self.clone();
         link.runtime.spawn(async move {
             // At the error level, so that the span is there whichever events are let through.
             let span = tracing::error_span!(log::RUN, work = ctx.work(), job = ctx.job_id(), chunk = ctx.chunk_id());
-            let (since, leftovers) = (Instant::now(), runner.leftovers.get());
-            let run = guarded(&ctx, run).instrument(span);
+            let since = Instant::now();
+            let leftovers = runner.leftovers.get();
+            let run = until_given_up(&ctx, run).instrument(span);
             let result = match leftovers {
                 Some(leftovers) => leftovers.watch(id, run).await,
                 None => run.await,
             };
             lock(&runner.state).runs.remove(&id);
             ctx.send_progress();
-            ctx.jobs().iter().for_each(Context::send_progress);
+            for job in ctx.jobs() {
+                job.send_progress();
+            }
             let mut end = if ctx.was_cancelled() { End::new(id, How::Cancelled) } else { end(id, result) };
-            if let Some(chunk) = ctx.chunk().filter(|_| end.how != How::Cancelled) {
+            if end.how != How::Cancelled
+                && let Some(chunk) = ctx.chunk()
+            {
                 end.outcomes = chunk.take_outcomes(end.how == How::Done);
             }
             if end.how == How::Done {
@@ -287,9 +316,9 @@ fn jobless(id: RunId, work: usize) -> protocol::Run {
     protocol::Run { id, work, attempt: 1, of: 1, ..Default::default() }
 }
 
-/// Runs until the end or until given up. The run is dropped inside `caught`, since a destructor can panic too.
-async fn guarded<T>(ctx: &Context, run: impl Future<Output = Result<T>>) -> Result<T> {
-    caught(async {
+/// Runs until the end or until given up. The run is dropped inside `catch_panic`, since a destructor can panic too.
+async fn until_given_up<T>(ctx: &Context, run: impl Future<Output = Result<T>>) -> Result<T> {
+    catch_panic(async {
         if ctx.was_cancelled() {
             return Err(Error::new("cancelled"));
         }
@@ -300,25 +329,4 @@ async fn guarded<T>(ctx: &Context, run: impl Future<Output = Result<T>>) -> Resu
         }
     })
     .await
-}
-
-/// Turns a panic into an error.
-pub(crate) async fn caught<T>(run: impl Future<Output = Result<T>>) -> Result<T> {
-    let mut run = pin!(run);
-    let mut poll = |cx: &mut std::task::Context| catch_unwind(AssertUnwindSafe(|| run.as_mut().poll(cx)));
-    poll_fn(|cx| poll(cx).unwrap_or_else(|panic| Poll::Ready(Err(panicked(&*panic))))).await
-}
-
-fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
-    let text = panic.downcast_ref::<&str>().copied().or_else(|| panic.downcast_ref::<String>().map(String::as_str));
-    Error::new(format!("panicked: {}", text.unwrap_or("no message")))
-}
-
-pub(crate) fn end(id: RunId, result: Result<Option<Json>>) -> End {
-    let error = match result {
-        Ok(result) => return End { result, ..End::new(id, How::Done) },
-        Err(error) => error,
-    };
-    let ((how, delay), hold) = (error.how(), error.hold());
-    End { delay, hold, step: error.step.map(Into::into), ..End::error(id, how, &error.message) }
 }

@@ -10,9 +10,9 @@ use std::{
 
 use tokio::runtime::Handle;
 
-use super::{lock, stalls::Stalls};
+use super::stalls::Stalls;
 use crate::{
-    limits,
+    limits, lock,
     protocol::{self, ToHost},
 };
 
@@ -20,7 +20,7 @@ type Emit = dyn Fn(&[u8]) + Send + Sync;
 
 pub(crate) struct Outbox {
     gathered: Mutex<Gathered>,
-    stirred: Condvar,
+    wake_thread: Condvar,
     /// Locked for a whole flush, which keeps messages in order.
     emit: Mutex<Box<Emit>>,
 }
@@ -36,7 +36,7 @@ struct Gathered {
 
 impl Outbox {
     pub fn new(emit: impl Fn(&[u8]) + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { gathered: Mutex::default(), stirred: Condvar::new(), emit: Mutex::new(Box::new(emit)) })
+        Arc::new(Self { gathered: Mutex::default(), wake_thread: Condvar::new(), emit: Mutex::new(Box::new(emit)) })
     }
 
     /// False if the message is too large, and so was not sent.
@@ -50,7 +50,7 @@ impl Outbox {
         }
         gathered.busy = true;
         if std::mem::take(&mut gathered.asleep) {
-            self.stirred.notify_one();
+            self.wake_thread.notify_one();
         }
         true
     }
@@ -74,7 +74,7 @@ impl Outbox {
 
     pub fn close(&self) {
         lock(&self.gathered).closed = true;
-        self.stirred.notify_one();
+        self.wake_thread.notify_one();
     }
 
     pub fn start(self: &Arc<Self>, runtime: Handle, stalls: Arc<Stalls>) -> std::io::Result<()> {
@@ -98,7 +98,7 @@ impl Outbox {
                 continue;
             }
             gathered.asleep = true;
-            let woken = self.stirred.wait_timeout(gathered, Duration::from_millis(200));
+            let woken = self.wake_thread.wait_timeout(gathered, Duration::from_millis(200));
             if woken.unwrap_or_else(PoisonError::into_inner).1.timed_out() && runtime.metrics().num_alive_tasks() > 0 {
                 // A worker that blocks takes the runtime's timers with it, until another is woken to take them over.
                 stalls.probe(runtime);

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::runtime::Handle;
 
-use super::lock;
+use crate::lock;
 
 /// A shorter wait is what a busy machine causes anyway.
 const SHORTEST: Duration = Duration::from_millis(100);

@@ -13,6 +13,8 @@ const PART_BYTES: usize = 4 << 20;
 impl Workflow {
     /// Runs the jobs side by side, and gives their counts once all have ended. Whatever ends this instance cancels them.
     ///
+    /// It gives none of their results. Have the jobs store those, or use [`all`](Self::all) with a call in each branch.
+    ///
     /// Many jobs are saved in parts, and a replay skips those that are, so it must give the same jobs in the same order.
     ///
     /// ```
@@ -33,8 +35,11 @@ impl Workflow {
         Named::new(Ask::named(Op::Batch, name), move |ask| async move {
             let journal = self.journal();
             let mut answer = journal.ask(ask).await?;
-            let saved = if answer.is == Is::Members { answer.value.take() } else { None };
-            let mut jobs = jobs.skip(saved.map_or(Ok(0), |count| count.get().parse())?).peekable();
+            let saved = match &answer.value {
+                Some(count) if answer.is == Is::Members => count.get().parse()?,
+                _ => 0,
+            };
+            let mut jobs = jobs.skip(saved).peekable();
             while answer.is == Is::Members {
                 let (mut part, mut bytes) = (Vec::new(), 0);
                 while let Some(job) = jobs.next_if(|_| part.len() < PART_JOBS && bytes < PART_BYTES) {

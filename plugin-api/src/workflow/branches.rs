@@ -5,7 +5,7 @@ use std::{future::poll_fn, pin::pin};
 use super::{Named, Workflow};
 use crate::{
     Error, Result,
-    definition::Boxed,
+    dyn_work::Boxed,
     protocol::journal::{Ask, Op},
 };
 
@@ -46,7 +46,7 @@ impl Workflow {
     ) -> Named<'a, Result<Vec<T>>> {
         let branches = branches.into();
         Named::new(Ask::named(Op::All, name), move |ask| async move {
-            self.fork(ask, branches).await?.1.into_iter().flatten().collect()
+            self.fork(ask, branches).await?.outcomes.into_iter().flatten().collect()
         })
     }
 
@@ -68,7 +68,7 @@ impl Workflow {
     ) -> Named<'a, Result<(usize, T)>> {
         let branches = branches.into();
         Named::new(Ask::named(Op::First, name), move |ask| async move {
-            let (winner, mut outcomes) = self.fork(ask, branches).await?;
+            let Joined { winner, mut outcomes } = self.fork(ask, branches).await?;
             match winner.and_then(|index| Some((index, outcomes.get_mut(index)?.take()?))) {
                 Some((index, outcome)) => Ok((index, outcome?)),
                 None => Err(Error::new("the host has named a winner that has not ended")),
@@ -76,8 +76,8 @@ impl Workflow {
         })
     }
 
-    /// Polls the branches until the host joins them. Gives a race's winner, and the outcomes of those that have ended.
-    async fn fork<T>(&self, ask: Ask, mut branches: Vec<Branch<'_, T>>) -> Result<(Option<usize>, Outcomes<T>)> {
+    /// Polls the branches until the host joins them.
+    async fn fork<T>(&self, ask: Ask, mut branches: Vec<Branch<'_, T>>) -> Result<Joined<T>> {
         let journal = self.journal();
         let forked = journal.ask(Ask { branches: Some(branches.len()), ..ask }).await?;
         let first: u32 = journal.outcome(forked).await?;
@@ -99,8 +99,13 @@ impl Workflow {
             join.as_mut().poll(cx)
         });
         let joined = joined.await?;
-        Ok((journal.outcome(joined).await?, outcomes))
+        Ok(Joined { winner: journal.outcome(joined).await?, outcomes })
     }
 }
 
-type Outcomes<T> = Vec<Option<Result<T>>>;
+struct Joined<T> {
+    /// Of a race.
+    winner: Option<usize>,
+    /// For each branch, if it has ended.
+    outcomes: Vec<Option<Result<T>>>,
+}

@@ -7,8 +7,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{OnTimeout, TimedWait, Wait, Workflow};
 use crate::{
     NewJob, Result,
-    context::start,
-    definition::Boxed,
+    context::checked_start,
+    dyn_work::Boxed,
     protocol::journal::{Ask, Op},
 };
 
@@ -44,7 +44,7 @@ impl Workflow {
         key: impl AsRef<str>,
         input: &(impl Serialize + ?Sized),
     ) -> Child<'a, T> {
-        let ask = start(workflow, key.as_ref(), input).map(|start| Ask {
+        let ask = checked_start(workflow, key.as_ref(), input).map(|start| Ask {
             key: Some(start.key),
             job: Some(start.job),
             ..Ask::named(Op::Child, name)

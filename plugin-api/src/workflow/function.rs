@@ -8,19 +8,20 @@ use serde_json::value::RawValue;
 use super::Workflow;
 use crate::{
     Context,
-    definition::{Boxed, Instance, decode, encode},
+    dyn_work::{Boxed, DynWork},
+    json::{decode, encode},
+    panics::catch_panic,
     protocol::Json,
-    runner::caught,
 };
 
 pub(crate) struct Function<I, O>(pub for<'a> fn(&'a Workflow, I) -> Boxed<'a, O>);
 
-impl<I: DeserializeOwned + Send + 'static, O: Serialize + Send + 'static> Instance for Function<I, O> {
+impl<I: DeserializeOwned + Send + 'static, O: Serialize + Send + 'static> DynWork for Function<I, O> {
     fn run<'a>(&'a self, ctx: &'a Context, input: &'a RawValue) -> Boxed<'a, Option<Json>> {
         Box::pin(async move {
             ctx.enter_workflow();
             let flow = Workflow::new(ctx.clone());
-            let mut function = pin!(caught(async {
+            let mut function = pin!(catch_panic(async {
                 match decode("input", input) {
                     Ok(input) => encode("result", &self.0(&flow, input).await?).map(Some),
                     Err(error) => flow.journal().unfit(None, error).await,

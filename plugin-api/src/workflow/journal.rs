@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     Context, Error, Result,
-    definition::decode,
+    json::decode,
     protocol::{
         Request,
         journal::{Answer, Ask, Is, Op},
@@ -55,7 +55,8 @@ impl<'a> Journal<'a> {
         let branch = {
             let mut position = self.position();
             let (branch, is_inside) = (position.branch, position.is_inside);
-            if let Some(ahead) = position.ahead.get_mut(&branch).filter(|_| !is_inside)
+            if !is_inside
+                && let Some(ahead) = position.ahead.get_mut(&branch)
                 && let Some(answer) = ahead.answers.pop_front_if(|answer| answer.is_for(&ask))
             {
                 ahead.taken += 1;

@@ -20,15 +20,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Context, Error, NewJob, Result,
-    definition::encode,
     job::millis_since_1970,
-    limits,
+    json::encode,
+    limits, lock,
     protocol::{
         Json,
         durations::Written,
         journal::{Ask, Op},
     },
-    runner::lock,
 };
 pub use branches::{Branch, branch};
 pub use child::Child;
@@ -128,10 +127,13 @@ impl Workflow {
     /// # Ok(()) }
     /// ```
     pub fn notify(&self, queue: &str, to: impl Into<String>) -> Result<()> {
-        let (to, mut watchers) = (to.into(), lock(&self.watchers));
-        limits::watcher(queue, &to, watchers.len() - usize::from(watchers.contains(&(queue.into(), to.clone()))))
-            .map_err(Error::permanent)?;
-        watchers.insert((queue.into(), to.clone()));
+        let to = to.into();
+        let watcher = (queue.to_owned(), to.clone());
+        let mut watchers = lock(&self.watchers);
+        if !watchers.contains(&watcher) {
+            limits::watcher(queue, &to, watchers.len()).map_err(Error::permanent)?;
+            watchers.insert(watcher);
+        }
         self.journal().tell(Ask { queue: Some(queue.into()), to: Some(to), ..Ask::of(Op::Notify) });
         Ok(())
     }

@@ -5,13 +5,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{Undo, journal::Journal};
 use crate::{
     Context, Error, NewJob, Result,
-    definition::{Boxed, decode, encode},
+    dyn_work::Boxed,
+    json::{decode, encode},
+    panics::catch_panic,
     protocol::{
         How,
         durations::Written,
         journal::{Ask, Is, Op},
     },
-    runner::caught,
 };
 
 /// A step that runs when it is awaited. See [`Workflow::step`](super::Workflow::step) and [`Context::step`].
@@ -129,7 +130,7 @@ impl<'a, T: Serialize + DeserializeOwned + Send + 'a> IntoFuture for Step<'a, T>
 }
 
 async fn run<T>(journal: Journal<'_>, code: Boxed<'_, T>) -> Result<T> {
-    let mut code = std::pin::pin!(caught(code));
+    let mut code = std::pin::pin!(catch_panic(code));
     poll_fn(|cx| {
         journal.position().is_inside = true;
         let polled = code.as_mut().poll(cx);
@@ -152,7 +153,8 @@ pub(super) fn accepted<T>(value: &T, undo: Undo<'_, T>) -> Result<Ask> {
 }
 
 pub(super) fn failure(error: &Error) -> Ask {
-    let ((how, delay), hold) = (error.how(), error.hold());
+    let (how, delay) = error.how();
+    let hold = error.hold();
     let error = Some(crate::limits::storable(&error.message));
     Ask { how: Some(how), delay: delay.map(Written::Millis), hold, error, ..Ask::of(Op::StepEnd) }
 }

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{Undo, Workflow, step, written};
 use crate::{
     Error, NewJob, Result,
-    definition::{Boxed, decode},
+    dyn_work::Boxed,
+    json::decode,
     protocol::journal::{Answer, Ask, Is, Op},
 };
 
@@ -88,7 +89,10 @@ impl<'a, T> Wait<'a, T> {
             OnTimeout::Continue => "continue",
             OnTimeout::Remind => "remind",
         };
-        TimedWait(self.with(|ask| (ask.timeout, ask.on_timeout) = (written(after), Some(policy.into()))))
+        TimedWait(self.with(|ask| {
+            ask.timeout = written(after);
+            ask.on_timeout = Some(policy.into());
+        }))
     }
 }
 
@@ -145,7 +149,9 @@ impl<'a, T: DeserializeOwned + Send + 'a> IntoFuture for TimedWait<'a, T> {
 
 impl<T: DeserializeOwned + Send> Wait<'_, T> {
     async fn wait(self) -> Result<Answer> {
-        let (journal, ask, mut undo) = (self.flow.journal(), self.ask?, self.undo);
+        let journal = self.flow.journal();
+        let ask = self.ask?;
+        let mut undo = self.undo;
         let is_signal = ask.op == Op::Signal;
         let mut answer = journal.ask(Ask { offer: Some(is_signal || undo.is_some()), ..ask }).await?;
         while answer.is == Is::Offer {

@@ -33,11 +33,15 @@ pub(crate) fn without_data<T: DeserializeOwned>(json: &str, path: &Path, reason:
         let mut reason = reason.to_owned();
         match steps.iter().try_fold(&whole, |value, step| enter(value, step)) {
             Some(Value::Object(fields)) if is_struct::<T>(&whole, &steps) => {
-                fields.values().for_each(|value| hide(value, &mut reason));
+                for value in fields.values() {
+                    hide(value, &mut reason);
+                }
             }
             part => hide(part.unwrap_or(&whole), &mut reason),
         }
-        keys.iter().for_each(|key| hide_text(key, &mut reason));
+        for key in keys {
+            hide_text(key, &mut reason);
+        }
         reason
     });
     (place.trim_start_matches('.').into(), reason)
@@ -116,7 +120,11 @@ fn hide(value: &Value, reason: &mut String) {
     match value {
         Value::String(text) => hide_text(text, reason),
         Value::Number(number) => blank(&number.to_string(), reason),
-        Value::Array(values) => values.iter().for_each(|value| hide(value, reason)),
+        Value::Array(values) => {
+            for value in values {
+                hide(value, reason);
+            }
+        }
         Value::Object(fields) => {
             for (key, value) in fields {
                 hide_text(key, reason);
@@ -139,7 +147,9 @@ fn blank(text: &str, reason: &mut String) {
     };
     if !text.trim().is_empty() {
         let places: Vec<_> = reason.match_indices(text).map(|(at, _)| at).filter(is_apart).collect();
-        places.into_iter().rev().for_each(|at| reason.replace_range(at..at + text.len(), "…"));
+        for at in places.into_iter().rev() {
+            reason.replace_range(at..at + text.len(), "…");
+        }
     }
 }
 
@@ -225,7 +235,7 @@ mod tests {
             (r#"{"by_card": {"4111": 1}}"#, "`by_card.*`: \"…\" is no card"),
             (r#"{"cards": ["4111\n1111"]}"#, "`cards[0]`: \"…\" is no card"),
         ] {
-            let error = crate::definition::decode::<Order>("payload", serde_json::from_str(json).unwrap()).unwrap_err();
+            let error = crate::json::decode::<Order>("payload", serde_json::from_str(json).unwrap()).unwrap_err();
             assert_eq!(error.to_string(), format!("cannot read the payload at {said}"));
         }
     }
