@@ -1,4 +1,4 @@
-//! One talk with the SMTP server for each mail.
+//! One session with the SMTP server for each mail.
 
 use std::{fmt::Display, net::IpAddr, time::Duration};
 
@@ -22,8 +22,8 @@ use crate::{
 };
 
 /// For all that comes before the mail: the connection, the greeting, TLS and the login.
-const CONNECTING: Duration = Duration::from_secs(60);
-const PARTING: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+const QUIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Server {
     pub settings: Settings,
@@ -43,16 +43,16 @@ impl Server {
         let parameters = TlsParameters::builder(host.clone())
             .dangerous_accept_invalid_certs(trust.is_some())
             .dangerous_accept_invalid_hostnames(trust.is_some());
-        let tls = (*tls != Security::None).then(|| parameters.build_rustls()).transpose()?;
+        let tls = if *tls == Security::None { None } else { Some(parameters.build_rustls()?) };
         Ok(Self { hello: hello(&settings.0), settings, tls, trust })
     }
 
     pub async fn send(&self, message: &Message) -> Result<()> {
-        let silent = |_| self.unavailable(&format!("it did not answer within {}s", CONNECTING.as_secs()));
-        let mut connection = tokio::time::timeout(CONNECTING, self.open()).await.map_err(silent)??;
-        let sent = self.hand_over(&mut connection, message).await;
+        let silent = |_| self.unavailable(&format!("it did not answer within {}s", CONNECT_TIMEOUT.as_secs()));
+        let mut connection = tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await.map_err(silent)??;
+        let sent = self.transmit(&mut connection, message).await;
         // The outcome stands whatever becomes of QUIT.
-        tokio::spawn(tokio::time::timeout(PARTING, async move { connection.abort().await }));
+        tokio::spawn(tokio::time::timeout(QUIT_TIMEOUT, async move { connection.abort().await }));
         sent
     }
 
@@ -71,7 +71,7 @@ impl Server {
     }
 
     /// Command by command, since lettre's `send` does not say which one was refused.
-    async fn hand_over(&self, connection: &mut AsyncSmtpConnection, message: &Message) -> Result<()> {
+    async fn transmit(&self, connection: &mut AsyncSmtpConnection, message: &Message) -> Result<()> {
         let (envelope, content) = (message.envelope(), message.formatted());
         let is_ascii = |address: &Address| address.user().is_ascii() && address.domain().is_ascii();
         let has_ascii_sender = envelope.from().is_none_or(is_ascii);
@@ -109,7 +109,7 @@ impl Server {
         };
         let address = (host.as_str(), port.map_or(usual, u16::from));
         let mut connection =
-            AsyncSmtpConnection::connect_tokio1(address, Some(CONNECTING), &self.hello, at_once, None).await?;
+            AsyncSmtpConnection::connect_tokio1(address, Some(CONNECT_TIMEOUT), &self.hello, at_once, None).await?;
         if let Some(tls) = on_request {
             connection.starttls(tls, &self.hello).await?;
         }

@@ -14,26 +14,31 @@ const ERROR_BYTES: usize = 4 << 10;
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// What the job's log has not had yet. It gets the rest also when the run is dropped.
-struct Unlogged<'a>(&'a Context, Vec<u8>);
+struct Unlogged<'a> {
+    ctx: &'a Context,
+    bytes: Vec<u8>,
+}
 
 impl Unlogged<'_> {
     fn send(&mut self, bytes: usize) {
-        if bytes > 0 && (self.0.job_id().is_some() || !self.0.jobs().is_empty()) {
-            self.0.log_output(String::from_utf8_lossy(&self.1[..bytes]).into());
+        if bytes > 0 && (self.ctx.job_id().is_some() || !self.ctx.jobs().is_empty()) {
+            self.ctx.log_output(String::from_utf8_lossy(&self.bytes[..bytes]).into());
         }
-        self.1.drain(..bytes);
+        self.bytes.drain(..bytes);
     }
 }
 
 impl Drop for Unlogged<'_> {
     fn drop(&mut self) {
-        self.send(self.1.len());
+        self.send(self.bytes.len());
     }
 }
 
 pub(crate) async fn read(ctx: &Context, pipe: Option<ChildStderr>, tail: &mut Vec<u8>) -> Result<()> {
     let Some(mut pipe) = pipe else { return Ok(()) };
-    let (mut chunk, mut unlogged, mut due) = (Vec::new(), Unlogged(ctx, Vec::new()), None);
+    let mut chunk = Vec::new();
+    let mut unlogged = Unlogged { ctx, bytes: Vec::new() };
+    let mut due = None;
     loop {
         chunk.reserve(LOG_BYTES);
         tokio::select! {
@@ -43,13 +48,13 @@ pub(crate) async fn read(ctx: &Context, pipe: Option<ChildStderr>, tail: &mut Ve
                 }
                 keep_end(tail, &chunk, ERROR_BYTES);
                 // More than the host keeps, so that it knows of the cut.
-                keep_end(&mut unlogged.1, &chunk, 2 * LOG_BYTES);
+                keep_end(&mut unlogged.bytes, &chunk, 2 * LOG_BYTES);
                 chunk.clear();
                 due.get_or_insert_with(|| Instant::now() + PAUSE);
             }
             () = async { sleep_until(due.unwrap_or_else(Instant::now)).await }, if due.is_some() => {
                 // Whole lines, since the host could not tell that a part is one of a secret.
-                unlogged.send(unlogged.1.iter().rposition(|byte| b"\n\r".contains(byte)).map_or(0, |last| last + 1));
+                unlogged.send(unlogged.bytes.iter().rposition(|byte| b"\n\r".contains(byte)).map_or(0, |last| last + 1));
                 due = None;
             }
         }

@@ -46,7 +46,7 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
-    fn is(&self, other: &Self) -> bool {
+    fn is_same_file(&self, other: &Self) -> bool {
         // Not every host is told when a file was created.
         (self.size, self.modified) == (other.size, other.modified)
             && self.created.zip(other.created).is_none_or(|(a, b)| a == b)
@@ -84,14 +84,19 @@ struct Sighting {
     before: Duration,
 }
 
+#[derive(Clone, Copy)]
+struct Listing {
+    began: Instant,
+    took: Duration,
+}
+
 pub(crate) struct Folder {
     path: PathBuf,
     pattern: Option<Pattern>,
     settle: Duration,
     /// Every name in the last listing. What is to get no job has `None`, so that its record is kept all the same.
     parts: Vec<HashMap<String, Option<Sighting>>>,
-    /// When the last listing began, and how long it took.
-    listed: Option<(Instant, Duration)>,
+    listed: Option<Listing>,
     /// The unusable entries of the last listing, each of which has had its warning.
     warned: HashSet<OsString>,
 }
@@ -111,10 +116,12 @@ impl Folder {
     }
 
     pub fn list(&mut self) -> Result<()> {
-        if self.listed.is_some_and(|(began, took)| took > SLOW && began.elapsed() < took * 5) {
+        if self.listed.is_some_and(|Listing { began, took }| took > SLOW && began.elapsed() < took * 5) {
             return Ok(());
         }
-        let (began, mut parts, mut warned) = (Instant::now(), vec![HashMap::new(); PARTS], HashSet::new());
+        let began = Instant::now();
+        let mut parts = vec![HashMap::new(); PARTS];
+        let mut warned = HashSet::new();
         for entry in fs::read_dir(&self.path).map_err(|error| self.unreadable(&error))? {
             let raw = entry.map_err(|error| self.unreadable(&error))?.file_name();
             let mut warn = |why: &str| {
@@ -131,9 +138,11 @@ impl Folder {
             };
             let stamp = if self.wants(name) { self.stamp(name) } else { Ok(None) };
             let stamp = stamp.inspect_err(|error| warn(&error.to_string())).unwrap_or_default();
-            parts[part_of(name)].insert(name.to_owned(), stamp.map(|stamp| self.sight(name, stamp)));
+            parts[part_of(name)].insert(name.to_owned(), stamp.map(|stamp| self.sighting(name, stamp)));
         }
-        (self.parts, self.warned, self.listed) = (parts, warned, Some((began, began.elapsed())));
+        self.parts = parts;
+        self.warned = warned;
+        self.listed = Some(Listing { began, took: began.elapsed() });
         Ok(())
     }
 
@@ -144,7 +153,8 @@ impl Folder {
 
     /// The files that arrived, as far as a second look bears the listing out.
     pub fn confirmed(&self, part: usize, record: &Record) -> Vec<(String, Stamp)> {
-        let unchanged = |(name, stamp): &(&String, Stamp)| matches!(self.stamp(name), Ok(Some(now)) if now.is(stamp));
+        let unchanged =
+            |(name, stamp): &(&String, Stamp)| matches!(self.stamp(name), Ok(Some(now)) if now.is_same_file(stamp));
         self.arrived(part, record).filter(unchanged).map(|(name, stamp)| (name.clone(), stamp)).collect()
     }
 
@@ -167,7 +177,7 @@ impl Folder {
     fn arrived(&self, part: usize, record: &Record) -> impl Iterator<Item = (&String, Stamp)> {
         self.parts[part].iter().filter_map(|(name, sighting)| {
             let Sighting { stamp, first, before } = (*sighting)?;
-            let new = record.get(name).is_none_or(|recorded| !recorded.is(&stamp));
+            let new = record.get(name).is_none_or(|recorded| !recorded.is_same_file(&stamp));
             (new && before + first.elapsed() >= self.settle).then_some((name, stamp))
         })
     }
@@ -190,12 +200,12 @@ impl Folder {
         }
     }
 
-    fn sight(&self, name: &str, stamp: Stamp) -> Sighting {
+    fn sighting(&self, name: &str, stamp: Stamp) -> Sighting {
         // A copy can bear an old time while it grows, so a file's own time counts only where no listing contradicts it.
         let before = match self.parts[part_of(name)].get(name) {
-            Some(Some(earlier)) if earlier.stamp.is(&stamp) => return *earlier,
+            Some(Some(earlier)) if earlier.stamp.is_same_file(&stamp) => return *earlier,
             Some(Some(_)) => Duration::ZERO,
-            _ => stamp.age().min(self.listed.map_or(Duration::MAX, |(began, _)| began.elapsed())),
+            _ => stamp.age().min(self.listed.map_or(Duration::MAX, |listing| listing.began.elapsed())),
         };
         Sighting { stamp, first: Instant::now(), before }
     }

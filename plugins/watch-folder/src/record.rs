@@ -16,7 +16,7 @@ const REMEMBERED: u64 = 86_400;
 const MOST_MISSING: usize = 1000;
 
 /// Notes that these files are missing at `now`, and forgets those that have been so for long.
-pub(crate) fn miss(record: &mut Record, names: Vec<String>, now: u64) {
+pub(crate) fn note_missing(record: &mut Record, names: Vec<String>, now: u64) {
     let mut missing = Vec::new();
     for name in names {
         if let Some(stamp) = record.get_mut(&name) {

@@ -163,7 +163,11 @@ impl Fields {
             }
             return Ok(builder.dns_resolver(public::Resolver).build()?);
         }
-        let proxy = scheme.map(proxy::from_env).transpose()?.flatten();
-        Ok(proxy.into_iter().fold(builder, reqwest::ClientBuilder::proxy).build()?)
+        if let Some(scheme) = scheme
+            && let Some(proxy) = proxy::from_env(scheme)?
+        {
+            return Ok(builder.proxy(proxy).build()?);
+        }
+        Ok(builder.build()?)
     }
 }

@@ -96,7 +96,7 @@ impl Connection {
         };
         let heartbeat = uri.query.heartbeat.filter(|seconds| *seconds > 0).unwrap_or(HEARTBEAT);
         let agreed = offer.negotiate(&connection::TuneOk { channel_max: 1, frame_max: FRAME_MAX, heartbeat });
-        tokio::spawn(beat(self.outbox.downgrade(), Duration::from_secs(agreed.heartbeat.into()) / 3));
+        tokio::spawn(send_heartbeats(self.outbox.downgrade(), Duration::from_secs(agreed.heartbeat.into()) / 3));
         self.send(AMQPClass::Connection(TuneOk(agreed)));
         self.call(AMQPClass::Connection(Open(connection::Open { virtual_host: uri.vhost.as_str().into() }))).await?;
         Ok(())
@@ -141,7 +141,7 @@ impl Connection {
     }
 
     /// Whether something begins to come by then.
-    pub async fn hears_by(&mut self, deadline: Instant) -> Result<bool> {
+    pub async fn is_readable_by(&mut self, deadline: Instant) -> Result<bool> {
         match timeout_at(deadline, self.reader.fill_buf()).await {
             Ok(bytes) => bytes.map(|_| true).map_err(broken),
             Err(_) => Ok(false),
@@ -259,7 +259,7 @@ async fn write(mut writer: WriteHalf<Box<dyn Stream>>, mut outbox: mpsc::Unbound
 }
 
 /// Also between two turns, when nothing else touches the connection.
-async fn beat(outbox: mpsc::WeakUnboundedSender<AMQPFrame>, period: Duration) {
+async fn send_heartbeats(outbox: mpsc::WeakUnboundedSender<AMQPFrame>, period: Duration) {
     loop {
         sleep(period).await;
         let Some(outbox) = outbox.upgrade() else { return };

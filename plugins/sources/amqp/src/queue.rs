@@ -22,14 +22,14 @@ use workrole_plugin::{
     tokio::time::{Instant, sleep},
     tracing,
 };
-use workrole_source::{Broker, Message};
+use workrole_source::{Broker, Message, RoundSize};
 
 use crate::connection::{Connection, Incoming};
 
 /// How long a round that is not full goes on after its first message, so that a steady trickle makes few consumers.
 const GATHERING: Duration = Duration::from_millis(25);
 /// The longest time between two polls of an empty queue.
-const POLLING: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
@@ -78,7 +78,7 @@ pub struct Queue {
 impl Broker for Queue {
     type Settings = Settings;
 
-    const ROUND: [usize; 2] = [32, 1000];
+    const ROUND: RoundSize = RoundSize { least: 32, most: 1000 };
 
     async fn connect(
         Settings { address: Address(uri), name: Name(name), subscribe, ca_file }: &Settings,
@@ -156,7 +156,7 @@ impl Queue {
             if !self.connection.deliveries.is_empty() {
                 deadline = deadline.min(Instant::now() + GATHERING);
             }
-            if !self.connection.hears_by(deadline).await? {
+            if !self.connection.is_readable_by(deadline).await? {
                 break;
             }
             self.connection.next().await?;
@@ -171,10 +171,10 @@ impl Queue {
             if let Some(left) = self.get(1).await? {
                 return self.get((most - 1).min(left as usize)).await.map(drop);
             }
-            if Instant::now() + POLLING > deadline {
+            if Instant::now() + POLL_INTERVAL > deadline {
                 return Ok(());
             }
-            sleep(POLLING).await;
+            sleep(POLL_INTERVAL).await;
         }
     }
 

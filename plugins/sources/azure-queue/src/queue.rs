@@ -10,7 +10,7 @@ use serde::Deserialize;
 use url::Url;
 use workrole_plugin::{Error, Result};
 use workrole_source::{
-    Broker, Message,
+    Broker, Message, RoundSize,
     http::{Bytes, Client, SigningClient, first_line, portions, received},
 };
 
@@ -92,7 +92,7 @@ impl Refusal {
 impl Broker for Queue {
     type Settings = Settings;
 
-    const ROUND: [usize; 2] = [PER_REQUEST, 8 * PER_REQUEST];
+    const ROUND: RoundSize = RoundSize { least: PER_REQUEST, most: 8 * PER_REQUEST };
 
     async fn connect(settings: &Settings) -> Result<Self> {
         let Settings { account, name: Name(name), base64, visibility_timeout, ca_file } = settings;

@@ -13,8 +13,8 @@ use url::{Host, Url};
 use workrole_plugin::{Error, Result};
 
 /// Outside a cloud, nothing answers at the address of its metadata service, and the search for credentials must go on.
-const CONNECTING_NEARBY: Duration = Duration::from_secs(2);
-const CONNECTING: Duration = Duration::from_secs(10);
+const NEAR_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Client {
@@ -32,8 +32,8 @@ impl Client {
             builder.redirect(reqwest::redirect::Policy::none()).user_agent("workrole")
         };
         Ok(Self {
-            far: builder().connect_timeout(CONNECTING).build()?,
-            near: builder().connect_timeout(CONNECTING_NEARBY).no_proxy().build()?,
+            far: builder().connect_timeout(CONNECT_TIMEOUT).build()?,
+            near: builder().connect_timeout(NEAR_CONNECT_TIMEOUT).no_proxy().build()?,
         })
     }
 

@@ -27,14 +27,15 @@ use workrole_tls::{Trust, rustls};
 
 use message::Arrival;
 pub use message::{Message, TRACE_CONTEXT};
+pub use pace::RoundSize;
 use pace::{Next, Pace};
 pub use settings::{Ahead, Format, Period, QueueName, Target};
 
 /// No round begins this long after the host has asked, so that a pause or a new configuration takes hold.
 const TURN: Duration = Duration::from_secs(3);
 /// For connecting and receiving, with the longest wait for a message. The host gives `has_work` 30 seconds.
-const RECEIVING: Duration = Duration::from_secs(24);
-const ACKNOWLEDGING: Duration = Duration::from_secs(10);
+const RECEIVE_TIMEOUT: Duration = Duration::from_secs(24);
+const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A round is committed in parts of about this many bytes of payloads.
 const COMMIT_BYTES: usize = 16 << 20;
 
@@ -42,8 +43,7 @@ const COMMIT_BYTES: usize = 16 << 20;
 pub trait Broker: Send + Sized {
     type Settings: Send + Sync;
 
-    /// How many messages a quiet source asks for at once. While they keep coming that doubles, up to the second.
-    const ROUND: [usize; 2];
+    const ROUND: RoundSize;
 
     /// Finds the credentials afresh, so that those which were mended or replaced are picked up.
     fn connect(settings: &Self::Settings) -> impl Future<Output = Result<Self>> + Send;
@@ -79,7 +79,7 @@ impl<B: Broker> Source<B> {
         let state = &mut *self.state.lock().await;
         let began = Instant::now();
         while began.elapsed() < TURN {
-            if state.pace.is_resting(Instant::now()) || ctx.is_cancelled() {
+            if state.pace.is_backing_off(Instant::now()) || ctx.is_cancelled() {
                 return Ok(false);
             }
             // This comes first, so that no message is taken while the store is away.
@@ -99,7 +99,8 @@ impl<B: Broker> Source<B> {
 
     /// Gives the number of messages.
     async fn round(&self, ctx: &Context, state: &mut State<B>, most: usize, wait: Duration) -> Result<usize> {
-        let (asked, kept) = (Instant::now(), state.broker.take());
+        let asked = Instant::now();
+        let kept = state.broker.take();
         state.pace.expect_failure();
         let receive = async {
             let mut broker = match kept {
@@ -111,13 +112,14 @@ impl<B: Broker> Source<B> {
         };
         // A stop ends the wait for messages, but lets those that have come be committed and acknowledged.
         let (mut broker, messages) = tokio::select! {
-            received = within(RECEIVING, receive) => received?,
+            received = within(RECEIVE_TIMEOUT, receive) => received?,
             () = ctx.cancelled() => return Ok(0),
         };
-        let (count, bytes) = (messages.len(), messages.iter().map(|message| message.body.len()).sum());
+        let count = messages.len();
+        let bytes = messages.iter().map(|message| message.body.len()).sum();
         if count > 0 {
             self.commit(ctx, messages).await?;
-            within(ACKNOWLEDGING, broker.acknowledge()).await?;
+            within(ACKNOWLEDGE_TIMEOUT, broker.acknowledge()).await?;
         }
         state.broker = Some(broker);
         state.pace.received(count, bytes, wait, asked, Instant::now());
@@ -127,7 +129,7 @@ impl<B: Broker> Source<B> {
     async fn commit(&self, ctx: &Context, messages: Vec<Message>) -> Result<()> {
         let (mut jobs, mut unfit, mut bytes) = (Vec::new(), Vec::new(), 0);
         for message in messages {
-            match message.arrive(&self.target, ctx.work()) {
+            match message.into_job(&self.target, ctx.work()) {
                 Arrival::Job { job, size } => {
                     jobs.push(job);
                     bytes += size;

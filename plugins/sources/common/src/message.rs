@@ -33,12 +33,12 @@ pub(crate) enum Arrival {
 
 impl Message {
     /// The store accepts what this gives, whatever the message, since one refusal would hold up a whole round for ever.
-    pub(crate) fn arrive(self, target: &Target, work: &str) -> Arrival {
+    pub(crate) fn into_job(self, target: &Target, work: &str) -> Arrival {
         match self.job(target) {
-            Ok((job, size)) => Arrival::Job { job: self.label(job, target, work), size },
+            Ok((job, size)) => Arrival::Job { job: self.with_key_and_trace(job, target, work), size },
             Err(why) => {
-                let (job, kept) = self.remains(&target.queue.0);
-                Arrival::Unfit { job: self.label(job, target, work), why: format!("{why}; {kept}") }
+                let (job, kept) = self.job_for_unfit(&target.queue.0);
+                Arrival::Unfit { job: self.with_key_and_trace(job, target, work), why: format!("{why}; {kept}") }
             }
         }
     }
@@ -63,7 +63,7 @@ impl Message {
     }
 
     /// A job with as much of the body as can be kept, and what that is.
-    fn remains(&self, queue: &str) -> (NewJob, String) {
+    fn job_for_unfit(&self, queue: &str) -> (NewJob, String) {
         let (text, form) = match str::from_utf8(&self.body) {
             Ok(text) => (text.to_owned(), "as a string"),
             Err(_) => (STANDARD.encode(&self.body), "in base64"),
@@ -76,8 +76,7 @@ impl Message {
         (start, format!("this job's payload is the start of its {} bytes, {form}", self.body.len()))
     }
 
-    /// Adds the key and the trace context.
-    fn label(&self, mut job: NewJob, target: &Target, work: &str) -> NewJob {
+    fn with_key_and_trace(&self, mut job: NewJob, target: &Target, work: &str) -> NewJob {
         let fits = |set: &dyn Fn(NewJob) -> NewJob| set(NewJob::new(&target.queue.0, &())).check().is_ok();
         if let Some(id) = self.id.as_ref().filter(|id| !id.is_empty()) {
             let bytes = if self.has_senders_id { [work.as_bytes(), b"/", id].concat() } else { id.clone() };

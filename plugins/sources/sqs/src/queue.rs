@@ -11,7 +11,7 @@ use workrole_plugin::{
     serde_json::{self, Value, json},
 };
 use workrole_source::{
-    Broker, Message, TRACE_CONTEXT,
+    Broker, Message, RoundSize, TRACE_CONTEXT,
     http::{Bytes, Client, SigningClient, first_line, portions, received},
 };
 
@@ -92,7 +92,7 @@ impl std::fmt::Display for Refusal {
 impl Broker for Queue {
     type Settings = Settings;
 
-    const ROUND: [usize; 2] = [PER_REQUEST, 16 * PER_REQUEST];
+    const ROUND: RoundSize = RoundSize { least: PER_REQUEST, most: 16 * PER_REQUEST };
 
     async fn connect(Settings { url, region, visibility_timeout, ca_file }: &Settings) -> Result<Self> {
         let ca_file = ca_file.clone().or_else(|| workrole_source::variable("AWS_CA_BUNDLE").map(PathBuf::from));
