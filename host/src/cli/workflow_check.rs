@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Client, Config, Error, Isolation, Kind, Result,
     config::redact,
-    engine::journal::{self, Exit, Replay, Rules},
+    engine::journal::{Exit, Replay, Rules},
     plugins::{self, Loaded, PluginEvent, Spec},
     store::{
         OldStore,
@@ -166,7 +166,7 @@ impl Check {
                             replay.exit(Exit::Again);
                             replay.advance(0);
                         }
-                        replay.replies().for_each(|reply| library.channel.send(&journal::message(reply)));
+                        replay.replies().for_each(|reply| library.channel.send(&reply.into_message()));
                     }
                     (request, _) => {
                         library.channel.send(&ToPlugin::Answer { ask, answer: self.serve(request.ok()).await })

@@ -13,10 +13,13 @@ use crate::store::history::{BYTES, Entry, Open, STEPS, event, kind};
 /// Before the name of a patch, which makes it a step's.
 pub(super) const PATCHED: &str = "patched:";
 
+/// The scope of the function itself, under which all others are.
+pub(super) const ROOT_SCOPE: &str = "";
+
 #[derive(Default)]
 pub(super) struct History {
     steps: HashMap<String, Step>,
-    /// The steps of each scope that are not loose.
+    /// The steps of each scope that have a place in it.
     scopes: HashMap<String, Vec<String>>,
     open: BTreeSet<String>,
     /// Those of the open steps that this run has not come to.
@@ -26,6 +29,7 @@ pub(super) struct History {
     /// Of the steps that have entries, and of their results.
     count: usize,
     bytes: usize,
+    /// How many steps have ended.
     ends: usize,
 }
 
@@ -54,23 +58,35 @@ pub(super) struct End {
     pub data: Option<String>,
     pub error: Option<String>,
     /// It is given out only once so many of this run's entries are committed.
-    pub needs: usize,
+    pub needs_committed: usize,
 }
 
 /// A step's scope, and the rest of its name.
 pub(super) fn split(step: &str) -> (&str, &str) {
-    step.split_at(step.rfind('/').map_or(0, |slash| slash + 1))
+    match step.rfind('/') {
+        Some(slash) => step.split_at(slash + 1),
+        None => (ROOT_SCOPE, step),
+    }
 }
 
 /// The name that the code has given a step, and how often it had come to that name.
 pub(super) fn name_and_number(step: &str) -> (&str, usize) {
     let name = split(step).1;
-    name.split_once('#').map_or((name, 1), |(name, number)| (name, number.parse().unwrap_or(0)))
+    match name.split_once('#') {
+        Some((name, number)) => (name, number.parse().unwrap_or(0)),
+        None => (name, 1),
+    }
 }
 
 fn under<'a>(steps: &'a BTreeSet<String>, scope: &str) -> impl Iterator<Item = &'a String> {
     let later = steps.range::<str, _>((Bound::Included(scope), Bound::Unbounded));
     later.take_while(move |step| step.starts_with(scope))
+}
+
+impl Step {
+    pub fn next_timer(&self) -> Option<i64> {
+        [self.until, self.deadline].into_iter().flatten().min()
+    }
 }
 
 impl History {
@@ -107,7 +123,7 @@ impl History {
     }
 
     /// An open step in the scope, or in its branches, that the code has not come to.
-    pub fn left_behind(&self, scope: &str) -> Option<&String> {
+    pub fn first_unreached(&self, scope: &str) -> Option<&String> {
         under(&self.unreached, scope).next()
     }
 
@@ -131,7 +147,7 @@ impl History {
                 step: name.clone(),
                 kind: step.kind.clone(),
                 since: step.since,
-                until: step.until.into_iter().chain(step.deadline).min(),
+                until: step.next_timer(),
                 on_timeout: step.on_timeout.map(Into::into),
                 deadline: step.deadline,
             }
@@ -141,14 +157,14 @@ impl History {
         open
     }
 
-    /// Taking an entry a second time changes nothing, unless it is a failure that is retried. See [`End::needs`].
-    pub fn note(&mut self, entry: &Entry, needs: usize) {
+    /// Taking an entry a second time changes nothing, unless it is a failure that is retried. See [`End::needs_committed`].
+    pub fn note(&mut self, entry: &Entry, needs_committed: usize) {
         let Some(name) = &entry.step else { return };
         let is_new = self.steps.get(name).is_none_or(|step| step.kind == kind::ALL);
-        // It is saved afterwards, and so not in its place.
-        let is_no = entry.kind.as_deref() == Some(kind::PATCH) && entry.data.as_deref() == Some("false");
+        // Only a rehearsal saves that `patched` has said no, and so the entry is not in its place.
+        let is_unpatched = entry.kind.as_deref() == Some(kind::PATCH) && entry.data.as_deref() == Some("false");
         if is_new {
-            self.add(name, entry.is_loose || is_no);
+            self.add(name, entry.is_loose || is_unpatched);
             self.count += 1;
         }
         if is_new && !entry.is_undone {
@@ -165,18 +181,29 @@ impl History {
             step.until = entry.until;
         }
         if step.kind == kind::BATCH && !event::ends(&entry.event) {
-            step.members = entry.data.as_ref().and_then(|count| count.parse().ok()).unwrap_or(step.members);
+            if let Some(Ok(members)) = entry.data.as_deref().map(str::parse) {
+                step.members = members;
+            }
             step.is_closed = entry.event == event::WAITING;
         }
-        step.failures += u32::from(entry.event == event::RETRYING && entry.error.is_some());
-        if step.kind == kind::PATCH {
-            self.patches.extend(split(name).1.strip_prefix(PATCHED).map(|name| (name.into(), !is_no)));
+        if entry.event == event::RETRYING && entry.error.is_some() {
+            step.failures += 1;
+        }
+        if step.kind == kind::PATCH
+            && let Some(patch) = split(name).1.strip_prefix(PATCHED)
+        {
+            self.patches.insert(patch.into(), !is_unpatched);
         }
         if event::ends(&entry.event) {
             self.ends += 1;
             self.bytes += entry.data.as_ref().map_or(0, String::len);
-            let (event, data, error) = (entry.event.clone(), entry.data.clone(), entry.error.clone());
-            step.end = Some(End { order: self.ends, event, data, error, needs });
+            step.end = Some(End {
+                order: self.ends,
+                event: entry.event.clone(),
+                data: entry.data.clone(),
+                error: entry.error.clone(),
+                needs_committed,
+            });
             self.open.remove(name);
             self.unreached.remove(name);
         }
@@ -196,9 +223,11 @@ impl History {
             let step = &self.steps[last];
             self.open.contains(last) && (step.kind != kind::STEP || step.until.is_some())
         };
-        let place = (!is_loose && !self.scope(scope).last().is_some_and(waits)).then(|| self.scope(scope).len());
-        if place.is_some() {
-            self.scopes.entry(scope.into()).or_default().push(name.into());
+        let mut place = None;
+        if !is_loose && !self.scope(scope).last().is_some_and(waits) {
+            let steps = self.scopes.entry(scope.into()).or_default();
+            place = Some(steps.len());
+            steps.push(name.into());
         }
         self.steps.insert(name.into(), Step { kind: kind::ALL.into(), place, ..Step::default() });
     }

@@ -11,12 +11,12 @@ use workrole_plugin::__private::{
 };
 
 use super::{
-    replay::{Reply, value},
+    replies::{Reply, value},
     requests::{self, out_of_turn},
 };
 use crate::store::{
     history::{BYTES, Journal, STEPS, Ticket},
-    types::Claim,
+    types::{Claim, Write},
 };
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub(super) struct JobSteps {
     pub is_cancelled: bool,
     pub replies: Vec<Reply>,
     /// A step and its result, to be written.
-    pub unsaved: Option<(String, String)>,
+    unsaved: Option<(String, String)>,
 }
 
 struct OpenStep {
@@ -55,7 +55,14 @@ impl JobSteps {
             Op::StepEnd => self.end(number, ask, claim),
             _ => Err("a job has only steps; to wait, call or branch, make it a workflow".into()),
         };
-        self.replies.extend(taken.err().map(|rule| (number, Err(rule))));
+        if let Err(rule) = taken {
+            self.replies.push(Reply::refusal(number, rule));
+        }
+    }
+
+    pub fn take_write(&mut self, claim: &Claim) -> Option<Write> {
+        let (step, result) = self.unsaved.take()?;
+        Some(Write::Step(claim.clone(), step, result))
     }
 
     pub fn read(&mut self, journal: Journal) {
@@ -66,7 +73,10 @@ impl JobSteps {
     }
 
     fn numbered(&self, name: &str) -> String {
-        self.counts.get(name).map_or_else(|| name.into(), |count| format!("{name}#{}", count + 1))
+        match self.counts.get(name) {
+            Some(count) => format!("{name}#{}", count + 1),
+            None => name.into(),
+        }
     }
 
     fn begin(&mut self, number: u64, ask: Ask) -> limits::Check {
@@ -85,31 +95,39 @@ impl JobSteps {
         let (Some(saved), Some(open @ OpenStep { stage: Stage::Asked, .. })) = (&self.saved, &self.open) else {
             return;
         };
-        let mut names = std::iter::once(&open.name).chain(&open.was);
-        let answer = match names.find_map(|name| Some((name.clone(), saved.get_key_value(&self.numbered(name))?))) {
-            Some((name, (step, result))) => {
-                let answer = Answer { step: Some(step.clone()), ..value(result) };
-                if name != open.name {
-                    *self.counts.entry(name).or_default() += 1;
-                }
-                return self.succeed(answer);
-            }
-            None if self.is_cancelled => Ok(Answer::of(Is::Stop)),
-            None if saved.len() >= STEPS || self.bytes > BYTES => {
-                Err("the job is at its limit of 10,000 steps or 32 MiB; enqueue the rest as another job".into())
-            }
-            None => Ok(Answer::of(Is::Run)),
+        let answer_as = |name: &str| {
+            let (step, result) = saved.get_key_value(&self.numbered(name))?;
+            Some(Answer { step: Some(step.clone()), ..value(result) })
         };
-        let (ask, runs) = (open.ask, matches!(answer, Ok(Answer { is: Is::Run, .. })));
-        self.open = self.open.take().filter(|_| runs).map(|open| OpenStep { stage: Stage::Running, ..open });
-        self.replies.push((ask, answer));
+        if let Some(answer) = answer_as(&open.name) {
+            return self.succeed(answer);
+        }
+        if let Some(was) = &open.was
+            && let Some(answer) = answer_as(was)
+        {
+            *self.counts.entry(was.clone()).or_default() += 1;
+            return self.succeed(answer);
+        }
+
+        let is_full = saved.len() >= STEPS || self.bytes > BYTES;
+        let Some(open) = self.open.take() else { return };
+        if self.is_cancelled {
+            self.replies.push(Reply::stop(open.ask));
+        } else if is_full {
+            let rule = "the job is at its limit of 10,000 steps or 32 MiB; enqueue the rest as another job";
+            self.replies.push(Reply::refusal(open.ask, rule));
+        } else {
+            self.replies.push(Reply::new(open.ask, Answer::of(Is::Run)));
+            self.open = Some(OpenStep { stage: Stage::Running, ..open });
+        }
     }
 
     fn end(&mut self, number: u64, ask: Ask, claim: &Claim) -> limits::Check {
         let open = self.open.take_if(|open| matches!(open.stage, Stage::Running)).ok_or("no step is running")?;
         let step = self.numbered(&open.name);
         if ask.how != Some(How::Done) {
-            self.replies.push((number, Ok(Answer { error: ask.error, step: Some(step), ..Answer::of(Is::Error) })));
+            self.replies
+                .push(Reply::new(number, Answer { error: ask.error, step: Some(step), ..Answer::of(Is::Error) }));
             return Ok(());
         }
         if ask.compensate.is_some() {
@@ -125,7 +143,9 @@ impl JobSteps {
                 result: result.as_str().into(),
                 undo: None,
             };
-            let answer = Answer { ticket: serde_json::to_string(&ticket).ok(), step: Some(step), ..value(&result) };
+            let ticket = serde_json::to_string(&ticket).ok();
+            let answer = Answer { ticket, step: Some(step.clone()), ..value(&result) };
+            self.count_saved(step, result.len());
             self.open = Some(OpenStep { ask: number, ..open });
             self.succeed(answer);
             return Ok(());
@@ -138,23 +158,30 @@ impl JobSteps {
     pub fn saved(&mut self) {
         let Some(OpenStep { name, stage: Stage::Saving(result), .. }) = &self.open else { return };
         let step = self.numbered(name);
-        self.bytes += result.len();
-        // Only its number counts from now on.
-        self.saved.get_or_insert_default().insert(step.clone(), String::new());
-        self.succeed(Answer { step: Some(step), ..value(result) });
+        let answer = Answer { step: Some(step.clone()), ..value(result) };
+        self.count_saved(step, result.len());
+        self.succeed(answer);
+    }
+
+    /// For the limits. This run does not come to the step again, and so needs no copy of its result.
+    fn count_saved(&mut self, step: String, bytes: usize) {
+        self.bytes += bytes;
+        self.saved.get_or_insert_default().insert(step, String::new());
     }
 
     /// The store has failed the step that is open, so the run cannot go on.
     pub fn stop(&mut self) {
         self.is_cancelled = true;
         self.saved.get_or_insert_default();
-        self.replies.extend(self.open.take().map(|open| (open.ask, Ok(Answer::of(Is::Stop)))));
+        if let Some(open) = self.open.take() {
+            self.replies.push(Reply::stop(open.ask));
+        }
     }
 
     fn succeed(&mut self, answer: Answer) {
         if let Some(open) = self.open.take() {
             *self.counts.entry(open.name).or_default() += 1;
-            self.replies.push((open.ask, Ok(answer)));
+            self.replies.push(Reply::new(open.ask, answer));
         }
     }
 }

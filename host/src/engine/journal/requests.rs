@@ -42,11 +42,17 @@ pub(super) struct Wait {
     /// The names of the signals that it takes. Without any, it takes its step's answer.
     pub signals: Vec<String>,
     pub starts: Option<Box<Starts>>,
-    pub timeout: Option<(i64, Policy)>,
+    pub timeout: Option<Timeout>,
     pub deadline: Option<i64>,
     pub reminder: Option<Job>,
     /// The code must see a value before it is saved.
     pub wants_offer: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Timeout {
+    pub after: i64,
+    pub policy: Policy,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,10 +72,14 @@ impl Policy {
     }
 
     fn parse(text: &str) -> Checked<Self> {
-        let found = [Self::Terminate, Self::Continue, Self::Remind].into_iter().find(|it| it.as_str() == text);
-        found.ok_or_else(|| {
-            format!("on_timeout: {:?} is no policy; use terminate, continue or remind", limits::excerpt(text))
-        })
+        match text {
+            "terminate" => Ok(Self::Terminate),
+            "continue" => Ok(Self::Continue),
+            "remind" => Ok(Self::Remind),
+            _ => {
+                Err(format!("on_timeout: {:?} is no policy; use terminate, continue or remind", limits::excerpt(text)))
+            }
+        }
     }
 }
 
@@ -100,7 +110,8 @@ impl Wanted {
             Op::Enqueue => (Self::Enqueue(job(given_job()?, meta)?.into()), kind::ENQUEUE.into()),
             Op::Batch => (Self::Batch { fails_fast: ask.fail_fast == Some(true) }, kind::BATCH.into()),
             Op::All | Op::First => {
-                let (branches, is_race) = (ask.branches.unwrap_or(0), ask.op == Op::First);
+                let branches = ask.branches.unwrap_or(0);
+                let is_race = ask.op == Op::First;
                 let least = usize::from(is_race);
                 if !(least..=MOST_BRANCHES).contains(&branches) {
                     return Err(format!("{name:?} has {branches} branches; give it from {least} to {MOST_BRANCHES}"));
@@ -131,8 +142,12 @@ pub(super) fn op_of(step_kind: &str) -> Option<(Op, Option<&str>)> {
 }
 
 fn wait(ask: Ask, name: &str, meta: &JobMeta) -> Checked<Wait> {
-    let policy = ask.on_timeout.as_deref().map_or(Ok(Policy::Terminate), Policy::parse)?;
-    let (timeout, deadline) = (duration("timeout", &ask.timeout)?, duration("deadline", &ask.deadline)?);
+    let policy = match &ask.on_timeout {
+        Some(text) => Policy::parse(text)?,
+        None => Policy::Terminate,
+    };
+    let timeout = duration("timeout", &ask.timeout)?;
+    let deadline = duration("deadline", &ask.deadline)?;
     if let (Some(interval @ ..SHORTEST_REMINDER), Policy::Remind) = (timeout, policy) {
         let interval = Duration::from_millis(interval as u64);
         return Err(format!("{name:?} would remind every {interval:?}; give at least {SHORTEST_REMINDER}ms"));
@@ -141,7 +156,7 @@ fn wait(ask: Ask, name: &str, meta: &JobMeta) -> Checked<Wait> {
         return Err(format!("{name:?} is to remind, but has no timeout; give it one, which is the interval"));
     }
     Ok(Wait {
-        timeout: timeout.or(deadline).map(|timeout| (timeout, policy)),
+        timeout: timeout.or(deadline).map(|after| Timeout { after, policy }),
         deadline,
         reminder: ask.reminder.map(|reminder| job(reminder, meta)).transpose()?,
         wants_offer: ask.offer == Some(true),
@@ -150,8 +165,9 @@ fn wait(ask: Ask, name: &str, meta: &JobMeta) -> Checked<Wait> {
 }
 
 pub(super) fn duration(field: &str, written: &Option<Written>) -> Checked<Option<i64>> {
-    let millis = written.as_ref().map(Written::millis).transpose().map_err(|rule| format!("{field}: {rule}"))?;
-    Ok(millis.map(|millis| millis.clamp(0, limits::millis(limits::LONGEST))))
+    let Some(written) = written else { return Ok(None) };
+    let millis = written.millis().map_err(|rule| format!("{field}: {rule}"))?;
+    Ok(Some(millis.clamp(0, limits::millis(limits::LONGEST))))
 }
 
 fn time(written: &Option<Written>) -> Checked<i64> {
@@ -165,7 +181,8 @@ fn time(written: &Option<Written>) -> Checked<i64> {
 fn job(mut job: Job, meta: &JobMeta) -> Checked<Job> {
     Enqueue::read_written(&mut job)?;
     job.inherit(meta);
-    job.check().map(|()| job)
+    job.check()?;
+    Ok(job)
 }
 
 /// A job that only its step can make, and that the step counts.
@@ -174,27 +191,30 @@ pub(super) fn own_job(given: Job, what: &str, meta: &JobMeta) -> Checked<Job> {
     if job.key.is_some() {
         return Err(format!("{what} cannot have a key; its step already makes it unique"));
     }
-    job.check_tied(what).map(|()| job)
+    job.check_tied(what)?;
+    Ok(job)
 }
 
 pub(super) fn compensation(given: Option<Job>, meta: &JobMeta) -> Checked<Option<Box<Job>>> {
     let Some(given) = given else { return Ok(None) };
     let job = job(given, meta)?;
-    job.check_tied("a compensation").map(|()| Some(job.into()))
+    job.check_tied("a compensation")?;
+    Ok(Some(job.into()))
 }
 
 /// A step's result, as text.
 pub(super) fn result(ask: &Ask) -> Checked<String> {
     let result = ask.result.as_ref().map_or("null", |result| result.get());
-    limits::json("result", result).map(|()| result.into())
+    limits::json("result", result)?;
+    Ok(result.into())
 }
 
 /// What is said to code that does not ask for one thing at a time.
 pub(super) fn out_of_turn(name: &str, open: &str, is_inside: bool, fix: &str) -> String {
-    match is_inside {
-        true => format!("{name:?} is inside the step {open:?}, where replay would not find it; move it out"),
-        false => format!(
-            "{name:?} began while {open:?} had not ended, as with `gather`, `Promise.all`, `join!` or a missing `await`; {fix}"
-        ),
+    if is_inside {
+        return format!("{name:?} is inside the step {open:?}, where replay would not find it; move it out");
     }
+    format!(
+        "{name:?} began while {open:?} had not ended, as with `gather`, `Promise.all`, `join!` or a missing `await`; {fix}"
+    )
 }

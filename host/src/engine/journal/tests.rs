@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
-use workrole_plugin::__private::protocol::journal::Ask;
+use workrole_plugin::__private::protocol::journal::{Ask, Is};
 
-use super::*;
-use crate::store::history::{Entry, Message, event};
+use super::{replies::Reply, *};
+use crate::store::history::{Entry, Halt, Message, STEPS, event};
 
 fn replay(history: Vec<Entry>, inbox: Vec<Message>) -> Replay {
     let mut journal = Journal { history, inbox, ..Journal::default() };
@@ -18,7 +18,7 @@ fn ask(replay: &mut Replay, number: u64, request: Value) -> Vec<Reply> {
 }
 
 fn kinds(replies: &[Reply]) -> Vec<(u64, Is)> {
-    replies.iter().map(|(number, answer)| (*number, answer.as_ref().unwrap().is)).collect()
+    replies.iter().map(|reply| (reply.ask, reply.answer.as_ref().unwrap().is)).collect()
 }
 
 #[test]
@@ -29,7 +29,8 @@ fn a_long_history_is_replayed_in_a_few_requests() {
     };
     let (mut replay, mut replayed) = (replay((1..10_000).map(done).collect(), Vec::new()), 0);
     let runs = |number: &u64| {
-        let answer = ask(&mut replay, *number, json!({"op": "step", "name": "s", "replayed": replayed})).remove(0).1;
+        let answer =
+            ask(&mut replay, *number, json!({"op": "step", "name": "s", "replayed": replayed})).remove(0).answer;
         replayed = answer.as_ref().unwrap().ahead.as_ref().map_or(0, Vec::len);
         answer.unwrap().is == Is::Run
     };
@@ -68,6 +69,42 @@ fn a_check_tells_of_a_wait_whose_timer_the_code_no_longer_has() {
     assert_eq!([parks(None), parks(Some("1h"))], [true, false]);
 }
 
+#[test]
+fn a_step_added_at_the_end_of_a_branch_runs_unless_the_instance_has_gone_past_the_branches() {
+    let entry = |event, step, kind: &str| Entry { kind: Some(kind.into()), ..Entry::new(event, Some(step)) };
+    let parks = |waits_at| {
+        let history = vec![entry(event::DONE, "set/0/a", "step"), entry(event::WAITING, waits_at, "signal")];
+        let replay = &mut replay(history, Vec::new());
+        ask(replay, 1, json!({"op": "all", "name": "set", "branches": 2}));
+        ask(replay, 2, json!({"op": "join"}));
+        ask(replay, 3, json!({"op": "step", "name": "a", "branch": 1}));
+        let second = if waits_at == "go" { "branch_end" } else { "signal" };
+        ask(replay, 4, json!({"op": second, "name": "go", "branch": 2}));
+        let replies = ask(replay, 5, json!({"op": "step", "name": "added", "branch": 1}));
+        let is_parked = matches!(replay.take_exit(), Some(Exit::Halt(Halt::Parked(_))));
+        assert_eq!(kinds(&replies).contains(&(5, Is::Run)), !is_parked);
+        is_parked
+    };
+    assert_eq!([parks("set/1/go"), parks("go")], [false, true]);
+}
+
+#[test]
+fn the_steps_that_a_job_saves_in_transactions_count_towards_its_limit() {
+    let claim = crate::store::types::Claim::default();
+    let mut steps = JobSteps::default();
+    steps.read(Journal::default());
+    let mut ask = |request: &str| {
+        steps.ask(0, serde_json::from_str(request).unwrap(), &claim);
+        steps.replies.remove(0).answer
+    };
+    let begin = r#"{"op": "step", "name": "row", "transaction": true}"#;
+    for _ in 0..STEPS {
+        assert_eq!(ask(begin).unwrap().is, Is::Run);
+        assert!(ask(r#"{"op": "step_end", "how": "done"}"#).unwrap().ticket.is_some());
+    }
+    assert!(ask(begin).unwrap_err().contains("limit of 10,000 steps"));
+}
+
 /// Each run goes on from what the one before has saved, as with code that changes every time.
 #[test]
 fn whatever_a_plugin_asks_nothing_panics_and_nothing_is_answered_twice() {
@@ -85,7 +122,7 @@ fn whatever_a_plugin_asks_nothing_panics_and_nothing_is_answered_twice() {
                     "how": rng.choice(["done", "failed", "permanent"]), "last": rng.bool(), "transaction": rng.bool(),
                     "job": {"queue": "q", "payload": 1}, "key": "k", "queue": "q", "to": "ada",
                 });
-                assert!(ask(&mut replay, number, request).iter().all(|(number, _)| answered.insert(*number)), "{seed}");
+                assert!(ask(&mut replay, number, request).iter().all(|reply| answered.insert(reply.ask)), "{seed}");
                 history.extend(replay.take_save(1).entries);
                 replay.saved();
             }

@@ -21,9 +21,11 @@ pub(super) struct Unsaved {
     values_since: i64,
     /// The id of the latest save that was sent, or else of the one that the instance had.
     pub last_save: i64,
-    /// Numbers of this run's entries: the latest, the latest that must be saved before a step runs, and the latest that is.
+    /// This run numbers its entries from 1. This is the latest.
     recorded: usize,
+    /// The latest that must be saved before a step runs.
     urgent: usize,
+    /// The latest that is saved.
     committed: usize,
     sent: Option<Sent>,
     /// The steps whose own code has succeeded since the last save that was committed.
@@ -44,11 +46,10 @@ impl Unsaved {
     /// Gives the entry's number.
     pub fn add(&mut self, entry: Entry) -> usize {
         self.recorded += 1;
-        // Nothing is lost with these: a replay would record them again.
-        if !matches!(
-            (&*entry.event, entry.kind.as_deref()),
-            (event::STARTED, Some(kind::STEP)) | (_, Some(kind::PATCH))
-        ) {
+        let kind = entry.kind.as_deref();
+        let replay_would_record_it =
+            kind == Some(kind::PATCH) || entry.event == event::STARTED && kind == Some(kind::STEP);
+        if !replay_would_record_it {
             self.urgent = self.recorded;
         }
         self.bytes += entry.bytes();
@@ -108,13 +109,19 @@ impl Unsaved {
         if self.values_due().is_some() {
             return Some(self.values_since);
         }
-        let first = self.next.entries.first().filter(|_| self.sent.is_none())?;
+        if self.sent.is_some() {
+            return None;
+        }
+        let first = self.next.entries.first()?;
         Some(if self.urgent > self.committed { first.at } else { first.at + LINGER })
     }
 
     /// The same while the code itself goes on.
     pub fn values_due(&self) -> Option<i64> {
-        (self.sent.is_none() && !self.next.values.is_empty()).then_some(self.values_since + VALUES_LINGER)
+        if self.sent.is_some() || self.next.values.is_empty() {
+            return None;
+        }
+        Some(self.values_since + VALUES_LINGER)
     }
 
     pub fn take(&mut self, id: i64, open: Vec<Open>, received: i64) -> Save {

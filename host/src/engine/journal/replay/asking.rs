@@ -2,13 +2,14 @@
 
 use workrole_plugin::__private::{
     limits,
-    protocol::journal::{Answer, Ask, Is, Op},
+    protocol::journal::{Ask, Op},
 };
 
-use super::{BranchId, Exit, Replay, Request, Stage, value};
+use super::{BranchId, Exit, ROOT, ROOT_SCOPE, Release, Replay, Reply, Request, Stage};
 use crate::{
     engine::journal::{
         history::PATCHED,
+        replies::value,
         requests::{Wanted, out_of_turn},
     },
     store::history::{Entry, Halt, Parked, Watcher, event, kind},
@@ -20,25 +21,25 @@ const FULL: &str = "the instance is at its limit of 10,000 steps or 32 MiB; have
 impl Replay {
     /// The answer comes now, or from a later `advance`.
     pub fn ask(&mut self, number: u64, ask: Ask) {
-        let id = ask.branch.unwrap_or(0);
-        let is_over = self.exit.is_some() || self.is_cancelled;
+        let id = ask.branch.unwrap_or(ROOT);
         match ask.op {
             Op::Notify => return self.notify(number, ask),
             Op::StepEnd => return self.end_step(id, number, ask),
-            _ if is_over || !self.branches.contains_key(&id) => return self.stop(number),
+            _ if self.is_over() || !self.branches.contains_key(&id) => return self.stop(number),
             Op::Emit => return self.emit(id, number, ask),
             Op::Members => return self.add_members(id, number, ask),
             _ => {}
         }
-        self.give_up_batch(id, "its jobs could not be made".into());
+        self.give_up_batch(id);
         let branch = &self.branches[&id];
         let is_join = ask.op == Op::Join && branch.request.is_none();
-        if let Some(open) = branch.open_step().filter(|_| !is_join) {
+        if !is_join && let Some(open) = branch.open_step() {
             let fix = "await one at a time, and run things side by side with `flow.all` or `flow.first`";
-            self.fail(match (ask.op, &ask.name) {
-                (Op::BranchEnd, _) => format!("a branch returned while {open:?} was open; await it"),
-                (Op::Restart, _) => out_of_turn("restart", &open, ask.inside == Some(true), fix),
-                (_, name) => out_of_turn(name.as_deref().unwrap_or_default(), &open, ask.inside == Some(true), fix),
+            let is_inside = ask.inside == Some(true);
+            self.fail(match ask.op {
+                Op::BranchEnd => format!("a branch returned while {open:?} was open; await it"),
+                Op::Restart => out_of_turn("restart", &open, is_inside, fix),
+                _ => out_of_turn(ask.name.as_deref().unwrap_or_default(), &open, is_inside, fix),
             });
             return self.stop(number);
         }
@@ -53,7 +54,7 @@ impl Replay {
     }
 
     pub(super) fn stop(&mut self, number: u64) {
-        self.replies.push((number, Ok(Answer::of(Is::Stop))));
+        self.replies.push(Reply::stop(number));
     }
 
     fn notify(&mut self, number: u64, ask: Ask) {
@@ -66,16 +67,16 @@ impl Replay {
             }
             self.watchers.insert(watcher);
         }
-        self.replies.push((number, Ok(Answer::of(Is::Value))));
+        self.replies.push(Reply::done(number));
     }
 
     fn restart(&mut self, number: u64, ask: Ask) {
         let input = ask.input.unwrap_or_default();
         if let Err(rule) = limits::json("input", input.get()) {
-            return self.replies.push((number, Err(rule)));
+            return self.replies.push(Reply::refusal(number, rule));
         }
-        match self.history.left_behind("").cloned() {
-            Some(left) => self.park_at(left),
+        match self.history.first_unreached(ROOT_SCOPE).cloned() {
+            Some(left) => self.park_unreached(left),
             None => self.exit(Exit::Halt(Halt::Restart(input))),
         }
         self.stop(number);
@@ -84,7 +85,7 @@ impl Replay {
     fn unfit(&mut self, number: u64, ask: Ask) {
         let error = limits::storable(&ask.error.unwrap_or_default());
         match ask.step {
-            Some(step) => self.park(format!("in {step:?}, {error}"), Some(step.clone()), Some(step)),
+            Some(step) => self.park_at(step.clone(), format!("in {step:?}, {error}")),
             // As with any job's payload, newer code may be on its way.
             None if self.history.count() == 0 => self.exit(Exit::Failed(error)),
             None => self.park(error, None, None),
@@ -93,14 +94,15 @@ impl Replay {
     }
 
     fn ask_by_name(&mut self, id: BranchId, number: u64, mut ask: Ask) {
-        let (name, was) = (ask.name.take().unwrap_or_default(), ask.was.clone());
+        let name = ask.name.take().unwrap_or_default();
+        let was = ask.was.clone();
         if let Err(rule) = limits::name(&name).and(was.as_deref().map_or(Ok(()), limits::name)) {
             self.fail(format!("the step {rule}"));
             return self.stop(number);
         }
         let (wanted, kind) = match Wanted::read(ask, &name, &self.rules.meta) {
             Ok(read) => read,
-            Err(rule) => return self.replies.push((number, Err(rule))),
+            Err(rule) => return self.replies.push(Reply::refusal(number, rule)),
         };
         let step = match wanted {
             Wanted::Patched(_) => format!("{}{PATCHED}{name}", self.branches[&id].scope),
@@ -142,12 +144,7 @@ impl Replay {
         let recorded = self.history.patch(&name);
         let is_patched = recorded.unwrap_or(self.expected(id).is_none() && self.rehearsal.is_none());
         if is_patched && recorded.is_none() && !self.is_lost(id) {
-            self.begin(
-                id,
-                Entry { data: Some("true".into()), ..Entry::new(event::DONE, Some(step)) },
-                kind::PATCH,
-                false,
-            );
+            self.begin(id, Entry { data: Some("true".into()), ..Entry::new(event::DONE, Some(step)) }, kind::PATCH);
         }
         self.patches.insert(name, is_patched);
         is_patched
@@ -176,34 +173,40 @@ impl Replay {
             match steps.into_iter().find(|(id, _)| self.has_lost_its_timeout(*id)) {
                 Some((_, step)) => {
                     let why = format!("{step:?} may time out, but the code now gives it no timeout");
-                    self.park(why, Some(step.clone()), Some(step));
+                    self.park_at(step, why);
                 }
                 None => self.exit(Exit::Halt(Halt::Waiting(None))),
             }
         } else {
-            steps.into_iter().for_each(|(id, step)| self.begin_request(id, &step));
+            for (id, step) in steps {
+                self.begin_request(id, &step);
+            }
         }
         true
     }
 
     fn begin_request(&mut self, id: BranchId, step: &str) {
-        let (now, saved) = (self.now, self.history.get(step));
-        let (is_new, backs_off) = (saved.is_none(), saved.is_some_and(|saved| saved.until.is_some()));
+        let now = self.now;
+        let saved = self.history.get(step);
+        let is_new = saved.is_none();
+        let backs_off = saved.is_some_and(|saved| saved.until.is_some());
         let Some(request) = self.request_mut(id) else { return };
         request.stage = Stage::Waiting;
         let waiting = |until| Entry { until: Some(until), ..Entry::new(event::WAITING, Some(step)) };
         match request.wanted {
             Wanted::Step { .. } if backs_off => {}
             Wanted::Step { .. } => self.begin_step(id, step),
-            Wanted::Sleep(delay) if is_new => _ = self.begin(id, waiting(now + delay), kind::SLEEP, false),
-            Wanted::SleepUntil(time) if is_new => _ = self.begin(id, waiting(time), kind::SLEEP_UNTIL, false),
+            Wanted::Sleep(delay) if is_new => _ = self.begin(id, waiting(now + delay), kind::SLEEP),
+            Wanted::SleepUntil(time) if is_new => _ = self.begin(id, waiting(time), kind::SLEEP_UNTIL),
             Wanted::Wait(_) => self.begin_wait(id, step, is_new),
             Wanted::Enqueue(ref job) => {
                 let job = (**job).clone();
                 // Its batch may refuse it, and the code must not go on as if it had not.
-                let may_be_refused = job.options().batch.is_some();
+                let release = if job.options().batch.is_some() { Release::AfterCommit } else { Release::AtOnce };
                 self.unsaved.add_job(job);
-                self.begin(id, Entry::new(event::DONE, Some(step)), kind::ENQUEUE, may_be_refused);
+                let entry = Entry { kind: Some(kind::ENQUEUE.into()), ..Entry::new(event::DONE, Some(step)) };
+                self.record_with(entry, release);
+                self.pass_to(id, step);
             }
             Wanted::Batch { .. } => self.begin_batch(id, step),
             _ => {}
@@ -211,9 +214,9 @@ impl Replay {
     }
 
     /// Records an entry that says what the branch's step is, and gives its number.
-    pub(super) fn begin(&mut self, id: BranchId, entry: Entry, kind: &str, awaits_commit: bool) -> usize {
+    pub(super) fn begin(&mut self, id: BranchId, entry: Entry, kind: &str) -> usize {
         let step = entry.step.clone().unwrap_or_default();
-        let number = self.record(Entry { kind: Some(kind.into()), ..entry }, awaits_commit);
+        let number = self.record(Entry { kind: Some(kind.into()), ..entry });
         self.pass_to(id, &step);
         number
     }

@@ -4,12 +4,9 @@
 //! already. After a branch's last recorded step, the store knows a repeat by its place. A value is no step, and so adding
 //! or removing one parks nothing.
 
-use workrole_plugin::__private::{
-    limits,
-    protocol::journal::{Answer, Ask, Is},
-};
+use workrole_plugin::__private::{limits, protocol::journal::Ask};
 
-use super::{BranchId, Replay, Stage};
+use super::{BranchId, Replay, Reply, Stage};
 use crate::store::history::PlacedValue;
 
 impl Replay {
@@ -30,7 +27,7 @@ impl Replay {
         self.take_replayed(id, ask.replayed.unwrap_or(0));
         let value = ask.value.unwrap_or_default();
         if let Err(rule) = limits::emitted(value.get()).and(self.unsaved.check_room_to_emit(value.get())) {
-            return self.replies.push((number, Err(rule)));
+            return self.replies.push(Reply::refusal(number, rule));
         }
         let is_replayed = self.rehearsal.is_some() || self.expected(id).is_some() || self.is_lost(id);
         let Some(branch) = self.branches.get_mut(&id) else { return self.stop(number) };
@@ -39,6 +36,6 @@ impl Replay {
             let place = format!("{}+{}", branch.last_step, branch.emitted);
             self.unsaved.add_value(self.now, PlacedValue { place, value: Box::<str>::from(value).into() });
         }
-        self.replies.push((number, Ok(Answer::of(Is::Value))));
+        self.replies.push(Reply::done(number));
     }
 }

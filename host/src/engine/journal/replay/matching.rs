@@ -7,10 +7,11 @@ use std::collections::HashMap;
 
 use workrole_plugin::__private::protocol::journal::{Answer, Is};
 
-use super::{BranchId, Replay, Request, Stage, value};
+use super::{BranchId, ROOT_SCOPE, Replay, Request, Stage};
 use crate::{
     engine::journal::{
-        history::{End, name_and_number},
+        history::{End, Step, name_and_number},
+        replies::value,
         requests::op_of,
     },
     store::history::{Halt, event, kind},
@@ -20,40 +21,59 @@ use crate::{
 const MOST_AHEAD: usize = 1000;
 const AHEAD_BYTES: usize = 1 << 20;
 
+/// The saved outcome that is the next to be given out.
+pub(super) struct NextOutcome {
+    pub branch: BranchId,
+    order: usize,
+    pub is_committed: bool,
+}
+
 impl Replay {
     /// Gives the whole name of the step that the code has come to, and parks if the history has that otherwise.
     pub(super) fn reach(&mut self, id: BranchId, name: &str, was: Option<&str>, asked_kind: &str) -> String {
-        let Some(branch) = self.branches.get_mut(&id) else { return name.into() };
-        let next = |name: &str| match branch.counts.get(name).map_or(1, |count| count + 1) {
-            1 => format!("{}{name}", branch.scope),
-            number => format!("{}{name}#{number}", branch.scope),
-        };
-        let (new, was) = (next(name), was.filter(|was| *was != name));
-        let old = was.map(next).filter(|old| self.history.get(&new).is_none() && self.history.get(old).is_some());
-        for name in std::iter::once(name).chain(was.filter(|_| old.is_some())) {
-            *branch.counts.entry(name.into()).or_default() += 1;
-        }
-        let (step, cursor) = (old.unwrap_or(new), branch.cursor);
-        let Some(saved) = self.history.get(&step).filter(|_| !self.is_lost(id)) else {
+        let step = self.count_name(id, name, was);
+        let saved = if self.is_lost(id) { None } else { self.history.get(&step) };
+        let Some(saved) = saved else {
             self.pass_to(id, &step);
             return step;
         };
+        let branch = &self.branches[&id];
         // A retry has forgotten the race, and kept steps of its branches.
         let is_forgotten_race = saved.place.is_none() && saved.kind == kind::ALL && asked_kind == kind::RACE;
-        let both = || (Some(step.clone()), Some(step.clone()));
-        let ((expected, met), why) = if saved.kind != asked_kind && !is_forgotten_race {
-            (both(), format!("{step:?} was saved as {:?}, but the code now makes it {asked_kind:?}", saved.kind))
-        } else if saved.place.is_some_and(|place| place < cursor) {
-            let later = self.history.scope(&self.branches[&id].scope)[cursor - 1].clone();
+        if saved.kind != asked_kind && !is_forgotten_race {
+            let why = format!("{step:?} was saved as {:?}, but the code now makes it {asked_kind:?}", saved.kind);
+            self.park_at(step.clone(), why);
+        } else if saved.place.is_some_and(|place| place < branch.cursor) {
+            let later = self.history.scope(&branch.scope)[branch.cursor - 1].clone();
             let why = format!("{step:?} was saved before {later:?}, but the code now comes to it after that");
-            ((Some(step.clone()), Some(later)), why)
+            self.park(why, Some(step.clone()), Some(later));
         } else if saved.end.as_ref().is_some_and(|end| end.event == event::CANCELLED) {
-            (both(), format!("{step:?} had lost its race, but the code now waits for it"))
+            self.park_at(step.clone(), format!("{step:?} had lost its race, but the code now waits for it"));
         } else {
             self.pass_to(id, &step);
-            return step;
+        }
+        step
+    }
+
+    /// Counts that the branch has come to a name, and gives the step's whole name. That is made of `was` if the history
+    /// has the step only under its old name.
+    fn count_name(&mut self, id: BranchId, name: &str, was: Option<&str>) -> String {
+        let Some(branch) = self.branches.get_mut(&id) else { return name.into() };
+        let whole_name = |name: &str| match branch.counts.get(name) {
+            None => format!("{}{name}", branch.scope),
+            Some(count) => format!("{}{name}#{}", branch.scope, count + 1),
         };
-        self.park(why, expected, met);
+        let mut step = whole_name(name);
+        if let Some(was) = was
+            && self.history.get(&step).is_none()
+        {
+            let old = whole_name(was);
+            if self.history.get(&old).is_some() {
+                step = old;
+                *branch.counts.entry(was.into()).or_default() += 1;
+            }
+        }
+        *branch.counts.entry(name.into()).or_default() += 1;
         step
     }
 
@@ -79,27 +99,40 @@ impl Replay {
 
     /// The recorded step that the branch, or one that it stands in, has yet to come to.
     pub(super) fn expected(&self, id: BranchId) -> Option<&String> {
-        let mut line = std::iter::successors(self.branches.get(&id), |branch| self.branches.get(&branch.parent?.0));
-        line.find_map(|branch| self.history.scope(&branch.scope).get(branch.cursor))
+        let mut branch = self.branches.get(&id)?;
+        loop {
+            if let Some(step) = self.history.scope(&branch.scope).get(branch.cursor) {
+                return Some(step);
+            }
+            branch = self.branches.get(&branch.parent?.id)?;
+        }
     }
 
     /// Parks, if these branches have asked for what the history rules out.
     pub(super) fn has_code_changed(&mut self, asked: &[BranchId]) -> bool {
-        let asked =
-            Vec::from_iter(asked.iter().filter_map(|id| Some((*id, &self.branches[id].request.as_ref()?.step))));
-        let new = || asked.iter().filter(|(_, step)| self.history.get(step).is_none());
-        // An open step with others behind it runs again first, and the code comes to the rest afterwards.
-        let may_catch_up = asked.iter().any(|(id, _)| self.expected(*id).is_some());
-        let mismatch = new().find_map(|(id, step)| Some((self.expected(*id)?, Some(*step))));
-        let left_behind = self.history.left_behind("").filter(|_| !may_catch_up);
-        let Some((expected, met)) = mismatch.or(left_behind.map(|left| (left, new().next().map(|(_, step)| *step))))
-        else {
+        let mut first_new = None;
+        let mut may_catch_up = false;
+        for &id in asked {
+            let Some(request) = &self.branches[&id].request else { continue };
+            let is_new = self.history.get(&request.step).is_none();
+            match self.expected(id) {
+                Some(expected) if is_new => {
+                    self.park_mismatch(expected.clone(), request.step.clone());
+                    return true;
+                }
+                // An open step with others behind it runs again first, and the code comes to the rest afterwards.
+                Some(_) => may_catch_up = true,
+                None if is_new && first_new.is_none() => first_new = Some(&request.step),
+                None => {}
+            }
+        }
+        if may_catch_up {
             return false;
-        };
-        let (expected, met) = (expected.clone(), met.cloned());
-        match &met {
-            Some(step) => self.park(format!("it expected {expected:?}, and met {step:?}"), Some(expected), met),
-            None => self.park_at(expected),
+        }
+        let Some(unreached) = self.history.first_unreached(ROOT_SCOPE).cloned() else { return false };
+        match first_new.cloned() {
+            Some(met) => self.park_mismatch(unreached, met),
+            None => self.park_unreached(unreached),
         }
         true
     }
@@ -113,12 +146,11 @@ impl Replay {
         self.history.end(&request.step).filter(|end| can_end && end.event != event::CANCELLED)
     }
 
-    /// The branch whose outcome is the next to be given out, that outcome's order, and whether it is committed.
-    pub(super) fn next_outcome(&self, except: Option<BranchId>) -> Option<(BranchId, usize, bool)> {
+    pub(super) fn next_outcome(&self, except: Option<BranchId>) -> Option<NextOutcome> {
         let others = self.requests().filter(|(id, _)| Some(*id) != except);
         let outcomes = others.filter_map(|(id, request)| Some((id, self.outcome_of(request)?)));
         let (id, end) = outcomes.min_by_key(|(_, end)| end.order)?;
-        Some((id, end.order, self.unsaved.is_committed(end.needs)))
+        Some(NextOutcome { branch: id, order: end.order, is_committed: self.unsaved.is_committed(end.needs_committed) })
     }
 
     pub(super) fn release(&mut self, id: BranchId) {
@@ -132,7 +164,7 @@ impl Replay {
         if let Some(branch) = self.branches.get_mut(&id) {
             branch.ahead = ahead.len();
         }
-        self.finish(id, Answer { ahead: (!ahead.is_empty()).then_some(ahead), ..answer });
+        self.finish(id, Answer { ahead: if ahead.is_empty() { None } else { Some(ahead) }, ..answer });
     }
 
     /// The outcomes that the branch would get next, one after another, if it asked for what it did before.
@@ -142,19 +174,27 @@ impl Replay {
         if later.is_empty() {
             return Vec::new();
         }
-        let next_of_others = self.next_outcome(Some(id)).map_or(usize::MAX, |(_, order, _)| order);
-        let (mut counts, mut bytes) = (HashMap::new(), 0);
-        let ahead = later.iter().take(branch.window).map_while(|step| {
-            let saved = self.history.get(step)?;
-            let end = saved.end.as_ref().filter(|end| end.order < next_of_others && end.event != event::CANCELLED)?;
-            let ((op, queue), (name, number)) = (op_of(&saved.kind)?, name_and_number(step));
+        let next_of_others = self.next_outcome(Some(id));
+        let mut ahead = Vec::new();
+        let mut counts = HashMap::new();
+        let mut bytes = 0;
+        for step in later.iter().take(branch.window) {
+            let Some(Step { kind, end: Some(end), .. }) = self.history.get(step) else { break };
+            if end.event == event::CANCELLED || next_of_others.as_ref().is_some_and(|other| other.order <= end.order) {
+                break;
+            }
+            let Some((op, queue)) = op_of(kind) else { break };
+            let (name, number) = name_and_number(step);
             let count = counts.entry(name).or_insert_with(|| branch.counts.get(name).copied().unwrap_or(0));
             *count += 1;
             bytes += end.data.as_ref().or(end.error.as_ref()).map_or(0, String::len);
-            let answer = answer(step, end).filter(|_| *count == number && bytes <= AHEAD_BYTES)?;
-            Some(Answer { op: Some(op), name: Some(name.into()), queue: queue.map(Into::into), ..answer })
-        });
-        ahead.collect()
+            if *count != number || bytes > AHEAD_BYTES {
+                break;
+            }
+            let Some(answer) = answer(step, end) else { break };
+            ahead.push(Answer { op: Some(op), name: Some(name.into()), queue: queue.map(Into::into), ..answer });
+        }
+        ahead
     }
 
     /// The code has taken so many of the outcomes that were sent ahead.

@@ -5,14 +5,18 @@
 //! a change of code is found before it has had any effect.
 
 mod asking;
-mod branches;
+mod batches;
+mod branch;
 mod emitting;
+mod exits;
+mod forks;
 mod matching;
 mod rehearsal;
+mod status;
 mod steps;
 mod waits;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use workrole_plugin::{
     __private::protocol::{
@@ -22,15 +26,17 @@ use workrole_plugin::{
     JobId,
 };
 
-use super::{history::History, inbox::Inbox, requests::Wanted, unsaved::Unsaved};
-use crate::{
-    Json,
-    store::history::{Entry, Halt, Journal, Message, Parked, Save, Version, event, kind},
+use super::{
+    history::{History, ROOT_SCOPE},
+    inbox::Inbox,
+    replies::Reply,
+    unsaved::Unsaved,
 };
+use crate::store::history::{Entry, Halt, Journal, Save, Version, event};
+use branch::{Branch, BranchId, ROOT, Request, Stage};
+pub(crate) use exits::Exit;
 use rehearsal::Rehearsal;
 
-/// How often messages are looked for while a step runs beside a wait.
-const LOOK: i64 = 250;
 /// A smaller step back of the store's clock is not corrected in the history.
 const CLOCK_SLACK: i64 = 2000;
 
@@ -48,100 +54,11 @@ pub(crate) struct Rules {
     pub is_check: bool,
 }
 
-/// Why the code is told to stop.
-#[derive(Debug)]
-pub(crate) enum Exit {
-    Halt(Halt),
-    /// The run has failed, and not the instance.
-    Failed(String),
-    /// Another run must take over.
-    Again,
-    Unavailable(String),
-    Fatal(String),
-}
-
-/// The number of a request, and its answer or the rule that it breaks.
-pub(crate) type Reply = (u64, Result<Answer, String>);
-
-type BranchId = u32;
-
-struct Branch {
-    /// With this one's index among its branches.
-    parent: Option<(BranchId, usize)>,
-    scope: String,
-    /// How many of the scope's steps it has reached or passed over.
-    cursor: usize,
-    /// How often it has come to each name, which numbers the steps of a loop.
-    counts: HashMap<String, usize>,
-    /// How many outcomes were sent ahead with its last answer, and how many may be with the next.
-    ahead: usize,
-    window: usize,
-    /// The step that it has last come to, or else its scope, and how many values it has emitted since.
-    last_step: String,
-    emitted: usize,
-    /// Without one, it has the turn.
-    request: Option<Request>,
-    fork: Option<Fork>,
-    /// The last thing that it did was a step whose commit is the application's.
-    is_after_transaction: bool,
-}
-
-struct Request {
-    ask: u64,
-    step: String,
-    wanted: Wanted,
-    stage: Stage,
-    /// The success of a call that came too late to be given out, but must be compensated.
-    late: Option<Box<Entry>>,
-}
-
-enum Stage {
-    Asked,
-    /// For a message or for its timer.
-    Waiting,
-    /// Its code may run, or its batch take more, once this entry is committed.
-    Starting(usize),
-    /// In these three, the request is answered and the next is awaited.
-    Running,
-    Offered {
-        message: Message,
-        is_late: bool,
-    },
-    Filling,
-    /// For its branches.
-    Joining,
-    /// Its code has failed, and a later run tries again.
-    Retrying,
-}
-
-struct Fork {
-    step: String,
-    is_race: bool,
-    /// The branches that have not ended.
-    live: BTreeSet<BranchId>,
-    winner: Option<usize>,
-}
-
-impl Branch {
-    fn new(parent: Option<(BranchId, usize)>, scope: String) -> Self {
-        Self {
-            parent,
-            last_step: scope.clone(),
-            emitted: 0,
-            scope,
-            cursor: 0,
-            counts: HashMap::new(),
-            ahead: 0,
-            window: 64,
-            request: None,
-            fork: None,
-            is_after_transaction: false,
-        }
-    }
-
-    fn has_turn(&self) -> bool {
-        self.request.as_ref().is_none_or(|it| matches!(it.stage, Stage::Offered { .. } | Stage::Filling))
-    }
+/// When the code gets an outcome.
+#[derive(Clone, Copy, PartialEq)]
+enum Release {
+    AtOnce,
+    AfterCommit,
 }
 
 pub(crate) struct Replay {
@@ -164,6 +81,7 @@ pub(crate) struct Replay {
     now: i64,
     /// When the inbox was read. No later timer may fire, since a message that came sooner could be unseen.
     known_until: i64,
+    /// See [`Journal::is_closing`].
     is_closing: bool,
     is_cancelled: bool,
     /// How it halts, once the code has seen the calls that have succeeded.
@@ -181,8 +99,8 @@ impl Replay {
             inbox: Inbox::default(),
             unsaved: Unsaved::default(),
             entries_read: 0,
-            branches: [(0, Branch::new(None, String::new()))].into(),
-            next_branch: 1,
+            branches: [(ROOT, Branch::new(None, ROOT_SCOPE.into()))].into(),
+            next_branch: ROOT + 1,
             strays: BTreeMap::new(),
             watchers: BTreeSet::new(),
             patches: BTreeMap::new(),
@@ -204,7 +122,7 @@ impl Replay {
         for entry in journal.history.iter().filter(|entry| is_rehearsal || !entry.is_undone) {
             self.history.note(entry, 0);
         }
-        self.rehearsal = is_rehearsal.then(|| Rehearsal::of(&journal.history, &self.history));
+        self.rehearsal = if is_rehearsal { Some(Rehearsal::of(&journal.history, &self.history)) } else { None };
         self.unsaved.last_save = journal.version.last_save;
         self.entries_read = journal.version.entries;
         self.is_closing = journal.is_closing;
@@ -225,9 +143,9 @@ impl Replay {
     /// Goes on under a new claim. `is_saved` says that its last save is known to have been committed.
     pub fn resume(&mut self, rules: Rules, journal: Journal, is_saved: bool) {
         let has_missed_runs = journal.version.last_save != self.unsaved.last_save;
-        let is_another = journal.history.iter().any(|entry| entry.event == event::RESTARTED);
+        let has_restarted = journal.history.iter().any(|entry| entry.event == event::RESTARTED);
         self.unsaved.committed();
-        if is_another || has_missed_runs && !is_saved || journal.now < self.now - CLOCK_SLACK {
+        if has_restarted || has_missed_runs && !is_saved || journal.now < self.now - CLOCK_SLACK {
             return self.exit(Exit::Again);
         }
         if has_missed_runs {
@@ -245,28 +163,35 @@ impl Replay {
     /// Answers all that can be answered at this time.
     pub fn advance(&mut self, now: i64) {
         self.set_clock(now);
-        while self.exit.is_none() && !self.is_cancelled && self.is_at_rest() && self.take_next() {}
+        while !self.is_over() && !self.awaits_code() && self.do_next() {}
         // A cancelled step gets its time to clean up before the function is dropped around it.
         if self.exit.is_some() || self.is_cancelled && !self.is_running_steps() {
-            let ids = Vec::from_iter(self.branches.keys().rev().copied());
-            ids.into_iter().for_each(|id| self.stop_asked(id));
+            for id in Vec::from_iter(self.branches.keys().rev().copied()) {
+                self.stop_if_waiting(id);
+            }
         }
     }
 
+    /// The run is over. The requests that are still open must not keep their threads or tasks for ever.
+    pub fn abandon(&mut self) {
+        self.exit(Exit::Again);
+        self.advance(self.now);
+    }
+
     /// Says whether there was anything to do.
-    fn take_next(&mut self) -> bool {
+    fn do_next(&mut self) -> bool {
         if self.rehearsal.as_ref().is_some_and(Rehearsal::is_over) {
             self.pass_rehearsal();
             return true;
         }
         if self.ending.is_some() {
-            return self.wind_up();
+            return self.halt_after_late_answers();
         }
         if self.join() || self.answer_at_once() || self.start_steps() {
             return true;
         }
         match self.next_outcome(None) {
-            Some((id, _, true)) => self.release(id),
+            Some(next) if next.is_committed => self.release(next.branch),
             // A cancelled instance goes no further than its history.
             _ if self.is_closing => self.ending = Some(Halt::Waiting(None)),
             // A signal that a branch took now would be lost, if the outcome that is being committed wins a race.
@@ -290,69 +215,13 @@ impl Replay {
         }
     }
 
-    fn is_at_rest(&self) -> bool {
-        !self.branches.values().any(Branch::has_turn)
+    fn is_over(&self) -> bool {
+        self.exit.is_some() || self.is_cancelled
     }
 
-    fn is_running_steps(&self) -> bool {
-        self.requests().any(|(_, request)| matches!(request.stage, Stage::Running))
-    }
-
-    /// Whether anything goes on beside waiting: a step, or a commit that the code waits for.
-    fn is_busy(&self) -> bool {
-        let is_active = |(_, it): (_, &Request)| matches!(it.stage, Stage::Running | Stage::Starting(_));
-        // The function cannot end before a stray step has, so what it has begun meanwhile must not wait for that.
-        let is_held_up = !self.strays.is_empty() && !self.unsaved.is_committed(self.unsaved.urgent());
-        is_held_up || self.requests().any(is_active) || self.next_outcome(None).is_some()
-    }
-
-    /// After `advance`: the run can only wait.
-    pub fn is_idle(&self) -> bool {
-        self.exit.is_none() && !self.is_cancelled && self.is_at_rest() && !self.is_busy()
-    }
-
-    /// For an idle run.
-    pub fn waiting(&self) -> Halt {
-        Halt::Waiting(self.next_timer())
-    }
-
-    /// Whether the code of an idle run could go on from where it stands, and a replay would cost more than keeping it.
-    pub fn is_worth_keeping(&self) -> bool {
-        const LONG: usize = 16;
-        let awaits_jobs =
-            |(_, it): (_, &Request)| self.history.get(&it.step).is_some_and(|it| kind::awaits_jobs(&it.kind));
-        let can_go_on = self.strays.is_empty() && !self.requests().any(|(_, it)| matches!(it.stage, Stage::Retrying));
-        can_go_on && !self.is_closing && (self.history.count() >= LONG || self.requests().any(awaits_jobs))
-    }
-
-    pub fn steps(&self) -> usize {
-        self.history.count()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.history.bytes() + self.inbox.bytes
-    }
-
-    pub fn has_progressed(&self) -> bool {
-        self.unsaved.has_progressed
-    }
-
-    /// When what it has recorded should be saved, while the run goes on.
-    pub fn save_due(&self) -> Option<i64> {
-        let due = if self.is_busy() { self.unsaved.due() } else { self.unsaved.values_due() };
-        due.filter(|_| self.exit.is_none() && self.ending.is_none())
-    }
-
-    /// When the inbox should be read again, while a step runs beside a wait.
-    pub fn look_due(&self) -> Option<i64> {
-        let waits = self.requests().any(|(_, request)| matches!(request.stage, Stage::Waiting));
-        let looks = waits && self.exit.is_none() && !self.is_cancelled && self.is_running_steps();
-        let timer = self.next_timer().filter(|timer| *timer > self.known_until);
-        looks.then(|| timer.unwrap_or(i64::MAX).min(self.known_until + LOOK))
-    }
-
-    pub fn has_unsaved(&self) -> bool {
-        !self.unsaved.next.entries.is_empty()
+    /// Whether a branch has the turn.
+    fn awaits_code(&self) -> bool {
+        self.branches.values().any(Branch::has_turn)
     }
 
     pub fn take_save(&mut self, id: i64) -> Save {
@@ -377,71 +246,18 @@ impl Replay {
         self.is_cancelled = true;
     }
 
-    pub fn exit(&mut self, exit: Exit) {
-        match exit {
-            _ if self.exit.is_some() => {}
-            // Whatever has stopped it, the real run will meet that too, or else it does not matter.
-            Exit::Halt(_) if self.rehearsal.is_some() => self.pass_rehearsal(),
-            exit => self.exit = Some(exit),
-        }
+    /// Gives the entry's number. An outcome is given out before it is saved, since a replay would come to the same.
+    fn record(&mut self, entry: Entry) -> usize {
+        self.record_with(entry, Release::AtOnce)
     }
 
-    pub fn take_exit(&mut self) -> Option<Exit> {
-        self.exit.take()
-    }
-
-    /// The function has ended by itself. `is_retryable` is for an error that is not permanent.
-    pub fn returned(&mut self, halt: Halt, is_retryable: bool) {
-        let Some(root) = self.branches.get(&0).filter(|_| self.exit.is_none()) else { return };
-        let open = root.open_step().filter(|_| !matches!(root.stage(), Some(Stage::Filling)));
-        let left = self.history.left_behind("").cloned();
-        match (halt, open, left) {
-            (Halt::Done(_), Some(open), _) => {
-                self.fail(format!("the function returned while {open:?} was open; await it"))
-            }
-            (Halt::Failed { error, .. }, ..) if is_retryable && root.is_after_transaction => {
-                self.exit(Exit::Failed(error))
-            }
-            (Halt::Failed { error, .. }, None, Some(left)) => {
-                self.park(format!("it stands at {left:?}, but the code now fails before: {error}"), Some(left), None);
-            }
-            (Halt::Done(_), _, Some(left)) => self.park_at(left),
-            (halt, ..) => {
-                self.give_up_batch(0, "its jobs could not be made".into());
-                self.exit(Exit::Halt(halt));
-            }
-        }
-    }
-
-    fn fail(&mut self, error: String) {
-        self.exit(Exit::Halt(Halt::Failed { error, step: None }));
-    }
-
-    /// For a step that is open, and that the code has gone past.
-    fn park_at(&mut self, left: String) {
-        self.park(format!("it stands at {left:?}, which the code no longer reaches"), Some(left), None);
-    }
-
-    fn park(&mut self, why: String, expected: Option<String>, met: Option<String>) {
-        // A yes holds only for code that has gone on from it.
-        if self.unsaved.next.entries.iter().all(|entry| entry.kind.as_deref() == Some(kind::PATCH)) {
-            self.unsaved.next.entries.clear();
-            self.unsaved.next.values.clear();
-        }
-        let fix = "put back code that can, or mark the change with `was` or `patched`, and it goes on";
-        let error = format!("this code cannot replay the instance: {why}; {fix}");
-        let error = workrole_plugin::__private::limits::storable(&error);
-        self.exit(Exit::Halt(Halt::Parked(Parked { error, expected, met, host: 0 })));
-    }
-
-    /// Gives the entry's number. An outcome that `awaits_commit` is given out only once it is saved.
-    fn record(&mut self, entry: Entry, awaits_commit: bool) -> usize {
+    fn record_with(&mut self, entry: Entry, release: Release) -> usize {
         let entry = Entry { at: self.now, ..entry };
         if self.rehearsal.is_some() {
             self.history.note(&entry, 0);
             return 0;
         }
-        let is_held = awaits_commit || self.unsaved.is_large();
+        let is_held = release == Release::AfterCommit || self.unsaved.is_large();
         self.history.note(&entry, if is_held { self.unsaved.recorded() + 1 } else { 0 });
         self.history.reach(entry.step.as_deref().unwrap_or_default());
         self.unsaved.add(entry)
@@ -450,7 +266,7 @@ impl Replay {
     /// Answers the branch's request for good, which gives it the turn.
     fn finish(&mut self, id: BranchId, answer: Answer) {
         if let Some(request) = self.branches.get_mut(&id).and_then(|branch| branch.request.take()) {
-            self.replies.push((request.ask, Ok(answer)));
+            self.replies.push(Reply::new(request.ask, answer));
         }
     }
 
@@ -459,29 +275,12 @@ impl Replay {
         let Some(request) = self.request_mut(id) else { return };
         request.stage = stage;
         let ask = request.ask;
-        self.replies.push((ask, Ok(answer)));
+        self.replies.push(Reply::new(ask, answer));
     }
 
-    /// Tells the branch to stop, if it is waiting for an answer.
-    fn stop_asked(&mut self, id: BranchId) {
-        let stage = self.branches.get(&id).and_then(Branch::stage);
-        if !matches!(stage, None | Some(Stage::Running | Stage::Offered { .. } | Stage::Filling)) {
+    fn stop_if_waiting(&mut self, id: BranchId) {
+        if self.branches.get(&id).and_then(Branch::stage).is_some_and(|stage| !stage.is_answered()) {
             self.finish(id, Answer::of(Is::Stop));
         }
     }
-}
-
-impl Branch {
-    fn stage(&self) -> Option<&Stage> {
-        self.request.as_ref().map(|request| &request.stage)
-    }
-
-    /// What it has begun and not ended.
-    fn open_step(&self) -> Option<String> {
-        self.request.as_ref().map(|it| &it.step).or(self.fork.as_ref().map(|it| &it.step)).cloned()
-    }
-}
-
-pub(super) fn value(json: impl ToString) -> Answer {
-    Answer { value: Some(Json::stored(json.to_string()).0), ..Answer::of(Is::Value) }
 }

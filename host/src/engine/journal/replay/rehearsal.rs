@@ -54,12 +54,13 @@ impl Replay {
     /// All old outcomes are given out, and a step that is kept has not been reached.
     pub(super) fn judge_rehearsal(&mut self, asked: &[BranchId]) {
         let mut steps = asked.iter().filter_map(|id| self.branches[id].open_step());
-        let met = steps.find(|step| self.history.get(step).is_none());
-        let expected = met.as_ref().and_then(|met| self.rehearsal.as_ref()?.expected(met)).cloned();
-        let (Some(expected), Some(met)) = (expected, met) else { return self.pass_rehearsal() };
+        let Some(met) = steps.find(|step| self.history.get(step).is_none()) else { return self.pass_rehearsal() };
+        let Some(expected) = self.rehearsal.as_ref().and_then(|it| it.expected(&met)).cloned() else {
+            return self.pass_rehearsal();
+        };
         self.rehearsal = None;
         self.unsaved.next = Save::default();
-        self.park(format!("it expected {expected:?}, and met {met:?}"), Some(expected), Some(met));
+        self.park_mismatch(expected, met);
     }
 
     /// The real run could not tell that the instance had passed a patch, so each no is saved for it.
@@ -70,6 +71,7 @@ impl Replay {
             let entry = Entry::new(event::DONE, Some(&format!("{PATCHED}{name}")));
             self.unsaved.add(Entry { kind: Some(kind::PATCH.into()), data: Some("false".into()), ..entry });
         }
+        // A time in the past, so that the real run follows at once.
         self.exit(Exit::Halt(Halt::Waiting(Some(0))));
     }
 }

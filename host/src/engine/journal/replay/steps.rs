@@ -1,4 +1,4 @@
-//! Steps that run code, and batches.
+//! Steps that run code.
 
 use workrole_plugin::__private::{
     limits,
@@ -8,11 +8,14 @@ use workrole_plugin::__private::{
     },
 };
 
-use super::{BranchId, Exit, Replay, Request, Stage, value};
+use super::{BranchId, Exit, Release, Replay, Request, Stage};
 use crate::{
     config::redact,
-    engine::journal::requests::{self, Wanted},
-    store::history::{Entry, Starts, Ticket, event, kind},
+    engine::journal::{
+        replies::value,
+        requests::{self, Wanted},
+    },
+    store::history::{Entry, Ticket, event, kind},
 };
 
 pub(super) fn error_of(ask: &Ask) -> String {
@@ -21,7 +24,7 @@ pub(super) fn error_of(ask: &Ask) -> String {
 
 impl Replay {
     pub(super) fn begin_step(&mut self, id: BranchId, step: &str) {
-        self.begin(id, Entry::new(event::STARTED, Some(step)), kind::STEP, false);
+        self.begin(id, Entry::new(event::STARTED, Some(step)), kind::STEP);
         if matches!(self.request_mut(id), Some(Request { wanted: Wanted::Step { is_in_transaction: true }, .. })) {
             self.unsaved.next.expects_steps = true;
             self.unsaved.make_urgent();
@@ -53,48 +56,59 @@ impl Replay {
                 && let Ok(entry @ Entry { undo: Some(_), .. }) = self.success(&step, ask)
             {
                 self.unsaved.note_success(&step);
-                self.record(entry, false);
+                self.record(entry);
             }
             return self.stop(number);
         }
-        let awaits_end =
-            |it: &&mut Request| matches!(it.stage, Stage::Running | Stage::Offered { .. } | Stage::Filling);
-        let Some(request) = self.request_mut(id).filter(awaits_end) else { return self.stop(number) };
+        let Some(request) = self.request_mut(id).filter(|it| it.stage.is_answered()) else { return self.stop(number) };
         request.ask = number;
-        let (step, stage) = (request.step.clone(), std::mem::replace(&mut request.stage, Stage::Waiting));
+        let step = request.step.clone();
+        let stage = std::mem::replace(&mut request.stage, Stage::Waiting);
         let is_in_transaction = matches!(request.wanted, Wanted::Step { is_in_transaction: true });
-        if let Stage::Filling = stage {
-            return self.fail_batch(id, &step, error_of(&ask));
+        match stage {
+            Stage::Filling => self.fail_batch(id, &step, error_of(&ask)),
+            Stage::Offered { message, is_late } => self.end_offer(id, &step, message, is_late, ask),
+            _ if ask.how == Some(How::Done) => self.step_succeeded(id, &step, is_in_transaction, ask),
+            _ => self.step_failed(id, &step, &ask),
         }
-        if let Stage::Offered { message, is_late } = stage {
-            return self.end_offer(id, &step, message, is_late, ask);
-        }
-        let is_over = self.exit.is_some() || self.is_cancelled;
-        let (how, error, delay) = (ask.how, error_of(&ask), requests::duration("delay", &ask.delay));
-        let failed = |error| Entry { error: Some(error), ..Entry::new(event::FAILED, Some(&step)) };
-        let failures = self.history.get(&step).map_or(0, |saved| saved.failures) + 1;
-        let entry = match (how, delay) {
-            (Some(How::Done), _) => match self.success(&step, ask) {
-                Ok(_) if is_in_transaction && is_over => return,
-                Ok(entry) if is_in_transaction => return self.give_ticket(id, &step, entry),
-                Ok(entry) => {
-                    self.unsaved.note_success(&step);
-                    entry
-                }
-                Err(rule) => failed(rule),
-            },
-            _ if is_over => return,
-            (Some(How::Fatal), _) => return self.exit(Exit::Fatal(error)),
-            (Some(How::Unavailable), _) => return self.exit(Exit::Unavailable(error)),
-            (Some(How::Later), Ok(delay)) => return self.retry(id, &step, delay.unwrap_or(0), None),
-            (Some(How::Later), Err(rule)) => failed(rule),
-            (how, _) if how != Some(How::Permanent) && failures < self.rules.attempts => {
-                let delay = limits::backoff_with(&mut self.rng, self.rules.backoff, failures);
-                return self.retry(id, &step, delay, Some(error));
+    }
+
+    fn step_succeeded(&mut self, id: BranchId, step: &str, is_in_transaction: bool, ask: Ask) {
+        match self.success(step, ask) {
+            // Without a ticket, the application rolls it back.
+            Ok(_) if is_in_transaction && self.is_over() => {}
+            Ok(entry) if is_in_transaction => self.give_ticket(id, step, entry),
+            Ok(entry) => {
+                self.unsaved.note_success(step);
+                self.record_with(entry, Release::AfterCommit);
             }
-            _ => failed(error),
-        };
-        self.record(entry, true);
+            Err(rule) => self.record_failure(step, rule),
+        }
+    }
+
+    fn step_failed(&mut self, id: BranchId, step: &str, ask: &Ask) {
+        if self.is_over() {
+            return;
+        }
+        let error = error_of(ask);
+        let failures = self.history.get(step).map_or(0, |saved| saved.failures) + 1;
+        match ask.how {
+            Some(How::Fatal) => self.exit(Exit::Fatal(error)),
+            Some(How::Unavailable) => self.exit(Exit::Unavailable(error)),
+            Some(How::Later) => match requests::duration("delay", &ask.delay) {
+                Ok(delay) => self.retry(id, step, delay.unwrap_or(0), None),
+                Err(rule) => self.record_failure(step, rule),
+            },
+            how if how == Some(How::Permanent) || failures >= self.rules.attempts => self.record_failure(step, error),
+            _ => {
+                let delay = limits::backoff_with(&mut self.rng, self.rules.backoff, failures);
+                self.retry(id, step, delay, Some(error));
+            }
+        }
+    }
+
+    fn record_failure(&mut self, step: &str, error: String) {
+        self.record_with(Entry { error: Some(error), ..Entry::new(event::FAILED, Some(step)) }, Release::AfterCommit);
     }
 
     fn success(&self, step: &str, ask: Ask) -> Result<Entry, String> {
@@ -105,7 +119,7 @@ impl Replay {
 
     /// In Rust a step's code is used up, so in every language the next attempt belongs to the next run.
     fn retry(&mut self, id: BranchId, step: &str, delay: i64, error: Option<String>) {
-        self.record(Entry { error, until: Some(self.now + delay), ..Entry::new(event::RETRYING, Some(step)) }, false);
+        self.record(Entry { error, until: Some(self.now + delay), ..Entry::new(event::RETRYING, Some(step)) });
         self.set_stage(id, Stage::Retrying);
     }
 
@@ -127,55 +141,5 @@ impl Replay {
         if let Some(branch) = self.branches.get_mut(&id) {
             branch.is_after_transaction = true;
         }
-    }
-
-    pub(super) fn begin_batch(&mut self, id: BranchId, step: &str) {
-        if !self.history.get(step).is_some_and(|saved| saved.is_closed) {
-            self.set_stage(id, Stage::Starting(0));
-        }
-    }
-
-    fn ask_for_members(&mut self, id: BranchId) {
-        let saved = self.branches[&id].open_step().and_then(|step| Some(self.history.get(&step)?.members));
-        self.prompt(id, Answer { is: Is::Members, ..value(saved.unwrap_or(0)) }, Stage::Filling);
-    }
-
-    pub(super) fn add_members(&mut self, id: BranchId, number: u64, ask: Ask) {
-        let Some(request @ Request { stage: Stage::Filling, .. }) = self.request_mut(id) else {
-            return self.replies.push((number, Err("no batch has asked for jobs".into())));
-        };
-        request.ask = number;
-        request.stage = Stage::Waiting;
-        let (step, fails_fast) = (request.step.clone(), matches!(request.wanted, Wanted::Batch { fails_fast: true }));
-        let own = |job| requests::own_job(job, "a step's job", &self.rules.meta);
-        let jobs: Vec<_> = match ask.jobs.unwrap_or_default().into_iter().map(own).collect() {
-            Ok(jobs) => jobs,
-            Err(rule) => return self.fail_batch(id, &step, rule),
-        };
-        let count = self.history.get(&step).map_or(0, |saved| saved.members) + jobs.len();
-        let is_last = ask.last == Some(true);
-        let entry = Entry {
-            data: Some(count.to_string()),
-            starts: Some(Starts::Members { jobs, fails_fast }.into()),
-            ..Entry::new(if is_last { event::WAITING } else { event::STARTED }, Some(&step))
-        };
-        let entry = self.begin(id, entry, kind::BATCH, false);
-        if !is_last {
-            self.set_stage(id, Stage::Starting(entry));
-        }
-    }
-
-    /// If the branch was asked for a batch's jobs, its code has gone on without giving them.
-    pub(super) fn give_up_batch(&mut self, id: BranchId, error: String) {
-        let filling = |it: &mut Request| matches!(it.stage, Stage::Filling);
-        if let Some(request) = self.branches.get_mut(&id).and_then(|branch| branch.request.take_if(filling)) {
-            self.fail_batch(id, &request.step, error);
-        }
-    }
-
-    /// The store cancels the parts that it has.
-    fn fail_batch(&mut self, id: BranchId, step: &str, error: String) {
-        self.begin(id, Entry { error: Some(error), ..Entry::new(event::FAILED, Some(step)) }, kind::BATCH, false);
-        self.unsaved.next.withdrawn.push(step.into());
     }
 }

@@ -5,42 +5,41 @@ use workrole_plugin::__private::protocol::{
     journal::{Answer, Ask, Is},
 };
 
-use super::{BranchId, Replay, Request, Stage, steps::error_of, value};
+use super::{BranchId, Replay, Request, Stage, steps::error_of};
 use crate::{
     engine::journal::{
         history::name_and_number,
-        requests::{self, Policy, SHORTEST_REMINDER, Wait, Wanted},
+        replies::value,
+        requests::{self, Policy, SHORTEST_REMINDER, Timeout, Wanted},
     },
     store::history::{Entry, Halt, Message, Starts, event, kind},
 };
 
-impl Request {
-    fn wait(&self) -> Option<&Wait> {
-        if let Wanted::Wait(wait) = &self.wanted { Some(wait) } else { None }
-    }
+/// The next thing that happens to a request that waits.
+struct Wake<'a> {
+    at: i64,
+    /// Without one, it is a timer.
+    message: Option<&'a Message>,
 }
 
 impl Replay {
     pub(super) fn begin_wait(&mut self, id: BranchId, step: &str, is_new: bool) {
         let now = self.now;
         let Some(Request { wanted: Wanted::Wait(wait), .. }) = self.request_mut(id) else { return };
-        let (timeout, starts) = (wait.timeout, wait.starts.take());
+        let timeout = wait.timeout;
+        let starts = wait.starts.take();
         if is_new {
             let step_kind = match starts.as_deref() {
                 Some(Starts::Call(job)) => format!("{}{}", kind::CALL, job.queue),
                 Some(Starts::Child(start)) => format!("{}{}", kind::CHILD, start.job.queue),
                 _ => kind::SIGNAL.into(),
             };
-            let (until, deadline) = (timeout.map(|(after, _)| now + after), wait.deadline.map(|after| now + after));
-            self.begin(
-                id,
-                Entry { until, deadline, starts, ..Entry::new(event::WAITING, Some(step)) },
-                &step_kind,
-                false,
-            );
+            let until = timeout.map(|timeout| now + timeout.after);
+            let deadline = wait.deadline.map(|after| now + after);
+            self.begin(id, Entry { until, deadline, starts, ..Entry::new(event::WAITING, Some(step)) }, &step_kind);
         }
         if let Some(saved) = self.history.get_mut(step) {
-            saved.on_timeout = timeout.map(|(_, policy)| policy.as_str());
+            saved.on_timeout = timeout.map(|timeout| timeout.policy.as_str());
         }
     }
 
@@ -58,47 +57,51 @@ impl Replay {
         }
     }
 
-    /// When something happens to a request that waits, and the message if that is what does.
-    fn event_of(&self, request: &Request) -> Option<(i64, Option<&Message>)> {
+    fn next_wake(&self, request: &Request) -> Option<Wake<'_>> {
         let saved = self.history.get(&request.step).filter(|saved| saved.end.is_none())?;
-        let next = saved.until.into_iter().chain(saved.deadline).min();
         // A reminder for what has since been answered or given up would only confuse, so it yields to both.
-        let reminds = request.wait().is_some_and(|wait| matches!(wait.timeout, Some((_, Policy::Remind))));
-        let last = if reminds { saved.deadline } else { next };
-        match self.message_for(request).filter(|message| last.is_none_or(|last| message.at <= last)) {
-            Some(message) => Some((message.at.min(self.known_until), Some(message))),
-            None => Some((last.filter(|last| *last <= self.known_until).or(next)?, None)),
+        let reminds = request.wait().and_then(|wait| wait.timeout).is_some_and(|it| it.policy == Policy::Remind);
+        let ends_at = if reminds { saved.deadline } else { saved.next_timer() };
+        if let Some(message) = self.message_for(request)
+            && ends_at.is_none_or(|end| message.at <= end)
+        {
+            return Some(Wake { at: message.at.min(self.known_until), message: Some(message) });
         }
+        let at = match ends_at {
+            Some(end) if end <= self.known_until => end,
+            _ => saved.next_timer()?,
+        };
+        Some(Wake { at, message: None })
     }
 
     pub(super) fn next_timer(&self) -> Option<i64> {
         let waiting = self.requests().filter(|(_, it)| matches!(it.stage, Stage::Waiting | Stage::Retrying));
-        waiting.filter_map(|(_, request)| Some(self.event_of(request)?.0)).min()
+        waiting.filter_map(|(_, request)| Some(self.next_wake(request)?.at)).min()
     }
 
     /// Takes the earliest message or timer, and says whether there was any.
     pub(super) fn take_event(&mut self) -> bool {
         let waiting = self.requests().filter(|(_, request)| matches!(request.stage, Stage::Waiting));
-        let events = waiting.filter_map(|(id, request)| Some((id, request, self.event_of(request)?)));
-        let earliest = events.min_by_key(|(.., (at, _))| *at).filter(|(.., (at, _))| *at <= self.known_until);
-        let Some((id, request, (_, message))) = earliest else { return false };
-        let (step, wants_offer) = (request.step.clone(), request.wait().is_some_and(|wait| wait.wants_offer));
-        match (message.cloned(), &request.wanted) {
-            (Some(message), _) if wants_offer && message.error.is_none() => self.offer(id, message, false),
+        let wakes = waiting.filter_map(|(id, request)| Some((id, request, self.next_wake(request)?)));
+        let Some((id, request, wake)) = wakes.min_by_key(|(.., wake)| wake.at) else { return false };
+        if wake.at > self.known_until {
+            return false;
+        }
+        let step = request.step.clone();
+        let wants_offer = request.wait().is_some_and(|wait| wait.wants_offer);
+        match (wake.message.cloned(), &request.wanted) {
+            (Some(message), _) if message.error.is_some() => {
+                let entry = Entry { error: message.error.clone(), ..Entry::new(event::FAILED, Some(&step)) };
+                self.take_message(&message, entry);
+            }
+            (Some(message), _) if wants_offer => self.offer(id, message, false),
             (Some(message), _) => {
-                let (event, data) = if message.error.is_some() {
-                    (event::FAILED, None)
-                } else {
-                    (event::DONE, Some(message.data.clone()))
-                };
-                self.take_message(
-                    &message,
-                    Entry { data, error: message.error.clone(), ..Entry::new(event, Some(&step)) },
-                );
+                let entry = Entry { data: Some(message.data.clone()), ..Entry::new(event::DONE, Some(&step)) };
+                self.take_message(&message, entry);
             }
             (None, Wanted::Step { .. }) => self.begin_step(id, &step),
             (None, Wanted::Wait(_)) => self.time_out(id, step),
-            (None, _) => _ = self.record(Entry::new(event::DONE, Some(&step)), false),
+            (None, _) => _ = self.record(Entry::new(event::DONE, Some(&step))),
         }
         true
     }
@@ -106,7 +109,7 @@ impl Replay {
     fn take_message(&mut self, message: &Message, entry: Entry) {
         self.inbox.remove(message);
         self.unsaved.next.consumed.push(message.number);
-        self.record(entry, false);
+        self.record(entry);
     }
 
     fn offer(&mut self, id: BranchId, message: Message, is_late: bool) {
@@ -131,7 +134,7 @@ impl Replay {
             (Some(How::Permanent), _) => failed(error),
             // The answer stays in the inbox for code that can read it.
             _ if message.is_answer => {
-                return self.park(format!("in {step:?}, {error}"), Some(step.into()), Some(step.into()));
+                return self.park_at(step.into(), format!("in {step:?}, {error}"));
             }
             // A person's slip must not end a process that has waited for days.
             _ => Entry { error: Some(error), ..entry(event::REJECTED) },
@@ -170,7 +173,7 @@ impl Replay {
     pub(super) fn has_lost_its_timeout(&self, id: BranchId) -> bool {
         let Some(request) = self.branches[&id].request.as_ref() else { return false };
         let has_none = request.wait().is_some_and(|wait| wait.timeout.is_none());
-        has_none && self.event_of(request).is_some_and(|(_, message)| message.is_none())
+        has_none && self.next_wake(request).is_some_and(|wake| wake.message.is_none())
     }
 
     fn time_out(&mut self, id: BranchId, step: String) {
@@ -178,19 +181,21 @@ impl Replay {
         let Some(wait) = request.wait() else { return };
         let deadline = self.history.get(&step).and_then(|saved| saved.deadline);
         let error = match wait.timeout {
-            Some((interval, Policy::Remind)) if deadline.is_none_or(|deadline| deadline > self.known_until) => {
+            Some(Timeout { after: interval, policy: Policy::Remind })
+                if deadline.is_none_or(|deadline| deadline > self.known_until) =>
+            {
                 let until = Some(self.now + interval.max(SHORTEST_REMINDER));
                 if let Some(reminder) = wait.reminder.clone() {
                     self.unsaved.add_job(reminder);
                 }
-                self.record(Entry { until, ..Entry::new(event::REMINDED, Some(&step)) }, false);
+                self.record(Entry { until, ..Entry::new(event::REMINDED, Some(&step)) });
                 return;
             }
-            Some((_, Policy::Continue)) => None,
+            Some(Timeout { policy: Policy::Continue, .. }) => None,
             Some(_) => Some(format!("{step:?} had no answer in time")),
             None => {
                 let why = format!("{step:?} has timed out, but the code now gives it no timeout");
-                return self.park(why, Some(step.clone()), Some(step));
+                return self.park_at(step, why);
             }
         };
         if let Some(message) = self.late_answer(request) {

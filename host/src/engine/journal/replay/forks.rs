@@ -1,10 +1,13 @@
-//! Branches: forking, joining, and ending the losers of a race.
+//! Forking into branches, joining them, and ending the losers of a race.
 
 use workrole_plugin::__private::protocol::journal::{Answer, Is};
 
-use super::{Branch, BranchId, Exit, Fork, Replay, Request, Stage, value};
+use super::{
+    Exit, ROOT_SCOPE, Replay, Reply,
+    branch::{Branch, BranchId, Fork, Parent, Request, Stage},
+};
 use crate::{
-    engine::journal::requests::Wanted,
+    engine::journal::{replies::value, requests::Wanted},
     store::history::{Entry, event, kind},
 };
 
@@ -12,31 +15,28 @@ impl Replay {
     pub(super) fn fork(&mut self, id: BranchId, step: String, branches: usize, is_race: bool) {
         let is_recorded = self.history.get(&step).is_some_and(|saved| !is_race || saved.kind == kind::RACE);
         if !is_recorded && !self.is_lost(id) {
-            match (self.expected(id).cloned(), is_race) {
-                (Some(expected), true) if self.history.get(&step).is_none() => {
-                    return self.park(
-                        format!("it expected {expected:?}, and met {step:?}"),
-                        Some(expected),
-                        Some(step),
-                    );
+            let expected = self.expected(id).cloned();
+            if is_race {
+                if let Some(expected) = expected
+                    && self.history.get(&step).is_none()
+                {
+                    return self.park_mismatch(expected, step);
                 }
-                (_, true) => _ = self.begin(id, Entry::new(event::STARTED, Some(&step)), kind::RACE, false),
-                // A set leaves no entry, so only a step in it is a change.
-                (Some(_), false) => {}
-                (None, false) => {
-                    self.history.add(&step, false);
-                    self.pass_to(id, &step);
-                }
+                self.begin(id, Entry::new(event::STARTED, Some(&step)), kind::RACE);
+            } else if expected.is_none() {
+                // An `all` leaves no entry. So where the history has another step next, only a step in it is a change.
+                self.history.add(&step, false);
+                self.pass_to(id, &step);
             }
         }
         if let Some(winner) = self.recorded_winner(&step).filter(|winner| *winner >= branches) {
             let why = format!("branch {winner} won {step:?}, but the code no longer has it");
-            return self.park(why, Some(step.clone()), Some(step));
+            return self.park_at(step, why);
         }
         let first = self.next_branch;
         self.next_branch += branches as BranchId;
         for (index, child) in (first..self.next_branch).enumerate() {
-            self.branches.insert(child, Branch::new(Some((id, index)), format!("{step}/{index}/")));
+            self.branches.insert(child, Branch::new(Some(Parent { id, index }), format!("{step}/{index}/")));
         }
         self.finish(id, value(first));
         if let Some(branch) = self.branches.get_mut(&id) {
@@ -50,27 +50,34 @@ impl Replay {
 
     /// Whether the history has another as the winner of a race that the branch is in. It then replays what it did, and no more.
     pub(super) fn is_lost(&self, id: BranchId) -> bool {
-        let mut line = std::iter::successors(self.branches[&id].parent, |(parent, _)| self.branches[parent].parent);
-        line.any(|(parent, index)| {
-            let fork = self.branches[&parent].fork.as_ref();
-            fork.and_then(|fork| self.recorded_winner(&fork.step)).is_some_and(|winner| winner != index)
-        })
+        let mut branch = &self.branches[&id];
+        while let Some(parent) = branch.parent {
+            branch = &self.branches[&parent.id];
+            if let Some(fork) = &branch.fork
+                && self.recorded_winner(&fork.step).is_some_and(|winner| winner != parent.index)
+            {
+                return true;
+            }
+        }
+        false
     }
 
     pub(super) fn ask_to_join(&mut self, id: BranchId, number: u64) {
         let Some(Branch { fork: Some(fork), request, .. }) = self.branches.get_mut(&id) else {
-            return self.replies.push((number, Err("there are no branches to join".into())));
+            return self.replies.push(Reply::refusal(number, "there are no branches to join"));
         };
         let wanted = Wanted::Fork { branches: 0, is_race: fork.is_race };
         *request = Some(Request { ask: number, step: fork.step.clone(), wanted, stage: Stage::Joining, late: None });
     }
 
     pub(super) fn end_branch(&mut self, id: BranchId, number: u64) {
-        self.replies.push((number, Ok(Answer::of(Is::Value))));
-        let Branch { parent: Some((parent, index)), is_after_transaction, .. } = self.branches[&id] else { return };
+        self.replies.push(Reply::done(number));
+        let Branch { parent: Some(Parent { id: parent, index }), is_after_transaction, .. } = self.branches[&id] else {
+            return;
+        };
         // Else it would win a race by leaving out its wait.
-        if let Some(left) = self.history.left_behind(&self.branches[&id].scope).cloned() {
-            self.park_at(left);
+        if let Some(left) = self.history.first_unreached(&self.branches[&id].scope).cloned() {
+            self.park_unreached(left);
         }
         let race = self.branches[&parent].open_step().unwrap_or_default();
         let may_win = self.recorded_winner(&race).is_none_or(|winner| winner == index);
@@ -89,8 +96,9 @@ impl Replay {
         let is_over = |fork: &&Fork| if fork.is_race { fork.winner.is_some() } else { fork.live.is_empty() };
         let found = self.branches.iter().find_map(|(id, branch)| Some((*id, branch.fork.as_ref().filter(is_over)?)));
         let Some((id, Fork { step, winner, .. })) = found else { return false };
-        let (step, winner, scope) = (step.clone(), *winner, format!("{step}/"));
+        let (step, winner) = (step.clone(), *winner);
         if let Some(winner) = winner {
+            let scope = format!("{step}/");
             let is_decided = self.has_outcome(&step) || self.is_lost(id);
             if !is_decided && self.offer_late(&scope) {
                 return true;
@@ -98,7 +106,7 @@ impl Replay {
             self.stop_losers(&scope);
             if !is_decided {
                 self.cancel_under(&scope);
-                self.record(Entry { data: Some(winner.to_string()), ..Entry::new(event::DONE, Some(&step)) }, false);
+                self.record(Entry { data: Some(winner.to_string()), ..Entry::new(event::DONE, Some(&step)) });
             }
         }
         if let Some(branch) = self.branches.get_mut(&id) {
@@ -112,9 +120,10 @@ impl Replay {
         self.record_late(scope);
         let losers = self.branches.iter().rev().filter(|(_, branch)| branch.scope.starts_with(scope));
         for id in Vec::from_iter(losers.map(|(id, _)| *id)) {
-            self.stop_asked(id);
-            let running = self.branches.remove(&id).and_then(|branch| branch.request);
-            self.strays.extend(running.map(|request| (id, request)));
+            self.stop_if_waiting(id);
+            if let Some(Branch { request: Some(running), .. }) = self.branches.remove(&id) {
+                self.strays.insert(id, running);
+            }
         }
     }
 
@@ -128,16 +137,16 @@ impl Replay {
     /// Ends a step that may have set something going.
     pub(super) fn cut_short(&mut self, entry: Entry) {
         let step = entry.step.clone().unwrap_or_default();
-        self.record(entry, false);
+        self.record(entry);
         if self.history.get(&step).is_some_and(|saved| kind::awaits_jobs(&saved.kind)) {
             self.unsaved.next.withdrawn.push(step);
         }
     }
 
     /// Halts, once the code has said how to compensate each call that has succeeded.
-    pub(super) fn wind_up(&mut self) -> bool {
-        if !self.offer_late("") {
-            self.record_late("");
+    pub(super) fn halt_after_late_answers(&mut self) -> bool {
+        if !self.offer_late(ROOT_SCOPE) {
+            self.record_late(ROOT_SCOPE);
             if let Some(halt) = self.ending.take() {
                 self.exit(Exit::Halt(halt));
             }
