@@ -91,7 +91,8 @@ impl Enqueue {
 
     /// Reads the options that a plugin has passed on as its user wrote them.
     pub fn read_written(job: &mut Job) -> limits::Check {
-        let Some(mut fields) = job.options.as_mut().and_then(|options| options.written.take()) else { return Ok(()) };
+        let Some(options) = &mut job.options else { return Ok(()) };
+        let Some(mut fields) = options.written.take() else { return Ok(()) };
         fields.insert("queue".into(), job.queue.clone().into());
         let fields = serde_json::value::to_raw_value(&fields).map_err(|error| error.to_string())?;
         let command: Self = decode("job's options", &fields).map_err(|error| error.to_string())?;

@@ -113,7 +113,7 @@ impl Host {
     /// Runs the one-time works that have not run, and no others. However often and concurrently it is called, each
     /// runs once.
     pub async fn run_one_time(&self) -> Result<()> {
-        self.pursue(Goal::OneTime).await
+        self.run_until(Goal::OneTime).await
     }
 
     /// Runs the one-time works and then the loop, until [`stop`](Self::stop). An error says why the host failed.
@@ -133,21 +133,24 @@ impl Host {
     /// # Ok(()) }
     /// ```
     pub async fn run(&self) -> Result<()> {
-        self.pursue(Goal::Stopped).await
+        self.run_until(Goal::Stopped).await
     }
 
     /// Like [`run`](Self::run), but returns once nothing runs here, nothing can be claimed here, and a fresh round of
     /// `has_work` says no. It can be called again.
     pub async fn run_until_idle(&self) -> Result<()> {
-        self.pursue(Goal::Idle).await
+        self.run_until(Goal::Idle).await
     }
 
     /// Starts nothing new and waits up to `grace`; then cancels what still runs and hands its jobs back. It is final.
+    ///
+    /// A run in this process that ignores its cancellation keeps its job, also after [`run`](Self::run) has returned.
     pub fn stop(&self) {
         self.engine.tell(Input::Stop);
     }
 
-    /// Like [`stop`](Self::stop), without waiting for running work.
+    /// Like [`stop`](Self::stop), without `grace`. Only runs in this process, which cannot be killed, still get two
+    /// seconds to clean up.
     pub fn stop_now(&self) {
         self.engine.tell(Input::StopNow);
     }
@@ -207,7 +210,7 @@ impl Host {
         self.engine.count_run(work, succeeded, seconds);
     }
 
-    async fn pursue(&self, goal: Goal) -> Result<()> {
+    async fn run_until(&self, goal: Goal) -> Result<()> {
         let reached = self.engine.pursue(goal);
         tokio::select! {
             biased;

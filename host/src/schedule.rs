@@ -1,46 +1,20 @@
 //! When a work's `schedule` ticks.
 
 mod ambiguity;
+mod cron;
+mod zones;
 
-use croner::{
-    Cron,
-    parser::{CronParser, FixedTimeRule},
-};
-use jiff::{
-    Timestamp,
-    tz::{TimeZone, TimeZoneDatabase},
-};
+use jiff::{Timestamp, tz::TimeZone};
 
 use crate::text;
+use cron::Pattern;
+pub(crate) use zones::time_zone;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Schedule {
     Every(i64),
     Cron(Box<Pattern>, TimeZone),
 }
-
-#[derive(Clone, Debug)]
-pub(crate) struct Pattern {
-    cron: Cron,
-    /// The `n` of `L-n`, which croner lacks. It is given each day that this can be.
-    before_last: Option<i8>,
-}
-
-/// The first value of a field, how many it has, and their names.
-type Field = (u16, u16, &'static [&'static str]);
-
-const FIELDS: [Field; 7] = [
-    (0, 60, &[]),
-    (0, 60, &[]),
-    (0, 24, &[]),
-    (1, 31, &[]),
-    (1, 12, &["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]),
-    (0, 7, &["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"]),
-    (1970, 3000, &[]),
-];
-const FIELD_NAMES: [&str; 7] = ["second", "minute", "hour", "day", "month", "weekday", "year"];
-const DAY: usize = 3;
-const WEEKDAY: usize = 5;
 
 impl Schedule {
     /// For a schedule that someone gives. It refuses what widely used crons read in different ways.
@@ -56,11 +30,12 @@ impl Schedule {
     pub fn parse(schedule: &str, zone: Option<&str>) -> Result<Self, String> {
         let zone = zone.map_or(Ok(TimeZone::UTC), time_zone)?;
         let schedule = schedule.trim();
-        let interval = schedule.trim_start_matches('@');
-        let interval = interval
-            .split_once(' ')
-            .filter(|(word, _)| word.eq_ignore_ascii_case("every"))
-            .map_or(interval, |(_, rest)| rest);
+        let mut interval = schedule.trim_start_matches('@');
+        if let Some((word, rest)) = interval.split_once(' ')
+            && word.eq_ignore_ascii_case("every")
+        {
+            interval = rest;
+        }
         if let Ok(interval) = text::parse_duration(interval) {
             return match interval.as_millis() as i64 {
                 ..100 => Err(format!("the interval {schedule:?} is under the limit of 100ms; use a `Work` to poll")),
@@ -92,120 +67,10 @@ impl Schedule {
 
     /// Why it may not do what its author meant.
     pub fn doubts(&self, now: Timestamp) -> Vec<String> {
-        let is_over = self.next(0, now.as_millisecond()).is_none();
-        let over = is_over.then_some("its schedule never fires again, as its last date has passed; correct the year");
-        over.into_iter().map(String::from).collect()
-    }
-}
-
-impl Pattern {
-    fn parse(text: &str) -> Result<Self, String> {
-        let mut fields: Vec<_> = text.split_whitespace().map(str::to_uppercase).collect();
-        let mut before_last = None;
-        if fields.len() == 5 {
-            fields.insert(0, "0".into());
+        match self.next(0, now.as_millisecond()) {
+            Some(_) => Vec::new(),
+            None => vec!["its schedule never fires again, as its last date has passed; correct the year".into()],
         }
-        let written = fields.clone();
-        if fields.len() > 5 {
-            let day = fields[DAY].as_str();
-            let takes_either = takes_either(day, &fields[WEEKDAY]);
-            if let Some(days) = day.strip_prefix("L-") {
-                let days = days.parse::<i8>().ok().filter(|days| (0..=30).contains(days) && !takes_either);
-                let days = days.ok_or("L-n stands alone, with n up to 30, and with `*` or `?` for the weekday")?;
-                (before_last, fields[DAY]) = (Some(days), format!("{}-{}", (28 - days).max(1), 31 - days));
-            }
-            for (field, range) in fields.iter_mut().zip(FIELDS) {
-                let (plus, list) = field.split_at(usize::from(field.starts_with('+')));
-                let parts: Vec<_> = list.split(',').map(|part| plain(part, range).unwrap_or(part.into())).collect();
-                *field = format!("{plus}{}", parts.join(","));
-            }
-        }
-        // As in Vixie cron, only a pattern with a wildcard or a step in its time runs twice in a repeated hour.
-        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
-        let error = match parser.parse(&fields.join(" ")) {
-            Ok(cron) => return Ok(Self { cron, before_last }),
-            Err(error) => error,
-        };
-        if !(6..=FIELDS.len()).contains(&fields.len()) {
-            return Err("a cron expression has five fields: minute, hour, day, month and weekday".into());
-        }
-        // croner does not say where the fault is, so each field is tried by itself.
-        let is_wrong = |index: &usize| {
-            let mut alone = vec!["*"; fields.len()];
-            alone[*index] = &fields[*index];
-            parser.parse(&alone.join(" ")).is_err()
-        };
-        Err((0..fields.len()).find(is_wrong).map_or(error.to_string(), |index| wrong_field(index, &written[index])))
-    }
-
-    fn next(&self, mut after: jiff::ZonedDateTime) -> Option<jiff::ZonedDateTime> {
-        // With four days a month to try, this outlasts the rarest date: a weekday in February of a leap year.
-        for _ in 0..500 {
-            let tick = self.cron.find_next_occurrence(&after, false).ok()?;
-            if self.before_last.is_none_or(|days| tick.days_in_month() - tick.day() == days) {
-                return Some(tick);
-            }
-            after = tick.end_of_day().ok()?;
-        }
-        None
-    }
-}
-
-fn wrong_field(index: usize, text: &str) -> String {
-    let (first, count, names) = FIELDS[index];
-    let by_name = names.first().zip(names.last()).map_or(String::new(), |(from, to)| format!(" or {from} to {to}"));
-    let (field, last) = (FIELD_NAMES[index], first + count - 1);
-    format!("its {field} is {text:?}; give {first} to {last}{by_name}, or `*`, a list, a range or a step of those")
-}
-
-/// Whether a tick needs only one of the two fields to match.
-fn takes_either(day: &str, weekday: &str) -> bool {
-    let is_free = |field: &str| ["*", "?"].contains(&field.split(',').next().unwrap_or_default());
-    !is_free(day) && !is_free(weekday) && !weekday.starts_with('+')
-}
-
-/// Writes a start with a step, as in `5/15`, or a range that wraps, as in `FRI-MON`, in the ranges that croner reads.
-fn plain(part: &str, (first, count, names): Field) -> Option<String> {
-    let last = first + count - 1;
-    // Sunday is also 7.
-    let most = if count == 7 { 7 } else { last };
-    let value = |word: &str| {
-        let named = names.iter().position(|name| *name == word).map(|at| at as u16 + first);
-        named.or(word.parse().ok()).filter(|value| (first..=most).contains(value))
-    };
-    let (range, step) = part.split_once('/').unwrap_or((part, "1"));
-    let step = step.parse::<u16>().ok().filter(|step| *step > 0)?;
-    let Some((from, to)) = range.split_once('-') else {
-        let from = value(range).filter(|_| part.contains('/'))?;
-        return Some(format!("{from}-{}/{step}", last.max(from)));
-    };
-    let (from, to) = (value(from)?, value(to)?);
-    // Years do not come round.
-    if from <= to || count > 60 {
-        return None;
-    }
-    let values = (from..=to + count).step_by(step.into()).map(|value| (value - first) % count + first);
-    Some(values.map(|value| format!("{value}-{value}/{step}")).collect::<Vec<_>>().join(","))
-}
-
-/// The system's rules are the newer, where it has them.
-pub(crate) fn time_zone(name: &str) -> Result<TimeZone, String> {
-    let bundled = TimeZoneDatabase::bundled();
-    TimeZone::get(name).or_else(|_| bundled.get(name)).map_err(|_| {
-        let known: Vec<_> = bundled.available().map(|name| name.to_string()).collect();
-        format!("{name:?} is not an IANA time zone{}", nearest_zone(name, &known))
-    })
-}
-
-/// People know the city, and seldom the region that stands before it.
-fn nearest_zone(name: &str, known: &[String]) -> String {
-    let city = |zone: &str| zone.rsplit('/').next().unwrap_or_default().trim().replace(' ', "_").to_lowercase();
-    let wanted = city(name);
-    let edits = |zone: &&String| strsim::damerau_levenshtein(&wanted, &city(zone));
-    let nearest = known.iter().min_by_key(|zone| (edits(zone), strsim::damerau_levenshtein(name, zone)));
-    match nearest.filter(|zone| edits(zone) * 3 <= wanted.len()) {
-        Some(zone) => format!("; did you mean {zone:?}?"),
-        None => "; give a region and a city, like \"Europe/Berlin\"".into(),
     }
 }
 

@@ -66,12 +66,15 @@ impl TestHost {
     /// The same with the store in a new PostgreSQL database, for code that enqueues or saves a step in its own
     /// transaction. A store that a host has served is refused, since the test would run its jobs and move its clock.
     pub async fn on_store(store: &str, config: &str, doubles: impl IntoIterator<Item = Definition>) -> Result<Self> {
-        Self::build(Self::unserved(Self::config(config)?.store(store)).await?, doubles).await
+        Self::build(Self::refuse_if_served(Self::config(config)?.store(store)).await?, doubles).await
     }
 
     async fn build(config: Config, doubles: impl IntoIterator<Item = Definition>) -> Result<Self> {
-        let builder = Host::builder(config);
-        doubles.into_iter().fold(builder, |builder, double| builder.work(double)).build().await.map(Self)
+        let mut builder = Host::builder(config);
+        for double in doubles {
+            builder = builder.work(double);
+        }
+        builder.build().await.map(Self)
     }
 
     /// A host for a test in another language, whose process has the works and has made this connection. Of the
@@ -85,7 +88,7 @@ impl TestHost {
     ) -> Result<Self> {
         let mut config = Self::config(config)?;
         if let Some(store) = store {
-            config = Self::unserved(config.store(store)).await?;
+            config = Self::refuse_if_served(config.store(store)).await?;
         }
         let mut configured = std::mem::take(&mut config.programs);
         for name in std::collections::BTreeSet::from_iter(plugins) {
@@ -109,11 +112,13 @@ impl TestHost {
         config.store = Ok(crate::store::Location::Memory);
         config.encryption_keys.clear();
         [config.keep_done, config.keep_dead, config.keep_workflows] = [limits::LONGEST; 3];
-        config.works.values_mut().for_each(|work| work.keep = Default::default());
+        for work in config.works.values_mut() {
+            work.keep = Default::default();
+        }
         Ok(config)
     }
 
-    async fn unserved(config: Config) -> Result<Config> {
+    async fn refuse_if_served(config: Config) -> Result<Config> {
         let store = Client::open(&config, OldStore::Refuse).await?.store.clone();
         // No work has the empty name, so the answer lists all that hosts have declared.
         if matches!(store.named("").await?, Named::Unknown(works) if works.is_empty()) {
@@ -159,9 +164,10 @@ impl TestHost {
     /// # Ok(()) }
     /// ```
     pub async fn advance(&self, by: Duration) -> Result<()> {
-        let (store, mut left) = (&self.client().store, limits::millis(by));
+        let store = &self.client().store;
+        let mut left = limits::millis(by);
         // The store does not know when a work's back-off ends, but none is longer than this.
-        let mut longest_step = Some(60_000);
+        let mut longest_first_step = Some(60_000);
         loop {
             // What was due before the run and still is has no work here, and must not hold the clock.
             let before = store.read(|tx| Ok(tx.now)).await?;
@@ -170,7 +176,10 @@ impl TestHost {
                 return Ok(());
             }
             let gap = store.read(move |tx| Ok(clock::next_event(tx, before)?.map(|at| at - tx.now))).await?;
-            let step = gap.map_or(left, |gap| gap.clamp(1, left)).min(longest_step.take().unwrap_or(left));
+            let mut step = gap.unwrap_or(left).clamp(1, left);
+            if let Some(longest) = longest_first_step.take() {
+                step = step.min(longest);
+            }
             self.client().advance_clock(Duration::from_millis(step as u64)).await?;
             self.0.clock_moved(Duration::from_millis(step as u64));
             left -= step;

@@ -46,20 +46,38 @@ pub(crate) fn decoded(bytes: impl std::io::Read) -> impl std::io::Read {
 
 /// JSON text, or a part of it, with what it spells as `\u00eb` written out.
 pub(crate) fn unescaped(json: &str) -> String {
-    let (mut plain, mut rest) = (String::new(), json);
-    while let Some((before, escape)) = rest.find('\\').map(|at| rest.split_at(at)) {
-        let decode = |length| Some((serde_json::from_str(&format!("\"{}\"", escape.get(..length)?)).ok()?, length));
-        let decoded = escape.starts_with(r"\u").then(|| decode(6).or_else(|| decode(12))).flatten();
+    let mut plain = String::new();
+    let mut rest = json;
+    while let Some(at) = rest.find('\\') {
+        let (before, escape) = rest.split_at(at);
         plain += before;
-        match decoded.filter(|(c, _): &(char, _)| !c.is_control() && !['"', '\\'].contains(c)) {
-            Some((c, length)) => (plain.push(c), rest = &escape[length..]),
-            None => {
-                let (kept, after) = escape.split_at(escape.ceil_char_boundary(2));
-                (plain += kept, rest = after)
+        let length = match decode_escape(escape) {
+            Some((c, length)) if !c.is_control() && !['"', '\\'].contains(&c) => {
+                plain.push(c);
+                length
+            }
+            _ => {
+                let length = escape.ceil_char_boundary(2);
+                plain += &escape[..length];
+                length
             }
         };
+        rest = &escape[length..];
     }
     plain + rest
+}
+
+/// The character of a `\u` escape, or of a surrogate pair, at the start of `text`, and the length of that.
+fn decode_escape(text: &str) -> Option<(char, usize)> {
+    if !text.starts_with(r"\u") {
+        return None;
+    }
+    for length in [6, 12] {
+        if let Ok(c) = serde_json::from_str(&format!("\"{}\"", text.get(..length)?)) {
+            return Some((c, length));
+        }
+    }
+    None
 }
 
 /// Without a terminal's colours.
@@ -74,10 +92,13 @@ pub(crate) fn summary(error: &str) -> String {
     let lines: Vec<_> = error.lines().filter(|line| !line.trim().is_empty()).collect();
     let last_frame = lines.iter().rposition(|line| line.starts_with("  File \""));
     let cause = last_frame.and_then(|frame| (frame..lines.len()).find(|at| !lines[*at].starts_with(' ')));
+    let mut words = Vec::new();
     // How a program has ended stands before what it has printed.
-    let program = lines.first().filter(|line| line.starts_with('`')).and_then(|line| line.split_inclusive(": ").next());
-    let words = program.filter(|_| cause.is_some()).into_iter().chain(lines[cause.unwrap_or(0)..].iter().copied());
-    let line = Vec::from_iter(words.map(str::trim)).join(" ");
+    if cause.is_some() && lines[0].starts_with('`') {
+        words.extend(lines[0].split_inclusive(": ").next());
+    }
+    words.extend(&lines[cause.unwrap_or(0)..]);
+    let line = Vec::from_iter(words.into_iter().map(str::trim)).join(" ");
     let cut = line.floor_char_boundary(MOST_BYTES);
     format!("{}{}", &line[..cut], if cut < line.len() { "…" } else { "" })
 }

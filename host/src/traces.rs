@@ -34,20 +34,23 @@ pub(crate) struct Span(opentelemetry_sdk::trace::Span);
 impl Traces {
     /// The error says why traces are asked for, and cannot be exported.
     pub async fn from_env() -> Result<Option<Self>, String> {
-        let is_disabled = variable("OTEL_SDK_DISABLED").is_some_and(|word| word.eq_ignore_ascii_case("true"));
-        let built = match variable("OTEL_TRACES_EXPORTER").map(|names| names.to_lowercase()).as_deref() {
-            _ if is_disabled => return Ok(None),
+        if variable("OTEL_SDK_DISABLED").is_some_and(|word| word.eq_ignore_ascii_case("true")) {
+            return Ok(None);
+        }
+        let refusal = |why: String| format!("no traces are exported: {why}");
+        match variable("OTEL_TRACES_EXPORTER").map(|names| names.to_lowercase()).as_deref() {
             Some("none") => return Ok(None),
             None if of_exporter("ENDPOINT").is_none() => return Ok(None),
             Some(names) if !names.split(',').any(|name| name.trim() == "otlp") => {
-                Err(format!("OTEL_TRACES_EXPORTER is {names:?}; give otlp"))
+                return Err(refusal(format!("OTEL_TRACES_EXPORTER is {names:?}; give otlp")));
             }
-            // The client that blocks may not be built in a runtime.
-            _ => tokio::task::spawn_blocking(|| Self::build().map_err(|error| error.to_string()))
-                .await
-                .unwrap_or_else(|error| Err(error.to_string())),
-        };
-        built.map(Some).map_err(|why| format!("no traces are exported: {why}"))
+            _ => {}
+        }
+        // The client that blocks may not be built in a runtime.
+        match tokio::task::spawn_blocking(|| Self::build().map_err(|error| error.to_string())).await {
+            Ok(built) => built.map(Some).map_err(refusal),
+            Err(panic) => Err(refusal(panic.to_string())),
+        }
     }
 
     fn build() -> Result<Self, Box<dyn std::error::Error>> {

@@ -169,3 +169,30 @@ fn check_and_plugins_report_and_run_no_work() {
     project.run(&["check"]).exits(2).says("workrole.toml:3").says("did you mean \"priority\"?");
     assert_eq!(project.marks("ran").len(), 0);
 }
+
+#[test]
+fn until_idle_fails_while_a_polled_work_backs_off_unless_that_is_paused() {
+    let project = Project::misbehaving("[work.source]\nuses = 'polled'\nsettings.has_work.fail = 'no broker'");
+    let id = project.enqueue("echo", json!(1));
+    project.run(&["run", "--until-idle"]).exits(1).says(r#"work may be left, since "source" was backing off after"#);
+    assert_eq!(project.job(id)["state"], "done");
+    project.run(&["pause", "source"]).ok();
+    project.drain();
+}
+
+#[test]
+fn a_search_for_instances_opens_with_the_whole_key_and_lists_each_once() {
+    let project = Project::new("");
+    for key in ["order-1", "order-10", "order-11", "order-12"] {
+        project.run(&["workflow", "start", "ship", "--key", key]).ok();
+    }
+    let list = |flags: &[&str]| {
+        let output = project.run(&[&["workflow", "list", "--search", "order-1"], flags].concat()).ok();
+        let keys = output.stdout.split_whitespace().filter(|word| word.starts_with("order-"));
+        (Vec::from_iter(keys).join(" "), output.stderr)
+    };
+    assert_eq!(list(&[]).0, "order-1 order-12 order-11 order-10");
+    let (first_page, hint) = list(&["--limit", "2"]);
+    assert_eq!(first_page, "order-1 order-12");
+    assert_eq!(list(&["--before", hint.split_whitespace().last().unwrap()]).0, "order-11 order-10");
+}

@@ -84,6 +84,21 @@ fn a_mistyped_store_is_not_created_and_called_upgraded_or_copied() {
     assert!(!project.path("typo.db").exists() && !project.path("copy.db").exists());
 }
 
+#[test]
+fn a_store_is_created_on_request_with_its_key_and_no_host() {
+    let OldStore { project, .. } = OldStore::postgres(2);
+    project.configure(&format!("encryption_keys = ['{}']", "1".repeat(64)));
+    for store in [["--schema", "fresh"], ["--store", "fresh.db"]] {
+        let command = [&["store", "upgrade", "--create"][..], &store].concat();
+        assert_eq!(project.json(&command), json!({"format": 3, "before": null}));
+        assert_eq!(project.json(&command), json!({"format": 3, "before": 3}));
+        assert_eq!(project.json(&[&["status"][..], &store].concat())["hosts"], json!([]));
+    }
+    assert!(project.sql("SELECT fresh.enqueue('q', '1')").unwrap_err().contains("the store is encrypted"));
+    assert_eq!(project.json(&["store", "upgrade", "--create"]), json!({"format": 3, "before": 2}));
+    project.run(&["store", "upgrade", "--create", "--store", ":memory:"]).exits(2);
+}
+
 fn schema_of(project: &Project) -> String {
     if project.is_postgres() {
         let dump =

@@ -17,7 +17,9 @@ pub(super) struct Args {
 
 pub(super) async fn run(Args { limit, before, format }: Args, client: &Client) -> Result<()> {
     let entries = client.audit(before, limit).await?;
-    if let Some(last) = entries.last().filter(|_| entries.len() == limit) {
+    if entries.len() == limit
+        && let Some(last) = entries.last()
+    {
         tracing::info!("there may be more; raise --limit, or add --before {}", last.id);
     }
     let rows =

@@ -3,7 +3,7 @@
 use super::{
     input::argument,
     output::{Format, count, fields, line, sections, table},
-    warn,
+    warnings::warn,
 };
 use crate::{Batch, BatchState, Client, Result, commands::CloseBatch};
 
@@ -57,6 +57,10 @@ pub(super) struct Which {
 const HEADINGS: [&str; 8] = ["name", "state", "total", "unfinished", "done", "dead", "cancelled", "opened"];
 
 impl Command {
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::List { .. } | Self::Show(_) | Self::Follow { .. })
+    }
+
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Close { name, then, format } => {
@@ -64,9 +68,9 @@ impl Command {
                 let close = CloseBatch { then: then.into_iter().next(), data, meta: None };
                 let answer = client.run_close_batch(&name, close).await?;
                 warn(answer.warning);
-                format.print(&answer.value, standing)
+                format.print(&answer.value, summary)
             }
-            Self::Cancel(Which { name, format }) => format.print(&client.cancel_batch(&name).await?, standing),
+            Self::Cancel(Which { name, format }) => format.print(&client.cancel_batch(&name).await?, summary),
             Self::Show(Which { name, format }) => {
                 format.print(&client.batch(&name).await?, |batch| fields(HEADINGS.into_iter().zip(row(batch))))
             }
@@ -90,7 +94,7 @@ fn row(it: &Batch) -> [String; 8] {
     [it.name.clone(), it.state.to_string(), total, unfinished, done, dead, cancelled, it.created_at.to_string()]
 }
 
-fn standing(it: &Batch) -> String {
+fn summary(it: &Batch) -> String {
     let Batch { name, state, unfinished, done, dead, cancelled, .. } = it;
     let jobs = count(it.total as usize, "job");
     line(format!(

@@ -9,7 +9,7 @@ use super::{
     input::{Payload, Payloads},
     output,
     signals::Signals,
-    warn_if_unfit,
+    warnings::warn_if_unfit,
 };
 use crate::{Call, Client, Config, Error, JobId, Json, Result, text};
 
@@ -43,8 +43,14 @@ pub(super) struct Collect {
     timeout: Duration,
 }
 
-/// The requests under way, oldest first, each with its line.
-type Window = VecDeque<(Option<usize>, JoinHandle<Result<Json>>)>;
+struct InFlight {
+    /// Of the file, if there is one.
+    line: Option<usize>,
+    reply: JoinHandle<Result<Json>>,
+}
+
+/// The oldest first.
+type Window = VecDeque<InFlight>;
 
 pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
     let payloads = args.payloads.read()?;
@@ -56,32 +62,42 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
         }
         return Ok(());
     }
-    let (mut signals, mut window) = (Signals::install()?, Window::new());
+    let mut signals = Signals::install()?;
+    let mut window = Window::new();
     let outcome = tokio::select! {
         outcome = exchange(&args, payloads, &client, &mut window) => outcome,
         () = signals.next() => Err(Error::failed("interrupted; the requests without a reply are withdrawn")),
     };
-    window.iter().for_each(|(_, request)| request.abort());
-    for (_, request) in window {
-        _ = request.await;
+    for request in &window {
+        request.reply.abort();
     }
-    settle(&client, &mut signals).await;
+    for request in window {
+        _ = request.reply.await;
+    }
+    withdraw_abandoned(&client, &mut signals).await;
     outcome
 }
 
 async fn exchange(args: &Args, payloads: Vec<Payload>, client: &Client, window: &mut Window) -> Result<()> {
-    let (total, mut failed, mut payloads) = (payloads.len(), 0, payloads.into_iter());
+    let total = payloads.len();
+    let mut payloads = payloads.into_iter();
+    let mut failed = 0;
     loop {
         for payload in payloads.by_ref().take(args.in_flight as usize - window.len()) {
             let (client, call) = (client.clone(), args.call(&payload));
-            window.push_back((payload.line, tokio::spawn(async move { client.call_with(call).await })));
+            let reply = tokio::spawn(async move { client.call_with(call).await });
+            window.push_back(InFlight { line: payload.line, reply });
         }
         // Wait for the oldest, and print with it all those behind it that are there already.
-        let (mut results, mut first) = (String::new(), true);
-        while let Some((line, request)) = window.front_mut().filter(|(_, request)| first || request.is_finished()) {
-            let (reply, line) = (request.await.unwrap_or_else(|panic| Err(Error::failed(panic))), *line);
+        let mut results = String::new();
+        let mut is_oldest = true;
+        while let Some(request) = window.front_mut()
+            && (is_oldest || request.reply.is_finished())
+        {
+            let reply = (&mut request.reply).await.unwrap_or_else(|panic| Err(Error::failed(panic)));
+            let line = request.line;
             window.pop_front();
-            first = false;
+            is_oldest = false;
             match (reply, line) {
                 (Ok(result), _) => results += &(output::json_line(&result) + "\n"),
                 (Err(error), None) => return Err(error),
@@ -92,7 +108,8 @@ async fn exchange(args: &Args, payloads: Vec<Payload>, client: &Client, window: 
             }
         }
         // On another thread, so that a slow reader holds up neither the timeouts nor Ctrl-C.
-        let is_read = tokio::task::spawn_blocking(move || output::offer(&results)).await.map_err(Error::failed)??;
+        let is_read =
+            tokio::task::spawn_blocking(move || output::print_if_read(&results)).await.map_err(Error::failed)??;
         match payloads.len() + window.len() {
             0 if failed == 0 => return Ok(()),
             0 => return Err(Error::failed(format!("{failed} of {} failed", output::count(total, "request")))),
@@ -110,12 +127,12 @@ pub(super) async fn collect(args: Collect, client: &Client) -> Result<()> {
         reply = client.collect::<Json>(args.id, args.timeout) => reply,
         () = signals.next() => Err(Error::failed(format!("interrupted; collect request {} again later", args.id))),
     };
-    settle(client, &mut signals).await;
+    withdraw_abandoned(client, &mut signals).await;
     output::print(&(output::json_line(&reply?) + "\n"))
 }
 
 /// Tells the store what was given up. A further Ctrl-C does not wait for that.
-async fn settle(client: &Client, signals: &mut Signals) {
+async fn withdraw_abandoned(client: &Client, signals: &mut Signals) {
     tokio::select! {
         () = client.flush() => {}
         () = signals.next() => {}
@@ -124,7 +141,10 @@ async fn settle(client: &Client, signals: &mut Signals) {
 
 impl Args {
     fn call(&self, payload: &Payload) -> Call {
-        let call = Call::new(self.payloads.job(payload).priority(self.priority));
-        self.timeout.into_iter().fold(call.attempts(self.attempts), Call::timeout)
+        let call = Call::new(self.payloads.job(payload).priority(self.priority)).attempts(self.attempts);
+        match self.timeout {
+            Some(timeout) => call.timeout(timeout),
+            None => call,
+        }
     }
 }

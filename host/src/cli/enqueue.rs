@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{
     input::{self, Payloads},
-    output::{self, Format},
-    warn,
+    output,
+    warnings::warn,
 };
 use crate::{
     Client, Config, Error, JobId, Result,
@@ -58,7 +58,9 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
     }
     let client = Client::from_config(config).await?;
     let spinner = (count > 1).then(|| input::progress(Some(count as u64), "Storing {human_len} jobs {spinner}"));
-    spinner.iter().for_each(|spinner| spinner.enable_steady_tick(Duration::from_millis(100)));
+    if let Some(spinner) = &spinner {
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
     let mut checked = Vec::with_capacity(count);
     for payload in payloads {
         command.payload = payload.json;
@@ -73,11 +75,12 @@ pub(super) async fn run(args: Args, config: &Config) -> Result<()> {
         _ => {}
     }
     warn(warning);
-    let format = Format { json: true };
-    match (args.prints_json, &jobs[..]) {
-        (true, [job]) if !args.payloads.has_file() => stored(format.print(job, |_| String::new())),
-        (true, _) => stored(format.print(&jobs, |_| String::new())),
-        _ => print_ids(&Vec::from_iter(jobs.iter().map(|job| job.id))),
+    if !args.prints_json {
+        return print_ids(&Vec::from_iter(jobs.iter().map(|job| job.id)));
+    }
+    match &jobs[..] {
+        [job] if !args.payloads.has_file() => stored(output::print_json(job)),
+        _ => stored(output::print_json(&jobs)),
     }
 }
 

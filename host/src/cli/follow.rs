@@ -1,6 +1,6 @@
 //! What `jobs follow`, `workflow follow` and `batch follow` share.
 
-use super::output::offer;
+use super::output::print_if_read;
 use crate::{Error, Follower, Result};
 
 #[derive(Clone, Copy, clap::Args)]
@@ -15,7 +15,7 @@ impl Args {
     pub async fn print(self, follower: Follower) -> Result<()> {
         let mut follower = follower.after(self.after);
         while let Some(event) = follower.next().await? {
-            if !offer(&(serde_json::to_string(&event).map_err(Error::failed)? + "\n"))? {
+            if !print_if_read(&(serde_json::to_string(&event).map_err(Error::failed)? + "\n"))? {
                 break;
             }
         }

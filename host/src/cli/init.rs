@@ -11,7 +11,11 @@ use std::{
 
 pub(super) fn run() -> ExitCode {
     match serve() {
-        Ok(status) => ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8),
+        Ok(status) => match (status.code(), status.signal()) {
+            (Some(code), _) => ExitCode::from(code as u8),
+            (None, Some(signal)) => ExitCode::from(128 + signal as u8),
+            (None, None) => ExitCode::FAILURE,
+        },
         Err(error) => {
             eprintln!("cannot start the host under process 1: {error}");
             ExitCode::FAILURE
@@ -29,10 +33,12 @@ fn serve() -> io::Result<ExitStatus> {
             libc::sigaddset(&mut signals, signal);
         }
         libc::sigprocmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
-        let (mut words, mut command) = (std::env::args_os(), Command::new(std::env::current_exe()?));
+        let mut words = std::env::args_os();
+        let mut command = Command::new(std::env::current_exe()?);
         command.arg0(words.next().unwrap_or_default()).args(words);
         command.pre_exec(move || Ok(_ = libc::sigprocmask(libc::SIG_UNBLOCK, &signals, std::ptr::null_mut())));
-        let (host, mut status) = (command.spawn()?.id() as libc::pid_t, 0);
+        let host = command.spawn()?.id() as libc::pid_t;
+        let mut status = 0;
         loop {
             match libc::waitpid(-1, &mut status, libc::WNOHANG) {
                 ended if ended == host => return Ok(ExitStatus::from_raw(status)),

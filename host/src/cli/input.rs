@@ -54,8 +54,14 @@ impl Payloads {
     }
 
     pub fn job(&self, payload: &Payload) -> NewJob {
-        let job = self.group.iter().fold(NewJob::new(&self.queue, &payload.json), NewJob::group);
-        self.meta.iter().fold(job, |job, (name, value)| job.meta(name, value))
+        let mut job = NewJob::new(&self.queue, &payload.json);
+        if let Some(group) = &self.group {
+            job = job.group(group);
+        }
+        for (name, value) in &self.meta {
+            job = job.meta(name, value);
+        }
+        job
     }
 
     /// Reads and checks them all, before anything is stored.
@@ -71,21 +77,30 @@ impl Payloads {
 /// The process's arguments. The parser takes `-1e-9` for options, since its numbers have no sign in their exponent;
 /// a space before such a word makes it a value, and means nothing to JSON.
 pub(super) fn words() -> Vec<OsString> {
-    let is_misread = |word: &&str| word.starts_with('-') && word[1..].contains(['-', '+']) && Json::parse(word).is_ok();
+    shield_numbers(std::env::args_os())
+}
+
+fn shield_numbers(given: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    /// A space would change their values.
+    const TAKE_TEXT: [&str; 5] = ["--key", "--as", "--search", "--group", "--batch"];
+    let is_misread = |word: &str| word.starts_with('-') && word[1..].contains(['-', '+']) && Json::parse(word).is_ok();
     let mut words: Vec<OsString> = Vec::new();
-    for word in std::env::args_os() {
-        let is_text = words
-            .last()
-            .is_some_and(|option| ["--key", "--search", "--group", "--batch"].iter().any(|it| option == *it));
-        let shielded = word.to_str().filter(is_misread).filter(|_| !is_text).map(|number| format!(" {number}").into());
-        words.push(shielded.unwrap_or(word));
+    for word in given {
+        let is_text = words.last().is_some_and(|option| TAKE_TEXT.iter().any(|it| option == *it));
+        match word.to_str() {
+            Some(number) if !is_text && is_misread(number) => words.push(format!(" {number}").into()),
+            _ => words.push(word),
+        }
     }
     words
 }
 
 pub(super) fn argument(json: Option<&str>) -> Result<Json> {
     let hint = |error| Error::invalid(format!("{error}; a string needs quotes that the shell keeps, as in '\"text\"'"));
-    json.map_or(Ok(Json::default()), |json| Json::parse(json).map_err(hint))
+    match json {
+        Some(json) => Json::parse(json).map_err(hint),
+        None => Ok(Json::default()),
+    }
 }
 
 /// It draws only on a terminal, and leaves nothing behind.
@@ -119,7 +134,9 @@ fn lines(bytes: impl Read) -> Result<Vec<Payload>, String> {
             return Err(format!("line {number} is past the limit of 2,000,000 lines or 512 MiB; split the input"));
         }
         let json = parse(&line).map_err(|fault| format!("line {number}: {fault}; nothing was stored"))?;
-        payloads.extend(json.map(|json| Payload { line: Some(number), json }));
+        if let Some(json) = json {
+            payloads.push(Payload { line: Some(number), json });
+        }
     }
     Ok(payloads)
 }
@@ -152,6 +169,12 @@ mod tests {
 
     fn fault(bytes: impl Read) -> String {
         lines(bytes).err().expect("the input is bad")
+    }
+
+    #[test]
+    fn a_key_that_looks_like_a_number_gets_no_space() {
+        let words = ["--key", "-1e-9", "--as", "-2e-9", "-3e-9"].into_iter().map(OsString::from);
+        assert_eq!(shield_numbers(words), ["--key", "-1e-9", "--as", "-2e-9", " -3e-9"]);
     }
 
     #[test]

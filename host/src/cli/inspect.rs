@@ -4,14 +4,14 @@ use serde::Serialize;
 
 use super::{
     output::{Format, count, fields, line, optional, sections, table},
-    run::Folders,
+    run::PluginArgs,
 };
 use crate::{Client, Config, Error, Refused, Result, WorkInfo, plugins, store::OldStore, text};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
-    folders: Folders,
+    plugins: PluginArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -37,11 +37,11 @@ struct Checked {
 }
 
 impl Found {
-    async fn with(config: &Config) -> Result<Self> {
+    async fn load(config: &Config) -> Result<Self> {
         config.check()?;
         let found = plugins::inspect(config).await?;
-        let (problems, warnings) =
-            (found.refused.len() + found.warnings.len(), [found.warnings, found.advice].concat());
+        let problems = found.refused.len() + found.warnings.len();
+        let warnings = [found.warnings, found.advice].concat();
         Ok(Self { works: found.works, templates: found.templates, refused: found.refused, warnings, problems })
     }
 
@@ -60,7 +60,7 @@ fn refusal(Refused { file, reason, .. }: &Refused) -> String {
 }
 
 pub(super) async fn plugins(args: Args, config: Config) -> Result<()> {
-    args.format.print(&Found::with(&args.folders.enter(config)?).await?, |found| {
+    args.format.print(&Found::load(&args.plugins.enter(config)?).await?, |found| {
         let rows = found.works.iter().map(|work| {
             let template = work.uses.as_ref().map(|template| format!(" (uses {template})"));
             let origin = format!("{}{}", work.origin, optional(template));
@@ -73,8 +73,9 @@ pub(super) async fn plugins(args: Args, config: Config) -> Result<()> {
 }
 
 pub(super) async fn check(args: Args, config: Config) -> Result<()> {
-    let config = args.folders.enter(config)?;
-    let (store, mut found) = (config.store.clone()?.to_string(), Found::with(&config).await?);
+    let config = args.plugins.enter(config)?;
+    let store = config.store.clone()?.to_string();
+    let mut found = Found::load(&config).await?;
     config.access()?;
     let store_error = try_store(&config, &mut found).await.err().map(|error| error.to_string());
     let faults = found.problems + usize::from(store_error.is_some());
@@ -99,12 +100,16 @@ async fn try_store(config: &Config, found: &mut Found) -> Result<()> {
     client.store.write(|_| Ok(())).await?;
     client.store.sealer().sealing_key()?;
     // Only the store knows whether another host serves a queue.
-    let compensations = found.works.iter().filter_map(|work| {
-        Some((format!("work {:?}: nothing serves its `compensate`", work.name), work.compensate.as_ref()?))
-    });
-    for (lack, queue) in
-        compensations.chain(config.on_dead.iter().map(|queue| ("nothing serves the `on_dead`".into(), queue)))
-    {
+    let mut queues = Vec::new();
+    for work in &found.works {
+        if let Some(queue) = &work.compensate {
+            queues.push((format!("work {:?}: nothing serves its `compensate`", work.name), queue));
+        }
+    }
+    if let Some(queue) = &config.on_dead {
+        queues.push(("nothing serves the `on_dead`".into(), queue));
+    }
+    for (lack, queue) in queues {
         let is_served = found.works.iter().any(|other| other.name == *queue && other.has_queue());
         if !is_served && client.unknown_work(queue).await?.is_some() {
             let hint =

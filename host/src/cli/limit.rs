@@ -1,12 +1,13 @@
-//! `workrole limit`, `workrole groups`, and the pause of a group.
+//! `workrole limit` and `workrole groups`.
 
 use super::{
     output::{Format, line, optional, sections, table},
-    warn_if_unknown,
+    warnings::warn_if_unknown,
 };
-use crate::{Client, Group, Limit, NewLimit, Result};
-
-const MOST_LISTED: usize = 1_000_000;
+use crate::{
+    Client, Group, Limit, NewLimit, Result,
+    client::{LimitChange, MOST_LISTED},
+};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -37,12 +38,16 @@ impl Args {
 pub(super) async fn run(args: Args, client: &Client) -> Result<()> {
     let only_lists = args.only_lists();
     let Args { work, group, concurrency, rate, clear, format } = args;
-    let Some(work) = work.clone().filter(|_| !only_lists) else {
-        let mut limits = client.limits(work.as_deref(), MOST_LISTED).await?;
-        limits.retain(|limit| group.is_none() || limit.group == group);
-        return format.print(&limits, |limits| sections([list(limits)], "No limits are set."));
+    let work = match work {
+        Some(work) if !only_lists => work,
+        work => {
+            let mut limits = client.limits(work.as_deref(), MOST_LISTED).await?;
+            limits.retain(|limit| group.is_none() || limit.group == group);
+            return format.print(&limits, |limits| sections([list(limits)], "No limits are set."));
+        }
     };
-    let (before, after) = client.set_limit(NewLimit { work, group, concurrency, rate, clears: clear }).await?;
+    let LimitChange { before, after } =
+        client.set_limit(NewLimit { work, group, concurrency, rate, clears: clear }).await?;
     warn_if_unknown(client, &after.work).await;
     let subject = subject(&after.work, after.group.as_deref());
     format.print(&after, |after| match after.describe() {
@@ -52,45 +57,25 @@ pub(super) async fn run(args: Args, client: &Client) -> Result<()> {
     })
 }
 
-fn subject(work: &str, group: Option<&str>) -> String {
-    group.map_or(work.into(), |group| format!("the group {group:?} of {work}"))
+pub(super) fn subject(work: &str, group: Option<&str>) -> String {
+    match group {
+        Some(group) => format!("the group {group:?} of {work}"),
+        None => work.into(),
+    }
 }
 
 fn list(limits: &[Limit]) -> String {
     let rows = limits.iter().map(|it| {
-        let (group, rate, note) =
-            (optional(it.group.as_ref()), optional(it.rate.as_ref()), it.paused.then_some("paused"));
-        [it.work.clone(), group, optional(it.concurrency), rate, optional(note)]
+        let note = if it.paused { "paused" } else { "" };
+        [
+            it.work.clone(),
+            optional(it.group.as_ref()),
+            optional(it.concurrency),
+            optional(it.rate.as_ref()),
+            note.into(),
+        ]
     });
     table(["WORK", "GROUP", "CONCURRENCY", "RATE", "NOTE"], rows)
-}
-
-pub(super) async fn pause(work: &str, group: &str, json: bool, client: &Client) -> Result<()> {
-    let (changed, subject) = (client.pause_group(work, group).await?, subject(work, Some(group)));
-    warn_if_unknown(client, work).await;
-    tell(
-        json,
-        changed,
-        if changed { format!("Paused {subject}.") } else { format!("Nothing changed: {subject} was paused already.") },
-    )
-}
-
-pub(super) async fn resume(work: &str, group: &str, json: bool, client: &Client) -> Result<()> {
-    let (changed, subject) = (client.resume_group(work, group).await?, subject(work, Some(group)));
-    super::warn(client.pause_over(work).await);
-    tell(
-        json,
-        changed,
-        if changed {
-            format!("Resumed {subject}.")
-        } else {
-            format!("Nothing changed: {subject} was not paused or held.")
-        },
-    )
-}
-
-fn tell(json: bool, changed: bool, words: String) -> Result<()> {
-    Format { json }.print(&serde_json::json!({"changed": changed}), |_| line(words))
 }
 
 #[derive(clap::Args)]

@@ -27,8 +27,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    /// Unless a level is asked for.
-    pub fn quieten(&mut self) {
+    pub fn default_to_warnings(&mut self) {
         self.log_level.get_or_insert(Level::Warn);
     }
 
@@ -58,7 +57,10 @@ enum Format {
 }
 
 pub(super) fn start(args: &Args, with_times: bool) {
-    let writer = stderr::start().map_or(BoxMakeWriter::new(std::io::stderr), |()| BoxMakeWriter::new(Stderr));
+    let writer = match stderr::start() {
+        Ok(()) => BoxMakeWriter::new(Stderr),
+        Err(_) => BoxMakeWriter::new(std::io::stderr),
+    };
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
     start_on(writer, args, with_times, colour);
 }

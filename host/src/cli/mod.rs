@@ -13,6 +13,7 @@ mod batch;
 mod call;
 mod enqueue;
 mod follow;
+mod global;
 #[cfg(feature = "web")]
 mod health;
 #[cfg(target_os = "linux")]
@@ -24,6 +25,7 @@ mod limit;
 mod log;
 mod new;
 mod output;
+mod pause;
 #[cfg(feature = "web")]
 mod pipe;
 mod reload;
@@ -35,20 +37,18 @@ mod status;
 mod stderr;
 mod store;
 mod surroundings;
+mod until_idle;
+mod warnings;
 mod workflow;
 mod workflow_check;
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{io::Write, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{
-    Client, Config, Error, JobId, Result,
-    store::{Location, OldStore},
-};
+use crate::{Error, JobId, Result, store::OldStore};
+use global::Global;
 use output::{Format, say};
-
-const DEFAULT_FILE: &str = "workrole.toml";
 
 /// A background worker host: it runs set-up tasks once, then always the most urgent work that is ready.
 #[derive(Parser)]
@@ -58,22 +58,6 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     global: Global,
-}
-
-#[derive(Clone, clap::Args)]
-#[command(next_help_heading = "Options of every command")]
-struct Global {
-    /// The configuration file [env: WORKROLE_CONFIG] [default: ./workrole.toml, if there is one]
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// A SQLite file or a postgres:// URL [env: WORKROLE_STORE] [default: workrole.db]
-    #[arg(long, global = true, value_name = "PATH|URL")]
-    store: Option<PathBuf>,
-    /// The schema of PostgreSQL that holds the store [env: WORKROLE_SCHEMA] [default: workrole]
-    #[arg(long, global = true, value_name = "NAME", value_parser = schema)]
-    schema: Option<String>,
-    #[command(flatten)]
-    log: log::Args,
 }
 
 #[derive(Subcommand)]
@@ -178,22 +162,27 @@ pub fn main() -> ExitCode {
     if command.is_host() && std::process::id() == 1 {
         return init::run();
     }
-    if command.is_helper() {
-        global.log.quieten();
+    if command.serves_a_package() {
+        global.log.default_to_warnings();
     }
     // A Windows service has no stderr, and sets up a log of its own.
     if !matches!(&command, Command::Service(args) if args.is_service()) {
         log::start(&global.log, command.is_host());
     }
-    let outcome = runtime(command.is_host()).and_then(|runtime| {
-        let outcome = runtime.block_on(command.run(&global));
-        // Its tasks hold the store open, and its threads may be stuck for good.
-        runtime.shutdown_timeout(std::time::Duration::from_millis(500));
-        outcome
-    });
-    let code = outcome.map_or_else(|error| fatal(&error, &global.log), |()| ExitCode::SUCCESS);
+    let code = match execute(command, &global) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => fatal(&error, &global.log),
+    };
     stderr::flush();
     code
+}
+
+fn execute(command: Command, global: &Global) -> Result<()> {
+    let runtime = runtime(command.is_host())?;
+    let outcome = runtime.block_on(command.run(global));
+    // Its tasks hold the store open, and its threads may be stuck for good.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(500));
+    outcome
 }
 
 fn fatal(error: &Error, log: &log::Args) -> ExitCode {
@@ -222,8 +211,8 @@ impl Command {
         matches!(self, Self::Run(_))
     }
 
-    /// Whether its stderr is that of an application.
-    fn is_helper(&self) -> bool {
+    /// Its stderr is then that of an application.
+    fn serves_a_package(&self) -> bool {
         match self {
             #[cfg(feature = "web")]
             Self::Pipe(_) => true,
@@ -236,25 +225,10 @@ impl Command {
         let only_reads = match self {
             Self::Status(_) | Self::Why { .. } | Self::Groups(_) | Self::Audit(_) => true,
             Self::Limit(args) => args.only_lists(),
-            Self::Jobs(command) => {
-                matches!(
-                    command,
-                    jobs::Command::List { .. }
-                        | jobs::Command::Show { .. }
-                        | jobs::Command::Log { .. }
-                        | jobs::Command::Follow { .. }
-                )
-            }
-            Self::Batch(command) => {
-                matches!(command, batch::Command::List { .. } | batch::Command::Show(_) | batch::Command::Follow { .. })
-            }
+            Self::Jobs(command) => command.only_reads(),
+            Self::Batch(command) => command.only_reads(),
             Self::Schedule(command) => matches!(command, schedule::Command::List { .. }),
-            Self::Workflow(command) => {
-                matches!(
-                    command,
-                    workflow::Command::List { .. } | workflow::Command::Show { .. } | workflow::Command::Follow { .. }
-                )
-            }
+            Self::Workflow(command) => command.only_reads(),
             _ => false,
         };
         if only_reads { OldStore::Refuse } else { OldStore::Upgrade }
@@ -277,17 +251,15 @@ impl Command {
             Self::Status(format) => status::show(format, &global.client(old).await?).await,
             Self::Jobs(command) => command.run(&global.client(old).await?).await,
             Self::Why { id } => say(global.client(old).await?.why(id).await?),
-            Self::Pause { work: Some(work), group: Some(group), json } => {
-                limit::pause(&work, &group, json, &global.writer(old).await?).await
+            Self::Pause { work, group, json } => {
+                pause::pause(work.as_deref(), group.as_deref(), Format { json }, &global.writer(old).await?).await
             }
-            Self::Resume { work: Some(work), group: Some(group), json } => {
-                limit::resume(&work, &group, json, &global.writer(old).await?).await
+            Self::Resume { work, group, json } => {
+                pause::resume(work.as_deref(), group.as_deref(), Format { json }, &global.writer(old).await?).await
             }
             Self::Limit(args) => limit::run(args, &global.writer(old).await?).await,
             Self::Batch(command) => command.run(&global.writer(old).await?).await,
             Self::Schedule(command) => command.run(&global.writer(old).await?).await,
-            Self::Pause { work, .. } => status::set_paused(work.as_deref(), true, &global.writer(old).await?).await,
-            Self::Resume { work, .. } => status::set_paused(work.as_deref(), false, &global.writer(old).await?).await,
             Self::Workflow(workflow::Command::Check(args)) => workflow_check::run(args, global.config()?).await,
             Self::Workflow(command) => command.run(&global.writer(old).await?).await,
             Self::Store(command) => command.run(global.config()?).await,
@@ -303,63 +275,6 @@ impl Command {
             }
         }
     }
-}
-
-impl Global {
-    /// The configuration file in use, if any.
-    fn file(&self) -> Option<PathBuf> {
-        let from_env = || std::env::var_os("WORKROLE_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
-        // A link that leads nowhere counts as present, so that it is reported and not passed over.
-        let default = || Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.symlink_metadata().is_ok());
-        self.config.clone().or_else(from_env).or_else(default)
-    }
-
-    fn config(&self) -> Result<Config> {
-        let config = self.file().map_or_else(|| Ok(Config::default()), Config::load)?.with_env()?;
-        let config = self.store.iter().fold(config, Config::store);
-        Ok(self.schema.iter().fold(config, Config::schema))
-    }
-
-    async fn client(&self, old: OldStore) -> Result<Client> {
-        connect(&self.config()?, old).await
-    }
-
-    async fn writer(&self, old: OldStore) -> Result<Client> {
-        connect(&self.config()?.lasting()?, old).await
-    }
-}
-
-fn schema(name: &str) -> Result<String, String> {
-    Location::check_schema(name).map(|()| name.into())
-}
-
-/// Its changes are recorded as those of the system's user.
-async fn connect(config: &Config, old: OldStore) -> Result<Client> {
-    Ok(Client::open(config, old).await?.acting(&system_user(), "cli"))
-}
-
-fn system_user() -> String {
-    #[cfg(unix)]
-    // SAFETY: it touches no memory, and cannot fail.
-    let nameless = || format!("uid {}", unsafe { libc::geteuid() });
-    #[cfg(not(unix))]
-    let nameless = || "unknown".into();
-    let user = whoami::username().unwrap_or_else(|_| nameless());
-    let sudo = std::env::var("SUDO_USER").ok().filter(|other| !other.is_empty() && *other != user);
-    sudo.map_or(user.clone(), |other| format!("{user} (by sudo from {other})"))
-}
-
-fn warn(warning: Option<String>) {
-    warning.iter().for_each(|warning| tracing::warn!("{warning}"));
-}
-
-async fn warn_if_unfit(client: &Client, queue: &str) {
-    warn(client.unfit_queue(queue).await.ok().flatten());
-}
-
-/// Only a warning, since a host with that work may yet come. For the same reason a failure to look is no error.
-async fn warn_if_unknown(client: &Client, work: &str) {
-    warn(client.unknown_work(work).await.ok().flatten());
 }
 
 #[cfg(test)]

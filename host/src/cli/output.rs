@@ -20,16 +20,16 @@ pub(super) struct Format {
 
 impl Format {
     pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> String) -> Result<()> {
-        if self.json {
-            print(&(serde_json::to_string_pretty(value).map_err(Error::failed)? + "\n"))
-        } else {
-            print(&for_people(value))
-        }
+        if self.json { print_json(value) } else { print(&for_people(value)) }
     }
 }
 
+pub(super) fn print_json(value: &impl Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value).map_err(Error::failed)? + "\n"))
+}
+
 /// Says whether anyone still reads. A reader that has had enough, such as `head`, is no error.
-pub(super) fn offer(text: &str) -> Result<bool> {
+pub(super) fn print_if_read(text: &str) -> Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Ok(()) => Ok(true),
@@ -39,7 +39,7 @@ pub(super) fn offer(text: &str) -> Result<bool> {
 }
 
 pub(super) fn print(text: &str) -> Result<()> {
-    offer(text).map(drop)
+    print_if_read(text).map(drop)
 }
 
 pub(super) fn say(sentence: impl Display) -> Result<()> {
@@ -132,7 +132,8 @@ pub(super) struct LongTable<const N: usize> {
 impl<const N: usize> LongTable<N> {
     pub fn new(headings: [&str; N]) -> Result<Self> {
         let mut table = Self { rows: BufWriter::new(SpooledTempFile::new(4 << 20)), widths: [0; N] };
-        table.push(headings.map(String::from)).map(|()| table)
+        table.push(headings.map(String::from))?;
+        Ok(table)
     }
 
     pub fn push(&mut self, row: [String; N]) -> Result<()> {
@@ -146,7 +147,7 @@ impl<const N: usize> LongTable<N> {
         let mut page = String::new();
         for row in BufReader::new(self.rows.get_mut()).lines() {
             page += &aligned(row.map_err(Self::failed)?.split('\t'), &self.widths);
-            if page.len() > 64 << 10 && !offer(&std::mem::take(&mut page))? {
+            if page.len() > 64 << 10 && !print_if_read(&std::mem::take(&mut page))? {
                 break;
             }
         }
@@ -173,7 +174,9 @@ impl LongArray {
     pub fn extend(&mut self, part: &[impl Serialize]) -> Result<bool> {
         let text = serde_json::to_string_pretty(part).map_err(Error::failed)?;
         let Some(elements) = text[1..].strip_suffix("\n]") else { return Ok(true) };
-        Ok(offer(if std::mem::replace(&mut self.is_open, true) { "," } else { "[" })? && offer(elements)?)
+        let before = if self.is_open { "," } else { "[" };
+        self.is_open = true;
+        Ok(print_if_read(before)? && print_if_read(elements)?)
     }
 
     pub fn close(self) -> Result<()> {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Global, connect,
-    output::{Format, count, line},
+    global::{Global, connect},
+    output::{Format, count, line, optional},
 };
 use crate::{Config, Error, Reload, Result, store::OldStore, text};
 
@@ -26,15 +26,18 @@ pub(super) async fn run(Args { pid, timeout, format }: Args, global: &Global) ->
     let config = config.map_err(|error| Error::failed(format!("nothing was reloaded: {error}")))?;
     let answers = connect(&config, OldStore::Refuse).await?.reload_only(pid, timeout).await?;
     format.print(&answers, |answers| answers.iter().flat_map(describe).collect())?;
-    match answers.iter().filter(|answer| !answer.ok).count() {
-        _ if answers.is_empty() => Err(Error::failed(format!(
-            "nothing was reloaded: no host{} runs on {}; if `store` or `schema` has changed, that needs a restart",
-            pid.map_or(String::new(), |pid| format!(" with the pid {pid}")),
+    if answers.is_empty() {
+        let which = optional(pid.map(|pid| format!(" with the pid {pid}")));
+        return Err(Error::failed(format!(
+            "nothing was reloaded: no host{which} runs on {}; if `store` or `schema` has changed, that needs a restart",
             config.store?
-        ))),
-        0 => Ok(()),
-        refused => Err(Error::failed(format!("{} of {} did not reload", count(refused, "host"), answers.len()))),
+        )));
     }
+    let refused = answers.iter().filter(|answer| !answer.ok).count();
+    if refused > 0 {
+        return Err(Error::failed(format!("{} of {} did not reload", count(refused, "host"), answers.len())));
+    }
+    Ok(())
 }
 
 fn describe(it: &Reload) -> impl Iterator<Item = String> {

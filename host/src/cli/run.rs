@@ -6,9 +6,9 @@ use std::{
 };
 
 use super::{
-    DEFAULT_FILE, Global,
+    global::{DEFAULT_FILE, Global, is_set},
     signals::{Signals, shim_is_gone},
-    surroundings,
+    surroundings, until_idle,
 };
 use crate::{
     Config, Error, Host, Result,
@@ -31,7 +31,7 @@ pub(super) struct Args {
 #[derive(Clone, clap::Args)]
 pub(super) struct Options {
     #[command(flatten)]
-    folders: Folders,
+    plugins: PluginArgs,
     /// How many runs there may be at once [env: WORKROLE_CONCURRENCY] [default: 8]
     #[arg(long, value_name = "N")]
     concurrency: Option<usize>,
@@ -45,7 +45,7 @@ pub(super) struct Options {
 }
 
 #[derive(Clone, clap::Args)]
-pub(super) struct Folders {
+pub(super) struct PluginArgs {
     /// Files or modules with works, as in tasks.py, shop.tasks or dist/tasks.js
     #[arg(value_name = "CODE")]
     code: Vec<String>,
@@ -59,18 +59,18 @@ pub(super) struct Folders {
     #[arg(long, value_name = "SIZE", requires = "code")]
     max_memory: Option<String>,
     /// A folder of drop-in libraries; repeat it for more [env: WORKROLE_PLUGINS] [default: plugins]
-    #[arg(long, value_name = "DIR")]
-    plugins: Vec<PathBuf>,
+    #[arg(long = "plugins", value_name = "DIR")]
+    folders: Vec<PathBuf>,
 }
 
-impl Folders {
+impl PluginArgs {
     /// Applies the arguments, and then moves to the file's folder, where works run.
     pub fn enter(&self, config: Config) -> Result<Config> {
         enter(self.apply(config)?)
     }
 
     fn apply(&self, config: Config) -> Result<Config> {
-        let config = if self.plugins.is_empty() { config } else { config.plugins(&self.plugins) };
+        let config = if self.folders.is_empty() { config } else { config.plugins(&self.folders) };
         config.with_code(&self.code, &self.keys())
     }
 
@@ -82,24 +82,33 @@ impl Folders {
 }
 
 impl Options {
-    pub fn apply(&self, config: Config) -> Result<Config> {
-        let config = self.folders.apply(self.concurrency.into_iter().fold(config, Config::concurrency))?;
+    pub fn apply(&self, mut config: Config) -> Result<Config> {
+        if let Some(slots) = self.concurrency {
+            config = config.concurrency(slots);
+        }
+        config = self.plugins.apply(config)?;
         Ok(if self.watch { config.watching_sources() } else { config })
     }
 
     pub fn pass_on(&self, service: &mut Service) -> Result<()> {
-        self.folders.plugins.iter().try_for_each(|folder| service.path_flag("--plugins", folder))?;
-        self.concurrency.iter().try_for_each(|slots| service.flag("--concurrency", &slots.to_string()))?;
+        for folder in &self.plugins.folders {
+            service.path_flag("--plugins", folder)?;
+        }
+        if let Some(slots) = self.concurrency {
+            service.flag("--concurrency", &slots.to_string())?;
+        }
         #[cfg(feature = "web")]
         if let Some(address) = self.listen() {
             crate::Server::resolve(address)?;
             service.flag("--listen", address)?;
         }
-        for (key, value) in self.folders.keys() {
+        for (key, value) in self.plugins.keys() {
             service.flag(&format!("--{}", key.replace('_', "-")), &value)?;
         }
-        for code in Code::sort(&self.folders.code, Path::new("")).map_err(Error::invalid)? {
-            code.words.iter().try_for_each(|word| service.argument(word))?;
+        for code in Code::sort(&self.plugins.code, Path::new("")).map_err(Error::invalid)? {
+            for word in &code.words {
+                service.argument(word)?;
+            }
         }
         if self.watch {
             service.argument("--watch")?;
@@ -121,7 +130,6 @@ fn enter(config: Config) -> Result<Config> {
 
 /// What a program would miss of the host's store: it sees no flag, and from its folder a relative path leads elsewhere.
 fn store_variables(global: &Global, config: &Config) -> BTreeMap<String, String> {
-    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     let mut variables = BTreeMap::new();
     if let Some(file) = global.file().filter(|file| !file.ends_with(DEFAULT_FILE) || is_set("WORKROLE_CONFIG")) {
         variables.insert("WORKROLE_CONFIG".into(), file.display().to_string());
@@ -164,10 +172,10 @@ pub(super) async fn run(args: Args, global: &Global) -> Result<()> {
 /// Builds the host and drives it to its end.
 pub(super) async fn serve(args: &Args, global: &Global, lifecycle: &Lifecycle) -> Result<()> {
     // The same file, also if it is gone by the time of a reload, which is then refused.
-    let (global, options) =
-        (Global { config: global.file().map(|file| absolute(&file)), ..global.clone() }, args.options.clone());
+    let global = Global { config: global.file().map(|file| absolute(&file)), ..global.clone() };
+    let options = args.options.clone();
     #[cfg(feature = "web")]
-    let followers = options.listen().map_or(0, |_| crate::web::FOLLOWERS);
+    let followers = if options.listen().is_some() { crate::web::FOLLOWERS } else { 0 };
     #[cfg(not(feature = "web"))]
     let followers = 0;
     let read = move || -> Result<Config> {
@@ -183,27 +191,21 @@ pub(super) async fn serve(args: &Args, global: &Global, lifecycle: &Lifecycle) -
     let server = args.options.listen().map(|address| crate::Server::bind(address, &config.access()?)).transpose()?;
     let Some(host) = lifecycle.start(Host::builder(config).reload_with(read).build()).await? else { return Ok(()) };
     #[cfg(feature = "web")]
-    server.iter().try_for_each(|server| server.serve(&host))?;
+    if let Some(server) = &server {
+        server.serve(&host)?;
+    }
     let mut ended =
         std::pin::pin!(async { if args.until_idle { host.run_until_idle().await } else { host.run().await } });
     tokio::select! {
         outcome = &mut ended => {
-            if args.until_idle && outcome.is_ok() {
-                super::status::say_what_is_left(&host).await;
-                let missing = host.health().missing;
-                // Dropping the host would not wait for the export of its last spans.
-                host.stop_now();
-                _ = host.run().await;
-                if let Some(missing) = missing {
-                    return Err(Error::failed(missing));
-                }
-            }
-            outcome
+            outcome?;
+            if args.until_idle { until_idle::finish(&host).await } else { Ok(()) }
         }
         // A service manager then starts it again, in whichever folder is the current one.
         gone = surroundings::follow(follower) => {
             lifecycle.stop();
-            ended.await.and(Err(gone))
+            ended.await?;
+            Err(gone)
         }
     }
 }

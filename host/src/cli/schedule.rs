@@ -5,7 +5,7 @@ use workrole_plugin::__private::limits::excerpt;
 use super::{
     input::argument,
     output::{Format, line, optional, readable, sections, table},
-    warn_if_unfit, warn_if_unknown,
+    warnings::{warn_if_unfit, warn_if_unknown},
 };
 use crate::{Client, NewSchedule, Result, ScheduleStatus};
 
@@ -66,7 +66,9 @@ impl Command {
             Self::Set(args) => set(args, client).await,
             Self::List { limit, after, format } => {
                 let schedules = client.schedules(after.as_deref(), limit).await?;
-                if let Some(last) = schedules.last().filter(|_| schedules.len() == limit) {
+                if schedules.len() == limit
+                    && let Some(last) = schedules.last()
+                {
                     tracing::info!("there may be more; raise --limit, or add --after {:?}", last.name);
                 }
                 format.print(&schedules, |schedules| sections([list(schedules)], "No schedules."))
@@ -83,10 +85,14 @@ async fn set(
     Set { name, when, timezone, queue, workflow, group, json, prints_json }: Set,
     client: &Client,
 ) -> Result<()> {
-    let (is_workflow, target) = (workflow.is_some(), queue.or(workflow).unwrap_or_default());
-    let new =
+    let is_workflow = workflow.is_some();
+    let target = queue.or(workflow).unwrap_or_default();
+    let mut new =
         NewSchedule { is_workflow, timezone, ..NewSchedule::queue(&name, &when, &target, &argument(json.as_deref())?) };
-    let schedule = client.set_schedule(group.into_iter().fold(new, NewSchedule::group)).await?;
+    if let Some(group) = group {
+        new = new.group(group);
+    }
+    let schedule = client.set_schedule(new).await?;
     if is_workflow {
         warn_if_unknown(client, &target).await
     } else {

@@ -1,7 +1,7 @@
 //! `workrole service`.
 
 use super::{
-    Global,
+    global::{Global, is_set},
     output::{self, Format, say},
     run,
 };
@@ -78,7 +78,9 @@ fn install(args: &Install, name: &str, global: &Global) -> Result<()> {
     if global.store.is_some() || is_set("WORKROLE_STORE") {
         service.store(&config.store.clone()?)?;
     }
-    if let Some(schema) = config.schema.as_ref().filter(|_| global.schema.is_some() || is_set("WORKROLE_SCHEMA")) {
+    if (global.schema.is_some() || is_set("WORKROLE_SCHEMA"))
+        && let Some(schema) = &config.schema
+    {
         service.flag("--schema", schema)?;
     }
     args.host.pass_on(&mut service)?;
@@ -103,10 +105,6 @@ fn warn_of_variables() {
     }
 }
 
-fn is_set(variable: &str) -> bool {
-    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
-}
-
 impl Args {
     /// Whether this process is the service itself.
     pub fn is_service(&self) -> bool {
@@ -126,7 +124,7 @@ mod windows {
 
     use crate::{
         Error, Result,
-        cli::{Global, log, run, runtime},
+        cli::{global::Global, log, run, runtime},
         service::windows,
     };
 

@@ -8,7 +8,11 @@ use tokio::signal::windows;
 use crate::{Error, Result};
 
 #[cfg(unix)]
-pub(super) struct Signals(Signal, Signal, Option<Signal>);
+pub(super) struct Signals {
+    interrupt: Signal,
+    terminate: Signal,
+    hang_up: Option<Signal>,
+}
 
 #[cfg(windows)]
 pub(super) struct Signals(windows::CtrlC, windows::CtrlBreak, windows::CtrlClose, windows::CtrlShutdown);
@@ -17,7 +21,13 @@ impl Signals {
     /// From now on these signals no longer end the process, and none is missed.
     pub fn install() -> Result<Self> {
         #[cfg(unix)]
-        let install = || Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hang_up()?));
+        let install = || {
+            Ok(Self {
+                interrupt: signal(SignalKind::interrupt())?,
+                terminate: signal(SignalKind::terminate())?,
+                hang_up: hang_up()?,
+            })
+        };
         #[cfg(windows)]
         let install =
             || Ok(Self(windows::ctrl_c()?, windows::ctrl_break()?, windows::ctrl_close()?, windows::ctrl_shutdown()?));
@@ -40,9 +50,13 @@ impl Signals {
         #[cfg(unix)]
         {
             // A closing terminal may hang up twice, and the second must not cut the drain short.
-            let mut hang_up = self.2.take();
+            let mut hang_up = self.hang_up.take();
             let hung_up = async { hang_up.as_mut()?.recv().await };
-            tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {}, Some(()) = hung_up => {} }
+            tokio::select! {
+                _ = self.interrupt.recv() => {}
+                _ = self.terminate.recv() => {}
+                Some(()) = hung_up => {}
+            }
         }
         #[cfg(windows)]
         tokio::select! { _ = self.0.recv() => {}, _ = self.1.recv() => {}, _ = self.2.recv() => {}, _ = self.3.recv() => {} }
@@ -75,5 +89,5 @@ fn hang_up() -> std::io::Result<Option<Signal>> {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     };
-    (!is_ignored).then(|| signal(SignalKind::hangup())).transpose()
+    if is_ignored { Ok(None) } else { signal(SignalKind::hangup()).map(Some) }
 }

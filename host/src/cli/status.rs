@@ -1,45 +1,39 @@
-//! `workrole status`, `pause` and `resume`.
+//! `workrole status`.
 
 use workrole_plugin::__private::limits::excerpt;
 
-use super::{
-    output::{Format, count, line, optional, relative, say, sections, table},
-    warn, warn_if_unknown,
-};
-use crate::{Client, Host, HostState, HostStatus, JobFilter, JobState, Result, Status, Time, WorkStatus, store};
-
-const MOST_NAMED: usize = 20;
+use super::output::{Format, count, line, optional, relative, sections, table};
+use crate::{Client, HostState, HostStatus, Result, Status, Time, WorkStatus};
 
 pub(super) async fn show(format: Format, client: &Client) -> Result<()> {
     let mut status = client.status().await?;
     status.degraded = client.degraded(status.now, &status.hosts).await;
     if let Some(cause) = &status.degraded {
         let warning = format!("degraded, if it still runs: the store takes no writes, not even heartbeats: {cause}");
-        let may_run = status.hosts.iter_mut().filter(|host| host.state.is_live() || host.state == HostState::Lost);
-        may_run.for_each(|host| host.warnings.push(warning.clone()));
+        for host in &mut status.hosts {
+            if host.state.is_live() || host.state == HostState::Lost {
+                host.warnings.push(warning.clone());
+            }
+        }
     }
-    format.print(&status, |status| {
-        let paused = status.paused.then(|| line("Everything is paused; `workrole resume` lifts that."));
-        let idle = status.degraded.is_none() && !status.hosts.iter().any(|host| host.state.is_live());
-        let idle = idle.then(|| line("No host is running; `workrole run` starts one."));
-        let notes = status.hosts.iter().flat_map(notes).collect();
-        let batches = (status.open_batches + status.closed_batches > 0).then(|| {
-            line(format!("Batches: {} open, {} closed and unfinished.", status.open_batches, status.closed_batches))
-        });
-        sections(
-            [
-                optional(paused),
-                queues(status),
-                optional(batches),
-                works(status),
-                hosts(status),
-                processes(status),
-                notes,
-                optional(idle),
-            ],
-            "",
-        )
-    })
+    format.print(&status, describe)
+}
+
+fn describe(status: &Status) -> String {
+    let mut parts = Vec::new();
+    if status.paused {
+        parts.push(line("Everything is paused; `workrole resume` lifts that."));
+    }
+    parts.push(queues(status));
+    if status.open_batches + status.closed_batches > 0 {
+        let (open, closed) = (status.open_batches, status.closed_batches);
+        parts.push(line(format!("Batches: {open} open, {closed} closed and unfinished.")));
+    }
+    parts.extend([works(status), hosts(status), processes(status), status.hosts.iter().flat_map(notes).collect()]);
+    if status.degraded.is_none() && !status.hosts.iter().any(|host| host.state.is_live()) {
+        parts.push(line("No host is running; `workrole run` starts one."));
+    }
+    sections(parts, "")
 }
 
 fn queues(status: &Status) -> String {
@@ -75,13 +69,13 @@ fn works(status: &Status) -> String {
                 work.hosts.to_string(),
                 work.running.to_string(),
                 optional(work.next_run.map(|time| format!("{time} ({})", relative(time, status.now)))),
-                held_back(status, work),
+                work_note(status, work),
             ]
         });
     table(["WORK", "KIND", "PRIORITY", "HOSTS", "RUNNING", "NEXT RUN", "NOTE"], rows)
 }
 
-fn held_back(status: &Status, work: &WorkStatus) -> String {
+fn work_note(status: &Status, work: &WorkStatus) -> String {
     let error = work.error.as_ref().map(|error| format!("backed off: {}", error.trim()));
     let chunk = work.info.chunk.map(|jobs| format!("chunks of {jobs}"));
     let skipped = (work.skipped_ticks > 0).then(|| format!("{} skipped", count(work.skipped_ticks as usize, "tick")));
@@ -105,28 +99,6 @@ fn limited(status: &Status, work: &str) -> Option<String> {
 
 fn note(parts: impl IntoIterator<Item = Option<String>>) -> String {
     Vec::from_iter(parts.into_iter().flatten()).join("; ")
-}
-
-/// For a host that has found nothing more to do. It only adds to the log, so a failure to look is no error.
-pub(super) async fn say_what_is_left(host: &Host) {
-    let (client, report) = (host.client(), host.last_report());
-    let queues = client.status().await.map(|status| status.queues).unwrap_or_default();
-    let left: Vec<_> = queues.iter().filter(|queue| queue.ready + queue.scheduled > 0).collect();
-    for queue in left.iter().take(MOST_NAMED) {
-        let state = if queue.ready > 0 { JobState::Ready } else { JobState::Scheduled };
-        let filter = JobFilter::default().queue(&queue.name).state(state);
-        let ids = client.store.read(move |tx| store::views::listing::ids(tx, &filter, &[state], 1)).await;
-        let Some(id) = ids.unwrap_or_default().pop() else { continue };
-        let (name, ready, scheduled) = (&queue.name, queue.ready, queue.scheduled);
-        let why = client.why_left(id, report.clone()).await.unwrap_or_default();
-        match state {
-            JobState::Ready => tracing::warn!(queue = name, ready, scheduled, why, "jobs are left"),
-            _ => tracing::info!(queue = name, ready, scheduled, why, "jobs are left"),
-        }
-    }
-    if left.len() > MOST_NAMED {
-        tracing::warn!("jobs are left in {} more queues; `workrole status` shows them", left.len() - MOST_NAMED);
-    }
 }
 
 fn hosts(status: &Status) -> String {
@@ -160,16 +132,4 @@ fn processes(status: &Status) -> String {
 fn notes(host: &HostStatus) -> impl Iterator<Item = String> {
     let refused = host.refused.iter().map(|refused| format!("refused {}: {}", refused.file, refused.reason));
     refused.chain(host.warnings.iter().cloned()).map(|note| line(format!("{} ({}): {note}", host.name, host.pid)))
-}
-
-pub(super) async fn set_paused(work: Option<&str>, paused: bool, client: &Client) -> Result<()> {
-    let (changed, warning) = client.set_paused(work, paused).await?;
-    let subject =
-        work.unwrap_or(if paused || warning.is_none() { "everything" } else { "all that has no pause of its own" });
-    warn(warning);
-    if let Some(work) = work {
-        warn_if_unknown(client, work).await;
-    }
-    let verb = if paused { "Paused" } else { "Resumed" };
-    say(if changed { format!("{verb} {subject}.") } else { "Nothing changed.".into() })
 }

@@ -17,11 +17,11 @@ const MOST_OWN_BYTES: usize = 1 << 20;
 /// them.
 const MOST_BYTES: usize = 8 << 20;
 /// A reader that takes nothing for this long is stuck, and not merely slow.
-const PATIENCE: Duration = Duration::from_secs(2);
-const CHUNK: usize = 4096;
+const STUCK_AFTER: Duration = Duration::from_secs(2);
+const PIPE_WRITE_BYTES: usize = 4096;
 
 static BACKLOG: Mutex<Backlog> =
-    Mutex::new(Backlog { bytes: Vec::new(), own: 0, writing: false, chunks: 0, stuck: false, dropped: 0 });
+    Mutex::new(Backlog { bytes: Vec::new(), own: 0, writing: false, writes: 0, stuck: false, dropped: 0 });
 static ARRIVED: Condvar = Condvar::new();
 static TAKEN: Condvar = Condvar::new();
 
@@ -32,7 +32,7 @@ struct Backlog {
     /// Whether the thread holds bytes that it has not written yet.
     writing: bool,
     /// Rises while the reader reads.
-    chunks: u64,
+    writes: u64,
     stuck: bool,
     dropped: u64,
 }
@@ -91,10 +91,10 @@ pub(super) fn flush() {
 fn wait_while(condition: impl Fn(&Backlog) -> bool) -> MutexGuard<'static, Backlog> {
     let mut backlog = lock(&BACKLOG);
     while condition(&backlog) && !backlog.stuck {
-        let before = backlog.chunks;
-        let waited = TAKEN.wait_timeout_while(backlog, PATIENCE, |backlog| condition(backlog));
+        let before = backlog.writes;
+        let waited = TAKEN.wait_timeout_while(backlog, STUCK_AFTER, |backlog| condition(backlog));
         backlog = waited.unwrap_or_else(PoisonError::into_inner).0;
-        backlog.stuck = condition(&backlog) && backlog.chunks == before;
+        backlog.stuck = condition(&backlog) && backlog.writes == before;
     }
     backlog
 }
@@ -125,12 +125,15 @@ fn drain() {
 fn write_out(mut lines: &[u8]) {
     let is_end = |byte: &u8| *byte == b'\n';
     while !lines.is_empty() {
-        let end = lines[..lines.len().min(CHUNK)].iter().rposition(is_end).or_else(|| lines.iter().position(is_end));
-        let (chunk, rest) = lines.split_at(end.map_or(lines.len(), |end| end + 1));
-        _ = io::stderr().write_all(chunk);
+        let end = lines[..lines.len().min(PIPE_WRITE_BYTES)]
+            .iter()
+            .rposition(is_end)
+            .or_else(|| lines.iter().position(is_end));
+        let (piece, rest) = lines.split_at(end.map_or(lines.len(), |end| end + 1));
+        _ = io::stderr().write_all(piece);
         lines = rest;
         let mut backlog = lock(&BACKLOG);
-        backlog.chunks += 1;
+        backlog.writes += 1;
         backlog.stuck = false;
     }
 }

@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use super::output::{Format, count, line, table};
+use super::{
+    global,
+    output::{Format, count, line, table},
+};
 use crate::{
-    Config, Error, Result,
+    Config, Error, ErrorKind, Result,
     store::{FORMAT, Keyring, Location, OldStore, Store, admin::copy::copy, existing_format},
 };
 
@@ -16,7 +19,7 @@ pub(super) enum Command {
         #[arg(long, value_name = "PATH|URL")]
         to: PathBuf,
         /// The schema of the new store, on PostgreSQL [default: that of the store]
-        #[arg(long, value_name = "NAME", value_parser = super::schema)]
+        #[arg(long, value_name = "NAME", value_parser = global::schema)]
         to_schema: Option<String>,
         #[command(flatten)]
         format: Format,
@@ -24,7 +27,13 @@ pub(super) enum Command {
     /// Seal every value with the first of the encryption keys, so that the others can be dropped; hosts may run
     Reseal(Format),
     /// Bring the store to this release's format now; stop the hosts of earlier releases first
-    Upgrade(Format),
+    Upgrade {
+        /// Create the store if there is none
+        #[arg(long)]
+        create: bool,
+        #[command(flatten)]
+        format: Format,
+    },
 }
 
 impl Command {
@@ -38,22 +47,22 @@ impl Command {
                 copy_to(config.store?, to, format).await
             }
             Self::Reseal(format) => reseal(&config, format).await,
-            Self::Upgrade(format) => upgrade(&config, format).await,
+            Self::Upgrade { create: false, format } => upgrade(&config, format).await,
+            Self::Upgrade { create: true, format } => create_or_upgrade(&config.lasting()?, format).await,
         }
     }
 }
 
-/// The store, which must exist, and its format.
-async fn existing(config: &Config) -> Result<(Location, i64)> {
-    let location = config.store.clone()?;
-    let asked = location.clone();
-    Ok((location, tokio::task::spawn_blocking(move || existing_format(&asked)).await.map_err(Error::failed)??))
+/// It is an `ErrorKind::Config` if there is no store.
+async fn format_of(location: Location) -> Result<i64> {
+    tokio::task::spawn_blocking(move || existing_format(&location)).await.map_err(Error::failed)?
 }
 
 async fn reseal(config: &Config, format: Format) -> Result<()> {
-    let (location, _) = existing(config).await?;
+    let location = config.store.clone()?;
+    format_of(location.clone()).await?;
     // Not as a writer, which would bring in its key even if it is then refused.
-    let client = super::connect(config, OldStore::Refuse).await?;
+    let client = global::connect(config, OldStore::Refuse).await?;
     let values = client.reseal().await?;
     let key = &config.keyring()?[0];
     let done =
@@ -62,13 +71,32 @@ async fn reseal(config: &Config, format: Format) -> Result<()> {
 }
 
 async fn upgrade(config: &Config, format: Format) -> Result<()> {
-    let (location, before) = existing(config).await?;
-    let done = line(match before {
-        FORMAT => format!("{location} has format {FORMAT} already, so nothing was changed."),
-        _ => format!("Upgraded {location} from format {before} to {FORMAT}."),
-    });
-    Store::open(location, OldStore::Upgrade, Keyring::default()).await?;
-    format.print(&serde_json::json!({"format": FORMAT, "before": before}), |_| done)
+    let location = config.store.clone()?;
+    let before = format_of(location.clone()).await?;
+    Store::open(location.clone(), OldStore::Upgrade, Keyring::default()).await?;
+    print_upgrade(&location, Some(before), format)
+}
+
+async fn create_or_upgrade(config: &Config, format: Format) -> Result<()> {
+    let location = config.store.clone()?;
+    match format_of(location.clone()).await {
+        // With the keys, so that the store takes no plain value even before its first host.
+        Err(error) if error.kind() == ErrorKind::Config => {
+            Store::open(location.clone(), OldStore::Upgrade, config.keyring()?).await?;
+            print_upgrade(&location, None, format)
+        }
+        Err(error) => Err(error),
+        Ok(_) => upgrade(config, format).await,
+    }
+}
+
+fn print_upgrade(location: &Location, before: Option<i64>, format: Format) -> Result<()> {
+    let done = match before {
+        None => format!("Created {location}, with format {FORMAT}."),
+        Some(FORMAT) => format!("{location} has format {FORMAT} already, so nothing was changed."),
+        Some(before) => format!("Upgraded {location} from format {before} to {FORMAT}."),
+    };
+    format.print(&serde_json::json!({"format": FORMAT, "before": before}), |_| line(done))
 }
 
 async fn copy_to(from: Location, to: Location, format: Format) -> Result<()> {

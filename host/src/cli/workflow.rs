@@ -7,14 +7,17 @@ use workrole_plugin::__private::limits::excerpt;
 
 use super::{
     input::{argument, entry},
-    output::{Format, count, fields, optional, readable, relative, say, sections, table},
-    warn,
+    output::{self, Format, count, fields, optional, readable, relative, say, sections, table},
+    warnings::warn,
 };
 use crate::{
     Client, Instance, InstanceFilter, InstanceLink, InstanceState, OpenStep, Result, Time,
     commands::{Answer, StartWorkflow},
     text,
 };
+
+/// Each workflow may have an instance with the same key. Only the newest are put first.
+const MOST_EXACT: usize = 50;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -107,10 +110,15 @@ pub(super) struct Which {
 }
 
 impl Command {
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::List { .. } | Self::Show { .. } | Self::Follow { .. })
+    }
+
     pub async fn run(self, client: &Client) -> Result<()> {
         match self {
             Self::Start { instance: Which { name, key }, input, meta } => {
-                let (input, meta) = (argument(input.as_deref())?, Some(meta.into_iter().collect()));
+                let input = argument(input.as_deref())?;
+                let meta = Some(meta.into_iter().collect());
                 let start = StartWorkflow { name: name.clone(), key: key.clone(), input, meta };
                 let Answer { value: instance, warning } = client.run_start_workflow(start).await?;
                 if !instance.created {
@@ -121,13 +129,17 @@ impl Command {
             }
             Self::Signal { instance: Which { name, key }, signal, data } => {
                 let data = argument(data.as_deref())?;
-                let warning = client.signal_and_watch(&name, &key, &signal, &data, Client::SIGNAL_WAIT).await?;
-                let verb = if warning.is_some() { "Stored" } else { "Sent" };
-                warn(warning.map(|untaken| untaken.warning));
-                say(format!("{verb} {signal} {} {name} {key:?}.", if verb == "Sent" { "to" } else { "for" }))
+                match client.signal_and_watch(&name, &key, &signal, &data, Client::SIGNAL_WAIT).await? {
+                    Some(untaken) => {
+                        tracing::warn!("{}", untaken.warning);
+                        say(format!("Stored {signal} for {name} {key:?}."))
+                    }
+                    None => say(format!("Sent {signal} to {name} {key:?}.")),
+                }
             }
             Self::Show { instance: Which { name, key }, format } => {
-                let (instance, now) = (client.workflow(&name, &key).await?, client.status().await?.now);
+                let instance = client.workflow(&name, &key).await?;
+                let now = client.status().await?.now;
                 let has_why = !format.json && !instance.state.is_finished();
                 let why = if has_why { client.why_workflow(&name, &key).await? } else { String::new() };
                 format.print(&instance, |instance| show(instance, why, now))
@@ -153,8 +165,10 @@ impl Command {
             }
             Self::List { name, state, stalled, search, limit, before, format } => {
                 let filter = InstanceFilter { name, state, stalled, search, before, ..InstanceFilter::default() };
-                let (instances, now) = (client.workflows(&filter, limit).await?, client.status().await?.now);
-                format.print(&instances, |instances| list(instances, limit, now))
+                if format.json {
+                    return output::print_json(&client.workflows(&filter, limit).await?);
+                }
+                list(client, filter, limit).await
             }
         }
     }
@@ -167,25 +181,55 @@ impl Which {
     }
 }
 
-fn list(instances: &[Instance], limit: usize, now: Time) -> String {
+/// Instances that have the search as their whole key open the first page, and are left out of their own.
+async fn list(client: &Client, filter: InstanceFilter, limit: usize) -> Result<()> {
+    let mut exact = Vec::new();
+    if filter.search.as_deref().is_some_and(|text| !text.trim().is_empty()) {
+        let whole_key = InstanceFilter { is_exact: true, before: None, ..filter.clone() };
+        exact = client.workflows(&whole_key, limit.min(MOST_EXACT)).await?;
+    }
+    let mut others = client.workflows(&filter, limit).await?;
+    let is_full_page = others.len() == limit;
+    let mut last = others.last().map(|it| it.id);
+    others.retain(|other| exact.iter().all(|it| it.id != other.id));
+    if filter.before.is_some() {
+        exact.clear();
+    } else if exact.len() + others.len() > limit {
+        others.truncate(limit - exact.len());
+        last = others.last().map(|it| it.id);
+    }
+    if is_full_page && limit > 0 {
+        let next_page = last.map(|last| format!(", or add --before {last}"));
+        tracing::info!("there may be more; raise --limit{}", optional(next_page));
+    }
+    exact.append(&mut others);
+    output::print(&list_table(&exact, client.status().await?.now))
+}
+
+fn list_table(instances: &[Instance], now: Time) -> String {
     let rows = instances.iter().map(|it| {
         let steps = it.at.iter().map(|open| open.step.as_str()).collect::<Vec<_>>().join(", ");
         let (state, moved) = (it.state.to_string(), relative(it.moved_at, now));
         [it.id.to_string(), it.name.clone(), it.key.clone(), state, moved, excerpt(&steps)]
     });
-    if let Some(last) = instances.last().filter(|_| instances.len() == limit) {
-        tracing::info!("there may be more; raise --limit, or add --before {}", last.id);
-    }
     sections([table(["ID", "WORKFLOW", "KEY", "STATE", "MOVED", "AT"], rows)], "No instances.")
 }
 
 fn show(it: &Instance, why: String, now: Time) -> String {
     let when = |time| format!("{time} ({})", relative(time, now));
     let open = |open: &OpenStep| {
-        let what = open.signal.as_ref().map_or(open.kind.clone(), |name| format!("waits for the signal {name:?}"));
-        let until = open.until.map(|time| format!(", timer due {}", when(time)));
-        let until = until.map(|due| due + &optional(open.timer_effect().map(|effect| format!(", when it {effect}"))));
-        ("at", format!("{}: {what}, since {}{}", open.step, when(open.since), optional(until)))
+        let what = match &open.signal {
+            Some(name) => format!("waits for the signal {name:?}"),
+            None => open.kind.clone(),
+        };
+        let mut words = format!("{}: {what}, since {}", open.step, when(open.since));
+        if let Some(time) = open.until {
+            words += &format!(", timer due {}", when(time));
+            if let Some(effect) = open.timer_effect() {
+                words += &format!(", when it {effect}");
+            }
+        }
+        ("at", words)
     };
     let head = [("workflow", it.name.clone()), ("key", it.key.clone()), ("state", it.state.to_string()), ("why", why)];
     let link = |it: &InstanceLink| format!("{} {:?}, which is {}", it.name, it.key, it.state);

@@ -10,8 +10,8 @@ use serde::Serialize;
 use workrole_plugin::__private::protocol::{self, End, How, Refusal, Request, RunId, ToHost, ToPlugin};
 
 use super::{
-    output::{Format, count, line, sections, table},
-    run::Folders,
+    output::{Format, count, sections, table},
+    run::PluginArgs,
 };
 use crate::{
     Client, Config, Error, Isolation, Kind, Result,
@@ -29,13 +29,13 @@ use crate::{
 /// So many instances are read, and replayed, at once.
 const PAGE: usize = 64;
 /// Replaying runs no step, so code that is silent for this long is stuck.
-const PATIENCE: Duration = Duration::from_secs(60);
-const TELL_EVERY: Duration = Duration::from_secs(2);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
-    folders: Folders,
+    plugins: PluginArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -52,12 +52,12 @@ struct Check {
     found: Vec<WouldPark>,
     checked: usize,
     total: usize,
-    told: Instant,
+    progress_logged_at: Instant,
     last_run: RunId,
 }
 
 pub(super) async fn run(args: Args, config: Config) -> Result<()> {
-    let config = Arc::new(args.folders.enter(config)?.isolation(Isolation::Process));
+    let config = Arc::new(args.plugins.enter(config)?.isolation(Isolation::Process));
     let client = Client::open(&config, OldStore::Refuse).await?;
     let mut code = plugins::find(&config, Vec::new()).await?;
     if let Some((file, refusal)) = code.refused.first() {
@@ -71,11 +71,14 @@ pub(super) async fn run(args: Args, config: Config) -> Result<()> {
     let is_workflow = |spec: &&Arc<Spec>| spec.info.kind == Kind::Workflow;
     let known = code.libraries.iter().flat_map(|library| &library.catalog.works).filter(is_workflow);
     let total = known.filter_map(|spec| waiting.get(&*spec.name)).sum();
-    let mut check = Check { client, found: Vec::new(), checked: 0, total, told: Instant::now(), last_run: 0 };
+    let mut check =
+        Check { client, found: Vec::new(), checked: 0, total, progress_logged_at: Instant::now(), last_run: 0 };
     for library in &mut code.libraries {
         let workflows = Vec::from_iter(library.catalog.works.iter().filter(is_workflow).cloned());
-        for spec in workflows.iter().filter(|spec| waiting.remove(&*spec.name).is_some()) {
-            check.workflow(library, spec).await?;
+        for spec in &workflows {
+            if waiting.remove(&*spec.name).is_some() {
+                check.workflow(library, spec).await?;
+            }
         }
     }
     for (name, instances) in waiting {
@@ -85,10 +88,7 @@ pub(super) async fn run(args: Args, config: Config) -> Result<()> {
     let checked = count(check.checked, "unfinished instance");
     args.format.print(&check.found, |found| {
         let rows = found.iter().map(|it| [it.name.clone(), it.key.clone(), it.why.clone()]);
-        match found.is_empty() {
-            true => line(format!("Replayed {checked}, and none would park.")),
-            false => sections([table(["WORKFLOW", "KEY", "WHY"], rows)], ""),
-        }
+        sections([table(["WORKFLOW", "KEY", "WHY"], rows)], &format!("Replayed {checked}, and none would park."))
     })?;
     match check.found.len() {
         0 => Ok(()),
@@ -99,11 +99,11 @@ pub(super) async fn run(args: Args, config: Config) -> Result<()> {
 impl Check {
     async fn workflow(&mut self, library: &mut Loaded, spec: &Spec) -> Result<()> {
         self.last_run += 1;
-        let (id, name) = (self.last_run, spec.info.name.clone());
+        let id = self.last_run;
         let prepare = ToPlugin::Prepare {
             id,
             work: id as usize,
-            name,
+            name: spec.info.name.clone(),
             uses: spec.uses().into(),
             settings: spec.settings.clone(),
         };
@@ -126,14 +126,14 @@ impl Check {
             let Some(last) = page.last() else { return Ok(()) };
             after = last.journal.key.clone();
             self.replay(library, spec, id as usize, page).await?;
-            if self.told.elapsed() >= TELL_EVERY {
+            if self.progress_logged_at.elapsed() >= PROGRESS_INTERVAL {
                 tracing::info!(
                     "replayed {} of {} instances; {} would park",
                     self.checked,
                     self.total,
                     self.found.len()
                 );
-                self.told = Instant::now();
+                self.progress_logged_at = Instant::now();
             }
         }
     }
@@ -142,18 +142,20 @@ impl Check {
         let (mut runs, mut inbox, mut found) = (BTreeMap::new(), VecDeque::new(), BTreeMap::new());
         for Unfinished { job, input, meta, journal } in page {
             self.last_run += 1;
-            let (id, key, of) = (self.last_run, journal.key.clone(), spec.info.attempts);
+            let id = self.last_run;
+            let key = journal.key.clone();
             let run = protocol::Run {
                 id,
                 work,
                 job: Some(job),
                 attempt: 1,
-                of,
+                of: spec.info.attempts,
+                key: Some(key.clone()),
                 payload: input.0,
                 meta,
                 ..Default::default()
             };
-            library.channel.send(&ToPlugin::Run(protocol::Run { key: Some(key.clone()), ..run }));
+            library.channel.send(&ToPlugin::Run(run));
             runs.insert(id, (key, Replay::new(Rules { is_check: true, ..Rules::default() }, journal)));
         }
         while !runs.is_empty() {
@@ -166,7 +168,9 @@ impl Check {
                             replay.exit(Exit::Again);
                             replay.advance(0);
                         }
-                        replay.replies().for_each(|reply| library.channel.send(&reply.into_message()));
+                        for reply in replay.replies() {
+                            library.channel.send(&reply.into_message());
+                        }
                     }
                     (request, _) => {
                         library.channel.send(&ToPlugin::Answer { ask, answer: self.serve(request.ok()).await })
@@ -175,7 +179,9 @@ impl Check {
                 ToHost::End(end) => {
                     let Some((key, replay)) = runs.remove(&end.id) else { continue };
                     self.checked += 1;
-                    found.extend(why_parked(replay, end).map(|why| (key, redact(&why))));
+                    if let Some(why) = why_parked(replay, end) {
+                        found.insert(key, redact(&why));
+                    }
                 }
                 _ => {}
             }
@@ -206,7 +212,7 @@ fn why_parked(mut replay: Replay, End { how, error, .. }: End) -> Option<String>
 }
 
 async fn next_message(library: &mut Loaded, inbox: &mut VecDeque<ToHost>) -> Result<ToHost> {
-    let deadline = tokio::time::Instant::now() + PATIENCE;
+    let deadline = tokio::time::Instant::now() + SILENCE_TIMEOUT;
     loop {
         if let Some(message) = inbox.pop_front() {
             return Ok(message);
@@ -220,7 +226,7 @@ async fn next_message(library: &mut Loaded, inbox: &mut VecDeque<ToHost>) -> Res
             Ok(Some(PluginEvent::Memory(_))) => continue,
             Ok(Some(PluginEvent::Closed(how))) => format!("its process {how}"),
             Ok(None) => "it has ended".into(),
-            Err(_) => format!("it has said nothing for {PATIENCE:?}; whatever waits belongs inside a step"),
+            Err(_) => format!("it has said nothing for {SILENCE_TIMEOUT:?}; whatever waits belongs inside a step"),
         };
         let plugin = library.file.as_ref().map_or("the program's own code".into(), |file| file.display().to_string());
         return Err(Error::failed(format!("the check of {plugin} could not be finished: {why}")));

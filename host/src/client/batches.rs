@@ -30,7 +30,8 @@ impl Client {
         let close = move |tx: &mut Tx| {
             let was_open = batches::find(tx, &close.batch)?.is_none_or(|it| it.state == BatchState::Open);
             let batch = admin::close_batch(tx, &close)?;
-            action.record_if(tx, was_open, None).map(|()| batch)
+            action.record_if(tx, was_open, None)?;
+            Ok(batch)
         };
         self.store.write(close).await
     }
@@ -38,7 +39,8 @@ impl Client {
     /// Closes a batch, even to its own jobs, and cancels those that are unfinished. A last job that it was closed with
     /// is still enqueued.
     pub async fn cancel_batch(&self, name: &str) -> Result<Batch> {
-        let (batch, action) = (named(name)?, self.action("cancel", format!("the batch {name:?}")));
+        let batch = batch_name(name)?;
+        let action = self.action("cancel", format!("the batch {name:?}"));
         // Hosts cancel its jobs too, so they are counted here, and not as they are cancelled.
         let cancel = move |tx: &mut Tx| {
             let before = batches::show(tx, &batch)?;
@@ -52,7 +54,7 @@ impl Client {
 
     /// One batch, with its counts.
     pub async fn batch(&self, name: &str) -> Result<Batch> {
-        let name = named(name)?;
+        let name = batch_name(name)?;
         self.store.look_up(move |tx| batches::show(tx, &name)).await
     }
 
@@ -81,11 +83,13 @@ impl Client {
         limit: usize,
     ) -> Result<Vec<Batch>> {
         let pattern = loose(search)?.as_deref().map(if is_exact { search::whole } else { search::forgiving });
-        let (before, limit) = (before.map(named).transpose()?, listable(limit)?);
+        let before = before.map(batch_name).transpose()?;
+        let limit = listable(limit)?;
         self.store.read(move |tx| batches::list(tx, state, pattern.as_deref(), before.as_deref(), limit)).await
     }
 }
 
-fn named(name: &str) -> Result<String> {
-    limits::label("batch", name).map(|()| name.into()).map_err(Error::invalid)
+fn batch_name(name: &str) -> Result<String> {
+    limits::label("batch", name).map_err(Error::invalid)?;
+    Ok(name.into())
 }

@@ -62,10 +62,10 @@ impl Call {
 
 fn request(job: protocol::Job, attempts: u32, timeout: i64, fence: Option<Fence>) -> Result<Request> {
     job.check_tied("a request").map_err(Error::invalid)?;
-    match job.key {
-        Some(_) => Err(Error::invalid("a request cannot have a key, since each caller gets a reply of its own")),
-        None => Ok(Request { job, attempts, timeout, fence }),
+    if job.key.is_some() {
+        return Err(Error::invalid("a request cannot have a key, since each caller gets a reply of its own"));
     }
+    Ok(Request { job, attempts, timeout, fence })
 }
 
 impl Client {
@@ -87,7 +87,7 @@ impl Client {
     /// Like [`call`](Self::call), with a timeout, attempts or a priority.
     pub async fn call_with<R: DeserializeOwned>(&self, call: Call) -> Result<R> {
         let request = call.request(TIMEOUT)?;
-        let _place = self.in_flight.acquire().await;
+        let _permit = self.in_flight.acquire().await;
         self.send(request).await?.decode()
     }
 
@@ -115,7 +115,7 @@ impl Client {
 
     /// Waits up to `timeout` for a detached call's reply, and takes it. Giving up leaves it to be collected later.
     pub async fn collect<R: DeserializeOwned>(&self, id: JobId, timeout: Duration) -> Result<R> {
-        let _place = self.in_flight.acquire().await;
+        let _permit = self.in_flight.acquire().await;
         let router = self.router()?;
         let mut waiter = router.collect(id);
         // A reply that is already there is found however short the timeout.

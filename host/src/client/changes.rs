@@ -1,6 +1,6 @@
-//! Retrying, cancelling and deleting jobs, and pausing works.
+//! Retrying, cancelling and deleting jobs.
 
-use workrole_plugin::__private::{limits, protocol};
+use workrole_plugin::__private::protocol;
 
 use super::Client;
 use crate::{
@@ -9,8 +9,7 @@ use crate::{
     Result,
     store::{
         Tx,
-        admin::{self, audit::AuditedAction, jobs},
-        rules,
+        admin::{audit::AuditedAction, jobs},
         views::listing,
     },
     text,
@@ -30,9 +29,13 @@ pub(crate) struct Changed {
     pub warning: Option<String>,
 }
 
-fn left(jobs: u64, why: &str) -> Option<String> {
-    (jobs > 0)
-        .then(|| format!("{jobs} more {} left: {why}", if jobs == 1 { "matches, and is" } else { "match, and are" }))
+/// The warning for matches that an action has not changed.
+fn left_unchanged(jobs: u64, why: &str) -> Option<String> {
+    match jobs {
+        0 => None,
+        1 => Some(format!("1 more matches, and is left: {why}")),
+        _ => Some(format!("{jobs} more match, and are left: {why}")),
+    }
 }
 
 /// A blank filter is most likely a variable that was not set.
@@ -52,11 +55,19 @@ fn refuse_blank(JobFilter { queue, group, batch, search, find, .. }: &JobFilter)
 
 /// The text of a search stays out, since it may be the very data that is to be erased.
 fn describe(JobFilter { queue, state, group, batch, search, find, .. }: &JobFilter) -> String {
-    let state = state.map_or(String::new(), |state| format!("{state} "));
-    let named = [("queue", queue), ("group", group), ("batch", batch)];
-    let named = named.iter().filter_map(|(what, name)| Some(format!(" of the {what} {:?}", name.as_ref()?)));
-    let is_search = search.is_some() || find.is_some();
-    format!("all {state}jobs{}{}", String::from_iter(named), if is_search { " that match a search" } else { "" })
+    let mut words = match state {
+        Some(state) => format!("all {state} jobs"),
+        None => "all jobs".to_owned(),
+    };
+    for (what, name) in [("queue", queue), ("group", group), ("batch", batch)] {
+        if let Some(name) = name {
+            words += &format!(" of the {what} {name:?}");
+        }
+    }
+    if search.is_some() || find.is_some() {
+        words += " that match a search";
+    }
+    words
 }
 
 impl Client {
@@ -80,7 +91,7 @@ impl Client {
     }
 
     pub(crate) async fn retry_afresh_if(&self, id: JobId, expected: Option<JobState>) -> Result<()> {
-        self.one("retry", id, expected, move |tx, _| jobs::retry_afresh(tx, id).map(|()| true)).await.map(drop)
+        self.change_job("retry", id, expected, move |tx, _| jobs::retry_afresh(tx, id).map(|()| true)).await.map(drop)
     }
 
     /// Cancels a job. One that runs is asked to stop, and is cancelled once it has.
@@ -108,7 +119,8 @@ impl Client {
         let action = self.action("cancel", format!("a job of the queue {queue:?}, by its key"));
         let change = move |tx: &mut Tx| {
             let count = jobs::cancel_by_key(tx, &cancel.queue, &cancel.key, action.actor.as_deref())?;
-            action.record_if(tx, count > 0, Some(count as i64)).map(|()| count as u64)
+            action.record_if(tx, count > 0, Some(count as i64))?;
+            Ok(count as u64)
         };
         let count = self.store.write(change).await?;
         let warning = (count == 0).then(|| format!("no job of {queue:?} with that key is left to cancel"));
@@ -122,33 +134,37 @@ impl Client {
 
     /// This and its neighbours act only on a job that is in the state `expected`. They say whether they have changed it.
     pub(crate) async fn retry_if(&self, id: JobId, expected: Option<JobState>) -> Result<bool> {
-        self.one("retry", id, expected, move |tx, state| jobs::retry(tx, id).map(|()| state != Ready)).await
+        self.change_job("retry", id, expected, move |tx, state| jobs::retry(tx, id).map(|()| state != Ready)).await
     }
 
     pub(crate) async fn cancel_if(&self, id: JobId, expected: Option<JobState>) -> Result<bool> {
         let actor = self.actor.clone();
         let cancel = move |tx: &mut Tx, _| {
             let changed = jobs::cancel(tx, id)?;
-            jobs::name_canceller(tx, changed.then_some(id), actor.as_deref()).map(|()| changed)
+            if changed {
+                jobs::name_canceller(tx, [id], actor.as_deref())?;
+            }
+            Ok(changed)
         };
-        self.one("cancel", id, expected, cancel).await
+        self.change_job("cancel", id, expected, cancel).await
     }
 
     pub(crate) async fn delete_if(&self, id: JobId, expected: Option<JobState>) -> Result<()> {
-        let delete = move |tx: &mut Tx, state: JobState| match state.is_finished() {
-            true => {
-                jobs::clear_traces(tx);
-                jobs::delete_all(tx, &mut vec![id]).map(|_| true)
+        let delete = move |tx: &mut Tx, state: JobState| {
+            if !state.is_finished() {
+                return Err(Error::conflict(format!(
+                    "job {id} is {state}; only a finished job can be deleted, so cancel it first"
+                )));
             }
-            false => Err(Error::conflict(format!(
-                "job {id} is {state}; only a finished job can be deleted, so cancel it first"
-            ))),
+            jobs::clear_traces(tx);
+            jobs::delete_all(tx, &mut vec![id])?;
+            Ok(true)
         };
-        self.one("delete", id, expected, delete).await.map(drop)
+        self.change_job("delete", id, expected, delete).await.map(drop)
     }
 
     /// `act` says whether it has changed the job.
-    async fn one(
+    async fn change_job(
         &self,
         did: &'static str,
         id: JobId,
@@ -159,7 +175,8 @@ impl Client {
         let change = move |tx: &mut Tx| {
             let state = jobs::expect(tx, id, expected)?;
             let changed = act(tx, state)?;
-            action.record_if(tx, changed, Some(1)).map(|()| changed)
+            action.record_if(tx, changed, Some(1))?;
+            Ok(changed)
         };
         self.store.write(change).await
     }
@@ -195,32 +212,40 @@ impl Client {
     pub(super) async fn cancel_for(&self, filter: &JobFilter, action: Option<AuditedAction>) -> Result<u64> {
         let ids = self.matches(filter, [Scheduled, Ready, Running]).await?;
         let actor = self.actor.clone();
-        self.each(ids, action, move |tx, ids| jobs::cancel_all(tx, ids, actor.as_deref())).await
+        self.change_in_pages(ids, action, move |tx, ids| jobs::cancel_all(tx, ids, actor.as_deref())).await
     }
 
     pub(crate) async fn retry_matches(&self, filter: &JobFilter) -> Result<Changed> {
         refuse_blank(filter)?;
         let filter = filter.clone().state(filter.state.unwrap_or(Dead));
         let ids = self.matches(&filter, [Scheduled, Dead, Cancelled]).await?;
-        let (all, count) =
-            (ids.len() as u64, self.each(ids, Some(self.action("retry", describe(&filter))), jobs::retry_all).await?);
+        let all = ids.len() as u64;
+        let count = self.change_in_pages(ids, Some(self.action("retry", describe(&filter))), jobs::retry_all).await?;
         let why = "another job has the same key, or the job is a workflow's own, or the state has changed";
-        Ok(Changed { count, warning: left(all - count, why) })
+        Ok(Changed { count, warning: left_unchanged(all - count, why) })
     }
 
     pub(crate) async fn delete_matches(&self, filter: &JobFilter) -> Result<Changed> {
         refuse_blank(filter)?;
         let ids = self.matches(filter, [Done, Dead, Cancelled]).await?;
-        let count = self.each(ids, Some(self.action("delete", describe(filter))), jobs::delete_all).await?;
+        let count = self.change_in_pages(ids, Some(self.action("delete", describe(filter))), jobs::delete_all).await?;
         if count > 0 {
-            let clear = |tx: &mut Tx| {
-                jobs::clear_traces(tx);
-                Ok(())
-            };
-            self.store.write(clear).await?;
+            self.clear_traces().await?;
         }
         let unfinished = self.matches(filter, [Scheduled, Ready, Running]).await?.len() as u64;
-        Ok(Changed { count, warning: left(unfinished, "only a finished job can be deleted, so cancel first") })
+        Ok(Changed {
+            count,
+            warning: left_unchanged(unfinished, "only a finished job can be deleted, so cancel first"),
+        })
+    }
+
+    /// Has the store clear what was deleted from its files.
+    pub(super) async fn clear_traces(&self) -> Result<()> {
+        let clear = |tx: &mut Tx| {
+            jobs::clear_traces(tx);
+            Ok(())
+        };
+        self.store.write(clear).await
     }
 
     /// From one snapshot, since a job that moves on meanwhile could slip past a search in pages.
@@ -230,7 +255,7 @@ impl Client {
     }
 
     /// In short transactions, so that hosts keep their turns.
-    async fn each(
+    async fn change_in_pages(
         &self,
         mut ids: Vec<JobId>,
         action: Option<AuditedAction>,
@@ -238,14 +263,18 @@ impl Client {
     ) -> Result<u64> {
         // The newest go first: hosts work from the other end.
         ids.reverse();
-        let (mut changed, mut entry) = (0, None);
+        let mut changed = 0;
+        let mut entry = None;
         while !ids.is_empty() {
-            let (page, action) = (ids.split_off(ids.len().saturating_sub(PAGE)), action.clone());
-            let act = act.clone();
+            let page = ids.split_off(ids.len().saturating_sub(PAGE));
+            let (act, action) = (act.clone(), action.clone());
             let act = move |tx: &mut Tx| {
                 let mut left = page.clone();
                 let count = act(tx, &mut left)?;
-                let entry = action.as_ref().map_or(Ok(None), |action| action.count(tx, entry, count as i64))?;
+                let entry = match &action {
+                    Some(action) => action.count(tx, entry, count as i64)?,
+                    None => None,
+                };
                 Ok((count as u64, left, entry))
             };
             let so_far = |error: Error| match changed {
@@ -253,54 +282,10 @@ impl Client {
                 _ => error.reworded(format!("{error}; {changed} jobs had been changed before that")),
             };
             let (count, left, recorded) = self.store.write(act).await.map_err(so_far)?;
-            (changed, entry) = (changed + count, recorded);
+            changed += count;
+            entry = recorded;
             ids.extend(left);
         }
         Ok(changed)
-    }
-
-    /// Stops every host from starting one work, or any with `None`, until it is resumed. Running work goes on.
-    ///
-    /// ```
-    /// # use {std::time::Duration, workrole::*};
-    /// # async fn f(client: Client) -> Result<()> {
-    /// client.pause(Some("charge")).await?;
-    /// client.resume(Some("charge")).await?;
-    /// # Ok(()) }
-    /// ```
-    pub async fn pause(&self, work: Option<&str>) -> Result<()> {
-        self.set_paused(work, true).await.map(drop)
-    }
-
-    /// Lifts a pause, and a named work's hold. The pause of everything and those of single works are lifted apart.
-    pub async fn resume(&self, work: Option<&str>) -> Result<()> {
-        self.set_paused(work, false).await.map(drop)
-    }
-
-    /// Says whether anything changed, with a warning if that has done less than it seems to.
-    pub(crate) async fn set_paused(&self, work: Option<&str>, paused: bool) -> Result<(bool, Option<String>)> {
-        work.map_or(Ok(()), limits::name).map_err(Error::invalid)?;
-        let subject = work.map_or("everything".into(), |work| format!("{work:?}"));
-        let (own, action) =
-            (work.map(String::from), self.action(if paused { "pause" } else { "resume" }, subject.clone()));
-        let change = move |tx: &mut Tx| {
-            let changed = admin::limits::set_paused(tx, own.as_deref(), paused)?;
-            action.record_if(tx, changed, None).and_then(|()| Ok((changed, rules::limits::pauses(tx)?)))
-        };
-        let (changed, pauses) = self.store.write(change).await?;
-        let warning = match (work, &pauses[..]) {
-            _ if paused => (!changed).then(|| format!("{subject} was paused already")),
-            (Some(_), [all, ..]) if all.is_empty() => {
-                Some("everything is still paused; `workrole resume` lifts that".into())
-            }
-            (None, [only]) => Some(format!("{only:?} is still paused; `workrole resume {only}` lifts that")),
-            (None, [_, ..]) => {
-                let (names, count) = (limits::excerpt(&pauses.join(", ")), pauses.len());
-                Some(format!("{count} works are still paused ({names}); `workrole resume WORK` lifts each"))
-            }
-            (None, []) => (!changed).then(|| "nothing was paused".into()),
-            _ => (!changed).then(|| format!("{subject} was not paused or held")),
-        };
-        Ok((changed, warning))
     }
 }

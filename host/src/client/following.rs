@@ -6,7 +6,7 @@ use workrole_plugin::__private::limits;
 
 use super::{
     Client,
-    watcher::{Answer, Request, Watcher},
+    stream_reader::{Answer, Request, StreamReader},
 };
 use crate::{
     Error, Event, JobId, Result,
@@ -101,16 +101,17 @@ impl Follower {
     /// Unless it `waits`, it may have no events.
     pub(crate) async fn next_page(&mut self, waits: bool) -> Result<Arc<Page>> {
         check(&self.want.subject).map_err(Error::invalid)?;
-        let watcher = self.client.watcher.get_or_try_init(|| Watcher::start(self.client.store.clone()))?;
+        let stream_reader =
+            self.client.stream_reader.get_or_try_init(|| StreamReader::start(self.client.store.clone()))?;
         let request = Request { want: self.want.clone(), waits, current_at: self.current_at };
-        let Answer { page, wakes } = watcher.ask(request).await?;
+        let Answer { page, wakes } = stream_reader.ask(request).await?;
         // An instance's key may be deleted and used again.
         if let Some(id) = page.id {
             self.want.subject = Subject::Id(id);
         }
         self.want.after = page.events.last().map_or(self.want.after, |event| event.n as i64);
         self.want.is_live = !page.is_last;
-        self.current_at = (!page.has_more).then_some(wakes);
+        self.current_at = if page.has_more { None } else { Some(wakes) };
         Ok(page)
     }
 

@@ -12,6 +12,11 @@ use crate::{
     },
 };
 
+pub(crate) struct LimitChange {
+    pub before: Limit,
+    pub after: Limit,
+}
+
 impl Client {
     /// Sets or clears a limit over all hosts, for a work or for one group of its jobs, and gives what then holds. It is
     /// kept in the store, like a pause, and beats the configuration.
@@ -24,7 +29,7 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn limit(&self, new: NewLimit) -> Result<Limit> {
-        Ok(self.set_limit(new).await?.1)
+        Ok(self.set_limit(new).await?.after)
     }
 
     /// Stops every host from starting this group's jobs of a work. Says whether it was not paused already.
@@ -37,17 +42,18 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn pause_group(&self, work: &str, group: &str) -> Result<bool> {
-        Ok(!self.change_limit(work, Some(group), |limit| limit.paused = true).await?.0.paused)
+        Ok(!self.change_limit(work, Some(group), |limit| limit.paused = true).await?.before.paused)
     }
 
     /// Lifts the pause and the hold of a group, and says whether it had either.
     pub async fn resume_group(&self, work: &str, group: &str) -> Result<bool> {
-        let was_paused = self.change_limit(work, Some(group), |limit| limit.paused = false).await?.0.paused;
+        let was_paused = self.change_limit(work, Some(group), |limit| limit.paused = false).await?.before.paused;
         let action = self.action("resume", format!("the group {group:?} of {work:?}"));
         let (work, group) = (work.to_owned(), group.to_owned());
         let lift = move |tx: &mut Tx| {
             let was_held = holds::lift(tx, &work, Some(&group))?;
-            action.record_if(tx, was_held && !was_paused, None).map(|()| was_held)
+            action.record_if(tx, was_held && !was_paused, None)?;
+            Ok(was_held)
         };
         Ok(self.store.write(lift).await? || was_paused)
     }
@@ -64,8 +70,11 @@ impl Client {
 
     /// Up to `limit` of the limits, and pauses of groups, that the store keeps for one work or for all.
     pub async fn limits(&self, work: Option<&str>, limit: usize) -> Result<Vec<Limit>> {
-        work.map_or(Ok(()), limits::name).map_err(Error::invalid)?;
-        let (work, limit) = (work.map(String::from), listable(limit)?);
+        if let Some(work) = work {
+            limits::name(work).map_err(Error::invalid)?;
+        }
+        let limit = listable(limit)?;
+        let work = work.map(String::from);
         self.store.read(move |tx| rules::limits::list(tx, work.as_deref(), limit)).await
     }
 
@@ -87,16 +96,21 @@ impl Client {
         self.store.read(move |tx| views::groups::of(tx, &queue, search.as_deref(), limit)).await
     }
 
-    /// Gives it as it was, and as it is.
-    pub(crate) async fn set_limit(&self, new: NewLimit) -> Result<(Limit, Limit)> {
+    pub(crate) async fn set_limit(&self, new: NewLimit) -> Result<LimitChange> {
         let NewLimit { work, group, concurrency, rate, clears } = new;
-        rate.as_deref().map(Rate::parse).transpose().map_err(Error::invalid)?;
+        if let Some(rate) = &rate {
+            Rate::parse(rate).map_err(Error::invalid)?;
+        }
         if concurrency == Some(0) {
             return Err(Error::invalid("a concurrency of 0 would start nothing; give 1 or more, or pause it"));
         }
         let change = move |limit: &mut Limit| {
-            limit.concurrency = concurrency.or(limit.concurrency.filter(|_| !clears));
-            limit.rate = rate.clone().or(limit.rate.take().filter(|_| !clears));
+            if clears || concurrency.is_some() {
+                limit.concurrency = concurrency;
+            }
+            if clears || rate.is_some() {
+                limit.rate.clone_from(&rate);
+            }
         };
         self.change_limit(&work, group.as_deref(), change).await
     }
@@ -106,10 +120,16 @@ impl Client {
         work: &str,
         group: Option<&str>,
         change: impl Fn(&mut Limit) + Send + 'static,
-    ) -> Result<(Limit, Limit)> {
-        limits::name(work).and(group.map_or(Ok(()), |group| limits::label("group", group))).map_err(Error::invalid)?;
-        let action =
-            self.action("limit", group.map_or(format!("{work:?}"), |group| format!("the group {group:?} of {work:?}")));
+    ) -> Result<LimitChange> {
+        limits::name(work).map_err(Error::invalid)?;
+        let subject = match group {
+            Some(group) => {
+                limits::label("group", group).map_err(Error::invalid)?;
+                format!("the group {group:?} of {work:?}")
+            }
+            None => format!("{work:?}"),
+        };
+        let action = self.action("limit", subject);
         let (work, group) = (work.to_owned(), group.map(String::from));
         let change = move |tx: &mut Tx| {
             let (before, after) = admin::limits::change(tx, &work, group.as_deref(), &change)?;
@@ -119,7 +139,8 @@ impl Client {
                 (true, false) => action.did = "resume",
                 _ => action.what += &format!(" to {}", after.describe().unwrap_or("what is configured".into())),
             }
-            action.record_if(tx, before != after, None).map(|()| (before, after))
+            action.record_if(tx, before != after, None)?;
+            Ok(LimitChange { before, after })
         };
         self.store.write(change).await
     }

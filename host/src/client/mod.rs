@@ -3,15 +3,19 @@
 mod batches;
 mod calls;
 mod changes;
+mod checks;
 mod following;
 mod groups;
 mod operating;
+mod pauses;
 mod remote;
 mod resealing;
 mod router;
 mod schedules;
 mod signals;
-mod watcher;
+mod stream_reader;
+mod thread;
+mod warnings;
 mod why;
 mod workflows;
 
@@ -24,30 +28,28 @@ use std::{
 use once_cell::sync::OnceCell;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::Semaphore;
-use workrole_plugin::__private::{limits, protocol};
+use workrole_plugin::__private::limits;
 
 use crate::{
-    Config, Enqueued, Error, ErrorKind, Job, JobFilter, JobId, JobLog, Kind, NewJob, Result, State, StateWrite, Status,
+    Config, Enqueued, Error, Job, JobFilter, JobId, JobLog, NewJob, Result, State, StateWrite, Status,
     model::Redact,
     store::{
-        Named, OldStore, Store,
+        OldStore, Store,
         admin::audit::{Actor, AuditedAction},
         runs::state,
         upkeep::clock,
         views::{jobs, listing, status},
     },
-    text,
 };
 pub use calls::Call;
 pub(crate) use changes::Changed;
+pub(crate) use checks::MOST_LISTED;
+use checks::{check_search, checked, listable, loose};
 pub use following::Follower;
+pub(crate) use groups::LimitChange;
 pub use remote::RemoteClaim;
 use router::ReplyRouter;
-use watcher::Watcher;
-
-const MOST_LISTED: usize = 1_000_000;
-/// How long a queue that has a work is taken to keep it. Asking each time would double the round trips of an enqueue.
-const KNOWN_FOR: Duration = Duration::from_millis(100);
+use stream_reader::StreamReader;
 
 /// A handle to a store, which needs no host in the same process. Clones are cheap and share their connections.
 ///
@@ -62,7 +64,7 @@ const KNOWN_FOR: Duration = Duration::from_millis(100);
 pub struct Client {
     pub(crate) store: Store,
     router: Arc<OnceCell<ReplyRouter>>,
-    watcher: Arc<OnceCell<Watcher>>,
+    stream_reader: Arc<OnceCell<StreamReader>>,
     in_flight: Arc<Semaphore>,
     actor: Option<Arc<Actor>>,
     /// When each was found to have a work. A warning is never kept, since it could be untrue a moment later.
@@ -103,7 +105,7 @@ impl Client {
         Self {
             store,
             router: Arc::default(),
-            watcher: Arc::default(),
+            stream_reader: Arc::default(),
             in_flight: Arc::new(Semaphore::new(calls::IN_FLIGHT)),
             actor: None,
             served_queues: Arc::default(),
@@ -134,7 +136,9 @@ impl Client {
 
     /// All that holds users' data or errors leaves through here.
     fn shown<T: Redact>(&self, mut value: T) -> T {
-        self.is_blind.then(|| value.redact());
+        if self.is_blind {
+            value.redact();
+        }
         value
     }
 
@@ -238,7 +242,7 @@ impl Client {
         self.store.look_up(move |tx| state::read(tx, &key)).await.map(State::of)
     }
 
-    /// Changes the state that works share. A failed version check is an [`ErrorKind::Conflict`].
+    /// Changes the state that works share. A failed version check is an [`ErrorKind::Conflict`](crate::ErrorKind::Conflict).
     ///
     /// ```
     /// # use {std::time::Duration, workrole::*};
@@ -265,74 +269,21 @@ impl Client {
         self.store.write(move |tx| clock::move_clock(tx, limits::millis(by))).await
     }
 
-    /// A warning, with the nearest known name, if no host has ever had this work and nobody has claimed from its queue.
-    pub(crate) async fn unknown_work(&self, name: &str) -> Result<Option<String>> {
-        let Named::Unknown(works) = self.store.named(name).await? else { return Ok(None) };
-        Ok(Some(never_served(name, &works)))
-    }
-
-    /// The same for a job that has been stored, and a warning too if its work takes none.
-    pub(crate) async fn unfit_queue(&self, name: &str) -> Result<Option<String>> {
-        if crate::lock(&self.served_queues).get(name).is_some_and(|at| at.elapsed() < KNOWN_FOR) {
-            return Ok(None);
-        }
-        let warning = self.look_at_queue(name).await?;
-        if warning.is_none() {
-            let mut served = crate::lock(&self.served_queues);
-            served.retain(|_, at| at.elapsed() < KNOWN_FOR);
-            served.insert(name.into(), Instant::now());
-        }
-        Ok(warning)
-    }
-
-    async fn look_at_queue(&self, name: &str) -> Result<Option<String>> {
-        Ok(match self.store.named(name).await? {
-            Named::Unknown(works) => Some(never_served(name, &works)),
-            Named::Queue => None,
-            Named::Work(work) => match work.kind {
-                Kind::Queue => None,
-                Kind::Workflow => {
-                    Some(format!("{name:?} is a workflow, so a job for it fails; start an instance instead"))
-                }
-                kind => Some(format!("{name:?} is {}, which takes no jobs, so they will never run", text::kind(kind))),
-            },
-        })
-    }
-
     fn searchable(&self, filter: &JobFilter) -> Result<JobFilter> {
-        filter.queue.as_deref().map_or(Ok(()), limits::name).map_err(Error::invalid)?;
-        for (what, label) in [("group", &filter.group), ("batch", &filter.batch)] {
-            label.iter().try_for_each(|label| limits::label(what, label)).map_err(Error::invalid)?;
+        if let Some(queue) = &filter.queue {
+            limits::name(queue).map_err(Error::invalid)?;
         }
-        let search = filter.search.as_deref().filter(|search| !search.is_empty());
-        search.map_or(Ok(()), check_search)?;
+        if let Some(group) = &filter.group {
+            limits::label("group", group).map_err(Error::invalid)?;
+        }
+        if let Some(batch) = &filter.batch {
+            limits::label("batch", batch).map_err(Error::invalid)?;
+        }
+        if let Some(search) = &filter.search
+            && !search.is_empty()
+        {
+            check_search(search)?;
+        }
         Ok(JobFilter { find: loose(filter.find.as_deref())?, is_blind: self.is_blind, ..filter.clone() })
     }
-}
-
-fn never_served(name: &str, works: &[String]) -> String {
-    format!("no host has ever served {name:?}{}", text::suggestion(name, works.iter().map(String::as_str)))
-}
-
-fn checked(job: NewJob) -> Result<protocol::Job> {
-    job.checked().map_err(Error::invalid)
-}
-
-fn listable(limit: usize) -> Result<usize> {
-    let refusal =
-        || Error::invalid(format!("{limit} is over the limit of {MOST_LISTED} for one list; ask page by page"));
-    Some(limit).filter(|limit| *limit <= MOST_LISTED).ok_or_else(refusal)
-}
-
-fn check_search(text: &str) -> Result<()> {
-    let rule = "use up to 512 bytes without control characters, such as one line of an error";
-    limits::key(text).map_err(|_| {
-        Error::new(ErrorKind::Invalid, format!("{:?} cannot be searched for; {rule}", limits::excerpt(text)))
-    })
-}
-
-/// A search as it was pasted, on one line. One of only spaces is none.
-fn loose(text: Option<&str>) -> Result<Option<String>> {
-    let text = text.map(|text| Vec::from_iter(text.split_whitespace()).join(" ")).filter(|text| !text.is_empty());
-    text.as_deref().map_or(Ok(()), check_search).map(|()| text)
 }

@@ -42,25 +42,30 @@ impl Client {
             let mut hosts = reloads::live(tx)?;
             hosts.retain(|_, (_, it)| pid.is_none_or(|pid| (it.pid, &it.machine) == (pid, &machine)));
             let requests = reloads::ask(tx, &Vec::from_iter(hosts.keys().copied()))?;
-            action.record_if(tx, !hosts.is_empty(), None).map(|()| (hosts, requests))
+            action.record_if(tx, !hosts.is_empty(), None)?;
+            Ok((hosts, requests))
         };
-        let ((hosts, mut requests), deadline) =
-            (self.store.write(ask).await?, Instant::now() + wait.min(limits::LONGEST));
+        let (hosts, mut requests) = self.store.write(ask).await?;
+        let deadline = Instant::now() + wait.min(limits::LONGEST);
+        let failure = |why| ReloadAnswer { error: Some(why), ..ReloadAnswer::default() };
         let mut answers = BTreeMap::new();
         while !requests.is_empty() && Instant::now() < deadline {
             sleep(POLL).await;
             let live = self.store.look_up(reloads::live).await?;
-            requests.retain(|host, request| match live.get(host) {
-                Some((_, report)) if report.reloaded.request < *request => true,
-                found => answers.insert(*host, found.map(|(_, report)| *report.reloaded.clone())).is_some(),
-            });
+            for (host, request) in &requests {
+                let answer = match live.get(host) {
+                    Some((_, report)) if report.reloaded.request < *request => continue,
+                    Some((_, report)) => *report.reloaded.clone(),
+                    None => failure("it has stopped, or is lost, and has not answered".into()),
+                };
+                answers.insert(*host, answer);
+            }
+            requests.retain(|host, _| !answers.contains_key(host));
         }
         let describe = |(id, (host, HostReport { pid, .. }))| {
-            let silence = |why| ReloadAnswer { error: Some(why), ..ReloadAnswer::default() };
             let ReloadAnswer { error, is_work_error, needs_restart, warnings, .. } = match answers.remove(&id) {
-                Some(Some(answer)) => answer,
-                Some(None) => silence("it has stopped, or is lost, and has not answered".into()),
-                None => silence(format!(
+                Some(answer) => answer,
+                None => failure(format!(
                     "no answer in {}; it may be frozen, or waiting for a one-time work, and may still reload",
                     text::duration(limits::millis(wait))
                 )),
@@ -98,7 +103,10 @@ impl Client {
     /// cause if that is it.
     pub(crate) async fn degraded(&self, now: Time, hosts: &[HostStatus]) -> Option<String> {
         let may_run = hosts.iter().filter(|host| host.state.is_live() || host.state == HostState::Lost);
-        may_run.map(|host| now.0 - host.heartbeat.0).min().filter(|silence| *silence >= SILENCE_MS)?;
+        let shortest_silence = may_run.map(|host| now.0 - host.heartbeat.0).min()?;
+        if shortest_silence < SILENCE_MS {
+            return None;
+        }
         // A write takes a few times as many round trips as an empty read, and the store may be far away.
         let asked = std::time::Instant::now();
         if let Err(error) = self.store.read(|_| Ok(())).await {

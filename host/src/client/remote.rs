@@ -42,13 +42,13 @@ pub struct RemoteClaim {
     pub meta: BTreeMap<String, String>,
 }
 
-/// A queued write cannot be taken back, so a claimer that leaves meanwhile queues its undoing.
-struct Unheard<'a> {
+/// A queued write cannot be withdrawn. So if the claimer's future is dropped meanwhile, this hands its jobs back.
+struct HandBackOnDrop<'a> {
     store: &'a Store,
     owners: Option<Vec<i64>>,
 }
 
-impl Drop for Unheard<'_> {
+impl Drop for HandBackOnDrop<'_> {
     fn drop(&mut self) {
         if let Some(owners) = self.owners.take() {
             drop(self.store.write(move |tx| remote::hand_back(tx, &owners)));
@@ -104,15 +104,21 @@ impl Client {
             return Err(Error::invalid(format!("a claim of {most} jobs is not from 1 to 1,000; claim again for more")));
         }
         limits::name(queue).map_err(Error::invalid)?;
-        let (lease, deadline) = (lease_millis(lease)?, Instant::now() + wait.min(limits::LONGEST));
+        let lease = lease_millis(lease)?;
+        let deadline = Instant::now() + wait.min(limits::LONGEST);
         let woken = Arc::new(Notify::new());
         let waker = woken.clone();
-        let _listener = self.store.listen(move |wake| _ = wake.jobs.then(|| waker.notify_one()));
+        let _listener = self.store.listen(move |wake| {
+            if wake.jobs {
+                waker.notify_one();
+            }
+        });
         loop {
             let jobs = self.claim_now(most, queue, lease).await?;
             if !jobs.is_empty() {
                 let hand_over = |job: Claimed| {
-                    let (attempt, payload) = (job.attempt(), Json::stored(job.payload));
+                    let attempt = job.attempt();
+                    let payload = Json::stored(job.payload);
                     let Claim { id, token, group, batch, .. } = job.claim;
                     tracing::info!(work = queue, job = id, attempt, "started");
                     RemoteClaim { id, token, attempt, payload, group, batch, meta: job.meta }
@@ -136,9 +142,9 @@ impl Client {
 
     async fn claim_now(&self, most: usize, queue: &str, lease: i64) -> Result<Vec<Claimed>> {
         let (queue, owners) = (queue.to_owned(), Vec::from_iter((0..most).map(|_| random_id())));
-        let mut unheard = Unheard { store: &self.store, owners: Some(owners.clone()) };
+        let mut guard = HandBackOnDrop { store: &self.store, owners: Some(owners.clone()) };
         let claims = self.store.write(move |tx| remote::claim(tx, &owners, &queue, lease)).await;
-        unheard.owners = None;
+        guard.owners = None;
         claims
     }
 
@@ -199,7 +205,9 @@ impl Client {
             }
             Ending::Failed { error, .. } => tracing::warn!(work, job, duration_ms, error, attempt, "failed"),
         }
-        let counts = !ended.was_cancelled && !matches!(ending, Ending::Later(..));
-        Ok(counts.then_some((ended, matches!(ending, Ending::Done(_)))))
+        if ended.was_cancelled || matches!(ending, Ending::Later(..)) {
+            return Ok(None);
+        }
+        Ok(Some((ended, matches!(ending, Ending::Done(_)))))
     }
 }

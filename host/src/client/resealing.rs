@@ -8,7 +8,7 @@ use crate::{
     store::{
         Key, Tx,
         admin::{
-            encryption, jobs,
+            encryption,
             reseal::{COLUMNS, Page, Tally},
         },
     },
@@ -18,17 +18,19 @@ use crate::{
 const MOST_PASSES: usize = 10;
 const PAUSE: Duration = Duration::from_millis(200);
 /// How long it waits for the transactions that were open as it began.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TRANSACTIONS_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often it says how far it has come.
-const TELLING: Duration = Duration::from_secs(5);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Client {
     /// Seals every value in the store with the first of the `encryption_keys`, and gives the number that it has changed.
     /// The other keys can then be dropped. Hosts may run meanwhile, and if it is stopped it can be run again.
     pub async fn reseal(&self) -> Result<u64> {
         let key = self.store.write(encryption::begin_retiring).await?;
-        self.outwait_transactions().await?;
-        let (mut changed, mut is_done, mut unreadable) = (0, false, Vec::new());
+        self.wait_for_open_transactions().await?;
+        let mut changed = 0;
+        let mut is_done = false;
+        let mut unreadable = Vec::new();
         for pass in 0..MOST_PASSES {
             let tally = self.reseal_once(&key).await?;
             changed += tally.were_plain + tally.had_old_key;
@@ -41,11 +43,7 @@ impl Client {
             }
             tokio::time::sleep(PAUSE).await;
         }
-        let clear = |tx: &mut Tx| {
-            jobs::clear_traces(tx);
-            Ok(())
-        };
-        self.store.write(clear).await?;
+        self.clear_traces().await?;
         let so_far = format!("{changed} values are resealed, but others");
         if !unreadable.is_empty() {
             return Err(Error::failed(format!("{so_far} cannot be opened; {}", unreadable.join("; "))));
@@ -56,17 +54,19 @@ impl Client {
         }
         let action = self.action("reseal", format!("the store, with the key {key}"));
         let end = move |tx: &mut Tx| {
-            encryption::end_retiring(tx, &key).and_then(|()| action.record_if(tx, changed > 0, None))
+            encryption::end_retiring(tx, &key)?;
+            action.record_if(tx, changed > 0, None)
         };
-        self.store.write(end).await.map(|()| changed)
+        self.store.write(end).await?;
+        Ok(changed)
     }
 
     /// Those that began before the old keys were retired may still write with them.
-    async fn outwait_transactions(&self) -> Result<()> {
+    async fn wait_for_open_transactions(&self) -> Result<()> {
         let started = Instant::now();
         let mut open = self.store.look_up(|tx| tx.other_transactions()).await?;
         while let Some((process, _)) = open.first() {
-            if started.elapsed() > PATIENCE {
+            if started.elapsed() > TRANSACTIONS_TIMEOUT {
                 return Err(Error::conflict(format!(
                     "PostgreSQL process {process} has had a transaction open for over a minute, which may yet add values \
                      as they were sealed before; end that, and run it again"
@@ -80,7 +80,7 @@ impl Client {
     }
 
     async fn reseal_once(&self, key: &Key) -> Result<Tally> {
-        let (mut tally, mut told) = (Tally::default(), Instant::now());
+        let (mut tally, mut logged_at) = (Tally::default(), Instant::now());
         for column in COLUMNS.iter() {
             let mut page = Page::default();
             loop {
@@ -93,9 +93,9 @@ impl Client {
                     let page = page.clone();
                     tally.add(self.store.write(move |tx| column.reseal(tx, &page)).await?);
                 }
-                if told.elapsed() > TELLING {
+                if logged_at.elapsed() > PROGRESS_INTERVAL {
                     tracing::info!(values = tally.were_plain + tally.had_old_key, "resealing");
-                    told = Instant::now();
+                    logged_at = Instant::now();
                 }
             }
         }

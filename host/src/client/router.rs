@@ -13,6 +13,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
+use super::thread::ClientThread;
 use crate::{
     Error, ErrorKind, JobId, Json, Result,
     store::{
@@ -26,7 +27,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(200);
 /// Delivered replies are deleted with the next write, or after this long without one.
-const TIDY: Duration = Duration::from_millis(20);
+const DELETE_DELAY: Duration = Duration::from_millis(20);
 const BATCH: usize = 2000;
 
 type Answer = oneshot::Sender<Result<Json>>;
@@ -44,16 +45,7 @@ pub(super) struct ReplyRouter {
     tickets: AtomicU64,
     _listener: Listener,
     /// Dropped last, once the thread has nobody to hear from.
-    _thread: Joined,
-}
-
-/// Waits briefly for the thread, whose handle to the store must not be the one that closes it as the process exits.
-pub(super) struct Joined(pub std::thread::JoinHandle<()>);
-
-impl Drop for Joined {
-    fn drop(&mut self) {
-        crate::linger(Duration::from_millis(100), || self.0.is_finished());
-    }
+    _thread: ClientThread,
 }
 
 /// Gives up when it is dropped unanswered.
@@ -75,7 +67,9 @@ impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         // Closed first, so that a request that is still in the same batch as this message is never sent.
         self.answer.close();
-        self.ticket.map(|ticket| self.router.messages.send(Message::GaveUp(ticket)).ok());
+        if let Some(ticket) = self.ticket {
+            _ = self.router.messages.send(Message::GaveUp(ticket));
+        }
     }
 }
 
@@ -84,12 +78,21 @@ impl ReplyRouter {
     pub fn start(store: Store, caller: i64) -> Result<Self> {
         let (messages, inbox) = mpsc::channel();
         let waker = messages.clone();
-        let listener = store.listen(move |wake| _ = wake.replies.then(|| waker.send(Message::Woken).ok()));
-        let (waiters, tickets, round, unsent) = Default::default();
-        let worker = Worker { store, caller, waiters, tickets, round, unsent };
-        let thread = std::thread::Builder::new().name("workrole-replies".into()).spawn(move || worker.serve(&inbox));
-        let thread = thread.map_err(|error| Error::store(format!("cannot start the client's thread: {error}")))?;
-        Ok(Self { messages, tickets: AtomicU64::new(0), _listener: listener, _thread: Joined(thread) })
+        let listener = store.listen(move |wake| {
+            if wake.replies {
+                _ = waker.send(Message::Woken);
+            }
+        });
+        let worker = Worker {
+            store,
+            caller,
+            waiters: HashMap::new(),
+            tickets: HashMap::new(),
+            round: Round::default(),
+            unsent: Vec::new(),
+        };
+        let thread = ClientThread::spawn("workrole-replies", move || worker.serve(&inbox))?;
+        Ok(Self { messages, tickets: AtomicU64::new(0), _listener: listener, _thread: thread })
     }
 
     pub fn call(&self, request: Request) -> Waiter<'_> {
@@ -108,7 +111,8 @@ impl ReplyRouter {
     }
 
     fn wait(&self, message: impl FnOnce(u64, Answer) -> Message) -> Waiter<'_> {
-        let (ticket, (sender, answer)) = (self.tickets.fetch_add(1, Relaxed), oneshot::channel());
+        let ticket = self.tickets.fetch_add(1, Relaxed);
+        let (sender, answer) = oneshot::channel();
         _ = self.messages.send(message(ticket, sender));
         Waiter { router: self, ticket: Some(ticket), answer }
     }
@@ -117,12 +121,20 @@ impl ReplyRouter {
 struct Worker {
     store: Store,
     caller: i64,
-    waiters: HashMap<JobId, (u64, Answer)>,
-    /// Each waiter's job, and whether it is detached.
-    tickets: HashMap<u64, (JobId, bool)>,
+    waiters: HashMap<JobId, Caller>,
+    /// Each waiter's job.
+    tickets: HashMap<u64, JobId>,
     round: Round,
     /// Runs' calls that wait for the store to come back.
     unsent: Vec<Message>,
+}
+
+/// One who waits for a reply.
+struct Caller {
+    ticket: u64,
+    answer: Answer,
+    /// It collects the reply to a detached call, which must outlast its giving up.
+    is_collecting: bool,
 }
 
 /// What the next transaction writes.
@@ -138,7 +150,7 @@ struct Round {
     acknowledged: Vec<i64>,
 }
 
-struct Collected {
+struct Exchanged {
     /// For each request and then each collect, its job.
     jobs: Vec<Result<JobId>>,
     replies: Vec<Reply>,
@@ -171,9 +183,10 @@ impl Round {
 
 impl Worker {
     fn serve(mut self, inbox: &mpsc::Receiver<Message>) {
-        let (mut patience, mut open) = (Duration::MAX, true);
+        let mut timeout = Duration::MAX;
+        let mut open = true;
         while open {
-            let first = inbox.recv_timeout(patience);
+            let first = inbox.recv_timeout(timeout);
             open = !matches!(first, Err(mpsc::RecvTimeoutError::Disconnected));
             let (mut callers, mut collectors, mut flushes) = (Vec::new(), Vec::new(), Vec::new());
             let quiet = first.is_err();
@@ -185,11 +198,11 @@ impl Worker {
                     Message::Call(_, _, answer) | Message::Collect(_, _, answer) if answer.is_closed() => {}
                     Message::Call(ticket, request, answer) => {
                         self.round.requests.push(request);
-                        callers.push((ticket, answer, None));
+                        callers.push(Caller { ticket, answer, is_collecting: false });
                     }
                     Message::Collect(ticket, id, answer) => {
                         self.round.collects.push(id);
-                        collectors.push((ticket, answer, Some(id)));
+                        collectors.push(Caller { ticket, answer, is_collecting: true });
                     }
                     Message::GaveUp(ticket) => self.give_up(ticket),
                     Message::Flush(done) => flushes.push(done),
@@ -199,10 +212,10 @@ impl Worker {
             callers.append(&mut collectors);
             let writes = self.round.is_urgent() || (!self.round.delivered.is_empty() && (quiet || !flushes.is_empty()));
             let exchanged = if writes || !self.waiters.is_empty() { self.exchange(writes, callers) } else { Ok(false) };
-            patience = match exchanged {
+            timeout = match exchanged {
                 Err(_) => POLL,
                 Ok(more) if more || self.round.is_urgent() => Duration::ZERO,
-                _ if !self.round.delivered.is_empty() => TIDY,
+                _ if !self.round.delivered.is_empty() => DELETE_DELAY,
                 _ if !self.waiters.is_empty() => POLL,
                 _ => Duration::MAX,
             };
@@ -210,25 +223,27 @@ impl Worker {
     }
 
     fn give_up(&mut self, ticket: u64) {
-        if let Some((id, detached)) = self.tickets.remove(&ticket) {
-            self.waiters.remove(&id);
-            if detached { self.round.returned.push(id) } else { self.round.abandoned.push(id) }
-        }
+        let Some(id) = self.tickets.remove(&ticket) else { return };
+        let Some(waiter) = self.waiters.remove(&id) else { return };
+        if waiter.is_collecting { self.round.returned.push(id) } else { self.round.abandoned.push(id) }
     }
 
     /// Says whether more replies may be waiting.
-    fn exchange(&mut self, writes: bool, newcomers: Vec<(u64, Answer, Option<JobId>)>) -> Result<bool> {
+    fn exchange(&mut self, writes: bool, newcomers: Vec<Caller>) -> Result<bool> {
         let round = Arc::new(if writes { std::mem::take(&mut self.round) } else { Round::default() });
         // A client is told that its call is uncertain. A run would be run again, and so would call twice.
         let receipt = round.requests.iter().any(|request| request.fence.is_some()).then(random_id);
         let (caller, sent) = (self.caller, round.clone());
         let exchange = move |tx: &mut Tx| {
-            let (jobs, (replies, more)) = (sent.write(tx, caller, receipt)?, calls::replies(tx, caller)?);
-            Ok(Collected { jobs, replies, more })
+            let jobs = sent.write(tx, caller, receipt)?;
+            let (replies, more) = calls::replies(tx, caller)?;
+            Ok(Exchanged { jobs, replies, more })
         };
         let mut exchanged = self.store.batch(writes, exchange.clone()).wait();
         if receipt.is_some() && exchanged.as_ref().is_err_and(|error| error.kind() == ErrorKind::Uncertain) {
-            while exchanged.as_ref().is_err_and(Error::is_transient) && newcomers.iter().any(|new| !new.1.is_closed()) {
+            while exchanged.as_ref().is_err_and(Error::is_transient)
+                && newcomers.iter().any(|new| !new.answer.is_closed())
+            {
                 std::thread::sleep(POLL);
                 exchanged = self.store.batch(writes, exchange.clone()).wait();
             }
@@ -240,7 +255,9 @@ impl Worker {
                 self.fail(newcomers, &round.requests, &error);
                 if error.is_too_new() {
                     self.tickets.clear();
-                    self.waiters.drain().for_each(|(_, (_, answer))| _ = answer.send(Err(error.clone())));
+                    for (_, waiter) in self.waiters.drain() {
+                        _ = waiter.answer.send(Err(error.clone()));
+                    }
                     return Ok(false);
                 }
                 self.round.abandoned.extend(&round.abandoned);
@@ -249,16 +266,16 @@ impl Worker {
                 return Err(error);
             }
         };
-        for ((ticket, answer, collected), job) in newcomers.into_iter().zip(exchanged.jobs) {
-            self.admit(ticket, answer, collected, job);
+        for (newcomer, job) in newcomers.into_iter().zip(exchanged.jobs) {
+            self.admit(newcomer, job);
         }
         self.deliver(exchanged.replies);
         Ok(exchanged.more)
     }
 
     /// A client hears of an outage at once. A run waits it out, since its job would otherwise start again.
-    fn fail(&mut self, newcomers: Vec<(u64, Answer, Option<JobId>)>, requests: &[Request], error: &Error) {
-        for (place, (ticket, answer, _)) in newcomers.into_iter().enumerate() {
+    fn fail(&mut self, newcomers: Vec<Caller>, requests: &[Request], error: &Error) {
+        for (place, Caller { ticket, answer, .. }) in newcomers.into_iter().enumerate() {
             match requests.get(place) {
                 Some(request) if request.fence.is_some() && error.is_transient() => {
                     self.unsent.push(Message::Call(ticket, request.clone(), answer));
@@ -268,33 +285,42 @@ impl Worker {
         }
     }
 
-    fn admit(&mut self, ticket: u64, answer: Answer, collected: Option<JobId>, job: Result<JobId>) {
+    fn admit(&mut self, newcomer: Caller, job: Result<JobId>) {
         let id = match job {
             Ok(id) => id,
-            Err(error) => return drop(answer.send(Err(error))),
+            Err(error) => {
+                _ = newcomer.answer.send(Err(error));
+                return;
+            }
         };
-        self.tickets.insert(ticket, (id, collected.is_some()));
-        if let Some((earlier, answer)) = self.waiters.insert(id, (ticket, answer)) {
-            self.tickets.remove(&earlier);
-            let error = match collected {
-                Some(_) => Error::conflict(format!("a later call now collects request {id}")),
-                None => Error::store(format!("the store has lost request {id}, as in a failover; call again")),
+        let is_collecting = newcomer.is_collecting;
+        self.tickets.insert(newcomer.ticket, id);
+        if let Some(earlier) = self.waiters.insert(id, newcomer) {
+            self.tickets.remove(&earlier.ticket);
+            let error = if is_collecting {
+                Error::conflict(format!("a later call now collects request {id}"))
+            } else {
+                Error::store(format!("the store has lost request {id}, as in a failover; call again"))
             };
-            _ = answer.send(Err(error));
+            _ = earlier.answer.send(Err(error));
         }
     }
 
     fn deliver(&mut self, replies: Vec<Reply>) {
         let seen: std::collections::HashSet<_> = self.round.delivered.iter().copied().collect();
         for Reply { job, answer } in replies.into_iter().filter(|reply| !seen.contains(&reply.job)) {
-            let Some((ticket, waiter)) = self.waiters.remove(&job) else {
+            let Some(waiter) = self.waiters.remove(&job) else {
                 self.round.returned.push(job);
                 continue;
             };
-            let detached = self.tickets.remove(&ticket).is_some_and(|(_, detached)| detached);
-            let is_closed = answer.as_ref().is_err_and(Error::is_missing_key);
-            let is_received = waiter.send(answer.map(Json::stored)).is_ok() && !is_closed;
-            if detached && !is_received { self.round.returned.push(job) } else { self.round.delivered.push(job) }
+            self.tickets.remove(&waiter.ticket);
+            let lacks_key = answer.as_ref().is_err_and(Error::is_missing_key);
+            let is_received = waiter.answer.send(answer.map(Json::stored)).is_ok() && !lacks_key;
+            if waiter.is_collecting && !is_received {
+                self.round.returned.push(job);
+            } else {
+                self.round.delivered.push(job);
+            }
         }
     }
 }

@@ -52,12 +52,14 @@ impl Client {
     /// With a version, it leaves a schedule alone that has another.
     pub(crate) async fn remove_schedule_if(&self, name: &str, version: Option<String>) -> Result<()> {
         limits::label("schedule's name", name).map_err(Error::invalid)?;
-        let (action, name) = (self.action("remove", format!("the schedule {name:?}")), name.to_owned());
-        self.store
-            .write(move |tx| {
-                schedules::remove(tx, &name, version.as_deref()).and_then(|()| action.record_if(tx, true, None))
-            })
-            .await
+        let action = self.action("remove", format!("the schedule {name:?}"));
+        let name = name.to_owned();
+        let remove = move |tx: &mut Tx| {
+            schedules::remove(tx, &name, version.as_deref())?;
+            action.record(tx, None)?;
+            Ok(())
+        };
+        self.store.write(remove).await
     }
 
     /// Up to `limit` schedules by name, those of works too. `after` is the last name of the page before.
@@ -74,7 +76,9 @@ impl Client {
         limit: usize,
     ) -> Result<Vec<ScheduleStatus>> {
         let pattern = loose(search)?.as_deref().map(if is_exact { search::whole } else { search::forgiving });
-        after.map_or(Ok(()), |name| limits::label("schedule's name", name)).map_err(Error::invalid)?;
+        if let Some(name) = after {
+            limits::label("schedule's name", name).map_err(Error::invalid)?;
+        }
         let (after, limit) = (after.unwrap_or_default().to_owned(), listable(limit)?);
         self.store
             .read(move |tx| schedules::list(tx, pattern.as_deref(), is_exact, &after, limit))

@@ -38,7 +38,8 @@ impl Client {
         let message = checked(NewJob::new(signal, data))?;
         let action = self.action("signal", format!("{signal:?} to {}", instance(name, key)?));
         let signal = Signal { workflow: name.into(), key: key.into(), name: message.queue, data: message.payload };
-        let (sent, began) = (self.store.signal(signal.clone(), action).await?, Instant::now());
+        let sent = self.store.signal(signal.clone(), action).await?;
+        let began = Instant::now();
         while !wait.is_zero() {
             sleep(began.elapsed().clamp(Duration::from_millis(5), Duration::from_millis(100))).await;
             // The signal is stored, and must not look failed just because this does.
@@ -69,7 +70,11 @@ fn untaken(it: &Instance, signal: &str, sent: Time) -> Untaken {
         };
         return Untaken { warning, is_pending: false };
     };
-    let end = wait.on_timeout.as_deref().and_then(|policy| if policy == "remind" { wait.deadline } else { wait.until });
+    let end = match wait.on_timeout.as_deref() {
+        Some("remind") => wait.deadline,
+        Some(_) => wait.until,
+        None => None,
+    };
     let (warning, is_pending) = match end {
         Some(end) if end < sent => (format!("it came too late: the time of its wait was up at {end}"), false),
         _ if it.state == InstanceState::Parked => ("the instance is parked, so it is only kept".into(), false),

@@ -1,18 +1,19 @@
 //! Why a job is not running.
 
 mod obstacles;
+mod words;
 
 use super::Client;
 use crate::{
-    HostStatus, Instance, InstanceState, Job, JobId, JobState, Result, Time,
+    Instance, InstanceState, Job, JobId, JobState, Result, Time,
     model::{HostReport, Redact},
     store::{
         Reader, rules,
         views::{instances, jobs, status},
     },
-    text,
 };
 use obstacles::{in_words, left_by, obstacle};
+use words::{moment, quote, sentence, silence, until};
 
 impl Client {
     /// Why this job is not running, in a sentence.
@@ -71,7 +72,9 @@ impl Client {
         let is_blind = self.is_blind;
         let read = move |tx: &mut Reader| {
             let mut job = jobs::show(tx, id)?;
-            is_blind.then(|| job.redact());
+            if is_blind {
+                job.redact();
+            }
             Ok((job.state, reason(tx, &job)?, Time(tx.now), status::hosts(tx)?))
         };
         let (state, mut reason, now, hosts) = self.store.read(read).await?;
@@ -84,15 +87,9 @@ impl Client {
     }
 }
 
-/// On one line, and with one mark at its end, whatever it quotes.
-fn sentence(words: &str) -> String {
-    let words = text::one_line(words.trim_end_matches('.'));
-    if words.ends_with(['?', '!', '…']) { words.into() } else { format!("{words}.") }
-}
-
 /// What it quotes of other things is as hidden as the job's own data.
 fn reason(tx: &mut Reader, job: &Job) -> Result<String> {
-    let (id, failure) = (job.id, format!("attempt {} failed with: {}", job.attempts, quote(job.error.as_deref())));
+    let failure = format!("attempt {} failed with: {}", job.attempts, quote(job.error.as_deref()));
     Ok(match job.state {
         JobState::Running => {
             let (owner, hosts) = (jobs::owner(tx, job)?, status::hosts(tx)?);
@@ -113,7 +110,7 @@ fn reason(tx: &mut Reader, job: &Job) -> Result<String> {
             format!("was cancelled: {}", quote(job.error.as_deref()))
         }
         JobState::Cancelled => "was cancelled".into(),
-        JobState::Scheduled if let Some(holder) = jobs::predecessor(tx, id)? => {
+        JobState::Scheduled if let Some(holder) = jobs::predecessor(tx, job.id)? => {
             format!(
                 "waits for the end of {}, which has its key",
                 holder.map_or("a job".into(), |id| format!("job {id}"))
@@ -122,10 +119,11 @@ fn reason(tx: &mut Reader, job: &Job) -> Result<String> {
         JobState::Dead => format!("is dead after {failure}"),
         JobState::Scheduled => match (instance(tx, job)?, job.run_at) {
             (Some(instance), _) if instance.state != InstanceState::Running => {
-                let pause =
-                    rules::obstacles::pause(tx, &job.queue)?.map(|pause| in_words(tx, job, None, pause)).transpose()?;
-                let pause = pause.map_or(String::new(), |pause| format!("; besides, {pause}"));
-                suspended(tx.now, &instance, job.run_at) + &pause
+                let mut words = suspended(tx.now, &instance, job.run_at);
+                if let Some(pause) = rules::obstacles::pause(tx, &job.queue)? {
+                    words += &format!("; besides, {}", in_words(tx, job, None, pause)?);
+                }
+                words
             }
             (_, Some(at)) if let Some(expiry) = job.expires_at.filter(|expiry| *expiry <= at) => {
                 let cause = if job.attempts > 0 { format!(", since {failure}") } else { String::new() };
@@ -146,33 +144,18 @@ fn reason(tx: &mut Reader, job: &Job) -> Result<String> {
     })
 }
 
-fn silence(now: i64, host: &HostStatus) -> String {
-    let lost = if host.state.is_live() { String::new() } else { format!("is {} and ", host.state) };
-    format!("{}, which {lost}has been silent for {}", host.name, text::roughly((now - host.heartbeat.0) / 1000))
-}
-
-fn until(now: i64, time: Time) -> String {
-    format!("until {}", moment(now, time))
-}
-
-fn moment(now: i64, time: Time) -> String {
-    format!("{time} (in {})", text::roughly((time.0 - now + 999) / 1000))
-}
-
 /// Whether the latest run of a scheduled job has ended in `Later`, and nothing has replaced the job since.
 fn is_put_off(tx: &mut Reader, job: &Job) -> Result<bool> {
     Ok(job.started_at > job.errors.last().map(|failure| failure.at) && jobs::is_timed_by_run(tx, job.id)?)
-}
-
-fn quote(error: Option<&str>) -> String {
-    text::summary(error.unwrap_or_default())
 }
 
 /// The instance that this job runs, without its history.
 fn instance(tx: &mut Reader, job: &Job) -> Result<Option<Instance>> {
     let Some(link) = &job.workflow else { return Ok(None) };
     let mut found = instances::brief(tx, &[link.id])?;
-    job.redacted.then(|| found.redact());
+    if job.redacted {
+        found.redact();
+    }
     Ok(found.pop().filter(|instance| instance.job == job.id))
 }
 
@@ -185,8 +168,14 @@ fn suspended(now: i64, instance: &Instance, timer: Option<Time>) -> String {
         Some(signal) => format!(" for the signal {signal:?}"),
         None => format!(" at the {} {:?}", open.kind, open.step),
     });
-    let effect = instance.at.iter().find(|open| open.until == timer).and_then(|open| open.timer_effect());
-    let effect = effect.map_or(String::new(), |effect| format!(", when it {effect}"));
-    let timer = timer.map_or(String::new(), |at| format!(", and is not due {}{effect}", until(now, at)));
-    format!("{subject} waits{}{timer}", waits.take(3).collect::<Vec<_>>().join(" and"))
+    let mut words = format!("{subject} waits{}", waits.take(3).collect::<Vec<_>>().join(" and"));
+    if let Some(at) = timer {
+        words += &format!(", and is not due {}", until(now, at));
+        if let Some(open) = instance.at.iter().find(|open| open.until == timer)
+            && let Some(effect) = open.timer_effect()
+        {
+            words += &format!(", when it {effect}");
+        }
+    }
+    words
 }

@@ -9,10 +9,9 @@ use crate::{
 
 /// Checks an instance's names, and gives them in words.
 pub(super) fn instance(name: &str, key: &str) -> Result<String> {
-    limits::name(name)
-        .and(limits::key(key))
-        .map(|()| format!("the instance {key:?} of {name:?}"))
-        .map_err(Error::invalid)
+    limits::name(name).map_err(Error::invalid)?;
+    limits::key(key).map_err(Error::invalid)?;
+    Ok(format!("the instance {key:?} of {name:?}"))
 }
 
 impl Client {
@@ -65,9 +64,11 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn workflows(&self, filter: &InstanceFilter, limit: usize) -> Result<Vec<Instance>> {
-        filter.name.as_deref().map_or(Ok(()), limits::name).map_err(Error::invalid)?;
-        let (filter, limit) =
-            (InstanceFilter { search: loose(filter.search.as_deref())?, ..filter.clone() }, listable(limit)?);
+        if let Some(name) = &filter.name {
+            limits::name(name).map_err(Error::invalid)?;
+        }
+        let filter = InstanceFilter { search: loose(filter.search.as_deref())?, ..filter.clone() };
+        let limit = listable(limit)?;
         self.store.read(move |tx| instances::list(tx, &filter, limit)).await.map(|all| self.shown(all))
     }
 
@@ -95,11 +96,14 @@ impl Client {
         let action = self.action("cancel", instance(name, key)?);
         let cancel = move |tx: &mut Tx, name: &str, key: &str| {
             let state = workflows::expect(tx, name, key, expected)?;
-            let is_news = ![InstanceState::Compensating, InstanceState::Cancelled].contains(&state);
             let job = instances::brief_by_key(tx, name, key)?.job;
-            workflows::cancel(tx, name, key).and_then(|()| action.record_if(tx, is_news, None))?;
-            jobs::name_canceller(tx, is_news.then_some(job), action.actor.as_deref())?;
-            Ok((!is_news).then(|| "it had been cancelled already".into()))
+            workflows::cancel(tx, name, key)?;
+            if matches!(state, InstanceState::Compensating | InstanceState::Cancelled) {
+                return Ok(Some("it had been cancelled already".into()));
+            }
+            action.record(tx, None)?;
+            jobs::name_canceller(tx, [job], action.actor.as_deref())?;
+            Ok(None)
         };
         self.change_instance(name, key, cancel).await
     }
@@ -120,10 +124,13 @@ impl Client {
         let action = self.action("retry", instance(name, key)?);
         let retry = move |tx: &mut Tx, name: &str, key: &str| {
             let state = workflows::expect(tx, name, key, expected)?;
-            workflows::retry(tx, name, key).and_then(|()| action.record(tx, None))?;
+            workflows::retry(tx, name, key)?;
+            action.record(tx, None)?;
             let kept = instances::kept_signals(tx, name, key)?.join(", ");
-            let warning = || format!("it holds earlier signals, which its waits will take: {}", limits::excerpt(&kept));
-            Ok((!kept.is_empty() && state != InstanceState::Cancelled).then(warning))
+            if kept.is_empty() || state == InstanceState::Cancelled {
+                return Ok(None);
+            }
+            Ok(Some(format!("it holds earlier signals, which its waits will take: {}", limits::excerpt(&kept))))
         };
         self.change_instance(name, key, retry).await
     }
@@ -143,7 +150,8 @@ impl Client {
         let (from, new_key) = (from.to_owned(), new_key.to_owned());
         let fork = move |tx: &mut Tx, name: &str, key: &str| {
             let started = workflows::fork(tx, name, key, &from, &new_key)?;
-            action.record(tx, None).map(|_| started.id)
+            action.record(tx, None)?;
+            Ok(started.id)
         };
         self.change_instance(name, key, fork).await
     }
@@ -160,12 +168,13 @@ impl Client {
         key: &str,
         expected: workflows::ExpectedInstance,
     ) -> Result<u64> {
-        let (action, jobs) =
-            (self.action("delete", instance(name, key)?), self.read_instance(name, key, instances::jobs).await?);
+        let action = self.action("delete", instance(name, key)?);
+        let jobs = self.read_instance(name, key, instances::jobs).await?;
         let delete = move |tx: &mut Tx, name: &str, key: &str| {
             workflows::expect(tx, name, key, expected)?;
             let count = workflows::delete(tx, name, key, &jobs)?;
-            action.record(tx, Some(count as i64)).map(|_| count as u64)
+            action.record(tx, Some(count as i64))?;
+            Ok(count as u64)
         };
         self.change_instance(name, key, delete).await
     }

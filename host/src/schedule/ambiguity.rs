@@ -1,6 +1,6 @@
 //! The cron forms that mean different days to different crons, and how to spell each meaning plainly.
 
-use super::{DAY, FIELDS, WEEKDAY, takes_either};
+use super::cron::{DAY, WEEKDAY, WEEKDAYS, takes_either};
 
 /// The expression must be one that parses.
 pub(super) fn check(expression: &str) -> Result<(), String> {
@@ -43,9 +43,8 @@ pub(super) fn check(expression: &str) -> Result<(), String> {
 
 /// The weekdays by name, where Sunday has this number. `None` if one is below it.
 fn named(field: &str, sunday: usize) -> Option<String> {
-    let (.., names) = FIELDS[WEEKDAY];
     let name = |word: &str| match word.parse::<usize>() {
-        Ok(number) => Some(names[number.checked_sub(sunday)? % names.len()].to_owned()),
+        Ok(number) => Some(WEEKDAYS[number.checked_sub(sunday)? % WEEKDAYS.len()].to_owned()),
         Err(_) => Some(word.to_owned()),
     };
     let mut parts = Vec::new();

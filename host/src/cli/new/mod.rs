@@ -51,25 +51,53 @@ pub(super) struct Args {
     typescript: bool,
 }
 
+/// What a project in one language is made of, and the commands that its user is told.
+struct Language {
+    templates: &'static [(&'static str, &'static str)],
+    vendored: &'static [(&'static str, &'static [u8])],
+    /// The file that has the work.
+    work: &'static str,
+    /// The lines that come before `run`, with the indent of the next.
+    build: &'static str,
+    program: &'static str,
+    test: &'static str,
+}
+
+impl Language {
+    fn choose(python: bool, typescript: bool) -> Self {
+        if python {
+            let test = "python3 -m unittest";
+            return Self { templates: PYTHON, vendored: &[], work: "tasks.py", build: "", program: "workrole", test };
+        }
+        if typescript {
+            return Self {
+                templates: TYPESCRIPT,
+                vendored: &[],
+                work: "src/tasks.ts",
+                build: "npm install\n    npm run build\n    ",
+                program: "npx workrole",
+                test: "npm test",
+            };
+        }
+        let builds_elsewhere = ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"].map(std::env::var_os) != [None, None];
+        let build = if builds_elsewhere { "cargo build --target-dir target\n    " } else { "cargo build\n    " };
+        Self { templates: RUST, vendored: SOURCES, work: "src/lib.rs", build, program: "workrole", test: "cargo test" }
+    }
+}
+
 pub(super) fn run(Args { name, python, typescript }: &Args) -> Result<()> {
     check(name)?;
-    let builds_elsewhere = ["CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR"].map(std::env::var_os) != [None, None];
-    let cargo = if builds_elsewhere { "cargo build --target-dir target\n    " } else { "cargo build\n    " };
-    let (templates, sources, work, build, test) = match (python, typescript) {
-        (true, _) => (PYTHON, &[][..], "tasks.py", "", "python3 -m unittest"),
-        (_, true) => (TYPESCRIPT, &[][..], "src/tasks.ts", "npm install\n    npm run build\n    ", "npm test"),
-        _ => (RUST, SOURCES, "src/lib.rs", cargo, "cargo test"),
-    };
-    let program = if *typescript { "npx workrole" } else { "workrole" };
+    let language = Language::choose(*python, *typescript);
     let folder = Path::new(name);
     fs::create_dir(folder).map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => Error::conflict(format!("{name} exists already; choose another name")),
         _ => Error::failed(format!("cannot create {name}: {error}")),
     })?;
-    if let Err(error) = fill(folder, name, templates, sources) {
+    if let Err(error) = fill(folder, name, &language) {
         _ = fs::remove_dir_all(folder);
         return Err(Error::failed(format!("cannot write into {name}: {error}")));
     }
+    let Language { work, build, program, test, .. } = language;
     output::print(&format!(
         "Created the plugin {name}; its work is in {name}/{work}. To run it:\n\n    \
          cd {name}\n    {build}{program} run\n\n\
@@ -107,7 +135,7 @@ fn installed_node_package() -> Option<String> {
     Some(format!("file:{}node_modules/workrole", "../".repeat(steps)))
 }
 
-fn fill(folder: &Path, name: &str, templates: &[(&str, &str)], sources: &[(&str, &[u8])]) -> io::Result<()> {
+fn fill(folder: &Path, name: &str, language: &Language) -> io::Result<()> {
     let version = env!("CARGO_PKG_VERSION");
     let source = |path: &str| match SOURCES {
         [] => format!("version = {version:?}"),
@@ -120,11 +148,14 @@ fn fill(folder: &Path, name: &str, templates: &[(&str, &str)], sources: &[(&str,
         ("@HOST@", source("host")),
         ("@PACKAGE@", installed_node_package().unwrap_or(version.into())),
     ];
-    for (path, template) in templates {
-        let text = words.iter().fold(template.to_string(), |text, (mark, word)| text.replace(mark, word));
+    for (path, template) in language.templates {
+        let mut text = template.to_string();
+        for (mark, word) in &words {
+            text = text.replace(mark, word);
+        }
         write(folder.join(path), text.as_bytes())?;
     }
-    for (path, content) in sources {
+    for (path, content) in language.vendored {
         // Cargo keeps to the versions in a lock file that it finds, and these are the ones that were tested.
         let base = if *path == "Cargo.lock" { folder.into() } else { folder.join(VENDOR) };
         write(base.join(path), content)?;
@@ -133,6 +164,8 @@ fn fill(folder: &Path, name: &str, templates: &[(&str, &str)], sources: &[(&str,
 }
 
 fn write(path: PathBuf, content: &[u8]) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
+    }
     fs::write(path, content)
 }

@@ -12,7 +12,10 @@ use tokio::{
     task::{AbortHandle, JoinSet},
 };
 
-use super::{Global, signals::Signals, system_user};
+use super::{
+    global::{Global, system_user},
+    signals::Signals,
+};
 use crate::{
     Client, Error, Result, plugins,
     store::{Location, OldStore, Store},

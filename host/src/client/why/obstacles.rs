@@ -2,7 +2,7 @@
 
 use workrole_plugin::__private::limits;
 
-use super::{quote, silence, until};
+use super::words::{quote, silence, until};
 use crate::{
     HostState, HostStatus, Job, QueueStatus, Result, Status, Time, WorkInfo, WorkStatus,
     model::{HostReport, Rate, Redact},
@@ -21,8 +21,11 @@ use crate::{
 };
 
 pub(super) fn obstacle(tx: &mut Reader, job: &Job) -> Result<Option<String>> {
-    let (mut status, name) = (status::status(tx)?, &job.queue);
-    job.redacted.then(|| status.redact());
+    let name = &job.queue;
+    let mut status = status::status(tx)?;
+    if job.redacted {
+        status.redact();
+    }
     let work = status.works.iter().find(|work| work.info.name == *name);
     let info = work.map(|work| &work.info);
     if let Some(info) = info.filter(|info| !info.has_queue() && !status.paused) {
@@ -57,7 +60,7 @@ fn on_host(tx: &mut Reader, status: &Status, work: &WorkStatus) -> Result<Option
             host.silent,
             host.state != HostState::Running,
             host.errors.contains_key(name),
-            fullness(status, host, name).is_some(),
+            reached_host_limit(status, host, name).is_some(),
         )
     };
     let Some(host) = serving(status, name).min_by_key(rank) else {
@@ -79,7 +82,7 @@ fn on_host(tx: &mut Reader, status: &Status, work: &WorkStatus) -> Result<Option
         }
     }
     let peers = serving(status, name).filter(|other| rank(other) == rank(&host));
-    let reasons: Vec<_> = peers.filter_map(|host| fullness(status, host, name)).take(5).collect();
+    let reasons: Vec<_> = peers.filter_map(|host| reached_host_limit(status, host, name)).take(5).collect();
     Ok((!reasons.is_empty()).then(|| reasons.join(", and ")))
 }
 
@@ -98,10 +101,10 @@ pub(super) fn left_by(tx: &mut Reader, job: &Job, host: &HostReport) -> Result<S
     }
     // A limit may have had no room a moment ago.
     let limits = limits_on(tx, job, &work.info)?;
-    Ok(match limits.is_empty() {
-        true => "it became so only as the host left".into(),
-        false => format!("{name:?} has {}, and the host does not wait for room under a limit", limits.join(" and ")),
-    })
+    if limits.is_empty() {
+        return Ok("it became so only as the host left".into());
+    }
+    Ok(format!("{name:?} has {}, and the host does not wait for room under a limit", limits.join(" and ")))
 }
 
 fn in_store(tx: &mut Reader, job: &Job, work: Option<&WorkInfo>) -> Result<Option<String>> {
@@ -169,9 +172,12 @@ fn limits_on(tx: &mut Reader, job: &Job, work: &WorkInfo) -> Result<Vec<String>>
     let mut found = Vec::new();
     for (group, Limits { concurrency, rate }) in scopes {
         let scope = if group.is_some() { " for the job's group" } else { "" };
-        let rate = rate.map(|rate| as_written(tx, rate, &job.queue, group, Some(work))).transpose()?;
-        found.extend(concurrency.map(|most| format!("a concurrency limit of {most}{scope}")));
-        found.extend(rate.map(|rate| format!("a rate limit of {rate}{scope}")));
+        if let Some(most) = concurrency {
+            found.push(format!("a concurrency limit of {most}{scope}"));
+        }
+        if let Some(rate) = rate {
+            found.push(format!("a rate limit of {}{scope}", as_written(tx, rate, &job.queue, group, Some(work))?));
+        }
     }
     Ok(found)
 }
@@ -188,7 +194,7 @@ fn serving<'a>(status: &'a Status, name: &'a String) -> impl Iterator<Item = &'a
 }
 
 /// The limit of its own that keeps a host from starting one more run of this work.
-fn fullness(status: &Status, host: &HostStatus, work: &str) -> Option<String> {
+fn reached_host_limit(status: &Status, host: &HostStatus, work: &str) -> Option<String> {
     let (name, slots) = (&host.name, host.concurrency);
     if host.running.values().sum::<u32>() >= slots {
         let running = status.works.iter().map(|work| &work.info).filter(|info| host.running.contains_key(&info.name));

@@ -15,7 +15,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
-use super::router::Joined;
+use super::thread::ClientThread;
 use crate::{
     Error, Result,
     store::{
@@ -27,9 +27,10 @@ use crate::{
 
 /// A job's end wakes nobody, since then every job would pay for that. It mostly comes soon after a value, so the time
 /// between two looks begins short after news, and grows.
-const POLL: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(200)];
-/// A round is followed by a rest this long for each stream in it, which bounds the share of the store that they take.
-const REST: Duration = Duration::from_micros(20);
+const SHORTEST_POLL: Duration = Duration::from_millis(5);
+const LONGEST_POLL: Duration = Duration::from_millis(200);
+/// A round is followed by a pause this long for each stream in it, which bounds the share of the store that they take.
+const PAUSE_PER_STREAM: Duration = Duration::from_micros(20);
 
 pub(super) struct Request {
     pub want: Want,
@@ -42,27 +43,32 @@ pub(super) struct Request {
 #[derive(Clone)]
 pub(super) struct Answer {
     pub page: Arc<Page>,
-    /// How many commits had woken the watcher before it read this.
+    /// How many commits had woken the reader before it read this.
     pub wakes: u64,
 }
 
-type Waiter = (bool, oneshot::Sender<Result<Answer>>);
+struct Waiter {
+    /// See [`Request::waits`].
+    waits: bool,
+    answer: oneshot::Sender<Result<Answer>>,
+}
 
 enum Message {
     Request(Request, oneshot::Sender<Result<Answer>>),
     Woken,
 }
 
-pub(super) struct Watcher {
+pub(super) struct StreamReader {
     messages: mpsc::Sender<Message>,
     _listener: Listener,
     /// Dropped last, once the thread has nobody to hear from.
-    _thread: Joined,
+    _thread: ClientThread,
 }
 
-impl Watcher {
+impl StreamReader {
     pub fn start(store: Store) -> Result<Self> {
-        let ((messages, inbox), wakes) = (mpsc::channel(), Arc::new(AtomicU64::new(0)));
+        let (messages, inbox) = mpsc::channel();
+        let wakes = Arc::new(AtomicU64::new(0));
         let (waker, count) = (messages.clone(), wakes.clone());
         let listener = store.listen(move |wake| {
             if wake.streams {
@@ -71,9 +77,8 @@ impl Watcher {
             }
         });
         let worker = Worker { store, wakes, waiters: BTreeMap::new() };
-        let thread = std::thread::Builder::new().name("workrole-streams".into()).spawn(move || worker.serve(&inbox));
-        let thread = thread.map_err(|error| Error::store(format!("cannot start the client's thread: {error}")))?;
-        Ok(Self { messages, _listener: listener, _thread: Joined(thread) })
+        let thread = ClientThread::spawn("workrole-streams", move || worker.serve(&inbox))?;
+        Ok(Self { messages, _listener: listener, _thread: thread })
     }
 
     pub async fn ask(&self, request: Request) -> Result<Answer> {
@@ -91,11 +96,12 @@ struct Worker {
 
 impl Worker {
     fn serve(mut self, inbox: &mpsc::Receiver<Message>) {
-        let (mut poll, mut due) = (POLL[0], Instant::now());
+        let mut poll = SHORTEST_POLL;
+        let mut due = Instant::now();
         loop {
-            let patience =
+            let timeout =
                 if self.waiters.is_empty() { Duration::MAX } else { due.saturating_duration_since(Instant::now()) };
-            let first = inbox.recv_timeout(patience);
+            let first = inbox.recv_timeout(timeout);
             if matches!(first, Err(mpsc::RecvTimeoutError::Disconnected)) {
                 return;
             }
@@ -107,15 +113,15 @@ impl Worker {
                 continue;
             }
             self.waiters.retain(|_, waiters| {
-                waiters.retain(|(_, answer)| !answer.is_closed());
+                waiters.retain(|waiter| !waiter.answer.is_closed());
                 !waiters.is_empty()
             });
             let streams = self.waiters.len();
             let has_delivered = streams > 0 && self.round(Vec::from_iter(self.waiters.keys().cloned()));
-            poll = if has_delivered { POLL[0] } else { POLL[1].min(3 * poll) };
+            poll = if has_delivered { SHORTEST_POLL } else { LONGEST_POLL.min(3 * poll) };
             due = Instant::now() + poll;
             if streams > 50 {
-                std::thread::sleep(REST * streams as u32);
+                std::thread::sleep(PAUSE_PER_STREAM * streams as u32);
             }
         }
     }
@@ -123,13 +129,14 @@ impl Worker {
     /// Says whether it calls for a look at the store.
     fn take(&mut self, message: Message) -> bool {
         let Message::Request(Request { want, waits, current_at }, answer) = message else { return true };
-        self.waiters.entry(want).or_default().push((waits, answer));
+        self.waiters.entry(want).or_default().push(Waiter { waits, answer });
         !waits || current_at != Some(self.wakes.load(SeqCst))
     }
 
     /// Says whether anybody has got an event.
     fn round(&mut self, wants: Vec<Want>) -> bool {
-        let (wakes, wants) = (self.wakes.load(SeqCst), Arc::new(wants));
+        let wakes = self.wakes.load(SeqCst);
+        let wants = Arc::new(wants);
         let asked = wants.clone();
         let pages = self.store.look_up(move |tx| {
             let names = asked.iter().filter_map(|want| match &want.subject {
@@ -151,11 +158,15 @@ impl Worker {
         let mut has_delivered = false;
         for (want, page) in wants.iter().zip(pages) {
             let has_events = page.as_ref().is_ok_and(|page| !page.events.is_empty());
-            let is_news = has_events || page.as_ref().map_or_else(|error| !error.is_transient(), |page| page.is_last);
+            let is_news = match &page {
+                Ok(page) => has_events || page.is_last,
+                Err(error) => !error.is_transient(),
+            };
             let answer = page.map(|page| Answer { page: page.into(), wakes });
-            let waiters = self.waiters.get_mut(want).into_iter();
-            for (_, waiter) in waiters.flat_map(|all| all.extract_if(.., |(waits, _)| is_news || !*waits)) {
-                _ = waiter.send(answer.clone());
+            if let Some(waiters) = self.waiters.get_mut(want) {
+                for waiter in waiters.extract_if(.., |waiter| is_news || !waiter.waits) {
+                    _ = waiter.answer.send(answer.clone());
+                }
             }
             has_delivered |= has_events;
         }
