@@ -28,7 +28,7 @@ def main() -> None:
         os.environ.update(DATABASE_URL=url, EMBEDDINGS_URL=api, STORE_KEY=secrets.token_hex(32))
         with psycopg.connect(url) as db:
             db.execute(Path("schema.sql").read_bytes())
-        subprocess.run([workrole, "run", "--until-idle"], check=True)  # The first host makes the store.
+        subprocess.run([workrole, "store", "upgrade", "--create"], check=True, stdout=subprocess.DEVNULL)
         print(f"The database is {url}", flush=True)
 
         with running("uvicorn", "web:api", "--port", port, "--no-access-log", "--timeout-graceful-shutdown", "1"):
