@@ -40,12 +40,14 @@ mod pool;
 #[cfg(test)]
 mod conformance;
 
-#[cfg(all(any(test, fuzzing), feature = "postgres"))]
-pub(crate) use db::check_url;
 #[cfg(any(test, feature = "web"))]
 pub(crate) use db::sealing::Sealer;
 pub(crate) use db::sealing::{Key, Keyring};
 pub(crate) use db::{FORMAT, Listener, Location, OldStore, Reader, existing_format, random_id};
+#[cfg(all(any(test, fuzzing), feature = "postgres"))]
+pub(crate) use db::{check_libpq_files, check_url};
+#[cfg(any(test, fuzzing))]
+pub(crate) use db::{check_page, check_sealed};
 
 #[cfg(test)]
 pub(crate) use pool::Simulated;

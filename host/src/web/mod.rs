@@ -31,3 +31,5 @@ pub(crate) use api::input::{Key, Label, Name, Span};
 pub(crate) use direct::DirectApi;
 pub(crate) use limits::FOLLOWERS;
 pub use server::Server;
+#[cfg(any(test, fuzzing))]
+pub(crate) use session::check_cookies;

@@ -91,3 +91,22 @@ impl Session {
         found
     }
 }
+
+/// For `crate::fuzz`: no cookie but a genuine one is a session, and other applications' cookies do not hide that one.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn check_cookies(input: &[u8]) {
+    let token = Token { name: "fuzz".into(), digest: crate::config::digest("secret"), can: Vec::new() };
+    let access = Access { tokens: vec![token.clone()], session_timeout: std::time::Duration::ZERO };
+    let genuine = Session { id: 7, began_at: 1, expires_at: i64::MAX, token }.cookie();
+    let count_sessions = |parts: &[&[u8]]| {
+        let line = header::HeaderValue::from_bytes(&parts.concat()).ok()?;
+        let found = Session::all_in(&HeaderMap::from_iter([(header::COOKIE, line)]), &access);
+        assert!(found.iter().all(|session| session.cookie() == genuine));
+        Some(found.len())
+    };
+    let (name, value) = genuine.split_once('=').expect("a cookie has a name");
+    let signature = &value[value.rfind('.').expect("a cookie has a signature")..];
+    count_sessions(&[name.as_bytes(), b"=", input]);
+    count_sessions(&[name.as_bytes(), b"=", input, signature.as_bytes()]);
+    assert_ne!(count_sessions(&[genuine.as_bytes(), b"; ", input]), Some(0));
+}

@@ -32,7 +32,7 @@ pub(super) use not_found::{no_such_batch, no_such_instance, no_such_job};
 pub(crate) use notifier::{Listener, random_id};
 pub(super) use notifier::{Notifier, Wake};
 #[cfg(all(any(test, fuzzing), feature = "postgres"))]
-pub(crate) use postgres::check_url;
+pub(crate) use postgres::{check_libpq_files, check_url};
 pub(super) use records::{host_report, instance_error};
 pub(super) use sealing::secret;
 pub(super) use statements::{Bulk, JobStatements, RunStatements, Statements};
@@ -41,6 +41,8 @@ pub(super) use transaction::Writer;
 pub(super) use value::{Cell, FromRow, Param, ParamRows, Row, Rows, params, to_json, unreadable};
 #[cfg(test)]
 pub(super) use {migrate::connect_sqlite, sqlite::Sqlite};
+#[cfg(any(test, fuzzing))]
+pub(crate) use {sealing::check_sealed, sqlite::check_page};
 
 use crate::{Error, Result};
 

@@ -28,7 +28,7 @@ const FRAME_MAX: u32 = 128 << 10;
 const LARGEST_FRAME: u32 = 64 << 20;
 const NOT_AMQP: &str = "the answer is not AMQP 0-9-1; check the port, and whether it is for amqp:// or amqps://";
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 /// Dropping it closes the connection, and the broker then has back all that is not acknowledged.
@@ -68,15 +68,19 @@ impl Connection {
                 Box::new(tls.connect(ServerName::try_from(host.to_owned())?, tcp).await?)
             }
         };
+        let mut this = Self::over(stream);
+        this.log_in(uri).await?;
+        this.open_channel().await?;
+        Ok(this)
+    }
+
+    pub fn over(stream: Box<dyn Stream>) -> Self {
         let (reader, writer) = tokio::io::split(stream);
         let (outbox, frames) = mpsc::unbounded_channel();
         // What breaks the writing also breaks the reading, which reports it.
         tokio::spawn(write(writer, frames));
         let reader = BufReader::with_capacity(FRAME_MAX as usize, reader);
-        let mut this = Self { reader, outbox, frame: Vec::new(), deliveries: Vec::new() };
-        this.log_in(uri).await?;
-        this.open_channel().await?;
-        Ok(this)
+        Self { reader, outbox, frame: Vec::new(), deliveries: Vec::new() }
     }
 
     async fn log_in(&mut self, uri: &AMQPUri) -> Result<()> {

@@ -2,6 +2,9 @@
 
 mod connection;
 mod content;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod queue;
 
 use std::{path::PathBuf, time::Duration};

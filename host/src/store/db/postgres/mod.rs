@@ -28,7 +28,7 @@ use crate::{
 };
 pub(super) use libpq::Url;
 #[cfg(any(test, fuzzing))]
-pub(crate) use libpq::check_url;
+pub(crate) use libpq::{check_libpq_files, check_url};
 pub(super) use link::Link;
 use link::{SHORT_TIMEOUT, Step};
 pub(super) use listen::watch;

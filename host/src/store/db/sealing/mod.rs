@@ -198,3 +198,24 @@ impl Sealer {
 fn is_marked(value: &[u8]) -> bool {
     value.starts_with(MARK.as_bytes())
 }
+
+/// For `crate::fuzz`: any value comes back as it went in, with a key and with none. What only looks sealed is refused.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn check_sealed(input: &[u8]) {
+    let key = Key::parse("", &"5a".repeat(32)).expect("those are 64 digits");
+    let forged = [MARK.as_bytes(), key.id.as_bytes(), b"$", input].concat();
+    let with_key = Sealer::new([key].into());
+    assert!(with_key.open("payload", Cell::Bytes(forged)).is_err());
+
+    let text = String::from_utf8_lossy(input);
+    for sealer in [with_key, Sealer::default()] {
+        _ = sealer.open("payload", Cell::Bytes(input.into()));
+        for (param, plain) in
+            [(secret(input), Cell::Bytes(input.into())), (secret(&*text), Cell::Text(text.to_string()))]
+        {
+            let stored = sealer.seal_param(&param).expect("the store takes any key").unwrap_or_else(|| plain.clone());
+            assert!(!sealer.is_on() || stored.bytes().and_then(key_of).is_some());
+            assert_eq!(sealer.open("payload", stored).ok(), Some(plain));
+        }
+    }
+}

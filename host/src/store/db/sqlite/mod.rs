@@ -32,6 +32,8 @@ use prepared::Prepared;
 use scrubbing::Scrubber;
 use side_files::SideFiles;
 pub(super) use side_files::watch;
+#[cfg(any(test, fuzzing))]
+pub(crate) use unused_space::check_page;
 
 /// The present format.
 pub(super) const SCHEMA: &str = include_str!("schema.sql");

@@ -98,6 +98,17 @@ fn unused_space(page: &[u8]) -> Option<Range<usize>> {
     (start <= end && end <= page.len()).then_some(start..end)
 }
 
+/// For `crate::fuzz`: what is cleared lies within the page, and leaves its header and its cell pointers as they are.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn check_page(page: &[u8]) {
+    let Some(unused) = unused_space(page) else { return };
+    let mut cleared = page.to_vec();
+    cleared[unused.clone()].fill(0);
+    let cells = usize::from(u16::from_be_bytes([page[3], page[4]]));
+    assert_eq!(cleared[..8 + 2 * cells], page[..8 + 2 * cells]);
+    assert_eq!(unused_space(&cleared), Some(unused));
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;

@@ -107,6 +107,19 @@ fn password_in(line: &str, wanted: [&str; 4]) -> Option<String> {
     Some(field().1).filter(|password| matches && !password.is_empty())
 }
 
+/// For `crate::fuzz`: any password can be written in the password file, and no service gets a value of another.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn check_libpq_files(text: &str) {
+    let wanted = ["db", "5432", "app", "ada"];
+    password_in(text, wanted);
+    let escaped = text.replace('\\', "\\\\").replace(':', "\\:");
+    assert_eq!(password_in(&format!("*:*:app:ada:{escaped}"), wanted).unwrap_or_default(), text);
+
+    // An example has one line.
+    let own = format!("[app]\n{}", text.replace('|', "\n"));
+    assert_eq!(section(&format!("{own}\n[other]\npassword=secret"), "app"), section(&own, "app"));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,4 +16,4 @@ pub(crate) use errors::{describe, kind};
 pub(crate) use text_row::TextRow;
 pub(crate) use url::Url;
 #[cfg(any(test, fuzzing))]
-pub(crate) use url::check_url;
+pub(crate) use {files::check_libpq_files, url::check_url};
