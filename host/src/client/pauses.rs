@@ -41,14 +41,15 @@ impl Client {
             Ok((changed, rules::limits::pauses(tx)?))
         };
         let (changed, pauses) = self.store.write(change).await?;
-        let warning = match (work, &pauses[..]) {
+        let still_paused = Vec::from_iter(pauses.works);
+        let warning = match (work, &still_paused[..]) {
             _ if paused => (!changed).then(|| format!("{subject} was paused already")),
-            (Some(_), [all, ..]) if all.is_empty() => {
+            (Some(_), _) if pauses.everything => {
                 Some("everything is still paused; `workrole resume` lifts that".into())
             }
             (None, [only]) => Some(format!("{only:?} is still paused; `workrole resume {only}` lifts that")),
             (None, [_, ..]) => {
-                let (names, count) = (limits::excerpt(&pauses.join(", ")), pauses.len());
+                let (names, count) = (limits::excerpt(&still_paused.join(", ")), still_paused.len());
                 Some(format!("{count} works are still paused ({names}); `workrole resume WORK` lifts each"))
             }
             (None, []) => (!changed).then(|| "nothing was paused".into()),

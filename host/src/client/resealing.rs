@@ -65,7 +65,8 @@ impl Client {
     async fn wait_for_open_transactions(&self) -> Result<()> {
         let started = Instant::now();
         let mut open = self.store.look_up(|tx| tx.other_transactions()).await?;
-        while let Some((process, _)) = open.first() {
+        while let Some(transaction) = open.first() {
+            let process = transaction.process;
             if started.elapsed() > TRANSACTIONS_TIMEOUT {
                 return Err(Error::conflict(format!(
                     "PostgreSQL process {process} has had a transaction open for over a minute, which may yet add values \

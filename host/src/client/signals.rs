@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use workrole_plugin::__private::protocol::workflow::Signal;
 
 use super::{Client, checked, workflows::instance};
-use crate::{Instance, InstanceState, NewJob, Result, Time, store::views::instances::Fate};
+use crate::{Instance, InstanceState, NewJob, Result, Time, store::views::signals::Fate};
 
 /// Why a signal has not done what its sender expects.
 pub(crate) struct Untaken {
@@ -44,8 +44,9 @@ impl Client {
             sleep(began.elapsed().clamp(Duration::from_millis(5), Duration::from_millis(100))).await;
             // The signal is stored, and must not look failed just because this does.
             match self.store.fate(signal.clone(), sent).await {
-                Ok(Fate::Kept(it, true)) if it.state == InstanceState::Running && began.elapsed() < wait => {}
-                Ok(Fate::Kept(it, _)) => return Ok(Some(untaken(&it, &signal.name, Time(sent.at)))),
+                Ok(Fate::Kept { instance, is_served: true })
+                    if instance.state == InstanceState::Running && began.elapsed() < wait => {}
+                Ok(Fate::Kept { instance, .. }) => return Ok(Some(untaken(&instance, &signal.name, Time(sent.at)))),
                 Ok(Fate::Rejected(why)) => {
                     let warning = format!("its data was rejected, and the wait goes on: {why}");
                     return Ok(Some(Untaken { warning, is_pending: false }));

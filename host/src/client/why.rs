@@ -110,7 +110,7 @@ fn reason(tx: &mut Reader, job: &Job) -> Result<String> {
             format!("was cancelled: {}", quote(job.error.as_deref()))
         }
         JobState::Cancelled => "was cancelled".into(),
-        JobState::Scheduled if let Some(holder) = jobs::predecessor(tx, job.id)? => {
+        JobState::Scheduled if let Some(jobs::KeyWait { holder }) = jobs::key_wait(tx, job.id)? => {
             format!(
                 "waits for the end of {}, which has its key",
                 holder.map_or("a job".into(), |id| format!("job {id}"))

@@ -509,7 +509,7 @@ pub(crate) struct Rescued {
 /// How many milliseconds a job waits, at least, after a host has found that it lacks the job's key.
 pub(crate) const KEY_WAIT: i64 = 2000;
 
-/// A job is dead once this many hosts have died while it was accused.
+/// A job is dead once this many hosts have died while it was the sole suspect.
 pub(crate) const STRIKES: u32 = 3;
 
 /// How long finished things are kept, in milliseconds.

@@ -3,7 +3,7 @@
 use crate::{
     Error, ErrorKind, Kind, Limit, Result,
     store::{
-        db::{NO_GROUP, params, sql},
+        db::{EVERY_WORK, NO_GROUP, params, sql},
         queue::{Tx, holds},
         rules::works,
     },
@@ -15,7 +15,7 @@ pub(crate) fn set_paused(tx: &mut Tx, work: Option<&str>, paused: bool) -> Resul
     tx.wake.jobs = true;
     let pause = sql!("INSERT INTO pauses (work) VALUES ($1) ON CONFLICT DO NOTHING RETURNING work");
     let resume = sql!("DELETE FROM pauses WHERE work = $1 RETURNING work");
-    let has_changed = tx.exists(if paused { pause } else { resume }, &params![work.unwrap_or_default()])?;
+    let has_changed = tx.exists(if paused { pause } else { resume }, &params![work.unwrap_or(EVERY_WORK)])?;
     match work {
         Some(work) if !paused => Ok(holds::lift(tx, work, None)? || has_changed),
         _ => Ok(has_changed),

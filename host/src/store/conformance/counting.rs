@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::*;
-use crate::store::db::{Param, ParamRows, Rows, Spans, Sql, Statements, sealing::StoredJob};
+use crate::store::db::{OpenTransaction, Param, ParamRows, Rows, Spans, Sql, Statements, sealing::StoredJob};
 
 pub(super) struct CountingDriver<'a> {
     pub inner: &'a mut dyn Driver,
@@ -38,7 +38,7 @@ impl Driver for CountingDriver<'_> {
         fn take_ready(spans: Spans) -> Result<Rows>;
         fn commit_heartbeat(beat: &Heartbeat, report: Option<&str>) -> Result<HeartbeatReply>;
         fn commit_enqueue(job: &StoredJob, known_keys: Option<&str>) -> Result<Option<Enqueued>>;
-        fn other_transactions() -> Result<Vec<(i64, String)>>;
+        fn other_transactions() -> Result<Vec<OpenTransaction>>;
         fn clock() -> Result<i64>;
         fn try_lock(name: &str) -> Result<bool>;
         fn maintain() -> Result<Swept>;

@@ -268,7 +268,8 @@ fn round_trips_do_not_grow_with_signals_and_failed_compensations(store: &Fixture
             assert_eq!(sent.pop().unwrap().err().map(|error| error.kind()), Some(ErrorKind::NotFound));
             let sent = Vec::from_iter(signals.iter().zip(sent.into_iter().map(Result::unwrap)));
             let fates = crate::store::views::signals::fates(tx, &sent).unwrap();
-            let is_kept = |(fate, key): (&Fate, &String)| matches!(fate, Fate::Kept(it, _) if it.key == *key);
+            let is_kept =
+                |(fate, key): (&Fate, &String)| matches!(fate, Fate::Kept { instance, .. } if instance.key == *key);
             assert!(fates.len() == size && fates.iter().zip(&keys).all(is_kept));
         });
 

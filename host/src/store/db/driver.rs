@@ -58,9 +58,8 @@ pub(in crate::store) trait Driver {
     fn clock(&mut self) -> Result<i64>;
     /// Takes a lock of this name until the transaction ends, unless another has it.
     fn try_lock(&mut self, name: &str) -> Result<bool>;
-    /// The open transactions of others that may yet write by what they have read of the store's keys, each as its
-    /// process and its id.
-    fn other_transactions(&mut self) -> Result<Vec<(i64, String)>>;
+    /// The open transactions of others that may yet write by what they have read of the store's keys.
+    fn other_transactions(&mut self) -> Result<Vec<OpenTransaction>>;
     /// Housekeeping, about once a second.
     fn maintain(&mut self) -> Result<Swept>;
     /// Sees that what this transaction deletes is gone from the files too, as far as a client can.
@@ -89,6 +88,13 @@ pub(in crate::store) enum Access {
 
 impl Access {
     pub const WRITE: Self = Self::Write { lock_wait: Duration::from_millis(50) };
+}
+
+#[derive(PartialEq)]
+pub(crate) struct OpenTransaction {
+    /// On the server.
+    pub process: i64,
+    pub id: String,
 }
 
 /// A job that has been checked, on its way into the store.

@@ -24,7 +24,7 @@ mod value;
 pub(super) use claim_record::ClaimRecord;
 pub(super) use counts::Counts;
 pub(super) use cursors::{Cursors, LookBack};
-pub(super) use driver::{Access, CLAIM_BYTES, Driver, Links, NewJob, Span, Spans};
+pub(super) use driver::{Access, CLAIM_BYTES, Driver, Links, NewJob, OpenTransaction, Span, Spans};
 pub(crate) use location::Location;
 pub(super) use migrate::connect;
 pub(crate) use migrate::{OldStore, existing_format};
@@ -54,6 +54,8 @@ pub(super) const REVISION: i64 = 0;
 pub(super) const NEVER: i64 = i64::MAX;
 /// The column `grp` is part of primary keys, and so has this in place of NULL. No group can have the name.
 pub(super) const NO_GROUP: &str = "";
+/// The table `pauses` has this in place of a name for the pause of everything. No work can have the name.
+pub(super) const EVERY_WORK: &str = "";
 /// The start of 2026. An earlier clock is itself the wrong one, as on a machine that has not yet heard the time.
 pub(super) const EARLIEST_CLOCK: i64 = 1_767_225_600_000;
 /// A smaller step back of the clock delays too little to matter.

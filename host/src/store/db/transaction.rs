@@ -8,8 +8,8 @@ use std::{
 use workrole_plugin::Enqueued;
 
 use super::{
-    Bulk, Cursors, Driver, FromRow, JobStatements, NewJob, Param, ParamRows, Row, Rows, RunStatements, Spans, Sql,
-    sealing::Sealer,
+    Bulk, Cursors, Driver, FromRow, JobStatements, NewJob, OpenTransaction, Param, ParamRows, Row, Rows, RunStatements,
+    Spans, Sql, sealing::Sealer,
 };
 use crate::{Result, lock};
 
@@ -114,7 +114,7 @@ impl Reader<'_> {
     }
 
     /// See [`Driver::other_transactions`].
-    pub(crate) fn other_transactions(&mut self) -> Result<Vec<(i64, String)>> {
+    pub(crate) fn other_transactions(&mut self) -> Result<Vec<OpenTransaction>> {
         self.db.other_transactions()
     }
 

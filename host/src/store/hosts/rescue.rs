@@ -78,9 +78,9 @@ pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<Rescued> {
     Ok(Rescued { jobs: freed, more: freed.max(lost.len()) >= STEP })
 }
 
-/// A job is dead once enough owners have died while it was accused.
+/// A job is dead once enough owners have died while it was the sole suspect.
 fn has_last_strike(job: &LockedJob) -> bool {
-    job.attempts.strikes + u32::from(job.is_accused()) >= STRIKES
+    job.attempts.strikes + u32::from(job.is_sole_suspect()) >= STRIKES
 }
 
 fn free(tx: &mut Tx, jobs: Vec<LockedJob>) -> Result<()> {

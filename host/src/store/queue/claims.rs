@@ -291,9 +291,9 @@ pub(in crate::store) fn split(tx: &mut Tx, queue: &str, jobs: &mut [Claimed], ow
 }
 
 /// Each job is about to be its owner's only suspect, so a death of the owner is held against it. Takes ids and tokens.
-pub(in crate::store) fn accuse(tx: &mut Tx, claims: &[(JobId, i64)]) -> Result<()> {
+pub(in crate::store) fn mark_sole_suspects(tx: &mut Tx, claims: &[(JobId, i64)]) -> Result<()> {
     let sql =
-        sql!("INSERT INTO attempts (job, accused_in) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET accused_in = $2");
+        sql!("INSERT INTO attempts (job, suspect_in) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET suspect_in = $2");
     tx.execute_each(sql, claims.iter().map(|(job, token)| params![*job, *token]))
 }
 

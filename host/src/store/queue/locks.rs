@@ -58,7 +58,7 @@ pub(in crate::store) struct Attempts {
     pub started_at: Option<i64>,
     pub failures: i64,
     pub error: Option<i64>,
-    pub accused_in: Option<i64>,
+    pub suspect_in: Option<i64>,
 }
 
 impl FromRow for Attempts {
@@ -72,7 +72,7 @@ impl FromRow for Attempts {
             own_process: row.get("own_process")?,
             failures: row.get("failures")?,
             error: row.get("error_number")?,
-            accused_in: row.get("accused_in")?,
+            suspect_in: row.get("suspect_in")?,
         })
     }
 }
@@ -128,8 +128,8 @@ impl LockedJob {
     }
 
     /// Whether a death of its owner would be held against it.
-    pub fn is_accused(&self) -> bool {
-        self.run.is_some_and(|run| self.attempts.accused_in == Some(run.token))
+    pub fn is_sole_suspect(&self) -> bool {
+        self.run.is_some_and(|run| self.attempts.suspect_in == Some(run.token))
     }
 
     pub fn group_name(&self) -> &str {

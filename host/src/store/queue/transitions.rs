@@ -143,7 +143,7 @@ fn decide<'a>(tx: &Tx, job: &'a LockedJob, change: Change<'a>) -> Option<Move<'a
         }
         Change::Rescued => {
             attempts.interruptions = attempts.interruptions.saturating_add(1);
-            attempts.strikes += u32::from(job.is_accused());
+            attempts.strikes += u32::from(job.is_sole_suspect());
             JobState::Ready
         }
         Change::Revived => {

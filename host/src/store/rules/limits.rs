@@ -5,7 +5,7 @@ use crate::{
     model::Rate,
     store::{
         db::{FromRow, NO_GROUP, Reader, Row, params, sql, unreadable},
-        types::Limits,
+        types::{Limits, Pauses},
     },
 };
 
@@ -68,7 +68,10 @@ pub(crate) fn list(tx: &mut Reader, work: Option<&str>, limit: usize) -> Result<
     tx.all(sql, &params![work, limit])
 }
 
-/// The empty name stands for everything.
-pub(crate) fn pauses(tx: &mut Reader) -> Result<Vec<String>> {
-    tx.all(sql!("SELECT work FROM pauses ORDER BY work"), &[])
+pub(crate) fn pauses(tx: &mut Reader) -> Result<Pauses> {
+    let mut pauses = Pauses::default();
+    for name in tx.all(sql!("SELECT work FROM pauses"), &[])? {
+        pauses.add_stored(name);
+    }
+    Ok(pauses)
 }

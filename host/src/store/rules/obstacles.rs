@@ -76,10 +76,10 @@ pub(crate) fn of_job(
 /// The pause or the hold that keeps all of a work from starting.
 pub(crate) fn pause(tx: &mut Reader, queue: &str) -> Result<Option<Obstacle>> {
     let pauses = limits::pauses(tx)?;
-    if pauses.iter().any(String::is_empty) {
+    if pauses.everything {
         return Ok(Some(Obstacle::AllPaused));
     }
-    if pauses.iter().any(|name| name == queue) {
+    if pauses.works.contains(queue) {
         return Ok(Some(Obstacle::WorkPaused));
     }
     Ok(holds::end_for_job(tx, queue, None)?.map(Obstacle::WorkHeld))

@@ -100,7 +100,7 @@ pub(crate) fn send_once(
     Ok(answers)
 }
 
-/// Reads a batch of replies, and says whether more may wait. They stay until `forget`, so a lost commit loses none.
+/// Reads a page of replies, and says whether more may wait. They stay until `forget`, so a lost commit loses none.
 pub(crate) fn replies(tx: &mut Reader, caller: i64) -> Result<(Vec<Reply>, bool)> {
     let replies =
         tx.all(sql!("SELECT job, result, error FROM replies WHERE caller = $1 LIMIT $2"), &params![caller, REPLIES])?;

@@ -63,7 +63,7 @@ pub(crate) fn claim(tx: &mut Tx, owners: &[OwnerId], queue: &str, lease: i64) ->
     claims::hand_back(tx, &Vec::from_iter(jobs.drain(kept..).map(|job| (job.claim.id, job.claim.token))))?;
     claims::split(tx, queue, &mut jobs, owners)?;
     if let [job] = &jobs[..] {
-        claims::accuse(tx, &[(job.claim.id, job.claim.token)])?;
+        claims::mark_sole_suspects(tx, &[(job.claim.id, job.claim.token)])?;
     }
     let now = tx.now;
     let sql =

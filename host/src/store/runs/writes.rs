@@ -180,7 +180,7 @@ struct Plan<'a> {
     changes: Vec<JobChange<'a>>,
     steps: Vec<NewStep<'a>>,
     progress: BTreeMap<JobId, String>,
-    accused: Vec<(JobId, i64)>,
+    sole_suspects: Vec<(JobId, i64)>,
     holds: Vec<&'a NewHold>,
     permits: Vec<permits::Release>,
     one_time_runs: Vec<(&'a str, &'a str)>,
@@ -203,7 +203,7 @@ impl<'a> Plan<'a> {
             changes: Vec::with_capacity(writes.len()),
             steps: Vec::new(),
             progress: BTreeMap::new(),
-            accused: Vec::new(),
+            sole_suspects: Vec::new(),
             holds: Vec::new(),
             permits: Vec::new(),
             one_time_runs: Vec::new(),
@@ -239,7 +239,7 @@ impl<'a> Plan<'a> {
             }
             Write::Emit(_, emit) => self.streams.add(emit)?,
             Write::Progress(claim, progress) => _ = self.progress.insert(claim.id, to_json(progress)),
-            Write::Accuse(claim) => self.accused.push((claim.id, claim.token)),
+            Write::Accuse(claim) => self.sole_suspects.push((claim.id, claim.token)),
             Write::Hold(hold) => self.holds.push(hold),
             Write::ReturnPermit { id, used } => self.permits.push(permits::Release { id: *id, used: *used }),
             Write::Step(claim, name, result) => self.steps.push(NewStep { job: claim.id, name, result }),
@@ -312,7 +312,7 @@ impl<'a> Plan<'a> {
             |sql| sql.save_progress,
             self.progress.iter().map(|(id, progress)| params![*id, secret(progress)]),
         )?;
-        claims::accuse(tx, &self.accused)?;
+        claims::mark_sole_suspects(tx, &self.sole_suspects)?;
         holds::place(tx, self.holds)?;
         permits::release(tx, &self.permits)?;
         permits::mark_done(tx, &self.one_time_runs)?;

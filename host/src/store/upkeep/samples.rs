@@ -9,7 +9,7 @@ use crate::{
         queue::Tx,
         types::PolledRuns,
         views::{
-            samples::{Figures, LONGEST_INTERVAL, Measured, SPANS, Sample},
+            samples::{Figures, LONGEST_INTERVAL, Measured, Resolution, SPANS, Sample},
             waiting,
         },
     },
@@ -19,7 +19,7 @@ use crate::{
 const QUEUES: usize = 100;
 /// A row that is further ahead was written by a clock that has since been put right.
 const AHEAD: i64 = 60_000;
-const SHORTEST_STEP: i64 = SPANS[0].0;
+const SHORTEST_STEP: i64 = SPANS[0].step;
 
 struct SampleRow {
     step: i64,
@@ -35,7 +35,7 @@ pub(super) fn take(tx: &mut Tx, queues: &[(String, Counts)], polled: PolledRuns)
     }
     let now = tx.now;
     let sql = sql!("SELECT step, at, figures FROM samples WHERE step = $1 AND at <= $2 ORDER BY at DESC LIMIT 1");
-    let latest = tx.query_each(sql, SPANS.map(|(step, _)| params![step, now + AHEAD]), |row| {
+    let latest = tx.query_each(sql, SPANS.map(|span| params![span.step, now + AHEAD]), |row| {
         Ok(SampleRow { step: row.get("step")?, at: row.get("at")?, sample: row.json("figures")?.unwrap_or_default() })
     })?;
     let before = latest.iter().max_by_key(|row| row.at).map(|row| row.sample).unwrap_or_default();
@@ -79,13 +79,13 @@ fn record(tx: &mut Tx, latest: &[SampleRow], sample: Sample) -> Result<()> {
     let now = tx.now;
     let mut rows = Vec::new();
     let mut opened = Vec::new();
-    for (step, kept) in SPANS {
+    for Resolution { step, kept_for } in SPANS {
         let slot = now - now.rem_euclid(step);
         match latest.iter().find(|row| row.step == step && row.at >= slot) {
             Some(row) => rows.push((step, row.at, to_json(&row.sample.followed_by(sample)))),
             None => {
                 rows.push((step, slot, to_json(&sample)));
-                opened.push(params![step, now + AHEAD, now - kept - step]);
+                opened.push(params![step, now + AHEAD, now - kept_for - step]);
             }
         }
     }

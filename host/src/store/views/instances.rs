@@ -7,7 +7,6 @@ use workrole_plugin::{
     JobId,
 };
 
-pub(crate) use super::signals::Fate;
 use super::{jobs::check_size, search};
 use crate::{
     HistoryEntry, Instance, InstanceFilter, InstanceLink, InstanceState, Json, KeptSignal, OpenStep, Result, Time,

@@ -197,14 +197,19 @@ pub(crate) fn is_timed_by_run(tx: &mut Reader, job: JobId) -> Result<bool> {
     tx.exists(sql!("SELECT 1 FROM attempts WHERE job = $1 AND run_at IS NOT NULL"), &params![job])
 }
 
-/// For a successor, the job that it waits for, if that is still there.
-pub(crate) fn predecessor(tx: &mut Reader, job: JobId) -> Result<Option<Option<JobId>>> {
+/// A job that waits for the end of the one that has its key.
+pub(crate) struct KeyWait {
+    /// `None` if that has just ended.
+    pub holder: Option<JobId>,
+}
+
+pub(crate) fn key_wait(tx: &mut Reader, job: JobId) -> Result<Option<KeyWait>> {
     let sql = sql!(
         "SELECT (SELECT job FROM keys AS holder
                  WHERE holder.key = keys.key AND holder.queue = keys.queue AND holder.is_successor = 0) AS holder
          FROM keys WHERE is_successor = 1 AND job = $1"
     );
-    tx.first(sql, &params![job])
+    Ok(tx.query(sql, &params![job], |row| Ok(KeyWait { holder: row.get("holder")? }))?.pop())
 }
 
 pub(crate) fn logs(tx: &mut Reader, id: JobId) -> Result<Vec<JobLog>> {

@@ -2,8 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Each step of time, and for how long its rows are kept.
-pub(crate) const SPANS: [(i64, i64); 3] = [(2000, 900_000), (600_000, 86_400_000), (3_600_000, 7 * 86_400_000)];
+/// How finely the past is sampled, and how far back. Both are in milliseconds.
+#[derive(Clone, Copy)]
+pub(crate) struct Resolution {
+    pub step: i64,
+    pub kept_for: i64,
+}
+
+pub(crate) const SPANS: [Resolution; 3] = [
+    Resolution { step: 2000, kept_for: 900_000 },
+    Resolution { step: 600_000, kept_for: 86_400_000 },
+    Resolution { step: 3_600_000, kept_for: 7 * 86_400_000 },
+];
 /// Even a slow store is sampled this often, so a longer silence was not measured.
 pub(in crate::store) const LONGEST_INTERVAL: i64 = 12_000;
 
@@ -91,7 +101,7 @@ pub(crate) use reading::{latest, list};
 
 #[cfg(feature = "web")]
 mod reading {
-    use super::{LONGEST_INTERVAL, Measured, SPANS, Sample};
+    use super::{LONGEST_INTERVAL, Measured, Resolution, SPANS, Sample};
     use crate::{
         Result,
         store::db::{Reader, params, sql},
@@ -101,11 +111,11 @@ mod reading {
     const PRESENT: i64 = 5000;
 
     /// Oldest first. A step in which no host has run has none.
-    pub(crate) fn list(tx: &mut Reader, (step, span): (i64, i64)) -> Result<Vec<Sample>> {
+    pub(crate) fn list(tx: &mut Reader, Resolution { step, kept_for }: Resolution) -> Result<Vec<Sample>> {
         let sql = sql!("SELECT at, figures FROM samples WHERE step = $1 AND at > $2 AND at <= $3 ORDER BY at");
         let mut before: Option<Sample> = None;
         let now = tx.now;
-        tx.query(sql, &params![step, now - span - step, now], |row| {
+        tx.query(sql, &params![step, now - kept_for - step, now], |row| {
             let mut sample: Sample = row.json("figures")?.unwrap_or_default();
             // A row of format 2 has only the totals at the end of its step.
             if sample.taken_at == 0 {
@@ -119,7 +129,7 @@ mod reading {
 
     /// The last few seconds as one sample, unless no host has measured them.
     pub(crate) fn latest(tx: &mut Reader) -> Result<Option<Sample>> {
-        let recent = list(tx, (SPANS[0].0, LONGEST_INTERVAL))?;
+        let recent = list(tx, Resolution { kept_for: LONGEST_INTERVAL, ..SPANS[0] })?;
         let since = recent.last().map_or(0, |last| last.taken_at - PRESENT);
         Ok(recent.into_iter().filter(|sample| sample.taken_at > since).reduce(Sample::followed_by))
     }

@@ -19,8 +19,12 @@ pub(crate) enum Fate {
     Taken,
     /// With the reason why its data cannot be read.
     Rejected(String),
-    /// It is in the inbox. The flag says whether a host may be about to look at that.
-    Kept(Box<Instance>, bool),
+    /// It is in the inbox.
+    Kept {
+        instance: Box<Instance>,
+        /// A host may be about to look at it.
+        is_served: bool,
+    },
 }
 
 pub(in crate::store) fn fates(tx: &mut Reader, signals: &[(&Signal, SentSignal)]) -> Result<Vec<Fate>> {
@@ -59,7 +63,7 @@ pub(in crate::store) fn fates(tx: &mut Reader, signals: &[(&Signal, SentSignal)]
     let mut fates = Vec::with_capacity(signals.len());
     for (place, (_, sent)) in signals.iter().enumerate() {
         fates.push(match instances.get(&sent.instance).filter(|_| is_kept(sent)) {
-            Some(it) => Fate::Kept(it.clone().into(), served.contains(&it.name)),
+            Some(it) => Fate::Kept { instance: it.clone().into(), is_served: served.contains(&it.name) },
             None => rejected.remove(&place).map_or(Fate::Taken, Fate::Rejected),
         });
     }

@@ -53,14 +53,16 @@ struct QueueCount {
 pub(crate) fn count(tx: &mut Reader) -> Result<BTreeMap<String, u64>> {
     let queues = Counts::list(tx)?;
     let works = works::all(tx)?;
-    let mut stopped = BTreeSet::from_iter(limits::pauses(tx)?);
-    stopped.extend(holds::by_work(tx)?.into_iter().filter(|(_, held)| held.until.is_some()).map(|(work, _)| work));
+    let mut stopped = limits::pauses(tx)?;
+    stopped
+        .works
+        .extend(holds::by_work(tx)?.into_iter().filter(|(_, held)| held.until.is_some()).map(|(work, _)| work));
     let own_limits = BTreeMap::from_iter(limits::of_works(tx)?.into_iter().map(|it| (it.work.clone(), it.limits())));
     let expired_by = expired_by(tx)?;
 
     let mut candidates = Candidates(BTreeMap::new());
     for (queue, counts) in &queues {
-        if counts.scheduled + counts.ready + counts.running > 0 && !stopped.contains("") && !stopped.contains(queue) {
+        if counts.scheduled + counts.ready + counts.running > 0 && !stopped.covers(queue) {
             candidates.0.entry(queue.clone()).or_default().insert(NO_GROUP.into(), Arrivals::default());
         }
     }

@@ -19,10 +19,7 @@ use crate::{
 
 pub(crate) fn status(tx: &mut Reader) -> Result<Status> {
     let hosts = hosts(tx)?;
-    let mut paused = Pauses::default();
-    for name in limits::pauses(tx)? {
-        paused.add_stored(name);
-    }
+    let paused = limits::pauses(tx)?;
     let held = holds::by_work(tx)?;
     let works = works(tx, &hosts, &paused, &held)?;
     let sql = sql!(

@@ -10,7 +10,7 @@ SELECT id, priority, created_at, run_at, octet_length(payload), expires_at, keep
 FROM old_job_rows AS old
 WHERE id > $1 AND id <= $2;
 
-INSERT INTO attempts (job, used, interruptions, strikes, own_process, failures, error, run_at, started_at, accused_in,
+INSERT INTO attempts (job, used, interruptions, strikes, own_process, failures, error, run_at, started_at, suspect_in,
     progress)
 SELECT id, CASE WHEN state = 3 AND attempts > 0 THEN attempts - 1 ELSE attempts END, interruptions, strikes, own_process,
     token, (SELECT max(token) FROM old_errors WHERE job = id AND old_errors.error = old.error),

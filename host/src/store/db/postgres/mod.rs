@@ -20,7 +20,8 @@ use tokio_postgres::types::ToSql;
 use workrole_plugin::{Enqueued, JobId};
 
 use super::{
-    Access, CLAIM_BYTES, Driver, Param, ParamRows, Rows, Spans, Sql, Statements, Wake, params, sealing::StoredJob,
+    Access, CLAIM_BYTES, Driver, OpenTransaction, Param, ParamRows, Rows, Spans, Sql, Statements, Wake, params,
+    sealing::StoredJob,
 };
 use crate::{
     Error, Result,
@@ -219,10 +220,10 @@ impl Driver for Postgres {
         Ok(self.number(text, &params![name])? == 1)
     }
 
-    fn other_transactions(&mut self) -> Result<Vec<(i64, String)>> {
+    fn other_transactions(&mut self) -> Result<Vec<OpenTransaction>> {
         self.pipeline
             .query_one(statements::OTHER_TRANSACTIONS, Vec::new())?
-            .decode(|row| Ok((row.get("pid")?, row.get("id")?)))
+            .decode(|row| Ok(OpenTransaction { process: row.get("pid")?, id: row.get("id")? }))
     }
 
     fn maintain(&mut self) -> Result<Swept> {

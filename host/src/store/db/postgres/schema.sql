@@ -149,7 +149,7 @@ CREATE TABLE attempts (
     job           BIGINT PRIMARY KEY,
     used          BIGINT NOT NULL DEFAULT 0, -- a success is not counted here
     interruptions BIGINT NOT NULL DEFAULT 0, -- its host died
-    strikes       BIGINT NOT NULL DEFAULT 0, -- its host died while it was accused
+    strikes       BIGINT NOT NULL DEFAULT 0, -- its host died while it was the sole suspect
     own_process   BIGINT NOT NULL DEFAULT 0, -- it has crashed a process
     failures      BIGINT NOT NULL DEFAULT 0, -- numbers its errors
     reports       BIGINT NOT NULL DEFAULT 0, -- of its progress; these and its failures number its events
@@ -157,7 +157,7 @@ CREATE TABLE attempts (
     error         BIGINT,                    -- the number of its latest error, while that stands
     run_at        BIGINT,                    -- in place of that in `jobs`
     started_at    BIGINT,                    -- of its latest run that has ended
-    accused_in    BIGINT,                    -- the claim in which a death of its owner is held against it
+    suspect_in    BIGINT,                    -- the claim in which a death of its owner is held against it
     cancelled_by  TEXT,                   -- the person, until it is retried
     progress      TEXT
 );
@@ -614,7 +614,7 @@ SELECT
     coalesce(attempt.strikes, 0) AS strikes,
     coalesce(attempt.own_process, 0) AS own_process,
     coalesce(attempt.failures, 0) AS failures,
-    attempt.accused_in,
+    attempt.suspect_in,
     attempt.progress
 FROM jobs
 -- With a LIMIT, each can only be looked up row by row, whatever the planner believes of the table's size.

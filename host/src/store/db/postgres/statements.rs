@@ -140,12 +140,12 @@ pub(super) static STATEMENTS: Statements = Statements { jobs: JOBS, runs: RUNS }
 const JOBS: JobStatements = JobStatements {
     read_jobs: Bulk(
         "SELECT id, queue, grp, priority, key, keep_key, keep_always, batch, caller, workflow, size, state, run_at,
-             started_at, used, interruptions, strikes, own_process, failures, error_number, accused_in
+             started_at, used, interruptions, strikes, own_process, failures, error_number, suspect_in
          FROM job_states WHERE id = ANY($1)",
     ),
     read_attempts: Bulk(
         "SELECT job, 0 AS run_at, started_at, used, interruptions, strikes, own_process, failures, error AS error_number,
-             accused_in
+             suspect_in
          FROM attempts WHERE job = ANY($1)",
     ),
     lock_ready: Bulk(

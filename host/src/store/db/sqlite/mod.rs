@@ -19,7 +19,7 @@ use rusqlite::{Connection, OptionalExtension, types::FromSql};
 use workrole_plugin::{Enqueued, JobId};
 
 use super::{
-    Access, Cell, Driver, Param, ParamRows, Rows, Spans, Sql, Statements, Wake, check_format, params,
+    Access, Cell, Driver, OpenTransaction, Param, ParamRows, Rows, Spans, Sql, Statements, Wake, check_format, params,
     sealing::StoredJob,
 };
 use crate::{
@@ -230,7 +230,7 @@ impl Driver for Sqlite {
     }
 
     /// A writer reads the keys once it is the only one.
-    fn other_transactions(&mut self) -> Result<Vec<(i64, String)>> {
+    fn other_transactions(&mut self) -> Result<Vec<OpenTransaction>> {
         Ok(Vec::new())
     }
 

@@ -146,7 +146,7 @@ CREATE TABLE attempts (
     job           INTEGER PRIMARY KEY,
     used          INTEGER NOT NULL DEFAULT 0, -- a success is not counted here
     interruptions INTEGER NOT NULL DEFAULT 0, -- its host died
-    strikes       INTEGER NOT NULL DEFAULT 0, -- its host died while it was accused
+    strikes       INTEGER NOT NULL DEFAULT 0, -- its host died while it was the sole suspect
     own_process   INTEGER NOT NULL DEFAULT 0, -- it has crashed a process
     failures      INTEGER NOT NULL DEFAULT 0, -- numbers its errors
     reports       INTEGER NOT NULL DEFAULT 0, -- of its progress; these and its failures number its events
@@ -154,7 +154,7 @@ CREATE TABLE attempts (
     error         INTEGER,                    -- the number of its latest error, while that stands
     run_at        INTEGER,                    -- in place of that in `jobs`
     started_at    INTEGER,                    -- of its latest run that has ended
-    accused_in    INTEGER,                    -- the claim in which a death of its owner is held against it
+    suspect_in    INTEGER,                    -- the claim in which a death of its owner is held against it
     cancelled_by  TEXT,                    -- the person, until it is retried
     progress      TEXT
 );
@@ -608,7 +608,7 @@ SELECT
     coalesce(attempt.strikes, 0) AS strikes,
     coalesce(attempt.own_process, 0) AS own_process,
     coalesce(attempt.failures, 0) AS failures,
-    attempt.accused_in,
+    attempt.suspect_in,
     attempt.progress
 FROM jobs
 LEFT JOIN outcomes AS outcome ON outcome.job = jobs.id

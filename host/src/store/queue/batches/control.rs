@@ -194,6 +194,7 @@ fn drop_lost_last_job(tx: &mut Tx, batch: i64) -> Result<()> {
     let head: Option<String> = tx.first(sql, &params![batch])?;
     if head.is_some_and(|head| missing_keys::has_lost_key(tx, &head)) {
         tx.execute(sql!("UPDATE batches SET last_queue = NULL, last_job = NULL WHERE id = $1"), &params![batch])?;
+        tracing::warn!("the batch's last job is dropped, since its encryption key is lost");
     }
     Ok(())
 }
