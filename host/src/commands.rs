@@ -11,7 +11,7 @@ use workrole_plugin::__private::{
 };
 
 #[cfg(feature = "web")]
-use crate::web::{Key, Label, Name, Span};
+use crate::schemas::{DurationText, Key, Label, Name};
 use crate::{Batch, Client, Enqueued, Error, Json, NewJob, OnDuplicate, Result};
 
 pub(crate) type Meta = Option<BTreeMap<String, String>>;
@@ -33,7 +33,7 @@ pub(crate) struct Enqueue {
     /// Orders the job within its queue: higher runs first.
     pub priority: Option<i32>,
     /// Runs it no sooner than this long from now.
-    #[cfg_attr(feature = "web", schema(value_type = Option<Span>))]
+    #[cfg_attr(feature = "web", schema(value_type = Option<DurationText>))]
     pub delay: Option<String>,
     /// Runs it no sooner than this. Not with `delay`.
     #[cfg_attr(feature = "web", schema(format = DateTime))]
@@ -45,7 +45,7 @@ pub(crate) struct Enqueue {
     #[cfg_attr(feature = "web", schema(pattern = "^(keep|replace)$"))]
     pub on_duplicate: Option<String>,
     /// Keeps the key taken for this long after the job is done.
-    #[cfg_attr(feature = "web", schema(value_type = Option<Span>))]
+    #[cfg_attr(feature = "web", schema(value_type = Option<DurationText>))]
     pub keep_key: Option<String>,
     /// Whose job it is. Groups take turns.
     #[cfg_attr(feature = "web", schema(value_type = Option<Label>))]
@@ -54,7 +54,7 @@ pub(crate) struct Enqueue {
     #[cfg_attr(feature = "web", schema(value_type = Option<Label>))]
     pub batch: Option<String>,
     /// No attempt starts later than this long from now.
-    #[cfg_attr(feature = "web", schema(value_type = Option<Span>))]
+    #[cfg_attr(feature = "web", schema(value_type = Option<DurationText>))]
     pub expires: Option<String>,
     /// Up to 16 strings beside the payload, of 4 KiB together. Follow-ups, calls and compensations inherit them.
     pub meta: Option<BTreeMap<String, String>>,

@@ -67,7 +67,7 @@ impl Traces {
         if of_exporter("CLIENT_CERTIFICATE").is_some() {
             return Err("a client certificate is not supported; use a header, or a collector on this machine".into());
         }
-        let trust = Trust::system_and(of_exporter("CERTIFICATE").map(crate::config::from_start).as_deref())?;
+        let trust = Trust::system_and(of_exporter("CERTIFICATE").map(crate::paths::from_start).as_deref())?;
         let client = reqwest::blocking::Client::builder()
             .tls_backend_preconfigured(trust.client(rustls::ALL_VERSIONS)?.with_no_client_auth())
             .timeout(variables::timeout())

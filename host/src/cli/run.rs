@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     Config, Error, Host, Result,
-    config::{Code, Follower, absolute},
+    config::Code,
+    paths::{self, FolderFollower, absolute},
     service::{Lifecycle, Service},
     store::Location,
 };
@@ -124,7 +125,7 @@ impl Options {
 
 fn enter(config: Config) -> Result<Config> {
     let refusal = |error| Error::config(format!("cannot work in {}: {error}", config.folder.display()));
-    crate::config::enter(&config.folder).map_err(refusal)?;
+    paths::enter(&config.folder).map_err(refusal)?;
     Ok(config)
 }
 
@@ -186,7 +187,7 @@ pub(super) async fn serve(args: &Args, global: &Global, lifecycle: &Lifecycle) -
     };
     let config = enter(read()?)?;
     crate::memory::give_back();
-    let follower = Follower::new(config.folder.clone());
+    let follower = FolderFollower::new(config.folder.clone());
     #[cfg(feature = "web")]
     let server = args.options.listen().map(|address| crate::Server::bind(address, &config.access()?)).transpose()?;
     let Some(host) = lifecycle.start(Host::builder(config).reload_with(read).build()).await? else { return Ok(()) };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Config, Error, config::Follower};
+use crate::{Config, Error, paths::FolderFollower};
 
 /// Raises the soft limit only as far as the slots and a server's followers need, since programs inherit it, and some close
 /// every descriptor up to it.
@@ -35,7 +35,7 @@ pub(super) fn allow_descriptors(config: &Config, followers: usize) {
 pub(super) fn allow_descriptors(_: &Config, _: usize) {}
 
 /// Moves along when the folder's path comes to lead to another folder. It returns if that is gone with none in its place.
-pub(super) async fn follow(mut follower: Follower) -> Error {
+pub(super) async fn follow(mut follower: FolderFollower) -> Error {
     const LOOK_EVERY: Duration = Duration::from_millis(250);
     // A folder that is deleted and made anew gets two seconds.
     let mut misses = 0;

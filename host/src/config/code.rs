@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::paths::absolute;
+use crate::paths::absolute;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Language {

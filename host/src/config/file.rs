@@ -15,13 +15,12 @@ use workrole_plugin::__private::limits;
 
 use super::{
     Config, keys,
-    paths::absolute,
     program::{self, ProgramConfig},
     tokens::{self, TokenConfig},
     value,
     work::{self, WorkConfig},
 };
-use crate::{Error, Result, text};
+use crate::{Error, Result, paths::absolute, text};
 
 const MOST_BYTES: u64 = 16 << 20;
 /// The keys at the top that take a list.

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::paths::absolute;
-use crate::{Error, Result, store::Location};
+use crate::{Error, Result, paths::absolute, store::Location};
 
 /// The parameters of a PostgreSQL URL that name files.
 const FILE_PARAMETERS: [&str; 5] = ["sslrootcert", "sslcert", "sslkey", "passfile", "servicefile"];

@@ -6,7 +6,6 @@ mod code;
 mod file;
 mod keys;
 mod location;
-mod paths;
 mod plugins;
 mod program;
 mod redaction;
@@ -29,13 +28,11 @@ use workrole_plugin::__private::limits;
 
 use crate::{
     Error, Result,
+    paths::absolute,
     store::{Keyring, Location, types::Retention},
     text,
 };
 pub(crate) use code::{Code, Language, node_package};
-#[cfg(any(feature = "postgres", feature = "otel"))]
-pub(crate) use paths::from_start;
-pub(crate) use paths::{Follower, absolute, enter, entered, identity};
 pub(crate) use program::{ProgramConfig, Recycling, names_library};
 pub(crate) use redaction::redact;
 use secret::Secret;

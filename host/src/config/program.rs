@@ -10,11 +10,10 @@ use toml::Value;
 
 use super::{
     code::Code,
-    paths::absolute,
     settings::Settings,
     value::{integer, memory_size, word, words},
 };
-use crate::text;
+use crate::{paths::absolute, text};
 
 pub(super) const KEYS: [&str; 8] =
     ["command", "code", "max_jobs", "max_memory", "processes", "watch", "env", "start_timeout"];

@@ -8,8 +8,8 @@ use std::{
 
 use toml::Value;
 
-use super::{paths::absolute, value};
-use crate::text;
+use super::value;
+use crate::{paths::absolute, text};
 
 const MOST_FILE_BYTES: u64 = 64 << 10;
 

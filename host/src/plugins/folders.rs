@@ -70,7 +70,7 @@ fn stamp_program(program: &ProgramConfig, folder: &Path) -> Result<Stamp, String
     for path in program.possible_paths().map(|path| folder.join(path)).chain(program.watch.clone()) {
         through_links(&path).hash(&mut hasher);
     }
-    crate::config::identity(folder).ok().hash(&mut hasher);
+    crate::paths::identity(folder).ok().hash(&mut hasher);
 
     let mut unvisited = program.watch.clone();
     let mut visited = 0;

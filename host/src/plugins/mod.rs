@@ -41,4 +41,4 @@ pub(crate) use program::{accept, make_key};
 pub(crate) use refusal::{Refusal, refused};
 pub(crate) use source::Source;
 pub(crate) use spec::Spec;
-pub(crate) use watch::{Change, watch};
+pub(crate) use watch::{Change, Watch, watch};

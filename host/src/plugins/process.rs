@@ -79,7 +79,7 @@ fn command(source: &Source) -> io::Result<Command> {
         Source::Program(it) => command.env(child::PROGRAM, serde_json::to_string(&**it)?).current_dir(&it.folder),
         Source::Builtin(_) | Source::InHost(_) | Source::Attached(_) => return Err(io::ErrorKind::Unsupported.into()),
     };
-    if let Some(folder) = crate::config::entered() {
+    if let Some(folder) = crate::paths::entered() {
         command.env(child::FOLDER, folder);
     }
     for private in workrole_plugin::__private::withheld() {

@@ -22,16 +22,17 @@ pub(crate) enum Change {
     Removed(PathBuf),
 }
 
-/// Reports changes from `known` on, removals first, until the result is dropped.
-pub(crate) fn watch(
-    config: Arc<Config>,
-    known: Stamps,
-    report: impl Fn(Change) + Send + 'static,
-) -> io::Result<Arc<()>> {
+/// Dropping it ends the reports.
+pub(crate) struct Watch {
+    _guard: Arc<()>,
+}
+
+/// Reports changes from `known` on, removals first.
+pub(crate) fn watch(config: Arc<Config>, known: Stamps, report: impl Fn(Change) + Send + 'static) -> io::Result<Watch> {
     let guard = Arc::new(());
     let weak = Arc::downgrade(&guard);
     std::thread::Builder::new().name("workrole-folders".into()).spawn(move || run(&config, known, report, &weak))?;
-    Ok(guard)
+    Ok(Watch { _guard: guard })
 }
 
 fn run(config: &Config, mut known: Stamps, report: impl Fn(Change), guard: &Weak<()>) {

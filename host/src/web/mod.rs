@@ -27,7 +27,6 @@ mod sign_in;
 mod sign_outs;
 mod throttle;
 
-pub(crate) use api::input::{Key, Label, Name, Span};
 pub(crate) use direct::DirectApi;
 pub(crate) use limits::FOLLOWERS;
 pub use server::Server;

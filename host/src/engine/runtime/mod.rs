@@ -76,7 +76,7 @@ struct Runtime {
     notified: Arc<AtomicBool>,
     _listener: Listener,
     /// Dropping it ends the watch on the plugins' files.
-    folders: Arc<()>,
+    folders: plugins::Watch,
     works: Vec<Definition>,
     reread: Option<Reread>,
     /// What a reload has read, until the core has decided.
@@ -86,7 +86,7 @@ struct Runtime {
     early_end: EarlyEnd,
 }
 
-fn watch_folders(config: Arc<Config>, stamps: Stamps, inbox: Inbox) -> Result<Arc<()>> {
+fn watch_folders(config: Arc<Config>, stamps: Stamps, inbox: Inbox) -> Result<plugins::Watch> {
     plugins::watch(config, stamps, move |change| _ = inbox.send(Message::Input(Input::File(change))))
         .map_err(|error| Error::failed(format!("cannot watch the plugin folders: {error}")))
 }

@@ -19,7 +19,7 @@ use std::{
 use workrole_plugin::__private::protocol;
 
 use super::library::Library;
-use crate::{config::Follower, lock};
+use crate::{lock, paths::FolderFollower};
 use pipes::Pipes;
 
 pub(super) const LIBRARY: &str = "WORKROLE_CHILD_LIBRARY";
@@ -64,7 +64,7 @@ extern "C" fn before_main() {
 }
 
 fn run(task: Task) -> io::Result<()> {
-    let follower = env::var_os(FOLDER).map(|folder| Follower::new(folder.into()));
+    let follower = env::var_os(FOLDER).map(|folder| FolderFollower::new(folder.into()));
     // A program that the plugin starts must not become a child in its turn.
     for name in [LIBRARY, ORIGINAL, PROGRAM, FOLDER] {
         // SAFETY: there is no other thread yet.
@@ -91,7 +91,7 @@ fn crash_without_dialog() {
     unsafe { SetErrorMode(GetErrorMode() | SEM_NOGPFAULTERRORBOX) };
 }
 
-fn serve(copy: &Path, original: &Path, mut follower: Option<Follower>, pipes: Pipes) -> io::Result<()> {
+fn serve(copy: &Path, original: &Path, mut follower: Option<FolderFollower>, pipes: Pipes) -> io::Result<()> {
     crate::memory::give_back();
     let Pipes { mut from_host, to_host } = pipes;
     let to_host = Arc::new(Mutex::new(to_host));

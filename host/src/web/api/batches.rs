@@ -3,12 +3,13 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::{
-    input::{self, Body, Label, NoBody, Segment, Trace},
+    input::{self, Body, NoBody, Segment, Trace},
     reply::{Reply, WithWarning},
 };
 use crate::{
     Batch, BatchState,
     commands::{Answer, CloseBatch},
+    schemas::Label,
     web::caller::Caller,
 };
 

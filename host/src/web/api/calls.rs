@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    input::{self, Body, Label, Name, Span, Trace},
+    input::{self, Body, Trace},
     reply::{Stored, warn_of_queue},
 };
 use crate::{
     Call, ErrorKind, Json, NewJob,
     commands::with_meta,
+    schemas::{DurationText, Label, Name},
     web::{caller::Caller, error::ApiError},
 };
 
@@ -28,7 +29,7 @@ pub(super) struct NewCall {
     #[serde(default)]
     payload: Json,
     /// How long the reply is wanted: a minute by default and an hour at most, or a week by default if detached.
-    timeout: Option<Span>,
+    timeout: Option<DurationText>,
     /// Orders the request within its queue: higher runs first.
     priority: Option<i32>,
     /// How often the work may fail before its error is the reply.
@@ -89,7 +90,7 @@ pub(super) async fn call(caller: Caller, trace: Trace, Body(new): Body<NewCall>)
 #[serde(deny_unknown_fields)]
 pub(super) struct Collect {
     /// How long to wait for the reply, up to an hour. The default is not at all.
-    wait: Option<Span>,
+    wait: Option<DurationText>,
 }
 
 /// Takes a detached call's reply, which can be done once.

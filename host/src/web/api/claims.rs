@@ -12,16 +12,17 @@ use utoipa::ToSchema;
 use workrole_plugin::__private::{limits, protocol::Hold};
 
 use super::{
-    input::{self, Body, Name, Span},
+    input::{self, Body},
     reply::{Done, Reply, done},
 };
 use crate::{
     Error, Json, RemoteClaim,
+    schemas::{DurationText, Name},
     store::runs::remote::Ending,
     web::{caller::Caller, error::ApiError},
 };
 
-const LEASE: Span = Span(Duration::from_secs(30));
+const LEASE: DurationText = DurationText(Duration::from_secs(30));
 /// Under the timeouts of most proxies and clients.
 const WAIT: Duration = Duration::from_secs(20);
 
@@ -29,9 +30,9 @@ const WAIT: Duration = Duration::from_secs(20);
 #[serde(deny_unknown_fields)]
 pub(super) struct Claim {
     /// How long the claim lasts unless it is extended: from 500ms to 1h, and 30s by default.
-    lease: Option<Span>,
+    lease: Option<DurationText>,
     /// How long to wait for a job: up to 1h, and 20s by default.
-    wait: Option<Span>,
+    wait: Option<DurationText>,
 }
 
 /// Takes the queue's next job, waiting for one if there is none.
@@ -57,9 +58,9 @@ pub(super) struct Claims {
     /// The most jobs to take, up to 1,000.
     count: usize,
     /// How long each claim lasts unless it is extended: from 500ms to 1h, and 30s by default.
-    lease: Option<Span>,
+    lease: Option<DurationText>,
     /// How long to wait for the first job: up to 1h, and 20s by default.
-    wait: Option<Span>,
+    wait: Option<DurationText>,
 }
 
 /// Takes several of the queue's jobs. Each is a claim of its own.
@@ -81,7 +82,7 @@ pub(super) struct Extend {
     /// The claim's.
     token: i64,
     /// From now: from 500ms to 1h, and 30s by default.
-    lease: Option<Span>,
+    lease: Option<DurationText>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -150,7 +151,7 @@ async fn end(caller: &Caller, id: i64, token: i64, ending: Ending) -> Reply<Done
 pub(super) struct Later {
     /// The claim's.
     token: i64,
-    delay: Span,
+    delay: DurationText,
     /// With `work` or `group`, no job of the queue, or of this job's group, starts for that long.
     #[schema(value_type = Option<String>, pattern = "^(work|group)$")]
     hold: Option<Hold>,

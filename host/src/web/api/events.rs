@@ -15,10 +15,11 @@ use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 use workrole_plugin::__private::limits::excerpt;
 
-use super::input::{self, Key, Label, Name, Segment, Span};
+use super::input::{self, Segment};
 use crate::{
     Event, Follower,
     config::Right,
+    schemas::{DurationText, Key, Label, Name},
     store::streams::Page,
     web::{caller::Caller, connections::Connection, error::ApiError, headers, limits::Permit},
 };
@@ -33,7 +34,7 @@ pub(super) struct Options {
     /// The `n` of the last event that the follower has had. The header `Last-Event-ID` takes its place.
     after: Option<u64>,
     /// Answers with one page of JSON, and waits up to this long for its first event: from 0s to 1h.
-    wait: Option<Span>,
+    wait: Option<DurationText>,
 }
 
 /// The next events.

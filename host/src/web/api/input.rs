@@ -1,6 +1,6 @@
 //! What requests are made of.
 
-use std::{collections::BTreeMap, marker::PhantomData, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use axum::{
     extract::{FromRequest, FromRequestParts, Request},
@@ -10,12 +10,12 @@ use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, Error as _},
 };
-use utoipa::ToSchema;
 use workrole_plugin::__private::limits;
 
 use crate::{
     commands::Meta,
-    text, trace_context,
+    schemas::DurationText,
+    trace_context,
     web::{error::ApiError, limits::BODY_BYTES},
 };
 
@@ -64,22 +64,6 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
         Ok(Self(read.0))
     }
 }
-
-// The pattern lists what is excluded, since validators do not agree on a class for letters.
-/// The name of a work, a queue or a signal: up to 128 bytes of letters, digits, `-`, `_`, `.` and `:`.
-#[derive(ToSchema)]
-#[schema(value_type = String, pattern = r"^[^\x00-\x2c\x2f\x3b-\x40\x5b-\x5e\x60\x7b-\x9f]{1,128}$")]
-pub(crate) struct Name(PhantomData<String>);
-
-/// Up to 512 bytes of text, without control characters.
-#[derive(ToSchema)]
-#[schema(value_type = String, pattern = r"^[^\x00-\x1f\x7f-\x9f]{1,512}$")]
-pub(crate) struct Key(PhantomData<String>);
-
-/// The name of a group, a batch or a schedule: up to 128 bytes of text, without control characters.
-#[derive(ToSchema)]
-#[schema(value_type = String, pattern = r"^[^\x00-\x1f\x7f-\x9f]{1,128}$")]
-pub(crate) struct Label(PhantomData<String>);
 
 /// A name in a path. Clients resolve `.` and `..` as folders, so a leading DEL, which no name has, is dropped.
 #[derive(Deserialize)]
@@ -130,22 +114,8 @@ impl Trace {
     }
 }
 
-/// A duration as people spell it, in units from `ms` to `years`.
-#[derive(Clone, Copy, Deserialize, ToSchema)]
-#[serde(try_from = "String")]
-#[schema(as = Duration, value_type = String, examples("500ms", "90s", "2m 30s"))]
-pub(crate) struct Span(pub Duration);
-
-impl TryFrom<String> for Span {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text::parse_duration(&text).map(Self)
-    }
-}
-
 /// How long a request is held open.
-pub(super) fn wait(asked: Option<Span>, default: Duration) -> Result<Duration, ApiError> {
+pub(super) fn wait(asked: Option<DurationText>, default: Duration) -> Result<Duration, ApiError> {
     match asked.map_or(default, |span| span.0) {
         wait if wait <= LONGEST_WAIT => Ok(wait),
         wait => Err(ApiError::invalid(format!(

@@ -9,7 +9,7 @@ use workrole_plugin::__private::protocol;
 
 use super::{
     actions::{self, JobWithActions},
-    input::{self, Body, Key, Label, Name, Trace},
+    input::{self, Body, Trace},
     reply::{Created, Done, Reply, Stored, Warned, Why, done, warned, warned_unless},
 };
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
     client::Changed,
     commands::{Answer, Enqueue},
     config::Right,
+    schemas::{Key, Label, Name},
     web::{caller::Caller, error::ApiError},
 };
 

@@ -3,10 +3,14 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    input::{self, Body, Label, Name},
+    input::{self, Body},
     reply::Reply,
 };
-use crate::{Limit, NewLimit, web::caller::Caller};
+use crate::{
+    Limit, NewLimit,
+    schemas::{Label, Name},
+    web::caller::Caller,
+};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -5,7 +5,7 @@ mod batches;
 mod calls;
 mod claims;
 mod events;
-pub(super) mod input;
+mod input;
 mod jobs;
 mod limits;
 mod operating;

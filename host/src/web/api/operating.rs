@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    input::{self, Body, NoBody, Span},
+    input::{self, Body, NoBody},
     reply::{Reply, Warned, warned_unless},
 };
 use crate::{
     AuditEntry, Reload, Time,
+    schemas::DurationText,
     web::{caller::Caller, error::ApiError},
 };
 
@@ -39,7 +40,7 @@ pub(super) async fn audit(caller: Caller, Query(listing): Query<Listing>) -> Rep
 #[serde(deny_unknown_fields)]
 pub(super) struct AskReload {
     /// How long to wait for the answers: up to 1h, and 50s by default.
-    wait: Option<Span>,
+    wait: Option<DurationText>,
 }
 
 /// Has every live host read its configuration again.

@@ -2,10 +2,13 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use super::{
-    input::{Body, Label, Name},
+    input::Body,
     reply::{Reply, Warned, warn_of_work, warned},
 };
-use crate::web::{caller::Caller, error::ApiError};
+use crate::{
+    schemas::{Label, Name},
+    web::{caller::Caller, error::ApiError},
+};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

@@ -3,11 +3,12 @@ use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    input::{self, Body, Label, Name, Segment},
+    input::{self, Body, Segment},
     reply::{Done, Reply, WithWarning, done, warn_of_work},
 };
 use crate::{
     Json, NewSchedule, ScheduleStatus,
+    schemas::{Label, Name},
     web::{caller::Caller, error::ApiError},
 };
 

@@ -2,12 +2,10 @@ use axum::extract::{Path, Query};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{
-    input::{self, Name},
-    reply::Reply,
-};
+use super::{input, reply::Reply};
 use crate::{
     Groups, Status, Time,
+    schemas::Name,
     store::views::samples::{self, Figures, Measured, SPANS},
     web::{caller::Caller, error::ApiError},
 };

@@ -14,11 +14,12 @@ use workrole_plugin::__private::{
 };
 
 use super::{
-    input::{Body, NoBody, Span},
+    input::{Body, NoBody},
     reply::{Done, Reply, done},
 };
 use crate::{
-    Config, Json, commands::Enqueue, plugins::Catalog, store::runs::state, testing::TestHost, web::error::ApiError,
+    Config, Json, commands::Enqueue, plugins::Catalog, schemas::DurationText, store::runs::state, testing::TestHost,
+    web::error::ApiError,
 };
 
 type Host = State<Arc<TestHost>>;
@@ -63,7 +64,7 @@ async fn run_until_idle(host: Host, _: NoBody) -> Reply<Done> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Advance {
-    by: Span,
+    by: DurationText,
 }
 
 async fn advance(host: Host, Body(Advance { by }): Body<Advance>) -> Reply<Done> {

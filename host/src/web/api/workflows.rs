@@ -7,13 +7,14 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     actions::{self, InstanceWithActions},
-    input::{self, Body, Key, Name, Segment, Span, Trace},
+    input::{self, Body, Segment, Trace},
     reply::{Created, Reply, Stored, Warned, Why, warned},
 };
 use crate::{
     Client, Enqueued, Instance, InstanceFilter, InstanceState, Json,
     client::Changed,
     commands::{Answer, StartWorkflow},
+    schemas::{DurationText, Key, Name},
     store::workflows::ExpectedInstance,
     web::caller::Caller,
 };
@@ -26,7 +27,7 @@ pub(super) struct Listing {
     name: Option<String>,
     state: Option<InstanceState>,
     /// Only unfinished instances that have not moved for this long.
-    stalled: Option<Span>,
+    stalled: Option<DurationText>,
     /// Text in the key, in any letter case.
     search: Option<String>,
     /// Takes `search` as all of the key.
@@ -100,7 +101,7 @@ pub(super) struct Signal {
     #[serde(default)]
     data: Json,
     /// How long to wait for the instance to look at it, so as to warn of what goes wrong: 2s by default, and at most.
-    wait: Option<Span>,
+    wait: Option<DurationText>,
 }
 
 #[derive(Serialize, ToSchema)]

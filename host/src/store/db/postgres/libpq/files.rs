@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::url::Pairs;
-use crate::{Error, Result, config::from_start};
+use crate::{Error, Result, paths::from_start};
 
 /// A file of the user's, by its path from home on Unix and from `%APPDATA%\postgresql` on Windows.
 fn in_home(unix: &str, windows: &str) -> Option<PathBuf> {

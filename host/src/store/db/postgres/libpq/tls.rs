@@ -18,7 +18,7 @@ use workrole_tls::{
 };
 
 use super::{Url, files::tls_default};
-use crate::{Error, Result, config::from_start};
+use crate::{Error, Result, paths::from_start};
 
 /// The modes to try in turn, and the means. A Unix socket never has TLS, so it needs none of the files.
 pub(super) fn plan(url: &Url, only_sockets: bool) -> Result<(&'static [SslMode], MakeRustlsConnect)> {

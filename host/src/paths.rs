@@ -26,12 +26,12 @@ pub(crate) fn entered() -> Option<&'static Path> {
 }
 
 /// Keeps a process in the folder that a path leads to, when a deployment points it at the next release.
-pub(crate) struct Follower {
+pub(crate) struct FolderFollower {
     pub folder: PathBuf,
     at: Option<FolderId>,
 }
 
-impl Follower {
+impl FolderFollower {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, at: identity(".".as_ref()).ok() }
     }
