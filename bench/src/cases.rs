@@ -8,8 +8,8 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use tokio::{sync::Mutex, task::JoinSet, time::sleep};
-use workrole::{Call, Client, Host, JobId, JobState, NewJob, NewLimit, NewSchedule, QueueStatus};
+use tokio::{task::JoinSet, time::sleep};
+use workrole::{Call, Client, Host, JobState, NewJob, NewLimit, NewSchedule, QueueStatus};
 
 use crate::{
     Args, Result, report,
@@ -26,9 +26,13 @@ fn rate(count: usize, since: Instant) {
 
 /// From the start of the host's process, or with `warm` from a resume, until the store shows `n` more outcomes.
 pub async fn drain(rig: &Rig, args: &Args) -> Result {
-    let (n, finished, priorities) = (args.get("n", 50_000), args.get("finished", 0), args.get("prios", 1));
-    let work = format!("bench0-{}", args.get("work", "noop".to_owned()));
-    let (work, fails) = (work.as_str(), work == "bench0-fail");
+    let n = args.get("n", 50_000);
+    let priorities = args.get("prios", 1);
+    let groups = args.get("groups", 0);
+    let has_batch = args.get("batch", false);
+    let work = &*format!("bench0-{}", args.get("work", "noop".to_owned()));
+    let fails = work == "bench0-fail";
+    let mut finished = args.get("finished", 0);
     let ended = async |count: usize| {
         until(async || rig.queue(work).await.map(|queue| queue.total_done + queue.total_failed >= count as u64)).await
     };
@@ -39,8 +43,7 @@ pub async fn drain(rig: &Rig, args: &Args) -> Result {
     }
     rig.fill(args.get("delayed", 0), |n| message(work, n).delay(Duration::from_secs(86_400))).await?;
     let text = format!("{:1$}", "hello world", args.get("bytes", 0));
-    let (finished, groups, has_batch) =
-        (finished + hold_groups(rig, args.get("held", 0)).await?, args.get("groups", 0), args.get("batch", false));
+    finished += hold_groups(rig, args.get("held", 0)).await?;
     let job = |n| {
         let job = message_of(work, n, &text).priority((n % priorities) as i32);
         let job = if groups > 0 { job.group(format!("tenant-{}", n % groups)) } else { job };
@@ -70,7 +73,8 @@ pub async fn drain(rig: &Rig, args: &Args) -> Result {
     rate((total_done + failed) as usize - finished, started);
     report("rss", hosts[0].memory("VmHWM")?);
     let follow_ups = rig.queue("follow-ups").await?.ready;
-    assert_eq!([failed, follow_ups], [fails, work == "bench0-follow"].map(|all| if all { n as u64 } else { 0 }));
+    assert_eq!(failed, if fails { n as u64 } else { 0 });
+    assert_eq!(follow_ups, if work == "bench0-follow" { n as u64 } else { 0 });
     Ok(())
 }
 
@@ -82,10 +86,13 @@ async fn hold_groups(rig: &Rig, groups: usize) -> Result<usize> {
     }
     let job = |n| message(NOOP, n).group(format!("held-{n}"));
     let hold = move |client: Client, n: usize| async move {
-        match (n < groups, n % 3, format!("held-{n}")) {
-            (false, ..) => return Ok(false),
-            (_, 0, group) => _ = client.pause_group(NOOP, &group).await?,
-            (_, 1, group) => _ = client.limit(NewLimit::new(NOOP).group(group).rate("1/day")).await?,
+        if n >= groups {
+            return Ok(false);
+        }
+        let group = format!("held-{n}");
+        match n % 3 {
+            0 => _ = client.pause_group(NOOP, &group).await?,
+            1 => _ = client.limit(NewLimit::new(NOOP).group(group).rate("1/day")).await?,
             _ => {}
         }
         Ok(true)
@@ -112,7 +119,8 @@ async fn warm_hosts(rig: &Rig, args: &Args, work: &str) -> Result<Vec<Process>> 
 }
 
 pub async fn bulk(rig: &Rig, args: &Args) -> Result {
-    let (n, started) = (args.get("n", 50_000), Instant::now());
+    let n = args.get("n", 50_000);
+    let started = Instant::now();
     rig.fill(n, |n| message(NOOP, n)).await?;
     rate(n, started);
     assert_eq!(rig.queue(NOOP).await?.ready, n as u64);
@@ -209,41 +217,21 @@ pub async fn latency(rig: &Rig, args: &Args) -> Result {
     Ok(())
 }
 
-/// Square roots with 1,000 in flight. With `poll`, each waiter asks the store for its own job that often, in ms.
+/// Square roots with 1,000 in flight.
 pub async fn replies(rig: &Rig, args: &Args) -> Result {
-    let (n, poll, _host) = (args.get("n", 50_000), args.get("poll", 0), rig.idle_host().await?);
-    // A client reads for all its waiters at once. Lent to one at a time, it is a plain connection of a pool.
-    let mut pool = Vec::new();
-    for _ in 0..args.get("pool", 0) {
-        pool.push(Mutex::new(Client::connect(&rig.store).await?));
-    }
-    let pool = &*pool.leak();
+    let n = args.get("n", 50_000);
+    let _host = rig.idle_host().await?;
     let ask = move |client: Client, index: usize| async move {
         if index >= n {
             return Ok(false);
         }
-        let request = message("bench0-sqrt", index);
-        let root: f64 = if poll == 0 {
-            client.call_with(Call::new(request)).await?
-        } else {
-            polled(&pool[index % pool.len()], client.enqueue_job(request).await?, poll).await?
-        };
+        let root: f64 = client.call_with(Call::new(message("bench0-sqrt", index))).await?;
         assert_eq!(root, (index as f64).sqrt());
         Ok(true)
     };
     let started = Instant::now();
     rate(together(rig, 1000, ask).await?, started);
     Ok(())
-}
-
-async fn polled(connection: &Mutex<Client>, id: JobId, poll: u64) -> Result<f64> {
-    loop {
-        let job = connection.lock().await.job(id).await?;
-        if job.state == JobState::Done {
-            return Ok(job.result.ok_or("no result")?.decode()?);
-        }
-        sleep(Duration::from_millis(poll)).await;
-    }
 }
 
 pub async fn idle(rig: &Rig, args: &Args) -> Result {
@@ -286,9 +274,10 @@ pub async fn steady(rig: &Rig, args: &Args) -> Result {
         if let 0 | 9 = part {
             let [store, wal] = rig.sizes()?;
             let figures = [("rate", rate), ("rss", host.memory("VmRSS")?), ("store", store), ("wal", wal)];
-            figures.iter().for_each(|(name, value)| {
-                report(&format!("{}_{name}", if part == 0 { "first" } else { "last" }), *value)
-            });
+            let when = if part == 0 { "first" } else { "last" };
+            for (name, value) in figures {
+                report(&format!("{when}_{name}"), value);
+            }
         }
     }
     Ok(())

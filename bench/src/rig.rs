@@ -64,7 +64,10 @@ impl Rig {
             library.windows(7).enumerate().filter(|(_, bytes)| bytes == b"bench0-").map(|(at, _)| at).collect();
         let language = args.get("language", String::new());
         for copy in 0..args.get("plugins", u8::from(language.is_empty())) {
-            names.iter().for_each(|at| library[at + 5] = b'0' + copy);
+            // Each copy needs names of its own: `bench1-noop` and so on.
+            for at in &names {
+                library[at + 5] = b'0' + copy;
+            }
             std::fs::write(folder.path().join(format!("plugins/{copy}{DLL_SUFFIX}")), &library)?;
         }
         let (slots, isolation) = (args.get("conc", 8), args.get("isolation", "process".to_owned()));
@@ -75,7 +78,7 @@ impl Rig {
         };
         let mut config =
             format!("store = {way:?}\nconcurrency = {slots}\nisolation = {isolation:?}\nkeep_done = {keep:?}\n");
-        let keys = Vec::from_iter(args.get("encrypted", false).then(|| "5".repeat(64)));
+        let keys = if args.get("encrypted", false) { vec!["5".repeat(64)] } else { Vec::new() };
         writeln!(config, "encryption_keys = {keys:?}")?;
         if !language.is_empty() {
             let bench = Path::new(env!("CARGO_MANIFEST_DIR"));

@@ -36,7 +36,8 @@ pub async fn long(rig: &Rig, args: &Args) -> Result {
     let (name, n, host) = (workflow(args), args.get("n", 1000), rig.idle_host().await?);
     let before = host.cpu()?;
     rig.client.start_workflow(name, "long", &n).await?;
-    for _ in 0..if name == "bench0-signals" { n } else { 0 } {
+    let signals = if name == "bench0-signals" { n } else { 0 };
+    for _ in 0..signals {
         // Far enough apart for the instance to wait for each.
         tokio::time::sleep(Duration::from_millis(2)).await;
         rig.client.signal(name, "long", "go", &()).await?;
