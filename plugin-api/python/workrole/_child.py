@@ -19,6 +19,9 @@ Response = tuple[int, Any]
 
 Deliver = Callable[[Response | Exception], object]
 
+# Quicker than `json.loads`, which also looks for white space around the value.
+_decode = json.JSONDecoder().raw_decode
+
 _CHILDREN: "weakref.WeakSet[Child]" = weakref.WeakSet()
 _STARTING = threading.RLock()
 
@@ -142,7 +145,7 @@ class Child:
         if not self._aside or self._reading_aside.locked():
             return None
         frame = framed({"request": {"id": number, "method": method, "path": path, "body": body, "aside": True}})
-        if not self._reading_aside.acquire(blocking=False):
+        if not self._reading_aside.acquire(False):
             return None
         # Any other way out keeps the lock: a `KeyboardInterrupt` leaves a response that the next caller must not get.
         if not self.send(frame):
@@ -151,7 +154,7 @@ class Child:
             self.wait()
             raise self.error()
         self._reading_aside.release()
-        response = json.loads(text.decode())["response"]
+        response = _decode(text.decode())[0]["response"]
         return response["status"], response["body"]
 
     def forget(self, number: int) -> None:

@@ -78,7 +78,9 @@ def escaped(part: object) -> str:
 def _route_of(command: Command[Any]) -> tuple[str, str, Message | None, float]:
     """The arguments of `Transport.request`."""
     method, path = _ROUTES[command.name]
-    body = as_body(command.fields["job"]) if command.name == "enqueue" else as_json(command.fields)
+    if command.name == "enqueue":
+        return method, path, as_body(command.fields["job"]), 0
+    body = as_json(command.fields)
     if "{" in path:
         path = re.sub(r"\{(\w+)\}", lambda field: escaped(body.pop(field[1])), path)
     if method == "GET":

@@ -39,8 +39,12 @@ class Command(NamedTuple, Generic[T]):
     """Makes of the answer what the caller gets."""
 
 
+def _enqueued(answer: Message) -> Enqueued:
+    return Enqueued(answer["id"], answer["created"])
+
+
 def enqueue(job: Job) -> Command[Any]:
-    return Command("enqueue", {"job": job}, lambda answer: Enqueued(answer["id"], answer["created"]))
+    return Command("enqueue", {"job": job}, _enqueued)
 
 
 def close_batch(batch: str, then: object, data: object) -> Command[Any]:

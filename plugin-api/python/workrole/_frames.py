@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ._values import plain_dumps
+from ._values import encode
 
 Message = dict[str, Any]
 
@@ -17,7 +17,8 @@ def truncated(text: object) -> str:
 
 def framed(message: Message) -> bytes:
     """It has only dicts, lists and scalars."""
-    body = plain_dumps(message).encode()
+    # Python's escape of a lone surrogate is also JSON's.
+    body = encode(message).encode(errors="backslashreplace")
     if len(body) > _MESSAGE_BYTES:
         raise ValueError("it exceeds 64 MiB; enqueue the jobs one by one instead")
     return with_length(body)

@@ -80,7 +80,10 @@ class Job:
     @overload
     def __init__(self, queue: Target[P, Q, Any], payload: P | Q, **options: Unpack[JobOptions]) -> None: ...
     def __init__(self, queue: AnyTarget, payload: object = None, **options: Unpack[JobOptions]) -> None:
-        self.queue, self.payload = name_of(queue), sendable(payload, payload_reader(queue))
+        if isinstance(queue, str):
+            self.queue, self.payload = queue, sendable(payload)
+        else:
+            self.queue, self.payload = name_of(queue), sendable(payload, payload_reader(queue))
         self.options = as_json(keywords(options, JobOptions.__annotations__)) if options else {}
 
     def __repr__(self) -> str:
@@ -89,7 +92,7 @@ class Job:
 
 def as_body(job: Job) -> Message:
     """For a route."""
-    return {"queue": _checked(job).queue, "payload": job.payload} | job.options
+    return {"queue": _checked(job).queue, "payload": job.payload, **job.options}
 
 
 def as_message(job: Job) -> Message:

@@ -18,6 +18,8 @@ def sendable(value: object, read: Reader | None = None, *, may_mismatch: bool = 
     """
     if type(value) in SCALARS:
         return value
+    if type(value) is dict and _is_flat(value):
+        return value.copy()
     written = as_json(value)
     if _is_plain(value):
         return written
@@ -34,6 +36,14 @@ def sendable(value: object, read: Reader | None = None, *, may_mismatch: bool = 
                 raise lossy(value, path)
     _check_round_trip(value, written, may_mismatch)
     return written
+
+
+def _is_flat(fields: dict[Any, Any]) -> bool:
+    """Most payloads are, and need no more than this one look."""
+    for key, item in fields.items():
+        if type(key) is not str or type(item) not in SCALARS:
+            return False
+    return True
 
 
 def _is_plain(value: Any) -> bool:

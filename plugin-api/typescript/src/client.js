@@ -129,7 +129,9 @@ class Routes extends Producer {
   /** @param {string} method @param {string} route @param {object} [body] @param {AbortSignal} [signal] */
   async request(method, route, body, signal) {
     // A filter that is `undefined` by mistake must be refused, and not taken for no filter.
-    const fields = body && Object.fromEntries(Object.entries(body).map(([name, value]) => [name, value ?? null]));
+    /** @type {Record<string, unknown> | undefined} */
+    const fields = body && { ...body };
+    for (const name in fields) fields[name] ??= null;
     const { status, body: answer } = await this.#transport.request(method, route, fields, signal);
     if (status >= 300) throw new WorkroleError(answer.error.message, answer.error.code);
     return answer ?? undefined;

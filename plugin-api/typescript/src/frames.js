@@ -25,7 +25,7 @@ function readFrames(stream, receive) {
     chunks.push(chunk);
     size += chunk.length;
     if (size < needed) return;
-    const bytes = Buffer.concat(chunks);
+    const bytes = chunks.length === 1 ? chunk : Buffer.concat(chunks);
     let start = 0;
     for (;;) {
       needed = 4 + (size - start < 4 ? 0 : bytes.readUInt32LE(start));
@@ -33,7 +33,7 @@ function readFrames(stream, receive) {
       receive(parse(bytes.toString("utf8", start + 4, start + needed)));
       start += needed;
     }
-    chunks = [bytes.subarray(start)];
+    chunks = start < size ? [bytes.subarray(start)] : [];
     size -= start;
   });
 }

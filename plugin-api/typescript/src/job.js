@@ -39,8 +39,8 @@ function nameOf(target) {
   throw new TypeError(`this ${given} names no queue; give a name, a Queue, or what work() or workflow() has given`);
 }
 
-/** For HTTP and SQL. @param {JobOptions} options */
-const jobOptions = (options = {}) => hostOptions(options, OPTIONS);
+/** For HTTP and SQL. @param {JobOptions} [options] */
+const jobOptions = (options) => (options === undefined ? {} : hostOptions(options, OPTIONS));
 
 /** For the plugin protocol. @param {Target} queue @param {unknown} payload @param {JobOptions} [options] */
 const asMessage = (queue, payload, options) => ({
