@@ -24,7 +24,7 @@ use workrole_plugin::__private::limits;
 
 use crate::{
     Client, Config, Definition, Error, Host, Instance, JobFilter, JobId, JobState, Result,
-    store::{Named, OldStore, upkeep::clock},
+    store::{NameLookup, OldStore, upkeep::clock},
 };
 
 /// A host with the works that are linked into the test, and a store of its own that forgets nothing.
@@ -121,7 +121,7 @@ impl TestHost {
     async fn refuse_if_served(config: Config) -> Result<Config> {
         let store = Client::open(&config, OldStore::Refuse).await?.store.clone();
         // No work has the empty name, so the answer lists all that hosts have declared.
-        if matches!(store.named("").await?, Named::Unknown(works) if works.is_empty()) {
+        if matches!(store.named("").await?, NameLookup::Unknown(works) if works.is_empty()) {
             return Ok(config);
         }
         Err(Error::invalid(format!(

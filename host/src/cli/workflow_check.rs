@@ -196,7 +196,7 @@ impl Check {
         let Some(Request::Read { key }) = request else {
             return Err(refusal("`workflow check` changes nothing; do this inside a step".into()));
         };
-        let stored = self.client.store.batch(false, move |tx| state::read(tx, &key)).await;
+        let stored = self.client.store.transact(false, move |tx| state::read(tx, &key)).await;
         let stored = stored.map_err(|error| refusal(error.to_string()))?;
         serde_json::value::to_raw_value(&stored).map_err(|error| refusal(error.to_string()))
     }

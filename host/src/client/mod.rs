@@ -70,7 +70,7 @@ pub struct Client {
     /// When each was found to have a work. A warning is never kept, since it could be untrue a moment later.
     served_queues: Arc<Mutex<HashMap<String, Instant>>>,
     /// It acts for a token without the right `payloads`.
-    pub(crate) is_blind: bool,
+    pub(crate) hides_payloads: bool,
 }
 
 impl std::fmt::Debug for Client {
@@ -109,7 +109,7 @@ impl Client {
             in_flight: Arc::new(Semaphore::new(calls::IN_FLIGHT)),
             actor: None,
             served_queues: Arc::default(),
-            is_blind: false,
+            hides_payloads: false,
         }
     }
 
@@ -136,7 +136,7 @@ impl Client {
 
     /// All that holds users' data or errors leaves through here.
     fn shown<T: Redact>(&self, mut value: T) -> T {
-        if self.is_blind {
+        if self.hides_payloads {
             value.redact();
         }
         value
@@ -284,6 +284,6 @@ impl Client {
         {
             check_search(search)?;
         }
-        Ok(JobFilter { find: loose(filter.find.as_deref())?, is_blind: self.is_blind, ..filter.clone() })
+        Ok(JobFilter { find: loose(filter.find.as_deref())?, hides_payloads: self.hides_payloads, ..filter.clone() })
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     Error, JobId, Json, NewJob, Result,
     store::{
         Store, random_id,
-        runs::remote::{self, Ended, Ending},
+        runs::remote::{self, FinishedRun, RemoteOutcome},
         types::{Claim, Claimed},
     },
 };
@@ -171,12 +171,12 @@ impl Client {
     /// Records a claimed job's result. A void claim is an [`ErrorKind::Conflict`](crate::ErrorKind::Conflict).
     pub async fn complete(&self, id: JobId, token: i64, result: &(impl Serialize + ?Sized)) -> Result<()> {
         let result = checked(NewJob::new("result", result))?.payload;
-        self.end_claim(id, token, Ending::Done(result)).await.map(drop)
+        self.end_claim(id, token, RemoteOutcome::Done(result)).await.map(drop)
     }
 
     /// Records a failed attempt. Without `retry`, the job is dead at once.
     pub async fn fail(&self, id: JobId, token: i64, error: &str, retry: bool) -> Result<()> {
-        self.end_claim(id, token, Ending::Failed { error: limits::storable(error), retry }).await.map(drop)
+        self.end_claim(id, token, RemoteOutcome::Failed { error: limits::storable(error), retry }).await.map(drop)
     }
 
     /// Gives a claimed job back, to run again after `delay` with no attempt used.
@@ -188,26 +188,31 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn later(&self, id: JobId, token: i64, delay: Duration) -> Result<()> {
-        self.end_claim(id, token, Ending::Later(limits::millis(delay), None)).await.map(drop)
+        self.end_claim(id, token, RemoteOutcome::Later(limits::millis(delay), None)).await.map(drop)
     }
 
     /// Logs the lines of a host's own runs. Gives the run and whether it succeeded, if it counts as one.
-    pub(crate) async fn end_claim(&self, job: JobId, token: i64, ending: Ending) -> Result<Option<(Ended, bool)>> {
+    pub(crate) async fn end_claim(
+        &self,
+        job: JobId,
+        token: i64,
+        ending: RemoteOutcome,
+    ) -> Result<Option<(FinishedRun, bool)>> {
         let (ended, ending) =
             self.store.write(move |tx| Ok((remote::end(tx, job, token, &ending)?, ending.clone()))).await?;
         let (work, attempt, duration_ms) = (&*ended.work, ended.attempt, ended.took_ms);
         match &ending {
             _ if ended.was_cancelled => tracing::info!(work, job, duration_ms, "interrupted"),
-            Ending::Later(delay_ms, _) => tracing::info!(work, job, duration_ms, delay_ms, "put off"),
-            Ending::Done(_) => tracing::info!(work, job, duration_ms, "finished"),
-            Ending::Failed { error, .. } if ended.is_dead => {
+            RemoteOutcome::Later(delay_ms, _) => tracing::info!(work, job, duration_ms, delay_ms, "put off"),
+            RemoteOutcome::Done(_) => tracing::info!(work, job, duration_ms, "finished"),
+            RemoteOutcome::Failed { error, .. } if ended.is_dead => {
                 tracing::error!(work, job, duration_ms, error, attempt, "failed for good");
             }
-            Ending::Failed { error, .. } => tracing::warn!(work, job, duration_ms, error, attempt, "failed"),
+            RemoteOutcome::Failed { error, .. } => tracing::warn!(work, job, duration_ms, error, attempt, "failed"),
         }
-        if ended.was_cancelled || matches!(ending, Ending::Later(..)) {
+        if ended.was_cancelled || matches!(ending, RemoteOutcome::Later(..)) {
             return Ok(None);
         }
-        Ok(Some((ended, matches!(ending, Ending::Done(_)))))
+        Ok(Some((ended, matches!(ending, RemoteOutcome::Done(_)))))
     }
 }

@@ -239,13 +239,13 @@ impl Worker {
             let (replies, more) = calls::replies(tx, caller)?;
             Ok(Exchanged { jobs, replies, more })
         };
-        let mut exchanged = self.store.batch(writes, exchange.clone()).wait();
+        let mut exchanged = self.store.transact(writes, exchange.clone()).wait();
         if receipt.is_some() && exchanged.as_ref().is_err_and(|error| error.kind() == ErrorKind::Uncertain) {
             while exchanged.as_ref().is_err_and(Error::is_transient)
                 && newcomers.iter().any(|new| !new.answer.is_closed())
             {
                 std::thread::sleep(POLL);
-                exchanged = self.store.batch(writes, exchange.clone()).wait();
+                exchanged = self.store.transact(writes, exchange.clone()).wait();
             }
         }
         self.round.acknowledged.extend(receipt);

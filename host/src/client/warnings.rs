@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Client;
-use crate::{Kind, Result, store::Named, text};
+use crate::{Kind, Result, store::NameLookup, text};
 
 /// How long a queue that has a work is taken to keep it. Asking each time would double the round trips of an enqueue.
 const KNOWN_FOR: Duration = Duration::from_millis(100);
@@ -11,7 +11,7 @@ const KNOWN_FOR: Duration = Duration::from_millis(100);
 impl Client {
     /// A warning, with the nearest known name, if no host has ever had this work and nobody has claimed from its queue.
     pub(crate) async fn unknown_work(&self, name: &str) -> Result<Option<String>> {
-        let Named::Unknown(works) = self.store.named(name).await? else { return Ok(None) };
+        let NameLookup::Unknown(works) = self.store.named(name).await? else { return Ok(None) };
         Ok(Some(never_served(name, &works)))
     }
 
@@ -31,9 +31,9 @@ impl Client {
 
     async fn look_at_queue(&self, name: &str) -> Result<Option<String>> {
         Ok(match self.store.named(name).await? {
-            Named::Unknown(works) => Some(never_served(name, &works)),
-            Named::Queue => None,
-            Named::Work(work) => match work.kind {
+            NameLookup::Unknown(works) => Some(never_served(name, &works)),
+            NameLookup::Queue => None,
+            NameLookup::Work(work) => match work.kind {
                 Kind::Queue => None,
                 Kind::Workflow => {
                     Some(format!("{name:?} is a workflow, so a job for it fails; start an instance instead"))

@@ -69,10 +69,10 @@ impl Client {
     }
 
     async fn reason(&self, id: JobId, degraded: Option<String>) -> Result<String> {
-        let is_blind = self.is_blind;
+        let hides_payloads = self.hides_payloads;
         let read = move |tx: &mut Reader| {
             let mut job = jobs::show(tx, id)?;
-            if is_blind {
+            if hides_payloads {
                 job.redact();
             }
             Ok((job.state, reason(tx, &job)?, Time(tx.now), status::hosts(tx)?))

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::types::{Cx, Event, Purpose, TICK, Verdict};
+use super::types::{EngineContext, Event, Purpose, TICK, Verdict};
 use crate::{
     Result,
     plugins::Spec,
@@ -160,7 +160,7 @@ impl Maintenance {
         self.tick_warnings.0.iter().chain(&self.rescue.warnings.0).chain(&self.sweep.warnings.0)
     }
 
-    pub fn rescue(&mut self, cx: &mut Cx, evidence: Rescue) {
+    pub fn rescue(&mut self, cx: &mut EngineContext, evidence: Rescue) {
         if self.rescue.begin(cx.now) {
             self.is_brief = self.is_pinned && cx.now < self.next_search;
             cx.emit(Event::Request(Purpose::Rescue, Request::Rescue(Rescue { is_brief: self.is_brief, ..evidence })));
@@ -168,7 +168,7 @@ impl Maintenance {
     }
 
     /// Ticks and retention.
-    pub fn advance(&mut self, cx: &mut Cx) {
+    pub fn advance(&mut self, cx: &mut EngineContext) {
         // The times that a fast clock has set may be far off, and the store corrects them.
         if cx.clock.last_read() + STEP_BACK < self.clock {
             self.ticks = self.ticks.iter().map(|tick| NextTick { at: None, schedule: tick.schedule }).collect();
@@ -184,7 +184,7 @@ impl Maintenance {
         }
     }
 
-    fn send_ticks(&mut self, cx: &mut Cx) {
+    fn send_ticks(&mut self, cx: &mut EngineContext) {
         let Some(first) = self.ticks.first() else { return };
         if self.ticking.is_some() || first.at.is_some_and(|at| !cx.due(cx.clock.instant(at))) {
             return;
@@ -196,7 +196,7 @@ impl Maintenance {
         self.ticking = Some(due);
     }
 
-    pub fn ticked(&mut self, cx: &Cx, next_times: Result<Vec<i64>>) {
+    pub fn ticked(&mut self, cx: &EngineContext, next_times: Result<Vec<i64>>) {
         let schedules = self.ticking.take().unwrap_or_default();
         let next_times = match next_times {
             Ok(times) => {
@@ -268,7 +268,7 @@ mod tests {
         engine::testkit::{cx, events, spec},
     };
 
-    fn sent(maintenance: &mut Maintenance, cx: &mut Cx) -> Vec<String> {
+    fn sent(maintenance: &mut Maintenance, cx: &mut EngineContext) -> Vec<String> {
         maintenance.rescue(cx, Rescue { rescuer: 1, steady: 0, writable_at: 0, is_brief: false });
         maintenance.advance(cx);
         let name = |purpose, request| match request {

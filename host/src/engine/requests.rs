@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::types::{Cx, Output, Purpose, TICK};
+use super::types::{EngineContext, Output, Purpose, TICK};
 use crate::{
     Result,
     store::types::{Reply, Request, Tag},
@@ -30,7 +30,7 @@ impl Requests {
         Self { patience, open: BTreeMap::new(), retries: VecDeque::new() }
     }
 
-    pub fn send(&mut self, cx: &mut Cx, purpose: Purpose, request: Request) {
+    pub fn send(&mut self, cx: &mut EngineContext, purpose: Purpose, request: Request) {
         let tag = cx.id();
         let repeat = match purpose {
             Purpose::Run(_) | Purpose::Journals | Purpose::Permit { .. } | Purpose::Leave => Some(request.clone()),
@@ -54,7 +54,7 @@ impl Requests {
         self.open.remove(&tag).map(|open| open.purpose)
     }
 
-    pub fn advance(&mut self, cx: &mut Cx) {
+    pub fn advance(&mut self, cx: &mut EngineContext) {
         while let Some((_, tag)) = self.retries.pop_front_if(|(at, _)| cx.due(*at)) {
             if let Some(OpenRequest { repeat: Some(request), .. }) = self.open.get(&tag) {
                 cx.output(Output::Store(tag, request.clone()));

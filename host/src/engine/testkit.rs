@@ -4,15 +4,15 @@ use std::{path::Path, sync::Arc, time::Instant};
 
 use serde_json::{Value, json};
 
-use super::types::{Code, Cx, Event};
+use super::types::{Code, EngineContext, Event};
 use crate::{
     Config, Json,
     plugins::{Catalog, Spec},
     store::types::{Claim, Claimed},
 };
 
-pub fn cx() -> Cx {
-    let mut cx = Cx::new(Instant::now(), 1);
+pub fn cx() -> EngineContext {
+    let mut cx = EngineContext::new(Instant::now(), 1);
     cx.owner = 7;
     cx
 }
@@ -51,6 +51,6 @@ macro_rules! events {
 }
 pub(super) use events;
 
-pub fn drain(cx: &mut Cx) -> impl Iterator<Item = Event> + use<> {
+pub fn drain(cx: &mut EngineContext) -> impl Iterator<Item = Event> + use<> {
     std::mem::take(&mut cx.events).into_iter()
 }

@@ -173,10 +173,10 @@ pub(super) enum Event {
     Stopping(BTreeSet<JobId>),
 
     JobFinished(Claimed, Arc<Spec>, Verdict),
-    Write(Write, Then),
+    Write(Write, Waiter),
     Progress(Claim, Progress),
     Log(Claim, Log),
-    Written(Then, Result<Vec<Enqueued>>),
+    Written(Waiter, Result<Vec<Enqueued>>),
     /// What runs did is in the store now, where it may give works something to do.
     Recorded,
     /// The store has this save, with which a run of this job has ended.
@@ -244,7 +244,7 @@ pub(crate) struct Asker {
 
 /// What waits for a write.
 #[derive(Debug)]
-pub(super) enum Then {
+pub(super) enum Waiter {
     Nobody,
     Job {
         /// What to record instead if the store refuses the outcome.
@@ -442,7 +442,7 @@ impl Clock {
 }
 
 /// All that a component is given, and all that it can do.
-pub(super) struct Cx {
+pub(super) struct EngineContext {
     pub now: Instant,
     /// These two are written by `membership` alone.
     pub clock: Clock,
@@ -455,7 +455,7 @@ pub(super) struct Cx {
     last_id: u64,
 }
 
-impl Cx {
+impl EngineContext {
     pub fn new(now: Instant, seed: u64) -> Self {
         Self {
             now,
@@ -507,6 +507,6 @@ impl Cx {
     }
 
     pub fn hand_back(&mut self, job: Claimed) {
-        self.emit(Event::Write(Write::Outcome(job.claim, Outcome::HandBack), Then::Nobody));
+        self.emit(Event::Write(Write::Outcome(job.claim, Outcome::HandBack), Waiter::Nobody));
     }
 }

@@ -169,7 +169,7 @@ pub struct JobFilter {
     pub(crate) search: Option<String>,
     pub(crate) find: Option<String>,
     /// `find` looks only at ids and keys.
-    pub(crate) is_blind: bool,
+    pub(crate) hides_payloads: bool,
     /// `find` is the id, or all of the key.
     pub(crate) is_exact: bool,
     /// Leaves payloads and results out, and gives errors in short.

@@ -280,7 +280,7 @@ pub(crate) struct Parked {
 
 /// What the SQL function `save_step` needs to save a step in the application's transaction.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Ticket<'a> {
+pub(crate) struct StepTicket<'a> {
     pub job: JobId,
     pub token: i64,
     pub name: Cow<'a, str>,

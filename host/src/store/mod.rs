@@ -51,7 +51,7 @@ pub(crate) use db::{check_page, check_sealed};
 
 #[cfg(test)]
 pub(crate) use pool::Simulated;
-pub(crate) use pool::{Named, Store};
+pub(crate) use pool::{NameLookup, Store};
 pub(crate) use queue::Tx;
 
 /// For an operation that checks many requests, and then serves those that passed together. It puts their `answers` back

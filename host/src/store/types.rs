@@ -358,7 +358,7 @@ pub(crate) enum Write {
     /// Takes the place of what this run has logged before.
     Log(Claim, Box<Log>),
     /// The job is about to be its host's only suspect, so a death of the host is held against it.
-    Accuse(Claim),
+    MarkSoleSuspect(Claim),
     /// It needs no claim, since what an API has answered is true whoever has heard it. A repeat begins it again.
     Hold(NewHold),
     /// A permit that led to no run gives its share of the rate back.

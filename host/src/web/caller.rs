@@ -50,7 +50,7 @@ impl Caller {
             None => ("anonymous".into(), Right::all()),
         };
         let mut client = app.host.client().acting(&who, via);
-        client.is_blind = !can.contains(&Right::Payloads);
+        client.hides_payloads = !can.contains(&Right::Payloads);
         Self { server: Some(app.clone()), limits: app.limits.clone(), client, who, can, digest, sessions }
     }
 

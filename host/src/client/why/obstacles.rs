@@ -165,7 +165,7 @@ pub(super) fn in_words(tx: &mut Reader, job: &Job, work: Option<&WorkInfo>, obst
 fn limits_on(tx: &mut Reader, job: &Job, work: &WorkInfo) -> Result<Vec<String>> {
     let mut scopes = vec![(None, stored::in_force(tx, &job.queue, Some(work))?)];
     if let Some(group) = job.group.as_deref() {
-        let limits = groups::standings(tx, &job.queue, GroupRules::of(Some(work)), &[group])?[0].limits;
+        let limits = groups::states(tx, &job.queue, GroupRules::of(Some(work)), &[group])?[0].limits;
         let concurrency = if work.ordered { Some(1) } else { limits.concurrency };
         scopes.push((Some(group), Limits { concurrency, ..limits }));
     }

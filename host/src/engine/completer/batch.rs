@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc, time::Instant};
 use workrole_plugin::__private::protocol::Effects;
 
 use crate::{
-    engine::types::{Cx, Then},
+    engine::types::{EngineContext, Waiter},
     store::{
         history::Halt,
         types::{Outcome, Write},
@@ -15,7 +15,7 @@ use crate::{
 pub(super) struct Batch {
     pub writes: Arc<Vec<Write>>,
     /// One for each write.
-    pub waiters: Vec<Then>,
+    pub waiters: Vec<Waiter>,
     pub bytes: usize,
     /// An earlier try may have been committed.
     pub is_repeat: bool,
@@ -29,7 +29,7 @@ pub(super) struct Stuck {
 }
 
 impl Batch {
-    pub fn of(entries: impl IntoIterator<Item = (Write, Then)>, is_repeat: bool) -> Self {
+    pub fn of(entries: impl IntoIterator<Item = (Write, Waiter)>, is_repeat: bool) -> Self {
         let (writes, waiters): (Vec<_>, _) = entries.into_iter().unzip();
         Self { bytes: writes.iter().map(size).sum(), writes: Arc::new(writes), waiters, is_repeat, stuck: None }
     }
@@ -37,14 +37,14 @@ impl Batch {
     /// Whether it is one write, in place of which its run can be put off.
     pub fn can_be_put_off(&self) -> bool {
         match (&self.writes[..], &self.waiters[..]) {
-            ([Write::Outcome(_, outcome)], [Then::Job { .. }]) => {
+            ([Write::Outcome(_, outcome)], [Waiter::Job { .. }]) => {
                 !matches!(outcome, Outcome::Later(_) | Outcome::HandBack)
             }
-            (_, waiters) => matches!(waiters, [Then::Answer(_) | Then::AnswerCancel(_) | Then::AnswerEmit(..)]),
+            (_, waiters) => matches!(waiters, [Waiter::Answer(_) | Waiter::AnswerCancel(_) | Waiter::AnswerEmit(..)]),
         }
     }
 
-    pub fn entries(self) -> impl Iterator<Item = (Write, Then)> {
+    pub fn entries(self) -> impl Iterator<Item = (Write, Waiter)> {
         Arc::unwrap_or_clone(self.writes).into_iter().zip(self.waiters)
     }
 }
@@ -58,7 +58,7 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn is_open(&self, cx: &mut Cx) -> bool {
+    pub fn is_open(&self, cx: &mut EngineContext) -> bool {
         self.sent.is_none() && self.not_before.is_none_or(|at| cx.due(at))
     }
 

@@ -15,7 +15,7 @@ use std::{
 
 use workrole_plugin::__private::protocol::{self, Progress};
 
-use super::types::{Cx, Event, Purpose, RERUN_WAIT, TICK, Then, Verdict};
+use super::types::{EngineContext, Event, Purpose, RERUN_WAIT, TICK, Verdict, Waiter};
 use crate::{
     Enqueued, Error, ErrorKind, JobId, Result, WorkInfo,
     store::types::{Claim, Claimed, Failure, Log, Outcome, Request, Write, WriteBatch},
@@ -34,11 +34,11 @@ const LONG_WAIT: Duration = Duration::from_secs(5);
 pub(super) struct Completer {
     /// For the failure hook, should the store refuse a job's effects.
     refusal_reports: BTreeMap<JobId, Box<protocol::Failure>>,
-    gathered: VecDeque<(Write, Then)>,
+    gathered: VecDeque<(Write, Waiter)>,
     progress: BTreeMap<JobId, (Claim, Progress)>,
     logs: BTreeMap<JobId, Write>,
     /// The claims whose steps or values are being saved, each with what must not overtake that.
-    behind: BTreeMap<(JobId, i64), Vec<(Write, Then)>>,
+    behind: BTreeMap<(JobId, i64), Vec<(Write, Waiter)>>,
     /// The effects whose answers have come, so that the store can forget their receipts.
     acknowledged: Vec<i64>,
     plain: Lane,
@@ -49,12 +49,12 @@ pub(super) struct Completer {
 }
 
 impl Completer {
-    pub fn push(&mut self, write: Write, waiter: Then) {
+    pub fn push(&mut self, write: Write, waiter: Waiter) {
         // The store takes a log only while its claim holds.
         if let Write::Outcome(claim, _) = &write
             && let Some(log) = self.logs.remove(&claim.id)
         {
-            self.push(log, Then::Nobody);
+            self.push(log, Waiter::Nobody);
         }
         self.writes += 1;
         self.bytes += size(&write);
@@ -62,14 +62,14 @@ impl Completer {
     }
 
     /// A batch that is halved changes the order of its writes, so a run's steps and values go one write at a time.
-    fn line_up(&mut self, write: Write, waiter: Then) {
+    fn line_up(&mut self, write: Write, waiter: Waiter) {
         if let Write::Save(claim, _) | Write::Step(claim, ..) | Write::Emit(claim, _) | Write::Outcome(claim, _) =
             &write
         {
             if let Some(behind) = self.behind.get_mut(&(claim.id, claim.token)) {
                 match (behind.last_mut(), write) {
                     // The values that come during a commit share the next.
-                    (Some((Write::Emit(_, earlier), waiting @ Then::Nobody)), Write::Emit(_, emit))
+                    (Some((Write::Emit(_, earlier), waiting @ Waiter::Nobody)), Write::Emit(_, emit))
                         if (earlier.run, &earlier.step) == (emit.run, &emit.step) && !emit.is_first =>
                     {
                         earlier.values.extend(emit.values);
@@ -98,7 +98,7 @@ impl Completer {
     }
 
     /// Turns a run's verdict into its job's outcome, by its work's rules.
-    pub fn finish(&mut self, cx: &mut Cx, job: Claimed, work: &WorkInfo, verdict: Verdict) {
+    pub fn finish(&mut self, cx: &mut EngineContext, job: Claimed, work: &WorkInfo, verdict: Verdict) {
         let mut failure = |error, permanent: bool, crashed: bool| {
             let is_last = permanent || job.is_last_attempt(work);
             Outcome::Failed(Failure {
@@ -123,9 +123,9 @@ impl Completer {
         // Its error will be the store's.
         let fallback = if may_be_refused { Some(failure(String::new(), false, false).into()) } else { None };
         if let Some((claim, progress)) = self.progress.remove(&job.claim.id) {
-            self.push(Write::Progress(claim, progress), Then::Nobody);
+            self.push(Write::Progress(claim, progress), Waiter::Nobody);
         }
-        self.push(Write::Outcome(job.claim, outcome), Then::Job { fallback });
+        self.push(Write::Outcome(job.claim, outcome), Waiter::Job { fallback });
     }
 
     /// Has the plugin's hook told if the store refuses this job's effects.
@@ -168,7 +168,7 @@ impl Completer {
             .filter_map(|write| if let Write::Outcome(claim, _) = write { Some(claim) } else { None })
     }
 
-    pub fn send(&mut self, cx: &mut Cx) {
+    pub fn send(&mut self, cx: &mut EngineContext) {
         if self.plain.is_open(cx)
             && let Some(batch) = self.plain.waiting.pop_front().or_else(|| self.gather())
         {
@@ -179,7 +179,7 @@ impl Completer {
         }
     }
 
-    pub fn send_contended(&mut self, cx: &mut Cx) {
+    pub fn send_contended(&mut self, cx: &mut EngineContext) {
         if self.contended.is_open(cx)
             && let Some(batch) = self.contended.waiting.pop_front()
         {
@@ -191,12 +191,12 @@ impl Completer {
 
     fn gather(&mut self) -> Option<Batch> {
         for (claim, progress) in std::mem::take(&mut self.progress).into_values() {
-            self.push(Write::Progress(claim, progress), Then::Nobody);
+            self.push(Write::Progress(claim, progress), Waiter::Nobody);
         }
         // Behind a backlog they wait, so that each job has at most one there.
         if self.gathered.len() < BATCH_WRITES && self.bytes < BATCH_BYTES {
             for log in std::mem::take(&mut self.logs).into_values() {
-                self.push(log, Then::Nobody);
+                self.push(log, Waiter::Nobody);
             }
         }
         let (mut count, mut bytes) = (0, 0);
@@ -208,7 +208,7 @@ impl Completer {
         if count == 0 { None } else { Some(Batch::of(self.gathered.drain(..count), false)) }
     }
 
-    pub fn answered(&mut self, cx: &mut Cx, contended: bool, answers: Result<Vec<Result<Vec<Enqueued>>>>) {
+    pub fn answered(&mut self, cx: &mut EngineContext, contended: bool, answers: Result<Vec<Result<Vec<Enqueued>>>>) {
         let lane = if contended { &mut self.contended } else { &mut self.plain };
         let Some(mut batch) = lane.sent.take() else { return };
         match answers {
@@ -249,7 +249,7 @@ impl Completer {
         }
     }
 
-    fn settle(&mut self, cx: &mut Cx, batch: Batch, answers: Vec<Result<Vec<Enqueued>>>) {
+    fn settle(&mut self, cx: &mut EngineContext, batch: Batch, answers: Vec<Result<Vec<Enqueued>>>) {
         self.writes -= batch.waiters.len();
         self.bytes -= batch.bytes;
         if batch.stuck.is_some() {
@@ -263,7 +263,7 @@ impl Completer {
                 again.push((write.clone(), waiter));
                 continue;
             }
-            has_recorded_run |= matches!(waiter, Then::Job { .. } | Then::Work { .. } | Then::OneTime);
+            has_recorded_run |= matches!(waiter, Waiter::Job { .. } | Waiter::Work { .. } | Waiter::OneTime);
             self.settle_write(cx, write, waiter, answer, batch.is_repeat);
         }
         if !again.is_empty() {
@@ -279,9 +279,9 @@ impl Completer {
 
     fn settle_write(
         &mut self,
-        cx: &mut Cx,
+        cx: &mut EngineContext,
         write: &Write,
-        waiter: Then,
+        waiter: Waiter,
         answer: Result<Vec<Enqueued>>,
         is_repeat: bool,
     ) {
@@ -303,20 +303,20 @@ impl Completer {
         }
         match (write, waiter, answer) {
             // Its first try has been committed.
-            (_, Then::Job { .. }, Err(error)) if is_repeat && error.kind() == ErrorKind::NotFound => {}
-            (Write::Outcome(claim, _), Then::Job { fallback }, Err(error)) => {
+            (_, Waiter::Job { .. }, Err(error)) if is_repeat && error.kind() == ErrorKind::NotFound => {}
+            (Write::Outcome(claim, _), Waiter::Job { fallback }, Err(error)) => {
                 let lost_race = error.kind() == ErrorKind::Conflict && effects(write).is_none_or(|it| it.fresh);
                 let Some(outcome) = after_refusal(claim.id, &error, fallback, lost_race) else { return };
                 if let (Outcome::Failed(failure), Some(mut report)) = (&outcome, report) {
                     report.error.clone_from(&failure.error);
                     cx.emit(Event::ReportFailure(report, None));
                 }
-                self.push(Write::Outcome(claim.clone(), outcome), Then::Job { fallback: None });
+                self.push(Write::Outcome(claim.clone(), outcome), Waiter::Job { fallback: None });
             }
-            (_, Then::Nobody, Err(error)) if error.kind() != ErrorKind::NotFound => {
+            (_, Waiter::Nobody, Err(error)) if error.kind() != ErrorKind::NotFound => {
                 tracing::error!(%error, "the store refused a write");
             }
-            (_, Then::Nobody | Then::Job { .. }, _) => {}
+            (_, Waiter::Nobody | Waiter::Job { .. }, _) => {}
             (_, waiter, answer) => cx.emit(Event::Written(waiter, answer)),
         }
     }

@@ -9,7 +9,7 @@ use crate::{
 
 struct Rig {
     completer: Completer,
-    cx: Cx,
+    cx: EngineContext,
 }
 
 impl Rig {
@@ -81,13 +81,13 @@ fn every_kind_of_outcome_shares_one_batch_and_one_batch_is_under_way() {
 fn a_write_of_unknown_fate_is_repeated_under_its_id_and_acknowledged_later() {
     let mut rig = Rig::new();
     rig.completer
-        .push(Write::Effects { id: 9, fence: Fence::Host(1), effects: Box::default(), once: None }, Then::OneTime);
+        .push(Write::Effects { id: 9, fence: Fence::Host(1), effects: Box::default(), once: None }, Waiter::OneTime);
     for answer in [Err(Error::new(ErrorKind::Uncertain, "")), Ok(Ok(vec![3]))] {
         let batch = rig.send().remove(0);
         assert!(matches!(batch.writes[..], [Write::Effects { id: 9, .. }]) && batch.acknowledged.is_empty());
         rig.answer(&batch, answer);
     }
-    assert_eq!(events!(rig.cx, Event::Written(Then::OneTime, jobs) => jobs.unwrap()[0].id), [3]);
+    assert_eq!(events!(rig.cx, Event::Written(Waiter::OneTime, jobs) => jobs.unwrap()[0].id), [3]);
     rig.finish(1, done(None));
     assert_eq!(rig.send()[0].acknowledged, [9]);
 }

@@ -20,7 +20,7 @@ use super::{
     requests::Requests,
     runs::Runs,
     supervisor::Supervisor,
-    types::{Cx, Event, LibraryId, Metric, NewLibrary, Output},
+    types::{EngineContext, Event, LibraryId, Metric, NewLibrary, Output},
 };
 use crate::{Config, config::SchedulerName, plugins::Refusal, traces::Traces};
 
@@ -46,7 +46,7 @@ pub(super) struct Surroundings {
 }
 
 pub(super) struct Core {
-    cx: Cx,
+    cx: EngineContext,
     slots: usize,
     scheduler: SchedulerName,
     surroundings: Surroundings,
@@ -68,7 +68,7 @@ pub(super) struct Core {
 impl Core {
     pub fn new(config: &Config, surroundings: Surroundings, now: Instant) -> Self {
         Self {
-            cx: Cx::new(now, surroundings.seed),
+            cx: EngineContext::new(now, surroundings.seed),
             slots: config.concurrency,
             scheduler: config.scheduler,
             listen_error: None,

@@ -6,7 +6,7 @@ use super::Core;
 use crate::engine::{
     lifecycle::StagedConfig,
     runs::failure_of,
-    types::{Event, FinishedRun, Goal, Input, NewConfig, Output, Start, Task, Then, Verdict},
+    types::{Event, FinishedRun, Goal, Input, NewConfig, Output, Start, Task, Verdict, Waiter},
 };
 
 /// Of the answer to a reload.
@@ -104,13 +104,15 @@ impl Core {
             Event::Write(write, waiter) => self.completer.push(write, waiter),
             Event::Progress(claim, progress) => self.completer.set_progress(claim, progress),
             Event::Log(claim, log) => self.completer.set_log(claim, log),
-            Event::Written(Then::Answer(asker), answer) => self.runs.answered(cx, asker, answer),
-            Event::Written(Then::AnswerCancel(asker), answer) => {
+            Event::Written(Waiter::Answer(asker), answer) => self.runs.answered(cx, asker, answer),
+            Event::Written(Waiter::AnswerCancel(asker), answer) => {
                 self.runs.answered(cx, asker, answer.map(|cancelled| !cancelled.is_empty()));
             }
-            Event::Written(Then::AnswerEmit(asker, job), answer) => self.runs.emitted(cx, asker, job, answer.map(drop)),
-            Event::Written(Then::Saved(job, run), answer) => self.runs.journals.written(job, run, answer.map(drop)),
-            Event::Written(Then::OneTime, answer) => self.set_up.written(cx, answer.map(drop)),
+            Event::Written(Waiter::AnswerEmit(asker, job), answer) => {
+                self.runs.emitted(cx, asker, job, answer.map(drop))
+            }
+            Event::Written(Waiter::Saved(job, run), answer) => self.runs.journals.written(job, run, answer.map(drop)),
+            Event::Written(Waiter::OneTime, answer) => self.set_up.written(cx, answer.map(drop)),
             Event::Written(waiter, answer) => self.dispatcher.written(cx, waiter, answer.map(drop)),
             Event::Halted(job, save) => self.runs.journals.halted(job, save),
             Event::Recorded => self.dispatcher.note_activity(),
@@ -155,7 +157,7 @@ impl Core {
 
     fn start(&mut self, start: Start) {
         let cx = &mut self.cx;
-        let preferred = start.task.job().and_then(|job| self.runs.journals.resting_in(job.claim.id));
+        let preferred = start.task.job().and_then(|job| self.runs.journals.kept_in(job.claim.id));
         let is_job = !start.task.jobs().is_empty();
         let place = self.supervisor.enter(cx, start.library, start.cohort, is_job, preferred);
         if let Ok(place) = &place

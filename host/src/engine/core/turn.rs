@@ -180,7 +180,7 @@ impl Core {
         let is_idle = may_be_idle && self.dispatcher.is_idle(&mut self.cx, gates, self.runs.iter());
         // So a test that runs a host until it is idle also tests that its workflows replay.
         if is_idle || gates.stopping {
-            self.runs.journals.drop_resting(&mut self.cx, |_| true);
+            self.runs.journals.drop_kept(&mut self.cx, |_| true);
         }
         let progress = Progress { is_set_up: self.set_up.is_finished(), is_idle, is_settled };
         self.lifecycle.check_goals(&mut self.cx, progress);

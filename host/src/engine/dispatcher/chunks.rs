@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::work::{Suspect, Work};
 use crate::{
-    engine::types::{Cx, Task},
+    engine::types::{EngineContext, Task},
     store::types::Claimed,
 };
 
@@ -31,7 +31,7 @@ impl Work {
 
     /// The jobs of a chunk run again in parts. After a crash each part gets its own process, so that the next crash
     /// points to one of them.
-    pub fn split(&mut self, cx: &mut Cx, jobs: Vec<Claimed>, crashed: bool) {
+    pub fn split(&mut self, cx: &mut EngineContext, jobs: Vec<Claimed>, crashed: bool) {
         let part_size = jobs.len().div_ceil(PARTS);
         let mut jobs = jobs.into_iter().peekable();
         while jobs.peek().is_some() {

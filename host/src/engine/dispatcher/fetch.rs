@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     JobId, Kind,
-    engine::types::{Cx, Event, Output, Purpose, TICK, WorkId},
+    engine::types::{EngineContext, Event, Output, Purpose, TICK, WorkId},
     store::types::{Blocked, ClaimRequest, Claimed, FetchReply, FetchRequest, OwnerId, Request, Taken},
 };
 
@@ -100,12 +100,12 @@ impl Fetcher {
     }
 
     /// Whether this incarnation knows what is paused.
-    pub fn has_fetched(&self, cx: &Cx) -> bool {
+    pub fn has_fetched(&self, cx: &EngineContext) -> bool {
         self.is_own(cx) && self.fetched_at.is_some()
     }
 
     /// Whether the latest fetch was sent by this incarnation.
-    pub fn is_own(&self, cx: &Cx) -> bool {
+    pub fn is_own(&self, cx: &EngineContext) -> bool {
         self.owner == cx.owner
     }
 
@@ -114,7 +114,7 @@ impl Fetcher {
     }
 
     /// Whether the latest fetch is fresh, and plenty of jobs are claimed ahead.
-    pub fn is_stocked(&self, cx: &mut Cx, works: &Works) -> bool {
+    pub fn is_stocked(&self, cx: &mut EngineContext, works: &Works) -> bool {
         let Some(fetched_at) = self.fetched_at else { return false };
         let fresh_until = fetched_at + AHEAD / 2;
         if self.needs_fetch || fresh_until <= cx.now {
@@ -154,7 +154,7 @@ impl Fetcher {
     }
 
     /// Whether the store has been seen since anything last happened here. If not, it will be.
-    pub fn is_current(&mut self, cx: &mut Cx, epoch: u64) -> bool {
+    pub fn is_current(&mut self, cx: &mut EngineContext, epoch: u64) -> bool {
         if self.fetched_in_epoch != Some(epoch) && !self.needs_fetch {
             self.needs_fetch = true;
             cx.wake = cx.now;
@@ -162,7 +162,7 @@ impl Fetcher {
         !self.needs_fetch && self.next_due.is_none_or(|due| due > cx.clock.last_read())
     }
 
-    pub fn stand_down(&mut self, cx: &mut Cx) {
+    pub fn stand_down(&mut self, cx: &mut EngineContext) {
         if self.state == State::StandingBy {
             // It may be too late, so its answer is awaited like any other.
             self.state = State::Sent(None);
@@ -174,7 +174,7 @@ impl Fetcher {
     /// those that other components have.
     pub fn fetch(
         &mut self,
-        cx: &mut Cx,
+        cx: &mut EngineContext,
         works: &mut Works,
         gates: Gates,
         mut claims: Vec<ClaimRequest>,
@@ -233,7 +233,7 @@ impl Fetcher {
         self.send(cx, works, request);
     }
 
-    fn stand_by(&mut self, cx: &mut Cx, request: FetchRequest) {
+    fn stand_by(&mut self, cx: &mut EngineContext, request: FetchRequest) {
         if !request.watched.is_empty() {
             self.state = State::StandingBy;
             self.skips_ready = false;
@@ -241,7 +241,7 @@ impl Fetcher {
         }
     }
 
-    fn send(&mut self, cx: &mut Cx, works: &mut Works, mut request: FetchRequest) {
+    fn send(&mut self, cx: &mut EngineContext, works: &mut Works, mut request: FetchRequest) {
         // It goes with a fetch, so that this host can claim those instances before another host does.
         if self.adopt_at.is_some_and(|at| at <= cx.now) {
             request.adopts = true;
@@ -309,7 +309,13 @@ impl Fetcher {
     }
 
     /// With no reply, the fetch stood by and was taken back.
-    pub fn fetched(&mut self, cx: &mut Cx, works: &mut Works, quarantine: &Quarantine, reply: Option<FetchReply>) {
+    pub fn fetched(
+        &mut self,
+        cx: &mut EngineContext,
+        works: &mut Works,
+        quarantine: &Quarantine,
+        reply: Option<FetchReply>,
+    ) {
         let epoch = match std::mem::replace(&mut self.state, State::Idle) {
             State::Sent(epoch) => epoch,
             State::Idle | State::StandingBy => None,
@@ -391,7 +397,7 @@ impl Fetcher {
         [&before[..], &self.backlogs].concat()
     }
 
-    fn set_stopping(&mut self, cx: &mut Cx, works: &mut Works, jobs: Vec<JobId>) {
+    fn set_stopping(&mut self, cx: &mut EngineContext, works: &mut Works, jobs: Vec<JobId>) {
         self.stopping = BTreeSet::from_iter(jobs);
         if self.stopping.is_empty() {
             return;
@@ -414,7 +420,7 @@ fn queues_to_watch(works: &Works, gates: Gates) -> Vec<Arc<str>> {
     waiting.map(|work| work.spec.name.clone()).collect()
 }
 
-fn add_jobs(cx: &mut Cx, works: &mut Works, quarantine: &Quarantine, id: WorkId, jobs: Vec<Claimed>) {
+fn add_jobs(cx: &mut EngineContext, works: &mut Works, quarantine: &Quarantine, id: WorkId, jobs: Vec<Claimed>) {
     let needs_sorting = match (works[id].jobs.back(), jobs.first()) {
         // A chunk's jobs stay together.
         (Some(last), Some(new)) => new.priority > last.job.priority && works[id].spec.info.chunk.is_none(),
@@ -436,7 +442,7 @@ fn add_jobs(cx: &mut Cx, works: &mut Works, quarantine: &Quarantine, id: WorkId,
 }
 
 /// Asking again at once would spin, and keep the slots from other works.
-fn sleep_while_blocked(cx: &Cx, works: &mut Works, id: WorkId, blocked: Blocked) {
+fn sleep_while_blocked(cx: &EngineContext, works: &mut Works, id: WorkId, blocked: Blocked) {
     let work = &works[id];
     if !work.backlog || work.asleep_until.is_some() {
         return;

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::engine::types::{Cx, WorkId};
+use crate::engine::types::{EngineContext, WorkId};
 
 /// However busy the store is, a chunk that is short is looked at again no sooner than this. A look reads each job that
 /// waits and holds up the claims of other works, so a large chunk gets fewer.
@@ -41,7 +41,7 @@ impl Filling {
     }
 
     /// Those that are worth another look.
-    pub fn due(&self, cx: &mut Cx) -> Vec<WorkId> {
+    pub fn due(&self, cx: &mut EngineContext) -> Vec<WorkId> {
         self.0.iter().filter(|(_, wait)| wait.may_have_new_jobs && cx.due(wait.next_look)).map(|(id, _)| *id).collect()
     }
 }

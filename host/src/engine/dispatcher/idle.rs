@@ -1,12 +1,17 @@
 //! Finding out whether a host that is to run until it is idle has nothing left to do.
 
 use super::{Dispatcher, gates::Gates};
-use crate::engine::types::{Cx, OpenRun, Task};
+use crate::engine::types::{EngineContext, OpenRun, Task};
 
 impl Dispatcher {
     /// Whether nothing runs or can be claimed, and each `has_work` has said no since anything last happened. What is
     /// not yet known is asked.
-    pub fn is_idle<'a>(&mut self, cx: &mut Cx, gates: Gates, mut runs: impl Iterator<Item = OpenRun<'a>>) -> bool {
+    pub fn is_idle<'a>(
+        &mut self,
+        cx: &mut EngineContext,
+        gates: Gates,
+        mut runs: impl Iterator<Item = OpenRun<'a>>,
+    ) -> bool {
         let epoch = self.works.epoch;
         if !gates.may_start || !gates.has_store || !gates.has_lease || self.is_fetching() {
             return false;
@@ -32,7 +37,7 @@ impl Dispatcher {
     }
 
     /// Nothing is left that could fill a chunk, so the short ones start. Says whether there are any.
-    fn stop_filling(&mut self, cx: &mut Cx) -> bool {
+    fn stop_filling(&mut self, cx: &mut EngineContext) -> bool {
         let filling = self.works.filling.all();
         for &id in &filling {
             self.works.wake(id, cx.now);
@@ -44,7 +49,7 @@ impl Dispatcher {
     }
 
     /// Has the works asked whose last answer is older than the epoch. Says whether there are any.
-    fn wake_unasked(&mut self, cx: &mut Cx) -> bool {
+    fn wake_unasked(&mut self, cx: &mut EngineContext) -> bool {
         let unasked = self.works.select(|work| {
             // A queue that was at a limit may have room by now.
             let must_be_asked = !work.spec.info.has_queue() || (work.backlog && work.asleep_until.is_some());

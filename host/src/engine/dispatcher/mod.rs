@@ -20,7 +20,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::types::{Cx, LibraryId, OpenRun, ProcessId, WorkId};
+use super::types::{EngineContext, LibraryId, OpenRun, ProcessId, WorkId};
 use crate::{
     JobId, Result,
     config::SchedulerName,
@@ -101,7 +101,7 @@ impl Dispatcher {
         }
     }
 
-    pub fn remove(&mut self, cx: &mut Cx, library: LibraryId) {
+    pub fn remove(&mut self, cx: &mut EngineContext, library: LibraryId) {
         for id in self.works.select(|work| work.library == Some(library)) {
             self.works[id].library = None;
             self.works.set_process(id, None, cx.now);
@@ -115,7 +115,7 @@ impl Dispatcher {
         self.works.epoch += 1;
     }
 
-    pub fn advance(&mut self, cx: &mut Cx, gates: Gates) {
+    pub fn advance(&mut self, cx: &mut EngineContext, gates: Gates) {
         self.works.wake_due(cx);
         if gates.stopping {
             // Only the calls that this host's runs wait for may still start.
@@ -126,11 +126,11 @@ impl Dispatcher {
         self.works.hand_back_stale(cx, gates);
     }
 
-    fn pick<'a>(&'a mut self, cx: &'a mut Cx, gates: Gates) -> Pick<'a> {
+    fn pick<'a>(&'a mut self, cx: &'a mut EngineContext, gates: Gates) -> Pick<'a> {
         Pick { cx, works: &mut self.works, quarantine: &mut self.quarantine, picker: &mut self.picker, gates }
     }
 
-    pub fn has_fetched(&self, cx: &Cx) -> bool {
+    pub fn has_fetched(&self, cx: &EngineContext) -> bool {
         self.fetcher.has_fetched(cx)
     }
 
@@ -139,12 +139,12 @@ impl Dispatcher {
     }
 
     /// Whether the next fetch can wait a moment, since the jobs that were claimed ahead keep the slots busy.
-    pub fn is_stocked(&self, cx: &mut Cx) -> bool {
+    pub fn is_stocked(&self, cx: &mut EngineContext) -> bool {
         self.wanted.is_empty() && self.fetcher.is_stocked(cx, &self.works)
     }
 
     /// Whether the answer to a fetch is meant for this incarnation.
-    pub fn awaits_fetch(&self, cx: &Cx) -> bool {
+    pub fn awaits_fetch(&self, cx: &EngineContext) -> bool {
         self.fetcher.is_own(cx)
     }
 
@@ -164,7 +164,7 @@ impl Dispatcher {
     /// See [`Fetcher::fetch`].
     pub fn fetch(
         &mut self,
-        cx: &mut Cx,
+        cx: &mut EngineContext,
         gates: Gates,
         is_handing_back: bool,
         other_claims: impl FnOnce() -> Vec<(JobId, i64)>,
@@ -174,18 +174,18 @@ impl Dispatcher {
         self.fetcher.fetch(cx, &mut self.works, Gates { may_start, ..gates }, wanted, is_handing_back, other_claims);
     }
 
-    pub fn fetched(&mut self, cx: &mut Cx, reply: Result<Option<FetchReply>>) {
+    pub fn fetched(&mut self, cx: &mut EngineContext, reply: Result<Option<FetchReply>>) {
         match reply {
             Ok(reply) => self.fetcher.fetched(cx, &mut self.works, &self.quarantine, reply),
             Err(_) => self.fetcher.failed(cx.now),
         }
     }
 
-    pub fn stand_down(&mut self, cx: &mut Cx) {
+    pub fn stand_down(&mut self, cx: &mut EngineContext) {
         self.fetcher.stand_down(cx);
     }
 
-    pub fn hold(&mut self, cx: &mut Cx, id: WorkId, hold: NewHold) {
+    pub fn hold(&mut self, cx: &mut EngineContext, id: WorkId, hold: NewHold) {
         self.works.hold(cx, id, hold);
     }
 
@@ -218,7 +218,7 @@ impl Dispatcher {
     }
 
     /// All of the host's claims and permits are void. These runs are still going on.
-    pub fn lose_lease<'a>(&mut self, cx: &mut Cx, runs: impl Iterator<Item = OpenRun<'a>>) {
+    pub fn lose_lease<'a>(&mut self, cx: &mut EngineContext, runs: impl Iterator<Item = OpenRun<'a>>) {
         for run in runs {
             self.quarantine.mark_void(run.id, run.start);
         }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{gates::Gates, holds::GroupCheck, quarantine::Quarantine, work::RESERVATION, works::Works};
 use crate::{
     config::SchedulerName,
-    engine::types::{Cohort, Cx, Event, Purpose, Start, Task, WorkId},
+    engine::types::{Cohort, EngineContext, Event, Purpose, Start, Task, WorkId},
     scheduler::{Aging, Candidate, Priority, Scheduler, Weighted},
     store::types::{ClaimRequest, Request},
 };
@@ -56,7 +56,7 @@ enum Offer {
 
 /// One pass over the free slots.
 pub(super) struct Pick<'a> {
-    pub cx: &'a mut Cx,
+    pub cx: &'a mut EngineContext,
     pub works: &'a mut Works,
     pub quarantine: &'a mut Quarantine,
     pub picker: &'a mut Picker,

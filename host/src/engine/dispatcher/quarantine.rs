@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     JobId,
-    engine::types::{Cohort, Cx, Event, Start, Task, Then, WorkId},
+    engine::types::{Cohort, EngineContext, Event, Start, Task, Waiter, WorkId},
     store::types::{Claimed, STRIKES, Write},
 };
 
@@ -119,7 +119,7 @@ impl Quarantine {
     /// Takes the first of the work's suspects that may start now, with the rest of its chunk.
     pub fn release(
         &mut self,
-        cx: &mut Cx,
+        cx: &mut EngineContext,
         id: WorkId,
         work: &mut Work,
         gates: Gates,
@@ -135,7 +135,7 @@ impl Quarantine {
         Some((work.run_of_suspect(job, index), cohort))
     }
 
-    fn admits(&mut self, cx: &mut Cx, id: WorkId, work: &Work, suspect: &Suspect, gates: Gates) -> bool {
+    fn admits(&mut self, cx: &mut EngineContext, id: WorkId, work: &Work, suspect: &Suspect, gates: Gates) -> bool {
         let job = &suspect.job;
         let needs_process = suspect.cohort.is_some_and(|cohort| !self.runs_by_cohort.contains_key(&cohort));
         let lacks_process = needs_process && self.runs_by_cohort.len() >= PROCESSES;
@@ -152,7 +152,7 @@ impl Quarantine {
         }
     }
 
-    fn admits_as_sole_suspect(&mut self, cx: &mut Cx, work: WorkId, job: &Claimed, gates: Gates) -> bool {
+    fn admits_as_sole_suspect(&mut self, cx: &mut EngineContext, work: WorkId, job: &Claimed, gates: Gates) -> bool {
         let id = job.claim.id;
         let is_exclusive = job.strikes + 1 >= STRIKES;
         let sole = self.sole_suspect.get_or_insert(SoleSuspect { work, job: id, is_exclusive, stage: Stage::Chosen });
@@ -162,7 +162,7 @@ impl Quarantine {
         match sole.stage {
             Stage::Chosen if !is_exclusive || gates.taken == 0 => {
                 sole.stage = Stage::Writing;
-                cx.emit(Event::Write(Write::Accuse(job.claim.clone()), Then::SoleSuspect(id)));
+                cx.emit(Event::Write(Write::MarkSoleSuspect(job.claim.clone()), Waiter::SoleSuspect(id)));
             }
             Stage::Written => sole.stage = Stage::Running,
             Stage::Chosen | Stage::Writing | Stage::Running => {}

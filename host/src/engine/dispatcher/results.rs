@@ -9,13 +9,13 @@ use super::{
 };
 use crate::{
     ErrorKind, JobId, Result,
-    engine::types::{Cx, Event, FinishedRun, Start, Task, Then, Verdict, WorkId},
+    engine::types::{EngineContext, Event, FinishedRun, Start, Task, Verdict, Waiter, WorkId},
     plugins::Spec,
     store::types::{Claimed, Grant, PermitId, Write},
 };
 
 impl Dispatcher {
-    pub fn run_finished(&mut self, cx: &mut Cx, id: WorkId, run: FinishedRun) {
+    pub fn run_finished(&mut self, cx: &mut EngineContext, id: WorkId, run: FinishedRun) {
         self.quarantine.run_finished(run.id, &run.start);
         let FinishedRun { start: Start { spec, task, permit, .. }, process, fence, took, had_slot, verdict, .. } = run;
         if task.is_run() {
@@ -80,7 +80,7 @@ impl Dispatcher {
             }
             (Task::Work, Verdict::Done { effects: Some(effects), .. }) => {
                 // The permit is kept until they are written, or another host would find the same thing to do.
-                let waiter = Then::Work { work: id, permit, fresh: effects.fresh };
+                let waiter = Waiter::Work { work: id, permit, fresh: effects.fresh };
                 let write = Write::Effects { id: cx.random_id(), fence, effects, once: None };
                 self.works.write(cx, id, write, waiter);
                 return;
@@ -92,7 +92,7 @@ impl Dispatcher {
     }
 
     /// Hands back those of a broken run's jobs that were cancelled or held while it went on, and gives the others.
-    fn keep_for_rerun(&mut self, cx: &mut Cx, id: WorkId, jobs: Vec<Claimed>) -> Vec<Claimed> {
+    fn keep_for_rerun(&mut self, cx: &mut EngineContext, id: WorkId, jobs: Vec<Claimed>) -> Vec<Claimed> {
         let mut kept = Vec::new();
         for job in jobs {
             if self.fetcher.is_cancelled(job.claim.id) || self.works.new_holds.has_group_of(id, &job) {
@@ -111,7 +111,7 @@ impl Dispatcher {
     /// Draws from a job's verdict what it says of its work, and passes it on.
     fn job_finished(
         &mut self,
-        cx: &mut Cx,
+        cx: &mut EngineContext,
         id: WorkId,
         spec: Arc<Spec>,
         job: Claimed,
@@ -138,7 +138,7 @@ impl Dispatcher {
     }
 
     /// Backs the work off, and says what becomes of the job.
-    fn found_unavailable(&mut self, cx: &mut Cx, id: WorkId, job: JobId, error: String) -> Verdict {
+    fn found_unavailable(&mut self, cx: &mut EngineContext, id: WorkId, job: JobId, error: String) -> Verdict {
         let work = &mut self.works[id];
         let complaint = work.unavailability.note_complaint(job, cx.now);
         if complaint.is_refuted() {
@@ -155,7 +155,7 @@ impl Dispatcher {
         work.unavailability.verdict(complaint, cx.now, backoff, work.failures)
     }
 
-    fn probed(&mut self, cx: &mut Cx, id: WorkId, is_ready: bool) {
+    fn probed(&mut self, cx: &mut EngineContext, id: WorkId, is_ready: bool) {
         let work = &mut self.works[id];
         if is_ready {
             work.probed_ready_at = Some(cx.now);
@@ -169,7 +169,7 @@ impl Dispatcher {
         self.works.sleep(id, cx.now, poll);
     }
 
-    pub fn permit_answered(&mut self, cx: &mut Cx, id: WorkId, permit: PermitId, grant: Result<Grant>) {
+    pub fn permit_answered(&mut self, cx: &mut EngineContext, id: WorkId, permit: PermitId, grant: Result<Grant>) {
         let work = &mut self.works[id];
         work.is_asking = false;
         let delay = match grant {
@@ -190,15 +190,15 @@ impl Dispatcher {
         self.works.sleep(id, cx.now, delay);
     }
 
-    pub fn written(&mut self, cx: &mut Cx, waiter: Then, answer: Result<()>) {
+    pub fn written(&mut self, cx: &mut EngineContext, waiter: Waiter, answer: Result<()>) {
         match waiter {
-            Then::SoleSuspect(job) => self.quarantine.sole_suspect_written(job),
-            Then::Hold(id, group) => {
+            Waiter::SoleSuspect(job) => self.quarantine.sole_suspect_written(job),
+            Waiter::Hold(id, group) => {
                 self.works.new_holds.written(id, group);
                 self.fetcher.fetch_soon();
             }
-            Then::PermitReturned(id) => self.works[id].pending_writes -= 1,
-            Then::Work { work: id, permit, fresh } => {
+            Waiter::PermitReturned(id) => self.works[id].pending_writes -= 1,
+            Waiter::Work { work: id, permit, fresh } => {
                 self.works[id].pending_writes -= 1;
                 self.works.return_used_permit(cx, id, permit);
                 let is_blameless = |kind| kind == ErrorKind::NotFound || (kind == ErrorKind::Conflict && fresh);

@@ -5,7 +5,7 @@ use super::*;
 use crate::{
     engine::{
         testkit::{code, cx, drain, events, job, raw},
-        types::{Event, FinishedRun, Purpose, Start, Task, Then, Verdict},
+        types::{Event, FinishedRun, Purpose, Start, Task, Verdict, Waiter},
     },
     store::types::{Blocked, Claimed, Fence, FetchRequest, Grant, Outcome, Request, Taken, Write},
 };
@@ -13,7 +13,7 @@ use crate::{
 /// A dispatcher whose works are constructed at once, and whose runs are ended by the test.
 struct Rig {
     dispatcher: Dispatcher,
-    cx: Cx,
+    cx: EngineContext,
     gates: Gates,
     running: Vec<(RunId, Start)>,
     round_trip: Duration,
@@ -81,8 +81,8 @@ impl Rig {
 
     /// Has the store take the mark that was sent, and gives its job.
     fn mark_sole_suspect(&mut self) -> JobId {
-        let job = events!(self.cx, Event::Write(Write::Accuse(claim), _) => claim.id)[0];
-        self.dispatcher.written(&mut self.cx, Then::SoleSuspect(job), Ok(()));
+        let job = events!(self.cx, Event::Write(Write::MarkSoleSuspect(claim), _) => claim.id)[0];
+        self.dispatcher.written(&mut self.cx, Waiter::SoleSuspect(job), Ok(()));
         job
     }
 }
@@ -292,7 +292,7 @@ fn a_hold_counts_here_until_the_store_has_had_its_say() {
         assert_eq!((rig.pick(), rig.handed_back()), (vec![], vec![1]));
         rig.fetch(vec![of_group(2)], &[]);
         assert_eq!((rig.pick(), rig.handed_back()), (vec![], vec![2]));
-        rig.dispatcher.written(&mut rig.cx, Then::Hold(0, group), Ok(()));
+        rig.dispatcher.written(&mut rig.cx, Waiter::Hold(0, group), Ok(()));
         rig.fetch(vec![of_group(3)], &[]);
         assert_eq!(rig.pick(), [3], "an operator has lifted it");
     }
@@ -392,7 +392,7 @@ fn the_parts_of_a_chunk_keep_to_a_global_concurrency_and_a_rate() {
         rig.pick();
         assert!(chunks(&rig) == [[job]] && rig.cx.events.is_empty());
         rig.end(0, Verdict::Each(vec![done(None)]));
-        rig.dispatcher.written(&mut rig.cx, Then::PermitReturned(0), Ok(()));
+        rig.dispatcher.written(&mut rig.cx, Waiter::PermitReturned(0), Ok(()));
     }
 }
 

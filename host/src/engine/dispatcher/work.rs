@@ -8,7 +8,7 @@ use std::{
 
 use super::{gates::Gates, holds::GroupCheck, unavailable::Unavailability};
 use crate::{
-    engine::types::{Cohort, Cx, LibraryId, ProcessId},
+    engine::types::{Cohort, EngineContext, LibraryId, ProcessId},
     plugins::Spec,
     store::types::{Chunk, Claim, ClaimRequest, Claimed, Limits, PermitId},
 };
@@ -232,7 +232,7 @@ impl Work {
     }
 
     /// Suspects stay.
-    pub fn hand_back_ready_jobs(&mut self, cx: &mut Cx) {
+    pub fn hand_back_ready_jobs(&mut self, cx: &mut EngineContext) {
         if !self.jobs.is_empty() {
             self.most_under_rate = 1;
         }
@@ -241,7 +241,7 @@ impl Work {
         }
     }
 
-    pub fn hand_back_where(&mut self, cx: &mut Cx, test: impl Fn(&Claimed) -> bool) {
+    pub fn hand_back_where(&mut self, cx: &mut EngineContext, test: impl Fn(&Claimed) -> bool) {
         hand_back_where(cx, &mut self.jobs, &test);
         hand_back_where(cx, &mut self.suspects, &test);
     }
@@ -281,7 +281,7 @@ impl Work {
     }
 }
 
-fn hand_back_where<T>(cx: &mut Cx, jobs: &mut VecDeque<T>, test: impl Fn(&Claimed) -> bool)
+fn hand_back_where<T>(cx: &mut EngineContext, jobs: &mut VecDeque<T>, test: impl Fn(&Claimed) -> bool)
 where
     T: AsRef<Claimed> + Into<Claimed>,
 {

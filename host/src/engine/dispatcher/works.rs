@@ -16,7 +16,7 @@ use super::{
     work::{RESERVATION, Work},
 };
 use crate::{
-    engine::types::{Cx, Event, LibraryId, ProcessId, Then, WorkId},
+    engine::types::{EngineContext, Event, LibraryId, ProcessId, Waiter, WorkId},
     plugins::Spec,
     store::types::{Claimed, Limits, NewHold, Pauses, PermitId, Write},
 };
@@ -139,7 +139,7 @@ impl Works {
         self.pauses.everything
     }
 
-    pub fn set_pauses(&mut self, cx: &mut Cx, mut pauses: Pauses) {
+    pub fn set_pauses(&mut self, cx: &mut EngineContext, mut pauses: Pauses) {
         pauses.works.extend(self.new_holds.works().map(|id| self.all[id].spec.name.to_string()));
         if self.pauses == pauses {
             return;
@@ -153,9 +153,9 @@ impl Works {
     }
 
     /// It takes effect here at once, also on the jobs that are claimed already.
-    pub fn hold(&mut self, cx: &mut Cx, id: WorkId, hold: NewHold) {
+    pub fn hold(&mut self, cx: &mut EngineContext, id: WorkId, hold: NewHold) {
         self.new_holds.add(id, hold.group.clone());
-        let waiter = Then::Hold(id, hold.group.clone());
+        let waiter = Waiter::Hold(id, hold.group.clone());
         let is_hit = hold.group.is_none() || self.all[id].unstarted_claims().any(|claim| claim.group == hold.group);
         if hold.group.is_none() {
             self.set_pauses(cx, self.pauses.clone());
@@ -180,7 +180,7 @@ impl Works {
     }
 
     /// Hands back the jobs of the groups that the store has found held.
-    pub fn end_group_checks(&mut self, cx: &mut Cx, held: &BTreeSet<(Arc<str>, String)>) {
+    pub fn end_group_checks(&mut self, cx: &mut EngineContext, held: &BTreeSet<(Arc<str>, String)>) {
         for &id in &self.with_claims {
             let work = &mut self.all[id];
             if work.group_check == GroupCheck::Sent {
@@ -193,7 +193,7 @@ impl Works {
     }
 
     /// What a work has claimed under its old limits goes back.
-    pub fn set_limits(&mut self, cx: &mut Cx, stored: BTreeMap<String, Limits>) {
+    pub fn set_limits(&mut self, cx: &mut EngineContext, stored: BTreeMap<String, Limits>) {
         if self.stored_limits == stored {
             return;
         }
@@ -219,7 +219,7 @@ impl Works {
         self.update_rank(id, now);
     }
 
-    pub fn wake_due(&mut self, cx: &mut Cx) {
+    pub fn wake_due(&mut self, cx: &mut EngineContext) {
         while let Some(&Reverse((at, id))) = self.timers.peek()
             && cx.due(at)
         {
@@ -233,7 +233,7 @@ impl Works {
         }
     }
 
-    pub fn back_off(&mut self, cx: &mut Cx, id: WorkId, error: String) {
+    pub fn back_off(&mut self, cx: &mut EngineContext, id: WorkId, error: String) {
         self.hand_back(cx, id);
         let work = &mut self.all[id];
         // A queue work's own backoff is meant for its jobs.
@@ -252,7 +252,7 @@ impl Works {
     }
 
     /// Gives up all that the work has claimed and not started, and its permit.
-    pub fn hand_back(&mut self, cx: &mut Cx, id: WorkId) {
+    pub fn hand_back(&mut self, cx: &mut EngineContext, id: WorkId) {
         let work = &mut self.all[id];
         work.hand_back_ready_jobs(cx);
         for suspect in work.suspects.drain(..) {
@@ -265,7 +265,7 @@ impl Works {
     }
 
     /// Of the jobs that have not started, in any work.
-    pub fn hand_back_where(&mut self, cx: &mut Cx, test: impl Fn(&Claimed) -> bool) {
+    pub fn hand_back_where(&mut self, cx: &mut EngineContext, test: impl Fn(&Claimed) -> bool) {
         for id in self.with_claims.clone() {
             self.all[id].hand_back_where(cx, &test);
             self.update_rank(id, cx.now);
@@ -275,7 +275,7 @@ impl Works {
     /// Gives up what cannot start soon, since another host could start it.
     ///
     /// Suspects are kept while they may start at all, since the store does not know what they need.
-    pub fn hand_back_stale(&mut self, cx: &mut Cx, gates: Gates) {
+    pub fn hand_back_stale(&mut self, cx: &mut EngineContext, gates: Gates) {
         for id in std::mem::take(&mut self.with_claims) {
             let work = &mut self.all[id];
             let permit_expires = work.probed_ready_at.unwrap_or(work.reserved_until) + RESERVATION;
@@ -297,21 +297,21 @@ impl Works {
         }
     }
 
-    fn return_unused_permit(&mut self, cx: &mut Cx, work: WorkId) {
+    fn return_unused_permit(&mut self, cx: &mut EngineContext, work: WorkId) {
         if let Some(id) = self.all[work].permit.take() {
-            self.write(cx, work, Write::ReturnPermit { id, used: false }, Then::PermitReturned(work));
+            self.write(cx, work, Write::ReturnPermit { id, used: false }, Waiter::PermitReturned(work));
         }
     }
 
     /// The permit of a run that has ended, if it had one.
-    pub fn return_used_permit(&mut self, cx: &mut Cx, work: WorkId, permit: Option<PermitId>) {
+    pub fn return_used_permit(&mut self, cx: &mut EngineContext, work: WorkId, permit: Option<PermitId>) {
         if let Some(id) = permit {
-            self.write(cx, work, Write::ReturnPermit { id, used: true }, Then::PermitReturned(work));
+            self.write(cx, work, Write::ReturnPermit { id, used: true }, Waiter::PermitReturned(work));
         }
     }
 
     /// The work starts nothing until this is committed.
-    pub fn write(&mut self, cx: &mut Cx, id: WorkId, write: Write, waiter: Then) {
+    pub fn write(&mut self, cx: &mut EngineContext, id: WorkId, write: Write, waiter: Waiter) {
         let work = &mut self.all[id];
         work.pending_writes += 1;
         work.reserved_until = cx.now + RESERVATION;

@@ -15,7 +15,7 @@ use super::{
     requests::{self, out_of_turn},
 };
 use crate::store::{
-    history::{BYTES, Journal, STEPS, Ticket},
+    history::{BYTES, Journal, STEPS, StepTicket},
     types::{Claim, Write},
 };
 
@@ -136,7 +136,7 @@ impl JobSteps {
         }
         let result = requests::result(&ask)?;
         if open.is_in_transaction {
-            let ticket = Ticket {
+            let ticket = StepTicket {
                 job: claim.id,
                 token: claim.token,
                 name: step.as_str().into(),

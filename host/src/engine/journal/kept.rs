@@ -12,7 +12,7 @@ use workrole_plugin::{__private::protocol::RunId, JobId};
 
 use super::{replay::Replay, replies};
 use crate::{
-    engine::types::{Cx, ProcessId},
+    engine::types::{EngineContext, ProcessId},
     plugins::Spec,
 };
 
@@ -33,7 +33,7 @@ pub(super) struct KeptRun {
 
 impl KeptRun {
     /// Has the plugin drop the function.
-    pub fn stop(mut self, cx: &mut Cx) {
+    pub fn stop(mut self, cx: &mut EngineContext) {
         self.replay.abandon();
         replies::send(cx, self.process, None, self.replay.replies());
     }
@@ -75,7 +75,7 @@ impl KeptRuns {
     }
 
     /// One whose time is up, or for which there is no room.
-    pub fn take_expired(&mut self, cx: &mut Cx) -> Option<KeptRun> {
+    pub fn take_expired(&mut self, cx: &mut EngineContext) -> Option<KeptRun> {
         let &(expiry, job) = self.by_expiry.first()?;
         let is_full = self.all.len() > MOST_RUNS || self.bytes > MOST_BYTES;
         if is_full || cx.due(expiry) { self.take(job) } else { None }

@@ -28,7 +28,7 @@ use workrole_plugin::{
     JobId,
 };
 
-use super::types::{Asker, Cx, Event, ProcessId, Purpose, Then, Verdict};
+use super::types::{Asker, EngineContext, Event, ProcessId, Purpose, Verdict, Waiter};
 use crate::{
     Error, Result,
     plugins::Spec,
@@ -62,12 +62,18 @@ impl Journals {
     }
 
     /// Where the job's function is kept, if it is.
-    pub fn resting_in(&self, job: JobId) -> Option<ProcessId> {
+    pub fn kept_in(&self, job: JobId) -> Option<ProcessId> {
         self.kept.get(job).map(|kept| kept.process)
     }
 
     /// The number of the run whose function the job goes on with, if that is in this process and still its work's code.
-    pub fn resting_run(&mut self, cx: &mut Cx, job: JobId, process: ProcessId, spec: &Arc<Spec>) -> Option<RunId> {
+    pub fn kept_run(
+        &mut self,
+        cx: &mut EngineContext,
+        job: JobId,
+        process: ProcessId,
+        spec: &Arc<Spec>,
+    ) -> Option<RunId> {
         let kept = self.kept.get(job)?;
         if kept.process == process && Arc::ptr_eq(&kept.spec, spec) {
             return Some(kept.run);
@@ -77,7 +83,14 @@ impl Journals {
     }
 
     /// Takes the run of an instance, whose message it sends once the instance is read.
-    pub fn begin(&mut self, cx: &mut Cx, process: ProcessId, job: &Claimed, spec: &Arc<Spec>, run: protocol::Run) {
+    pub fn begin(
+        &mut self,
+        cx: &mut EngineContext,
+        process: ProcessId,
+        job: &Claimed,
+        spec: &Arc<Spec>,
+        run: protocol::Run,
+    ) {
         let rules = Rules {
             job: job.claim.id,
             token: job.claim.token,
@@ -100,7 +113,7 @@ impl Journals {
         self.read_soon(cx, id);
     }
 
-    fn read_soon(&mut self, cx: &Cx, id: RunId) {
+    fn read_soon(&mut self, cx: &EngineContext, id: RunId) {
         if let Some(session) = self.sessions.get_mut(&id)
             && !session.is_reading
         {
@@ -112,7 +125,7 @@ impl Journals {
 
     pub fn ask(
         &mut self,
-        cx: &mut Cx,
+        cx: &mut EngineContext,
         asker: Asker,
         job: &Claimed,
         spec: &Arc<Spec>,
@@ -160,7 +173,7 @@ impl Journals {
     }
 
     /// The store's answer to a request for journals.
-    pub fn read(&mut self, cx: &mut Cx, answer: Result<Vec<Option<Journal>>>) {
+    pub fn read(&mut self, cx: &mut EngineContext, answer: Result<Vec<Option<Journal>>>) {
         let ids = self.reads.take_in_flight();
         match answer {
             Ok(journals) => {
@@ -177,7 +190,7 @@ impl Journals {
         }
     }
 
-    fn read_one(&mut self, cx: &mut Cx, id: RunId, answer: Result<Option<Journal>>) {
+    fn read_one(&mut self, cx: &mut EngineContext, id: RunId, answer: Result<Option<Journal>>) {
         let Some(session) = self.sessions.remove(&id) else { return };
         self.sessions.insert(id, session.read(cx, answer));
         self.changed.insert(id);
@@ -198,7 +211,7 @@ impl Journals {
     }
 
     /// Gives the runs that end without a word from their plugins.
-    pub fn advance(&mut self, cx: &mut Cx) -> Vec<RunId> {
+    pub fn advance(&mut self, cx: &mut EngineContext) -> Vec<RunId> {
         while let Some(&(at, id)) = self.timers.first()
             && cx.due(at)
         {
@@ -222,7 +235,7 @@ impl Journals {
     }
 
     /// Says whether the run is over.
-    fn advance_one(&mut self, cx: &mut Cx, id: RunId) -> bool {
+    fn advance_one(&mut self, cx: &mut EngineContext, id: RunId) -> bool {
         let Some(session) = self.sessions.get_mut(&id) else { return false };
         let Some(needs) = session.advance(cx, self.tickets.as_ref()) else { return true };
         if let Some(at) = session.timer {
@@ -243,13 +256,13 @@ impl Journals {
         false
     }
 
-    fn save(&mut self, cx: &mut Cx, job: JobId, run: RunId, write: Write) {
+    fn save(&mut self, cx: &mut EngineContext, job: JobId, run: RunId, write: Write) {
         self.reads.save_began(job);
-        cx.emit(Event::Write(write, Then::Saved(job, run)));
+        cx.emit(Event::Write(write, Waiter::Saved(job, run)));
     }
 
     /// Reads for all the runs that have come to want it since the last time.
-    pub fn send_reads(&mut self, cx: &mut Cx) {
+    pub fn send_reads(&mut self, cx: &mut EngineContext) {
         let query_of = |id| self.sessions.get(&id).filter(|session| session.is_reading).map(Session::query);
         let queries = self.reads.next_request(query_of);
         if !queries.is_empty() {
@@ -265,7 +278,7 @@ impl Journals {
     }
 
     /// The run is over. Gives its real verdict, and whether it has saved a success, which gives its job the attempts back.
-    pub fn end(&mut self, cx: &mut Cx, id: RunId, verdict: Verdict) -> (Verdict, bool) {
+    pub fn end(&mut self, cx: &mut EngineContext, id: RunId, verdict: Verdict) -> (Verdict, bool) {
         let Some(session) = self.sessions.remove(&id) else { return (verdict, false) };
         if let Some(at) = session.timer {
             self.timers.remove(&(at, id));
@@ -284,7 +297,7 @@ impl Journals {
     }
 
     /// Drops the functions that are kept in these processes.
-    pub fn drop_resting(&mut self, cx: &mut Cx, is_affected: impl Fn(ProcessId) -> bool) {
+    pub fn drop_kept(&mut self, cx: &mut EngineContext, is_affected: impl Fn(ProcessId) -> bool) {
         for kept in self.kept.take_where(|kept| is_affected(kept.process)) {
             kept.stop(cx);
         }

@@ -8,7 +8,7 @@ use workrole_plugin::__private::protocol::{
 use super::tickets::Tickets;
 use crate::{
     Json,
-    engine::types::{Asker, Cx, Output, ProcessId},
+    engine::types::{Asker, EngineContext, Output, ProcessId},
 };
 
 pub(crate) struct Reply {
@@ -47,11 +47,16 @@ pub(super) fn value(json: impl ToString) -> Answer {
 }
 
 /// Answers a request of a run that is over.
-pub(in crate::engine) fn stop(cx: &mut Cx, asker: Asker) {
+pub(in crate::engine) fn stop(cx: &mut EngineContext, asker: Asker) {
     cx.output(Output::Send(asker.process, Reply::stop(asker.ask).into_message()));
 }
 
-pub(super) fn send(cx: &mut Cx, process: ProcessId, tickets: Option<&Tickets>, replies: impl Iterator<Item = Reply>) {
+pub(super) fn send(
+    cx: &mut EngineContext,
+    process: ProcessId,
+    tickets: Option<&Tickets>,
+    replies: impl Iterator<Item = Reply>,
+) {
     for mut reply in replies {
         if let Some(tickets) = tickets {
             reply.answer = reply.answer.and_then(|it| tickets.complete(it).map_err(|error| error.to_string()));

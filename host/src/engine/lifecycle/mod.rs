@@ -11,7 +11,7 @@ mod tests;
 
 use std::time::{Duration, Instant};
 
-use super::types::{Cx, Event, Goal, GoalId, OVERDUE, Output, Purpose};
+use super::types::{EngineContext, Event, Goal, GoalId, OVERDUE, Output, Purpose};
 use crate::{
     Config, Result,
     model::HostReport,
@@ -147,7 +147,7 @@ impl Lifecycle {
         self.goals.retain(|(other, _)| *other != id);
     }
 
-    pub fn stop(&mut self, cx: &mut Cx, running: usize) {
+    pub fn stop(&mut self, cx: &mut EngineContext, running: usize) {
         if self.stop.is_none() {
             tracing::info!(running, "stopping");
             let until = cx.now + self.grace;
@@ -165,7 +165,7 @@ impl Lifecycle {
         }
     }
 
-    pub fn fail(&mut self, cx: &mut Cx, reason: String, running: usize) {
+    pub fn fail(&mut self, cx: &mut EngineContext, reason: String, running: usize) {
         if self.failure.is_none() {
             tracing::error!(reason, "the host is failing");
             self.failure = Some(reason);
@@ -186,7 +186,7 @@ impl Lifecycle {
         enters
     }
 
-    pub fn advance_stop(&mut self, cx: &mut Cx, unfinished: Unfinished) {
+    pub fn advance_stop(&mut self, cx: &mut EngineContext, unfinished: Unfinished) {
         let Some(stop) = &mut self.stop else { return };
         // Constructors and `has_work` are not waited for.
         let skips_wait = unfinished.runs == 0 || stop.is_hurried;
@@ -222,7 +222,7 @@ impl Lifecycle {
         self.is_over |= gives_up || self.presence == Presence::Absent;
     }
 
-    fn end_beside_stragglers(&mut self, cx: &mut Cx, overdue_at: Instant, unfinished: Unfinished) {
+    fn end_beside_stragglers(&mut self, cx: &mut EngineContext, overdue_at: Instant, unfinished: Unfinished) {
         if self.has_ended_early || !cx.due(overdue_at) {
             return;
         }
@@ -241,7 +241,7 @@ impl Lifecycle {
         cx.emit(Event::UnloadIsolated);
     }
 
-    pub fn check_goals(&mut self, cx: &mut Cx, progress: Progress) {
+    pub fn check_goals(&mut self, cx: &mut EngineContext, progress: Progress) {
         let reached = self.goals.extract_if(.., |(_, goal)| match goal {
             Goal::OneTime => progress.is_set_up,
             Goal::Idle => progress.is_idle,
@@ -259,14 +259,14 @@ impl Lifecycle {
         self.presence == Presence::AboutToLeave
     }
 
-    pub fn leave(&mut self, cx: &mut Cx, report: HostReport) {
+    pub fn leave(&mut self, cx: &mut EngineContext, report: HostReport) {
         self.presence = Presence::Leaving;
         let failure = self.failure.clone().map(|reason| HostReport { warnings: vec![reason], ..report });
         cx.emit(Event::Request(Purpose::Leave, Request::Leave(cx.owner, failure)));
     }
 
     /// The store has answered the leave or a sweep after it. `more` says that a sweep may find something.
-    pub fn left(&mut self, cx: &mut Cx, more: bool) {
+    pub fn left(&mut self, cx: &mut EngineContext, more: bool) {
         let sweeps = if let Presence::Sweeping(sweeps) = self.presence { sweeps } else { 0 };
         if more && sweeps < LAST_SWEEPS {
             self.presence = Presence::Sweeping(sweeps + 1);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     Config,
-    engine::types::{Cx, Event, Output},
+    engine::types::{EngineContext, Event, Output},
     model::{ReloadAnswer, ReloadFailure},
     store::types::OwnerId,
 };
@@ -46,12 +46,12 @@ impl Reload {
         !self.is_under_way && self.asked > self.begun
     }
 
-    pub fn begin(&mut self, cx: &mut Cx) {
+    pub fn begin(&mut self, cx: &mut EngineContext) {
         self.take_request();
         cx.output(Output::Reread);
     }
 
-    pub fn refuse(&mut self, cx: &mut Cx, why: &str) {
+    pub fn refuse(&mut self, cx: &mut EngineContext, why: &str) {
         self.take_request();
         cx.emit(Event::Reloaded(Err(ReloadFailure::Refused(why.into()))));
     }
@@ -103,7 +103,7 @@ impl Reload {
             Some(ReloadAnswer { request: self.begun, error: Some(error), is_work_error, ..ReloadAnswer::default() });
     }
 
-    pub fn publish(&mut self, cx: &mut Cx) {
+    pub fn publish(&mut self, cx: &mut EngineContext) {
         if let Some(answer) = self.decided.take() {
             self.answer = answer;
             cx.emit(Event::ReportChanged);

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     ErrorKind, Result,
-    engine::types::{Cx, Event, FinishedRun, LibraryId, Purpose, Start, Task, Then, Verdict},
+    engine::types::{EngineContext, Event, FinishedRun, LibraryId, Purpose, Start, Task, Verdict, Waiter},
     plugins::Spec,
     store::types::{Grant, PermitId, Request, Write},
 };
@@ -64,7 +64,7 @@ impl SetUp {
         self.pending.remove(&library);
     }
 
-    pub fn advance(&mut self, cx: &mut Cx, has_slot: bool) {
+    pub fn advance(&mut self, cx: &mut EngineContext, has_slot: bool) {
         // First, since a slow one-time work must not keep another library from taking over.
         for works in self.pending.values_mut() {
             works.retain(|spec| !self.done.contains(&key(spec)));
@@ -102,7 +102,7 @@ impl SetUp {
         all.min_by(|(_, a), (_, b)| a.info.running_order(&b.info))
     }
 
-    fn begin(&mut self, cx: &mut Cx, library: LibraryId, spec: Arc<Spec>) {
+    fn begin(&mut self, cx: &mut EngineContext, library: LibraryId, spec: Arc<Spec>) {
         let needs_permit = spec.info.once_per_store.is_some();
         if needs_permit {
             let permit = cx.random_id();
@@ -112,7 +112,7 @@ impl SetUp {
         self.current = Some(Current { library, spec, permit: None, is_ready: !needs_permit });
     }
 
-    pub fn permit_answered(&mut self, cx: &mut Cx, permit: PermitId, grant: Result<Grant>) {
+    pub fn permit_answered(&mut self, cx: &mut EngineContext, permit: PermitId, grant: Result<Grant>) {
         match (grant, &mut self.current) {
             (Ok(Grant::Granted), Some(current)) => {
                 current.permit = Some(permit);
@@ -127,13 +127,13 @@ impl SetUp {
     }
 
     /// Since the host stops, or its lease is in doubt.
-    pub fn return_unused_permit(&mut self, cx: &mut Cx) {
+    pub fn return_unused_permit(&mut self, cx: &mut EngineContext) {
         if self.current.as_ref().is_some_and(|current| current.is_ready) {
             self.close(cx, Attempt::Again);
         }
     }
 
-    pub fn run_finished(&mut self, cx: &mut Cx, run: FinishedRun) {
+    pub fn run_finished(&mut self, cx: &mut EngineContext, run: FinishedRun) {
         let spec = &run.start.spec;
         let once = spec.info.once_per_store.clone().map(|version| (spec.name.clone(), version));
         match run.verdict {
@@ -141,7 +141,7 @@ impl SetUp {
             Verdict::Done { effects, .. } => {
                 let effects = effects.unwrap_or_default();
                 let write = Write::Effects { id: cx.random_id(), fence: run.fence, effects, once };
-                cx.emit(Event::Write(write, Then::OneTime));
+                cx.emit(Event::Write(write, Waiter::OneTime));
             }
             Verdict::Failed { error, .. } | Verdict::Unavailable(error) | Verdict::Suspect(error, _) => {
                 self.close(cx, Attempt::Failed(error))
@@ -153,7 +153,7 @@ impl SetUp {
         }
     }
 
-    pub fn written(&mut self, cx: &mut Cx, answer: Result<()>) {
+    pub fn written(&mut self, cx: &mut EngineContext, answer: Result<()>) {
         let attempt = match answer {
             Ok(()) => Attempt::Done,
             // The host was taken for dead meanwhile, so the run did not count.
@@ -163,15 +163,15 @@ impl SetUp {
         self.close(cx, attempt);
     }
 
-    fn put_off(&mut self, cx: &mut Cx, delay: Duration) {
+    fn put_off(&mut self, cx: &mut EngineContext, delay: Duration) {
         self.not_before = Some(cx.now + delay);
         self.close(cx, Attempt::Again);
     }
 
-    fn close(&mut self, cx: &mut Cx, attempt: Attempt) {
+    fn close(&mut self, cx: &mut EngineContext, attempt: Attempt) {
         let Some(Current { library, spec, permit, .. }) = self.current.take() else { return };
         if let Some(id) = permit {
-            cx.emit(Event::Write(Write::ReturnPermit { id, used: false }, Then::Nobody));
+            cx.emit(Event::Write(Write::ReturnPermit { id, used: false }, Waiter::Nobody));
         }
         match attempt {
             Attempt::Done => _ = self.done.insert(key(&spec)),

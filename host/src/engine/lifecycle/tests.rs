@@ -5,7 +5,7 @@ use crate::{
     Error,
     engine::{
         testkit::{cx, events, spec},
-        types::{FinishedRun, Start, Then, Verdict},
+        types::{FinishedRun, Start, Verdict, Waiter},
     },
     store::types::{Fence, Grant, Write},
 };
@@ -73,14 +73,14 @@ fn the_last_goal_is_reached_only_once_the_host_has_left_and_swept() {
     assert!(matches!(cx.outputs[..], [Output::Reached(1)]) && life.end().is_none());
 }
 
-fn start(set_up: &mut SetUp, cx: &mut Cx) -> Start {
+fn start(set_up: &mut SetUp, cx: &mut EngineContext) -> Start {
     set_up.advance(cx, true);
     set_up.advance(cx, true);
     let [start] = <[_; 1]>::try_from(events!(*cx, Event::Start(start) => start)).ok().expect("one at a time");
     start
 }
 
-fn succeed(set_up: &mut SetUp, cx: &mut Cx, start: Start) {
+fn succeed(set_up: &mut SetUp, cx: &mut EngineContext, start: Start) {
     let verdict = Verdict::Done { result: None, effects: None };
     set_up.run_finished(
         cx,
@@ -115,7 +115,7 @@ fn a_work_that_runs_once_per_store_keeps_its_permit_until_it_is_written_and_runs
         succeed(&mut set_up, &mut cx, start);
         assert!(matches!(
             events!(cx, Event::Write(write, then) => (write, then))[..],
-            [(Write::Effects { once: Some(_), .. }, Then::OneTime)]
+            [(Write::Effects { once: Some(_), .. }, Waiter::OneTime)]
         ));
         set_up.written(&mut cx, answer);
         assert_eq!(events!(cx, Event::Write(Write::ReturnPermit { id, .. }, _) => id), [permit]);

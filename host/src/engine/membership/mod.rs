@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use workrole_plugin::__private::limits;
 
-use super::types::{Clock, Cx, Event, Purpose, TICK};
+use super::types::{Clock, EngineContext, Event, Purpose, TICK};
 use crate::{
     Config, Error, HostState, Result, WorkInfo,
     model::HostReport,
@@ -73,7 +73,7 @@ impl Membership {
     }
 
     /// So a claim from before can never be taken for its own.
-    pub fn new_incarnation(&mut self, cx: &mut Cx) {
+    pub fn new_incarnation(&mut self, cx: &mut EngineContext) {
         cx.owner = cx.random_id();
         self.renewed_at = None;
         self.last_report = None;
@@ -105,11 +105,11 @@ impl Membership {
         self.next_beat = self.next_beat.min(now + Duration::from_millis(10));
     }
 
-    pub fn is_beat_due(&self, cx: &mut Cx) -> bool {
+    pub fn is_beat_due(&self, cx: &mut EngineContext) -> bool {
         self.open_beat.is_none() && cx.due(self.next_beat)
     }
 
-    pub fn beat(&mut self, cx: &mut Cx, state: HostState, report: HostReport) {
+    pub fn beat(&mut self, cx: &mut EngineContext, state: HostState, report: HostReport) {
         self.open_beat = Some(OpenBeat { owner: cx.owner, sent_at: cx.now });
         self.next_beat = cx.now + self.interval();
         let mut beat = Heartbeat { owner: cx.owner, join: None, state, report: None };
@@ -123,7 +123,7 @@ impl Membership {
         cx.emit(Event::Request(Purpose::Heartbeat, Request::Heartbeat(beat)));
     }
 
-    pub fn heartbeat_answered(&mut self, cx: &mut Cx, reply: Result<HeartbeatReply>) {
+    pub fn heartbeat_answered(&mut self, cx: &mut EngineContext, reply: Result<HeartbeatReply>) {
         let Some(beat) = self.open_beat.take() else { return };
         if beat.owner != cx.owner {
             return;
@@ -148,7 +148,7 @@ impl Membership {
     }
 
     /// Takes what an answer says of the store's clock and of this incarnation's lease.
-    pub fn observe(&mut self, cx: &mut Cx, now: i64, lost: bool) {
+    pub fn observe(&mut self, cx: &mut EngineContext, now: i64, lost: bool) {
         cx.clock = Clock(now, cx.now);
         if lost {
             tracing::warn!(
@@ -160,7 +160,7 @@ impl Membership {
     }
 
     /// What this host has seen of the store, by which it may judge the silence of others.
-    pub fn evidence(&self, cx: &Cx) -> Rescue {
+    pub fn evidence(&self, cx: &EngineContext) -> Rescue {
         let mut evidence = Rescue { rescuer: cx.owner, steady: 0, writable_at: 0, is_brief: false };
         // The store's clock may have stepped while this host was frozen.
         let is_fresh = self.renewed_at.is_some_and(|at| cx.now <= at + self.longest_gap());
@@ -181,7 +181,7 @@ impl Membership {
 
     /// One at a time, so that an older list cannot overtake a newer. Not before the first heartbeat, since the store
     /// drops what an unknown host has declared.
-    pub fn declare(&mut self, cx: &mut Cx, works: impl Iterator<Item = WorkInfo>) {
+    pub fn declare(&mut self, cx: &mut EngineContext, works: impl Iterator<Item = WorkInfo>) {
         if self.renewed_at.is_none() || self.has_open_declaration || !self.declare_at.is_some_and(|at| cx.due(at)) {
             return;
         }
@@ -214,14 +214,14 @@ impl Membership {
         self.outage.note_sent(purpose, now);
     }
 
-    pub fn note_answer(&mut self, cx: &mut Cx, purpose: Purpose, error: Option<&Error>) {
+    pub fn note_answer(&mut self, cx: &mut EngineContext, purpose: Purpose, error: Option<&Error>) {
         match error {
             Some(error) if error.is_too_new() => cx.emit(Event::Abort(error.to_string())),
             _ => self.outage.note_answer(cx.now, purpose, error),
         }
     }
 
-    pub fn watch_store(&mut self, cx: &mut Cx) {
+    pub fn watch_store(&mut self, cx: &mut EngineContext) {
         self.outage.advance(cx, self.round_trip);
     }
 }

@@ -6,7 +6,7 @@ use workrole_plugin::__private::limits;
 
 use crate::{
     Error, ErrorKind,
-    engine::types::{Cx, Event, Purpose},
+    engine::types::{EngineContext, Event, Purpose},
     text,
 };
 
@@ -85,7 +85,7 @@ impl OutageWatch {
         }
     }
 
-    pub fn advance(&mut self, cx: &mut Cx, round_trip: Duration) {
+    pub fn advance(&mut self, cx: &mut EngineContext, round_trip: Duration) {
         for index in 0..self.requests.len() {
             let request = &self.requests[index];
             let patience = if request.purpose == Purpose::Heartbeat { SLOW } else { SLOW + TRIPS * round_trip };

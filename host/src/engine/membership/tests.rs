@@ -6,14 +6,14 @@ use crate::{
 
 const SECOND: Duration = Duration::from_secs(1);
 
-fn member(cx: &mut Cx) -> Membership {
+fn member(cx: &mut EngineContext) -> Membership {
     let mut member = Membership::new(&Config::default().lease(6 * SECOND), "host".into(), cx.now);
     member.new_incarnation(cx);
     member
 }
 
 /// A heartbeat, a second after the last, that the store answers at this time of its own.
-fn beat(member: &mut Membership, cx: &mut Cx, now: i64, lost: bool) {
+fn beat(member: &mut Membership, cx: &mut EngineContext, now: i64, lost: bool) {
     cx.now += SECOND;
     assert!(member.is_beat_due(cx));
     member.beat(cx, HostState::Running, HostReport::default());

@@ -4,13 +4,13 @@ use super::{
     Runs,
     run::{Phase, Run},
 };
-use crate::engine::types::{Cx, ProcessId, Task, Verdict};
+use crate::engine::types::{EngineContext, ProcessId, Task, Verdict};
 
 impl Runs {
     /// `killed` says that the host has ended the process.
-    pub fn exited(&mut self, cx: &mut Cx, process: ProcessId, how: &str, killed: bool) {
+    pub fn exited(&mut self, cx: &mut EngineContext, process: ProcessId, how: &str, killed: bool) {
         self.constructors.retain(|(other, _), _| *other != process);
-        self.journals.drop_resting(cx, |other| other == process);
+        self.journals.drop_kept(cx, |other| other == process);
         let runs: Vec<_> = self.all.extract_if(.., |_, run| run.place.process == process).collect();
         let present = runs.iter().filter(|(_, run)| run.phase != Phase::Queued).count();
         let had_overdue = runs.iter().any(|(_, run)| run.cancellation.is_some() && run.deadline <= cx.now);
@@ -43,7 +43,13 @@ impl Runs {
 
     /// A job that timed out in a stalled process may have been kept from running by another. It runs again with fewer
     /// neighbours, and the timeout counts once it has none.
-    pub(super) fn excuse_stall(&mut self, cx: &mut Cx, run: &Run, verdict: Verdict, has_answered: bool) -> Verdict {
+    pub(super) fn excuse_stall(
+        &mut self,
+        cx: &mut EngineContext,
+        run: &Run,
+        verdict: Verdict,
+        has_answered: bool,
+    ) -> Verdict {
         if !run.is_running_job() || !run.has_timed_out() || !matches!(verdict, Verdict::Failed { .. }) {
             return verdict;
         }
@@ -63,7 +69,7 @@ impl Runs {
         self.suspect(cx, run, "was blocked")
     }
 
-    fn suspect(&mut self, cx: &mut Cx, run: &Run, how: &str) -> Verdict {
+    fn suspect(&mut self, cx: &mut EngineContext, run: &Run, how: &str) -> Verdict {
         Verdict::Suspect(format!("a process that it shared {how}"), self.sharing.next_cohort(cx, run.place.process))
     }
 }

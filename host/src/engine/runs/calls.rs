@@ -6,7 +6,7 @@ use super::{Runs, requests::answer};
 use crate::{
     Error, ErrorKind, Result,
     commands::Enqueue,
-    engine::types::{Asker, Cx, Event, Output},
+    engine::types::{Asker, EngineContext, Event, Output},
 };
 
 /// Bounds what one run can make the host hold.
@@ -15,7 +15,7 @@ const MOST_CALLS: usize = 10_000;
 impl Runs {
     pub(super) fn open_call(
         &mut self,
-        cx: &mut Cx,
+        cx: &mut EngineContext,
         asker: Asker,
         index: Option<usize>,
         mut job: Job,
@@ -47,7 +47,7 @@ impl Runs {
         }
     }
 
-    pub fn call_replied(&mut self, cx: &mut Cx, asker: Asker, reply: Result<Json>, is_stopping: bool) {
+    pub fn call_replied(&mut self, cx: &mut EngineContext, asker: Asker, reply: Result<Json>, is_stopping: bool) {
         let Some(run) = self.all.get_mut(&asker.run) else { return };
         let Some(calls) = &mut run.calls else { return };
         if !calls.open.contains_key(&asker.ask) {
@@ -66,7 +66,7 @@ impl Runs {
     }
 
     /// It has its reply, or its run has dropped it and is going on.
-    pub(super) fn close_call(&mut self, cx: &mut Cx, asker: Asker) {
+    pub(super) fn close_call(&mut self, cx: &mut EngineContext, asker: Asker) {
         let Some(run) = self.all.get_mut(&asker.run) else { return };
         let Some(calls) = &mut run.calls else { return };
         let Some(queue) = calls.open.remove(&asker.ask) else { return };
@@ -79,7 +79,7 @@ impl Runs {
     }
 
     /// A caller whose reply has come goes before any new run.
-    pub fn resume_callers(&mut self, cx: &mut Cx, slots: usize) {
+    pub fn resume_callers(&mut self, cx: &mut EngineContext, slots: usize) {
         while self.slots < slots
             && let Some(id) = self.resuming.pop_front()
         {
@@ -93,7 +93,7 @@ impl Runs {
         }
     }
 
-    fn set_slot(&mut self, cx: &mut Cx, id: RunId, has_slot: bool) {
+    fn set_slot(&mut self, cx: &mut EngineContext, id: RunId, has_slot: bool) {
         let Some(run) = self.all.get_mut(&id) else { return };
         if !run.start.task.is_run() || run.has_slot == has_slot {
             return;

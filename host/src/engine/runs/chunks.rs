@@ -7,7 +7,7 @@ use super::{
     run::{Phase, Run, error_of},
 };
 use crate::{
-    engine::types::{Cx, Task, Verdict},
+    engine::types::{EngineContext, Task, Verdict},
     store::types::Claimed,
 };
 
@@ -43,7 +43,7 @@ impl Run {
     }
 
     /// By the plugin's own word. A job without an outcome shares that of the run.
-    pub fn verdict_of_chunk(&self, cx: &mut Cx, mut end: End) -> Verdict {
+    pub fn verdict_of_chunk(&self, cx: &mut EngineContext, mut end: End) -> Verdict {
         let id = end.id;
         let jobs = self.start.task.jobs();
         let outcomes = std::mem::take(&mut end.outcomes);

@@ -10,7 +10,7 @@ use super::{
     Runs,
     run::{Cause, Phase, Run},
 };
-use crate::engine::types::{Cx, Event, OVERDUE, ProcessId, Task};
+use crate::engine::types::{EngineContext, Event, OVERDUE, ProcessId, Task};
 
 /// How long the neighbours of a run that will not stop get to finish before the process is killed under them.
 pub(super) const NEIGHBOURS: Duration = Duration::from_secs(10);
@@ -27,7 +27,7 @@ struct Overdue {
 }
 
 impl Runs {
-    pub fn enforce_deadlines(&mut self, cx: &mut Cx) {
+    pub fn enforce_deadlines(&mut self, cx: &mut EngineContext) {
         let now = cx.now;
         if !self.next_deadline.is_some_and(|deadline| cx.due(deadline)) {
             return;

@@ -15,7 +15,7 @@ use workrole_plugin::__private::{
 
 use crate::{
     Error, JobId, Result,
-    engine::types::{Asker, Cx, Event, Then},
+    engine::types::{Asker, EngineContext, Event, Waiter},
     store::types::{Claim, Emit, Write},
 };
 
@@ -45,7 +45,14 @@ pub(super) fn taken() -> Answer {
 
 impl Emitters {
     /// `step` is the one that emits, in a workflow. Says whether the answer must wait for the store's.
-    pub fn add(&mut self, cx: &mut Cx, asker: Asker, claim: &Claim, step: Option<String>, value: Json) -> Result<bool> {
+    pub fn add(
+        &mut self,
+        cx: &mut EngineContext,
+        asker: Asker,
+        claim: &Claim,
+        step: Option<String>,
+        value: Json,
+    ) -> Result<bool> {
         limits::emitted(value.get()).map_err(Error::invalid)?;
         let new = || Emitter { run: cx.random_id(), values: 0, bytes: 0, unawaited: 0, is_admitted: false };
         let emitter = self.0.entry(asker.run).or_default().entry(claim.id).or_insert_with(new);
@@ -67,7 +74,7 @@ impl Emitters {
             _ => claim.id,
         };
         let emit = Emit { id: cx.random_id(), stream, run: emitter.run, is_first, step, values: vec![value] };
-        let waiter = if waits { Then::AnswerEmit(asker, claim.id) } else { Then::Nobody };
+        let waiter = if waits { Waiter::AnswerEmit(asker, claim.id) } else { Waiter::Nobody };
         cx.emit(Event::Write(Write::Emit(claim.clone(), emit.into()), waiter));
         Ok(waits)
     }

@@ -7,7 +7,7 @@ use super::{
     run::{Phase, Run},
 };
 use crate::{
-    engine::types::{Cx, Event, Verdict},
+    engine::types::{EngineContext, Event, Verdict},
     plugins::Spec,
     store::{history::Halt, types::Claimed},
 };
@@ -20,7 +20,7 @@ enum Cost {
 }
 
 impl Run {
-    pub fn report_failures(&self, cx: &mut Cx, id: RunId, verdict: &Verdict) {
+    pub fn report_failures(&self, cx: &mut EngineContext, id: RunId, verdict: &Verdict) {
         if !self.start.spec.reports_failures {
             return;
         }
@@ -33,7 +33,7 @@ impl Run {
         }
     }
 
-    fn report_failure(&self, cx: &mut Cx, id: RunId, job: Option<&Claimed>, verdict: &Verdict) {
+    fn report_failure(&self, cx: &mut EngineContext, id: RunId, job: Option<&Claimed>, verdict: &Verdict) {
         let (error, kind, cost) = match verdict {
             Verdict::Failed { error, permanent, crashed } => {
                 // A run that was cancelled has not brought down the process that was killed under it.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     config::redact,
-    engine::types::{Cx, Metric, Output, Start, Task, Verdict},
+    engine::types::{EngineContext, Metric, Output, Start, Task, Verdict},
     store::{history::Halt, types::Claimed},
     traces::{Span, Traces},
 };
@@ -22,7 +22,7 @@ pub(super) fn started(start: &Start) {
 }
 
 /// A chunk has a line for each job. To the metrics it is one run, which has succeeded if any job has.
-pub(super) fn finished(cx: &mut Cx, start: &Start, took: Duration, verdict: &Verdict) {
+pub(super) fn finished(cx: &mut EngineContext, start: &Start, took: Duration, verdict: &Verdict) {
     let mut best = Count::Neither;
     if let Task::Chunk(jobs) = &start.task {
         for (index, job) in jobs.iter().enumerate() {

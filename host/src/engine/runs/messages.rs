@@ -13,11 +13,11 @@ use super::{
 };
 use crate::{
     config::redact,
-    engine::types::{Asker, Cx, Event, OVERDUE, ProcessId, Task, Verdict},
+    engine::types::{Asker, EngineContext, Event, OVERDUE, ProcessId, Task, Verdict},
 };
 
 impl Runs {
-    pub fn receive(&mut self, cx: &mut Cx, process: ProcessId, message: ToHost) {
+    pub fn receive(&mut self, cx: &mut EngineContext, process: ProcessId, message: ToHost) {
         match message {
             ToHost::End(end) => self.receive_end(cx, process, end),
             ToHost::Ask { id, ask, request } => {
@@ -41,7 +41,7 @@ impl Runs {
         }
     }
 
-    fn receive_progress(&self, cx: &mut Cx, id: RunId, progress: Progress) {
+    fn receive_progress(&self, cx: &mut EngineContext, id: RunId, progress: Progress) {
         let (id, index) = self.resolve(id);
         let Some(run) = self.all.get(&id) else { return };
         let progress = Progress { message: limits::storable(&redact(&progress.message)), ..progress };
@@ -54,7 +54,7 @@ impl Runs {
         }
     }
 
-    fn receive_end(&mut self, cx: &mut Cx, process: ProcessId, end: End) {
+    fn receive_end(&mut self, cx: &mut EngineContext, process: ProcessId, end: End) {
         let id = end.id;
         let Some((_, run)) = self.all.extract_if(id..=id, |_, run| run.place.process == process).next() else { return };
         let lingers = end.lingers && end.how != How::Done && run.phase == Phase::Running && run.place.killable;
@@ -72,7 +72,7 @@ impl Runs {
         }
     }
 
-    fn verdict_of_end(&mut self, cx: &mut Cx, run: &Run, mut end: End) -> Verdict {
+    fn verdict_of_end(&mut self, cx: &mut EngineContext, run: &Run, mut end: End) -> Verdict {
         if matches!(run.start.task, Task::Chunk(_)) && run.phase == Phase::Running {
             return run.verdict_of_chunk(cx, end);
         }
@@ -90,7 +90,7 @@ impl Runs {
     }
 
     /// The run has only constructed its work so far, and others may have been queued behind it.
-    fn constructor_ended(&mut self, cx: &mut Cx, id: RunId, run: Box<Run>, verdict: Verdict) {
+    fn constructor_ended(&mut self, cx: &mut EngineContext, id: RunId, run: Box<Run>, verdict: Verdict) {
         let has_succeeded = matches!(verdict, Verdict::Done { .. });
         let key = (run.place.process, run.start.work);
         if self.constructors.remove(&key).is_some() && has_succeeded {
@@ -116,7 +116,7 @@ impl Runs {
 
     /// The run's own code has ended, and a thread or program that it started has not. It keeps its claim meanwhile, as
     /// one that ignores its cancellation does.
-    fn linger(&mut self, cx: &Cx, id: RunId, mut run: Box<Run>, verdict: Verdict) {
+    fn linger(&mut self, cx: &EngineContext, id: RunId, mut run: Box<Run>, verdict: Verdict) {
         if run.cancellation.is_none() {
             run.cancellation = Some(Cancellation { cause: Cause::Host, at: cx.now });
             run.deadline = cx.now + OVERDUE;
@@ -127,7 +127,7 @@ impl Runs {
     }
 
     /// What the run had left going on has ended too.
-    fn settled(&mut self, cx: &mut Cx, process: ProcessId, id: RunId) {
+    fn settled(&mut self, cx: &mut EngineContext, process: ProcessId, id: RunId) {
         if let Some(run) = self.all.get_mut(&id)
             && run.place.process == process
             && let Some(verdict) = run.withheld_verdict.take()

@@ -25,8 +25,8 @@ use workrole_plugin::__private::protocol::{RunId, ToPlugin};
 use super::{
     journal::{Journals, Tickets},
     types::{
-        Asker, Cx, Event, FinishedRun, NoPlace, OVERDUE, OpenRun, Output, Place, ProcessId, Start, Task, Verdict,
-        WorkId,
+        Asker, EngineContext, Event, FinishedRun, NoPlace, OVERDUE, OpenRun, Output, Place, ProcessId, Start, Task,
+        Verdict, WorkId,
     },
 };
 use crate::{store::types::Fence, traces::Traces};
@@ -74,11 +74,11 @@ impl Runs {
         Self { traces, journals: Journals::new(tickets), ..Self::default() }
     }
 
-    pub fn save_logs(&mut self, cx: &mut Cx) {
+    pub fn save_logs(&mut self, cx: &mut EngineContext) {
         self.tails.save_due(cx, |id| self.all.get(&id).map_or(&[], |run| run.start.task.jobs()));
     }
 
-    pub fn advance_journals(&mut self, cx: &mut Cx) {
+    pub fn advance_journals(&mut self, cx: &mut EngineContext) {
         for id in self.journals.advance(cx) {
             self.interrupt(cx, id);
         }
@@ -113,7 +113,7 @@ impl Runs {
         self.all.iter().filter(|(_, run)| test(run)).map(|(id, _)| *id).collect()
     }
 
-    pub fn start(&mut self, cx: &mut Cx, start: Start, place: Result<Place, NoPlace>) {
+    pub fn start(&mut self, cx: &mut EngineContext, start: Start, place: Result<Place, NoPlace>) {
         let mut id = match &start.task {
             Task::Chunk(jobs) => cx.ids(1 + jobs.len()),
             _ => cx.id(),
@@ -139,7 +139,7 @@ impl Runs {
         // A workflow's function that is kept goes on under the number that it has.
         if phase == Phase::Running
             && let Some(job) = start.task.job()
-            && let Some(kept) = self.journals.resting_run(cx, job.claim.id, place.process, &start.spec)
+            && let Some(kept) = self.journals.kept_run(cx, job.claim.id, place.process, &start.spec)
         {
             id = kept;
         }
@@ -170,7 +170,7 @@ impl Runs {
     }
 
     /// Puts the run into `all`.
-    fn enter_phase(&mut self, cx: &mut Cx, id: RunId, mut run: Box<Run>, phase: Phase) {
+    fn enter_phase(&mut self, cx: &mut EngineContext, id: RunId, mut run: Box<Run>, phase: Phase) {
         run.phase = phase;
         if phase == Phase::Running && run.place.killable {
             self.sharing.enter(run.place.process);
@@ -198,14 +198,14 @@ impl Runs {
     }
 
     /// Finishes a run with no word from its plugin.
-    fn interrupt(&mut self, cx: &mut Cx, id: RunId) {
+    fn interrupt(&mut self, cx: &mut EngineContext, id: RunId) {
         if let Some(run) = self.all.remove(&id) {
             self.finish(cx, id, run, Verdict::Interrupted);
         }
     }
 
     /// Frees what the run held. It has left `all`.
-    fn finish(&mut self, cx: &mut Cx, id: RunId, mut run: Box<Run>, verdict: Verdict) {
+    fn finish(&mut self, cx: &mut EngineContext, id: RunId, mut run: Box<Run>, verdict: Verdict) {
         self.emitters.end(id);
         let (verdict, has_progressed) = self.journals.end(cx, id, verdict);
         if has_progressed && let Task::Job(job) = &mut run.start.task {
@@ -249,14 +249,14 @@ impl Runs {
         self.next_deadline = Some(self.next_deadline.map_or(deadline, |sooner| sooner.min(deadline)));
     }
 
-    pub fn cancel_where(&mut self, cx: &mut Cx, test: impl Fn(&Start, ProcessId) -> bool) {
+    pub fn cancel_where(&mut self, cx: &mut EngineContext, test: impl Fn(&Start, ProcessId) -> bool) {
         for id in self.select(|run| test(&run.start, run.place.process)) {
             self.cancel(cx, id, Cause::Host);
         }
     }
 
     /// The run keeps its slot, its claim and its permit until it has really ended.
-    fn cancel(&mut self, cx: &mut Cx, id: RunId, cause: Cause) {
+    fn cancel(&mut self, cx: &mut EngineContext, id: RunId, cause: Cause) {
         let is_known_to_plugin = self.journals.cancel(id);
         let Some(run) = self.all.get_mut(&id) else { return };
         if run.phase == Phase::Queued || !is_known_to_plugin {
@@ -273,7 +273,7 @@ impl Runs {
     }
 
     /// The host's claims and permits are void, and so are its other runs' writes.
-    pub fn lose_lease(&mut self, cx: &mut Cx) {
+    pub fn lose_lease(&mut self, cx: &mut EngineContext) {
         for run in self.all.values_mut() {
             run.host_at_fault = true;
         }
@@ -282,7 +282,7 @@ impl Runs {
 
     /// What runs in the host's own process cannot be killed. It is forgotten, unless another host could then do the same
     /// beside it.
-    pub fn kill_all(&mut self, cx: &mut Cx) {
+    pub fn kill_all(&mut self, cx: &mut EngineContext) {
         for id in self.select(|run| !run.place.killable && !run.start.is_leased()) {
             self.interrupt(cx, id);
         }

@@ -17,20 +17,26 @@ use crate::{
     config::redact,
     engine::{
         journal,
-        types::{Asker, Cx, Event, Output, Purpose, Task, Then},
+        types::{Asker, EngineContext, Event, Output, Purpose, Task, Waiter},
     },
     store::types::{Fence, Request, Write},
 };
 
 impl Runs {
     /// `index` is that of the job in a chunk that asks.
-    pub(super) fn receive_request(&mut self, cx: &mut Cx, asker: Asker, index: Option<usize>, request: &Json) {
+    pub(super) fn receive_request(
+        &mut self,
+        cx: &mut EngineContext,
+        asker: Asker,
+        index: Option<usize>,
+        request: &Json,
+    ) {
         if let Err(error) = self.serve(cx, asker, index, request) {
             answer(cx, asker, Err(error));
         }
     }
 
-    fn serve(&mut self, cx: &mut Cx, asker: Asker, index: Option<usize>, request: &Json) -> Result<()> {
+    fn serve(&mut self, cx: &mut EngineContext, asker: Asker, index: Option<usize>, request: &Json) -> Result<()> {
         let request = parse(request)?;
         let Some(run) = self.all.get_mut(&asker.run) else {
             if matches!(request, protocol::Request::Journal(_)) {
@@ -43,17 +49,17 @@ impl Runs {
         let event = match request {
             protocol::Request::Commit(mut effects) => {
                 prepare_effects(run.job(index), &mut effects).map_err(Error::invalid)?;
-                commit(cx, fence, effects, Then::Answer(asker))
+                commit(cx, fence, effects, Waiter::Answer(asker))
             }
             protocol::Request::Dead { job, error } => {
                 let mut effects = Effects { jobs: vec![job], ..Effects::default() };
                 prepare_effects(run.job(index), &mut effects).map_err(Error::invalid)?;
                 effects.jobs[0].options_mut().dead = Some(limits::storable(&redact(&error)));
-                commit(cx, fence, effects, Then::Answer(asker))
+                commit(cx, fence, effects, Waiter::Answer(asker))
             }
             protocol::Request::Cancel(cancel) => {
                 cancel.check().map_err(Error::invalid)?;
-                commit(cx, fence, Effects { cancels: vec![cancel], ..Effects::default() }, Then::AnswerCancel(asker))
+                commit(cx, fence, Effects { cancels: vec![cancel], ..Effects::default() }, Waiter::AnswerCancel(asker))
             }
             protocol::Request::Waiting { queue } => {
                 limits::name(&queue).map_err(Error::invalid)?;
@@ -77,7 +83,7 @@ impl Runs {
         Ok(())
     }
 
-    fn ask_journal(&mut self, cx: &mut Cx, asker: Asker, index: Option<usize>, ask: Ask) -> Result<()> {
+    fn ask_journal(&mut self, cx: &mut EngineContext, asker: Asker, index: Option<usize>, ask: Ask) -> Result<()> {
         if ask.op == Op::Emit && self.journals.running_step(asker.run, ask.branch).is_some() {
             return self.emit(cx, asker, index, ask.branch, ask.value.unwrap_or_default());
         }
@@ -103,7 +109,7 @@ impl Runs {
     /// For a job, or for the code of a workflow's step.
     fn emit(
         &mut self,
-        cx: &mut Cx,
+        cx: &mut EngineContext,
         asker: Asker,
         index: Option<usize>,
         branch: Option<u32>,
@@ -129,14 +135,14 @@ impl Runs {
     }
 
     /// The store's answer to a value that the run waits for.
-    pub fn emitted(&mut self, cx: &mut Cx, asker: Asker, job: JobId, written: Result<()>) {
+    pub fn emitted(&mut self, cx: &mut EngineContext, asker: Asker, job: JobId, written: Result<()>) {
         if written.is_err() {
             self.emitters.refused(asker.run, job);
         }
         self.answered(cx, asker, written.map(|()| emitting::taken()));
     }
 
-    pub fn line_read(&mut self, cx: &mut Cx, asker: Asker, line: Result<String>) {
+    pub fn line_read(&mut self, cx: &mut EngineContext, asker: Asker, line: Result<String>) {
         if let Some(run) = self.all.get_mut(&asker.run) {
             run.is_debugged = line.is_ok();
         }
@@ -144,7 +150,7 @@ impl Runs {
     }
 
     /// Passes on the store's answer.
-    pub fn answered(&mut self, cx: &mut Cx, asker: Asker, reply: Result<impl serde::Serialize>) {
+    pub fn answered(&mut self, cx: &mut EngineContext, asker: Asker, reply: Result<impl serde::Serialize>) {
         if let Some(run) = self.all.get_mut(&asker.run) {
             run.awaits_store_since = None;
             run.host_at_fault |= reply.as_ref().is_err_and(Error::is_transient);
@@ -156,7 +162,7 @@ impl Runs {
     }
 
     /// It gives up its slot and its job, which a host with the key can then run.
-    pub(super) fn cancel_for_missing_key(&mut self, cx: &mut Cx, id: RunId) {
+    pub(super) fn cancel_for_missing_key(&mut self, cx: &mut EngineContext, id: RunId) {
         let Some(run) = self.all.get_mut(&id) else { return };
         run.host_at_fault = true;
         run.lacks_key = true;
@@ -172,7 +178,7 @@ fn parse(request: &Json) -> Result<protocol::Request> {
     })
 }
 
-fn commit(cx: &mut Cx, fence: Fence, effects: Effects, waiter: Then) -> Event {
+fn commit(cx: &mut EngineContext, fence: Fence, effects: Effects, waiter: Waiter) -> Event {
     Event::Write(Write::Effects { id: cx.random_id(), fence, effects: effects.into(), once: None }, waiter)
 }
 
@@ -180,7 +186,7 @@ fn encode(reply: Result<impl serde::Serialize>) -> Result<Json> {
     serde_json::value::to_raw_value(&reply?).map_err(Error::failed)
 }
 
-pub(super) fn answer(cx: &mut Cx, asker: Asker, answer: Result<Json>) {
+pub(super) fn answer(cx: &mut EngineContext, asker: Asker, answer: Result<Json>) {
     let refusal = |error: Error| Refusal { message: error.to_string(), conflict: error.kind() == ErrorKind::Conflict };
     cx.output(Output::Send(asker.process, ToPlugin::Answer { ask: asker.ask, answer: answer.map_err(refusal) }));
 }

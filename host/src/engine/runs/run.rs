@@ -15,7 +15,7 @@ use crate::{
     Json, Kind, Result,
     commands::Enqueue,
     config::redact,
-    engine::types::{Cx, Event, Place, RERUN_WAIT, Start, Task, Verdict},
+    engine::types::{EngineContext, Event, Place, RERUN_WAIT, Start, Task, Verdict},
     store::types::{Claimed, Fence, NewHold},
     text,
     traces::Span,
@@ -190,7 +190,7 @@ impl Run {
     }
 
     /// What an end asks of the host beyond these jobs: to stop, or to put a hold on others.
-    pub fn pass_on_demands(&self, cx: &mut Cx, end: &End, jobs: &[Claimed]) {
+    pub fn pass_on_demands(&self, cx: &mut EngineContext, end: &End, jobs: &[Claimed]) {
         let delay = end.delay.unwrap_or(0);
         match (end.how, end.hold) {
             (How::Fatal, _) => {
@@ -209,7 +209,7 @@ impl Run {
     }
 
     /// Passes on what comes with a `later` of this job, or of a run that has none.
-    pub fn hold(&self, cx: &mut Cx, hold: Hold, job: Option<&Claimed>, delay: i64) {
+    pub fn hold(&self, cx: &mut EngineContext, hold: Hold, job: Option<&Claimed>, delay: i64) {
         let (Some(id), Phase::Running) = (self.start.work, self.phase) else { return };
         let work = &self.start.spec.name;
         let group = job.and_then(|job| job.claim.group.as_deref());

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::engine::types::{Cohort, Cx, ProcessId};
+use crate::engine::types::{Cohort, EngineContext, ProcessId};
 
 /// The suspects of one process are split into this many cohorts. So the guilty one of 500 is alone after three more
 /// crashes, and the others run again 1.15 times on average.
@@ -30,7 +30,7 @@ impl Sharing {
     }
 
     /// Where the next suspect from this process runs again.
-    pub fn next_cohort(&mut self, cx: &mut Cx, process: ProcessId) -> Cohort {
+    pub fn next_cohort(&mut self, cx: &mut EngineContext, process: ProcessId) -> Cohort {
         let process = self.0.entry(process).or_default();
         process.suspects += 1;
         *process.cohorts[process.suspects % COHORTS].get_or_insert_with(|| cx.id())

@@ -12,7 +12,7 @@ use workrole_plugin::__private::{
 
 use crate::{
     JobId, Time,
-    engine::types::{Cx, Event, Task},
+    engine::types::{EngineContext, Event, Task},
     store::types::{Claimed, Log},
 };
 
@@ -55,7 +55,7 @@ impl Tail {
         }
     }
 
-    fn save(&mut self, cx: &mut Cx, jobs: &[Claimed]) {
+    fn save(&mut self, cx: &mut EngineContext, jobs: &[Claimed]) {
         if !self.has_unsaved_lines {
             return;
         }
@@ -89,7 +89,7 @@ impl Tails {
         self.runs.get(&job).map(|latest| latest.id)
     }
 
-    pub fn add(&mut self, cx: &Cx, line: protocol::Log) {
+    pub fn add(&mut self, cx: &EngineContext, line: protocol::Log) {
         let Some(run) = self.run_of(&line) else { return };
         let text = if line.level.is_empty() {
             line.message
@@ -109,7 +109,7 @@ impl Tails {
         }
     }
 
-    pub fn save_due<'a>(&mut self, cx: &mut Cx, jobs_of: impl Fn(RunId) -> &'a [Claimed]) {
+    pub fn save_due<'a>(&mut self, cx: &mut EngineContext, jobs_of: impl Fn(RunId) -> &'a [Claimed]) {
         // One that has ended needs no timer.
         while let Some((_, run)) = self.due.pop_front_if(|(at, run)| !self.tails.contains_key(run) || cx.due(*at)) {
             if let Some(tail) = self.tails.get_mut(&run) {
@@ -118,7 +118,7 @@ impl Tails {
         }
     }
 
-    pub fn end(&mut self, cx: &mut Cx, run: RunId, task: &Task) {
+    pub fn end(&mut self, cx: &mut EngineContext, run: RunId, task: &Task) {
         self.lost.remove(&run);
         // A void run may outlast the start of its job's next.
         if let Some(job) = task.job()

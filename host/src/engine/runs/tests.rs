@@ -14,7 +14,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 struct Rig {
     runs: Runs,
-    cx: Cx,
+    cx: EngineContext,
 }
 
 impl Rig {

@@ -186,7 +186,7 @@ impl Promises {
     /// As a job is claimed.
     pub fn check_group(tx: &mut Tx, queue: &str, group: &str, job: JobId) -> Checked {
         let rules = GroupRules { is_ordered: true, ..GroupRules::default() };
-        let groups::Standing { running, oldest, .. } = groups::standings(tx, queue, rules, &[group]).unwrap()[0];
+        let groups::GroupState { running, oldest, .. } = groups::states(tx, queue, rules, &[group]).unwrap()[0];
         let is_first =
             groups::running_jobs(tx, queue, group).unwrap() == [job] && oldest.is_none_or(|first| first.job() > job);
         promise!(queue != "ordered" || (running == 1 && is_first), "job {job} is claimed out of its order");

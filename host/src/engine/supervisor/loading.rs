@@ -8,7 +8,7 @@ use std::{path::PathBuf, sync::Arc, time::Instant};
 use super::{FirstProcess, Library, Supervisor, retry_time};
 use crate::{
     Kind, Refused,
-    engine::types::{Code, Cx, Event, LibraryId, NewLibrary, Output},
+    engine::types::{Code, EngineContext, Event, LibraryId, NewLibrary, Output},
     model::ReloadFailure,
     plugins::{self, Change, Refusal, Spec},
 };
@@ -35,13 +35,13 @@ impl Supervisor {
     }
 
     /// Takes a library that the host starts with. It has no old code to wait beside.
-    pub fn add_initial(&mut self, cx: &mut Cx, library: NewLibrary) {
+    pub fn add_initial(&mut self, cx: &mut EngineContext, library: NewLibrary) {
         let id = library.id;
         self.stage(cx, library);
         self.activate(cx, id);
     }
 
-    pub fn file_changed(&mut self, cx: &mut Cx, change: Change) {
+    pub fn file_changed(&mut self, cx: &mut EngineContext, change: Change) {
         if let Some(reloading) = &mut self.reloading {
             reloading.changes.push(change);
             return;
@@ -64,7 +64,7 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn load(&mut self, cx: &mut Cx, file: PathBuf) {
+    pub(super) fn load(&mut self, cx: &mut EngineContext, file: PathBuf) {
         let id = cx.id();
         self.loading.insert(file.clone(), id);
         if let Some(refused) = self.refused.get_mut(&file) {
@@ -73,8 +73,8 @@ impl Supervisor {
         cx.output(Output::Load(id, file));
     }
 
-    pub fn loaded(&mut self, cx: &mut Cx, id: LibraryId, loaded: Result<Code, Refusal>) {
-        let discard = |cx: &mut Cx| cx.outputs.extend([Output::Close(id), Output::Unload(id)]);
+    pub fn loaded(&mut self, cx: &mut EngineContext, id: LibraryId, loaded: Result<Code, Refusal>) {
+        let discard = |cx: &mut EngineContext| cx.outputs.extend([Output::Close(id), Output::Unload(id)]);
         let Some((file, _)) = self.loading.extract_if(.., |_, latest| *latest == id).next() else { return discard(cx) };
         self.remove_where(cx, |_, library| library.staged && library.file.as_ref() == Some(&file));
         let fitting = loaded.and_then(|code| {
@@ -93,7 +93,7 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn stage(&mut self, cx: &mut Cx, NewLibrary { id, file, code }: NewLibrary) {
+    pub(super) fn stage(&mut self, cx: &mut EngineContext, NewLibrary { id, file, code }: NewLibrary) {
         let one_time = code.catalog.works.iter().filter(|spec| spec.info.kind == Kind::OneTime);
         cx.emit(Event::Staged(id, one_time.cloned().collect()));
         self.processes.add(id, id, None, cx.now);
@@ -103,7 +103,7 @@ impl Supervisor {
     }
 
     /// New runs go to this library from now on.
-    pub fn activate(&mut self, cx: &mut Cx, id: LibraryId) {
+    pub fn activate(&mut self, cx: &mut EngineContext, id: LibraryId) {
         if self.reloading.is_some() {
             self.advance_reload(cx, id);
             return;
@@ -130,7 +130,7 @@ impl Supervisor {
     }
 
     /// At start, a one-time work's failure fails the host. Later it refuses only its library.
-    pub fn set_up_failed(&mut self, cx: &mut Cx, id: LibraryId, reason: String) {
+    pub fn set_up_failed(&mut self, cx: &mut EngineContext, id: LibraryId, reason: String) {
         let Some(library) = self.libraries.get(&id) else { return };
         if self.reloading.is_some() {
             self.fail_reload(cx, ReloadFailure::OneTimeWork(reason));
@@ -144,11 +144,11 @@ impl Supervisor {
         }
     }
 
-    pub fn unload_isolated(&mut self, cx: &mut Cx) {
+    pub fn unload_isolated(&mut self, cx: &mut EngineContext) {
         self.remove_where(cx, |_, library| library.code.isolated);
     }
 
-    pub(super) fn remove_where(&mut self, cx: &mut Cx, test: impl Fn(LibraryId, &Library) -> bool) {
+    pub(super) fn remove_where(&mut self, cx: &mut EngineContext, test: impl Fn(LibraryId, &Library) -> bool) {
         for (id, library) in self.libraries.extract_if(.., |id, library| test(*id, library)) {
             self.processes.retire_all(cx, id);
             cx.emit(Event::Removed(id, library.process()));
@@ -157,14 +157,14 @@ impl Supervisor {
     }
 
     /// A file that clashed with another may fit now.
-    fn retry_clashes(&mut self, cx: &mut Cx) {
+    fn retry_clashes(&mut self, cx: &mut EngineContext) {
         for refused in self.refused.values_mut().filter(|refused| matches!(refused.refusal, Refusal::Config(_))) {
             refused.retry_at = Some(cx.now);
         }
         cx.emit(Event::ReportChanged);
     }
 
-    pub fn refuse(&mut self, cx: &mut Cx, file: PathBuf, refusal: Refusal) {
+    pub fn refuse(&mut self, cx: &mut EngineContext, file: PathBuf, refusal: Refusal) {
         let before = self.refused.remove(&file);
         let is_news =
             before.as_ref().is_none_or(|before| before.tries == 0 || before.refusal.reason() != refusal.reason());
@@ -181,7 +181,7 @@ impl Supervisor {
         cx.emit(Event::ReportChanged);
     }
 
-    pub(super) fn retry_refused(&mut self, cx: &mut Cx) {
+    pub(super) fn retry_refused(&mut self, cx: &mut EngineContext) {
         if self.reloading.is_some() {
             return;
         }

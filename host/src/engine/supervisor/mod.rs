@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::types::{Code, Cohort, Cx, Event, LibraryId, Metric, NoPlace, Output, Place, ProcessId};
+use super::types::{Code, Cohort, EngineContext, Event, LibraryId, Metric, NoPlace, Output, Place, ProcessId};
 use crate::plugins::Spec;
 use processes::Processes;
 
@@ -59,7 +59,7 @@ impl Library {
         }
     }
 
-    fn is_restart_due(&self, cx: &mut Cx) -> bool {
+    fn is_restart_due(&self, cx: &mut EngineContext) -> bool {
         matches!(self.first_process, FirstProcess::Down { restart_at: Some(at), .. } if cx.due(at))
     }
 }
@@ -78,7 +78,7 @@ pub(super) struct Supervisor {
     has_unsent_reports: bool,
 }
 
-fn retry_time(cx: &mut Cx, failures: u32) -> Instant {
+fn retry_time(cx: &mut EngineContext, failures: u32) -> Instant {
     cx.now + Duration::from_millis(cx.backoff(250, failures).min(60_000) as u64)
 }
 
@@ -95,7 +95,7 @@ impl Supervisor {
     }
 
     /// Tries again what is due to be.
-    pub fn advance(&mut self, cx: &mut Cx) {
+    pub fn advance(&mut self, cx: &mut EngineContext) {
         self.recycle(cx);
         self.advance_reports(cx);
         self.retry_refused(cx);
@@ -108,7 +108,7 @@ impl Supervisor {
     /// Finds a run its process.
     pub fn enter(
         &mut self,
-        cx: &mut Cx,
+        cx: &mut EngineContext,
         id: LibraryId,
         cohort: Option<Cohort>,
         is_job: bool,
@@ -135,16 +135,16 @@ impl Supervisor {
         Ok(Place { process, killable: library.code.isolated, is_first: process == first })
     }
 
-    pub fn leave(&mut self, cx: &mut Cx, process: ProcessId) {
+    pub fn leave(&mut self, cx: &mut EngineContext, process: ProcessId) {
         self.processes.leave(cx, process);
     }
 
-    pub fn kill(&mut self, cx: &mut Cx, process: ProcessId) {
+    pub fn kill(&mut self, cx: &mut EngineContext, process: ProcessId) {
         self.processes.kill(cx, process);
     }
 
     /// Gives the process no more runs, and its library a fresh one.
-    pub fn retire(&mut self, cx: &mut Cx, process: ProcessId, work: &str) {
+    pub fn retire(&mut self, cx: &mut EngineContext, process: ProcessId, work: &str) {
         if !self.processes.retire(cx, process) {
             return;
         }
@@ -157,14 +157,14 @@ impl Supervisor {
         }
     }
 
-    fn restart(&mut self, cx: &mut Cx, id: LibraryId) {
+    fn restart(&mut self, cx: &mut EngineContext, id: LibraryId) {
         let Some(library) = self.libraries.get(&id) else { return };
         let file = library.file.as_ref().map(|file| file.display().to_string()).unwrap_or_default();
         cx.output(Output::Count(Metric::PluginRestart(file)));
         self.spawn_first_process(cx, id);
     }
 
-    fn spawn_first_process(&mut self, cx: &mut Cx, id: LibraryId) {
+    fn spawn_first_process(&mut self, cx: &mut EngineContext, id: LibraryId) {
         let Some(library) = self.libraries.get_mut(&id) else { return };
         let process = self.processes.spawn(cx, id, None);
         library.first_process = FirstProcess::Up(process);
@@ -174,7 +174,7 @@ impl Supervisor {
     /// Says whether the host itself ended the process.
     ///
     /// A crash that a job may have caused is bounded by the job's attempts. Others, in a row, back the library off.
-    pub fn exited(&mut self, cx: &mut Cx, id: ProcessId, error: &str, had_jobs: bool) -> bool {
+    pub fn exited(&mut self, cx: &mut EngineContext, id: ProcessId, error: &str, had_jobs: bool) -> bool {
         self.take_reports_back(id);
         for handover in self.handovers.values_mut() {
             handover.old.remove(&id);

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use crate::engine::types::{Cohort, Cx, LibraryId, Output, ProcessId};
+use crate::engine::types::{Cohort, EngineContext, LibraryId, Output, ProcessId};
 
 pub(super) struct Process {
     pub library: LibraryId,
@@ -61,14 +61,14 @@ impl Processes {
         self.0.get(&id).is_some_and(|process| process.is_past_limit)
     }
 
-    pub fn spawn(&mut self, cx: &mut Cx, library: LibraryId, cohort: Option<Cohort>) -> ProcessId {
+    pub fn spawn(&mut self, cx: &mut EngineContext, library: LibraryId, cohort: Option<Cohort>) -> ProcessId {
         let id = cx.id();
         self.add(id, library, cohort, cx.now);
         cx.output(Output::Spawn(id, library));
         id
     }
 
-    pub fn of_cohort(&mut self, cx: &mut Cx, library: LibraryId, cohort: Cohort) -> ProcessId {
+    pub fn of_cohort(&mut self, cx: &mut EngineContext, library: LibraryId, cohort: Cohort) -> ProcessId {
         let open = self.of_library(library).find(|(_, process)| process.cohort == Some(cohort) && !process.retired);
         match open.map(|(id, _)| id) {
             Some(id) => id,
@@ -81,7 +81,7 @@ impl Processes {
     }
 
     /// Of those that the library's jobs are spread over.
-    pub fn spawn_up_to(&mut self, cx: &mut Cx, library: LibraryId, count: usize) {
+    pub fn spawn_up_to(&mut self, cx: &mut EngineContext, library: LibraryId, count: usize) {
         let serving = self.of_library(library).filter(|(_, process)| process.serves()).count();
         for _ in serving..count {
             self.spawn(cx, library, None);
@@ -96,7 +96,7 @@ impl Processes {
         best.map_or(first, |(id, _)| id)
     }
 
-    pub fn retire_all(&mut self, cx: &mut Cx, library: LibraryId) {
+    pub fn retire_all(&mut self, cx: &mut EngineContext, library: LibraryId) {
         for id in Vec::from_iter(self.of_library(library).map(|(id, _)| id)) {
             self.retire(cx, id);
         }
@@ -108,7 +108,7 @@ impl Processes {
         }
     }
 
-    pub fn leave(&mut self, cx: &mut Cx, id: ProcessId) {
+    pub fn leave(&mut self, cx: &mut EngineContext, id: ProcessId) {
         if let Some(process) = self.0.get_mut(&id) {
             process.runs -= 1;
         }
@@ -116,7 +116,7 @@ impl Processes {
     }
 
     /// Says whether that is news.
-    pub fn retire(&mut self, cx: &mut Cx, id: ProcessId) -> bool {
+    pub fn retire(&mut self, cx: &mut EngineContext, id: ProcessId) -> bool {
         let Some(process) = self.0.get_mut(&id) else { return false };
         let is_news = !process.retired;
         process.retired = true;
@@ -124,13 +124,13 @@ impl Processes {
         is_news
     }
 
-    fn close_if_unneeded(&mut self, cx: &mut Cx, id: ProcessId) {
+    fn close_if_unneeded(&mut self, cx: &mut EngineContext, id: ProcessId) {
         if self.0.get(&id).is_some_and(|process| process.runs == 0 && (process.retired || process.cohort.is_some())) {
             self.remove(cx, id);
         }
     }
 
-    pub fn kill(&mut self, cx: &mut Cx, id: ProcessId) {
+    pub fn kill(&mut self, cx: &mut EngineContext, id: ProcessId) {
         if let Some(process) = self.0.get_mut(&id)
             && !process.killed
         {
@@ -139,7 +139,7 @@ impl Processes {
         }
     }
 
-    pub fn remove(&mut self, cx: &mut Cx, id: ProcessId) -> Option<Process> {
+    pub fn remove(&mut self, cx: &mut EngineContext, id: ProcessId) -> Option<Process> {
         let process = self.0.remove(&id)?;
         cx.output(Output::Close(id));
         Some(process)

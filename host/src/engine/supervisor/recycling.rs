@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use super::{FirstProcess, Supervisor};
 use crate::{
-    engine::types::{Cx, Event, LibraryId, ProcessId},
+    engine::types::{EngineContext, Event, LibraryId, ProcessId},
     model::ProcessStatus,
 };
 
@@ -17,14 +17,14 @@ pub(super) struct Handover {
 }
 
 impl Supervisor {
-    pub fn count_run(&mut self, cx: &mut Cx, id: ProcessId) {
+    pub fn count_run(&mut self, cx: &mut EngineContext, id: ProcessId) {
         if let Some(process) = self.processes.get_mut(id) {
             process.started_runs += 1;
         }
         self.check_limits(cx, id);
     }
 
-    pub fn measured(&mut self, cx: &mut Cx, id: ProcessId, bytes: u64) {
+    pub fn measured(&mut self, cx: &mut EngineContext, id: ProcessId, bytes: u64) {
         if let Some(process) = self.processes.get_mut(id) {
             process.memory = Some(bytes);
         }
@@ -46,7 +46,7 @@ impl Supervisor {
     }
 
     /// One that has run nothing stays, since a fresh one would be no smaller.
-    fn check_limits(&mut self, cx: &mut Cx, id: ProcessId) {
+    fn check_limits(&mut self, cx: &mut EngineContext, id: ProcessId) {
         let Some(process) = self.processes.get_mut(id).filter(|it| it.serves() && !it.is_past_limit) else { return };
         let Some(library) = self.libraries.get(&process.library).filter(|it| it.code.isolated) else { return };
         let (limits, runs, memory) = (library.code.catalog.recycling, process.started_runs, process.memory);
@@ -64,7 +64,7 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn recycle(&mut self, cx: &mut Cx) {
+    pub(super) fn recycle(&mut self, cx: &mut EngineContext) {
         let firsts = self.libraries.iter().filter(|(_, it)| !it.staged);
         let firsts = firsts.filter_map(|(id, library)| Some((*id, library.process()?)));
         for (id, process) in Vec::from_iter(firsts.filter(|(_, process)| self.processes.is_past_limit(*process))) {
@@ -88,7 +88,7 @@ impl Supervisor {
     }
 
     /// Ends the file's old processes, and loads it then. Says whether there are any.
-    pub(super) fn make_way(&mut self, cx: &mut Cx, file: &Path) -> bool {
+    pub(super) fn make_way(&mut self, cx: &mut EngineContext, file: &Path) -> bool {
         if let Some(id) = self.serving(file)
             && self.processes.of_library(id).next().is_some()
         {
@@ -103,7 +103,7 @@ impl Supervisor {
         self.libraries.iter().find(|(_, it)| !it.staged && it.file.as_deref() == Some(file)).map(|(id, _)| *id)
     }
 
-    fn hand_over(&mut self, cx: &mut Cx, id: LibraryId) {
+    fn hand_over(&mut self, cx: &mut EngineContext, id: LibraryId) {
         let Some(library) = self.libraries.get_mut(&id) else { return };
         let handover = self.handovers.entry(library.file.clone().unwrap_or_default()).or_default();
         handover.old.extend(self.processes.of_library(id).map(|(process, _)| process));

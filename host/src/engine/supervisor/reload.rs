@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use super::Supervisor;
 use crate::{
-    engine::types::{Cx, Event, LibraryId, NewLibrary, Output},
+    engine::types::{EngineContext, Event, LibraryId, NewLibrary, Output},
     model::ReloadFailure,
     plugins::{Change, Refusal},
 };
@@ -25,7 +25,7 @@ impl Supervisor {
         self.reloading = Some(Reloading { changes, ..Reloading::default() });
     }
 
-    pub fn stage_all(&mut self, cx: &mut Cx, libraries: Vec<NewLibrary>, refused: Vec<(PathBuf, Refusal)>) {
+    pub fn stage_all(&mut self, cx: &mut EngineContext, libraries: Vec<NewLibrary>, refused: Vec<(PathBuf, Refusal)>) {
         // A file that was of no use before loses nothing by being of none now.
         let is_loss = |file: &PathBuf| {
             !self.refused.contains_key(file) || self.libraries.values().any(|it| it.file.as_ref() == Some(file))
@@ -44,7 +44,7 @@ impl Supervisor {
     }
 
     /// One library is ready to take over.
-    pub(super) fn advance_reload(&mut self, cx: &mut Cx, id: LibraryId) {
+    pub(super) fn advance_reload(&mut self, cx: &mut EngineContext, id: LibraryId) {
         let Some(reloading) = &mut self.reloading else { return };
         if !reloading.waiting.remove(&id) || !reloading.waiting.is_empty() {
             return;
@@ -67,11 +67,11 @@ impl Supervisor {
         cx.emit(Event::Reloaded(Ok(())));
     }
 
-    pub fn abandon_reload(&mut self, cx: &mut Cx, reason: String) {
+    pub fn abandon_reload(&mut self, cx: &mut EngineContext, reason: String) {
         self.fail_reload(cx, ReloadFailure::Refused(reason));
     }
 
-    pub(super) fn fail_reload(&mut self, cx: &mut Cx, failure: ReloadFailure) {
+    pub(super) fn fail_reload(&mut self, cx: &mut EngineContext, failure: ReloadFailure) {
         let Some(reloading) = self.reloading.take() else { return };
         cx.output(Output::DiscardConfig);
         self.remove_where(cx, |_, library| library.staged);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use workrole_plugin::__private::protocol::{Failure, ToPlugin};
 
 use super::Supervisor;
-use crate::engine::types::{Cx, Output, ProcessId};
+use crate::engine::types::{EngineContext, Output, ProcessId};
 
 /// How long the hooks get, after the time in which a new process may start.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -24,7 +24,7 @@ impl Supervisor {
     }
 
     /// The process that it has happened in goes first, since that may still have the exception.
-    pub fn report(&mut self, cx: &mut Cx, mut failure: Box<Failure>, ran_in: Option<ProcessId>) {
+    pub fn report(&mut self, cx: &mut EngineContext, mut failure: Box<Failure>, ran_in: Option<ProcessId>) {
         if self.reports.len() >= MOST_OPEN {
             tracing::warn!(work = failure.work, "the failure hook is {MOST_OPEN} behind, and misses this one");
             return;
@@ -38,7 +38,7 @@ impl Supervisor {
         self.send_report(cx, id, ran_in);
     }
 
-    fn send_report(&mut self, cx: &mut Cx, id: u64, to: Option<ProcessId>) {
+    fn send_report(&mut self, cx: &mut EngineContext, id: u64, to: Option<ProcessId>) {
         let Some(report) = self.reports.get_mut(&id) else { return };
         let serving = || {
             let mut libraries = self.libraries.values().filter(|library| !library.staged);
@@ -56,7 +56,7 @@ impl Supervisor {
         cx.output(Output::Send(process, ToPlugin::Failure(report.failure.clone())));
     }
 
-    pub fn close_report(&mut self, cx: &mut Cx, id: u64) {
+    pub fn close_report(&mut self, cx: &mut EngineContext, id: u64) {
         if let Some(Report { process: Some(process), .. }) = self.reports.remove(&id) {
             self.processes.leave(cx, process);
         }
@@ -70,7 +70,7 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn advance_reports(&mut self, cx: &mut Cx) {
+    pub(super) fn advance_reports(&mut self, cx: &mut EngineContext) {
         while let Some((&id, report)) = self.reports.first_key_value()
             && cx.due(report.deadline)
         {
@@ -86,7 +86,7 @@ impl Supervisor {
         }
     }
 
-    pub fn drop_reports(&mut self, cx: &mut Cx) {
+    pub fn drop_reports(&mut self, cx: &mut EngineContext) {
         for id in Vec::from_iter(self.reports.keys().copied()) {
             self.close_report(cx, id);
         }

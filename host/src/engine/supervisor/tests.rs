@@ -13,7 +13,7 @@ fn library(work: &str) -> Code {
     code(true, &[(work, "queue", json!({}))])
 }
 
-fn serving(cx: &mut Cx) -> (Supervisor, LibraryId) {
+fn serving(cx: &mut EngineContext) -> (Supervisor, LibraryId) {
     let mut supervisor = Supervisor::default();
     let id = cx.id();
     supervisor.add_initial(cx, NewLibrary { id, file: Some("a.so".into()), code: library("a") });
@@ -21,13 +21,13 @@ fn serving(cx: &mut Cx) -> (Supervisor, LibraryId) {
     (supervisor, id)
 }
 
-fn write(supervisor: &mut Supervisor, cx: &mut Cx, file: &str) -> LibraryId {
+fn write(supervisor: &mut Supervisor, cx: &mut EngineContext, file: &str) -> LibraryId {
     supervisor.file_changed(cx, Change::Written(file.into()));
     let Some(Output::Load(id, _)) = cx.outputs.pop() else { panic!("nothing is loaded") };
     id
 }
 
-fn closed(cx: &mut Cx) -> Vec<ProcessId> {
+fn closed(cx: &mut EngineContext) -> Vec<ProcessId> {
     cx.outputs.drain(..).filter_map(|output| if let Output::Close(id) = output { Some(id) } else { None }).collect()
 }
 

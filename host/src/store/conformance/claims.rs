@@ -190,7 +190,7 @@ fn only_deaths_that_a_job_had_to_itself_kill_it(store: &Fixture) {
         store.join(host);
         let claim = store.take(host, 1).remove(0);
         if host > 5 {
-            assert_eq!(store.write(vec![Write::Accuse(claim)]), [Ok(vec![])]);
+            assert_eq!(store.write(vec![Write::MarkSoleSuspect(claim)]), [Ok(vec![])]);
         }
         store.silence(host);
         assert_eq!((store.rescue(), store.job(id).state), (1, if host < 8 { Ready } else { Dead }));
@@ -344,9 +344,9 @@ fn a_remote_claim_is_fenced_like_any_other(store: &Fixture) {
     assert_eq!(store.rescue(), 1);
     let new = claim();
     assert_eq!(
-        store.run(move |tx| remote::end(tx, id, old, &remote::Ending::Later(0, None)).map(drop)),
+        store.run(move |tx| remote::end(tx, id, old, &remote::RemoteOutcome::Later(0, None)).map(drop)),
         Err(ErrorKind::Conflict)
     );
-    store.ok(move |tx| remote::end(tx, id, new, &remote::Ending::Done(Box::default())));
+    store.ok(move |tx| remote::end(tx, id, new, &remote::RemoteOutcome::Done(Box::default())));
     assert_eq!(store.job(id).state, Done);
 }

@@ -114,7 +114,7 @@ fn an_order_holds_through_a_rescue_and_for_claimers(store: &Fixture) {
     assert_eq!((store.rescue(), store.ok(|tx| remote::is_due(tx, "q"))), (1, true));
     let Claim { id, token, .. } = claim().unwrap();
     assert!(id == added[0] && store.succeed(&void) == [id] && store.take(2, 9).is_empty());
-    store.ok(move |tx| remote::end(tx, id, token, &remote::Ending::Done(Box::default())));
+    store.ok(move |tx| remote::end(tx, id, token, &remote::RemoteOutcome::Done(Box::default())));
     assert_eq!(claim().unwrap().id, added[1]);
 }
 

@@ -189,7 +189,7 @@ fn a_search_finds_what_it_would_in_a_plain_store(store: &Fixture) {
         all().search("broke").find("needle"),
         all().find("needle").state(JobState::Running),
         all().find("needle").before(1000),
-        JobFilter { is_blind: true, ..all().find("needle") },
+        JobFilter { hides_payloads: true, ..all().find("needle") },
     ];
     let search = |store: &Fixture| {
         let searches = filters.iter().flat_map(|filter| [1, 3, 100].map(|limit| (filter.clone(), limit)));

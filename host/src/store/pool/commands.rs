@@ -66,7 +66,7 @@ impl Command for FindSignalFate {
 pub(super) struct LookUpName(pub String);
 
 #[derive(Clone)]
-pub(crate) enum Named {
+pub(crate) enum NameLookup {
     Work(Box<WorkInfo>),
     /// No work has the name, but someone has claimed from that queue.
     Queue,
@@ -75,16 +75,17 @@ pub(crate) enum Named {
 }
 
 impl Command for LookUpName {
-    type Answer = Named;
+    type Answer = NameLookup;
 
-    fn run(tx: &mut Tx, all: &[Self]) -> Result<Vec<Result<Named>>> {
+    fn run(tx: &mut Tx, all: &[Self]) -> Result<Vec<Result<NameLookup>>> {
         let works = works::named(tx, all.iter().map(|Self(name)| &**name))?;
-        let mut named = BTreeMap::from_iter(works.into_iter().map(|(name, work)| (name, Named::Work(work.into()))));
+        let mut named =
+            BTreeMap::from_iter(works.into_iter().map(|(name, work)| (name, NameLookup::Work(work.into()))));
         for Self(name) in all {
             if !named.contains_key(name) {
                 let found = match works::names_unless_known(tx, name)? {
-                    Some(works) => Named::Unknown(works),
-                    None => Named::Queue,
+                    Some(works) => NameLookup::Unknown(works),
+                    None => NameLookup::Queue,
                 };
                 named.insert(name.clone(), found);
             }

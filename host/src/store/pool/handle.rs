@@ -11,7 +11,7 @@ use workrole_plugin::{
 
 use super::{
     Lane, Pool,
-    commands::{FindSignalFate, LookUpName, Named, SendSignal},
+    commands::{FindSignalFate, LookUpName, NameLookup, SendSignal},
     task::{Pending, Task},
 };
 use crate::{
@@ -39,10 +39,10 @@ impl Store {
     /// Connects, and creates the store if there is none. Whoever may upgrade it also has it take their first key.
     pub async fn open(location: Location, old: OldStore, keys: Keyring) -> Result<Self> {
         let store = Self::lazy(location, old, keys);
-        if store.batch(false, |tx| Ok(encryption::is_unsettled(tx))).await? && old == OldStore::Upgrade {
+        if store.transact(false, |tx| Ok(encryption::is_unsettled(tx))).await? && old == OldStore::Upgrade {
             store.write(encryption::adopt).await?;
             // A heartbeat goes by what the latest transaction has found.
-            store.batch(false, |_| Ok(())).await?;
+            store.transact(false, |_| Ok(())).await?;
         }
         Ok(store)
     }
@@ -119,11 +119,11 @@ impl Store {
     /// It may run more than once, since a neighbour's failure rolls it back. If it fails with a refusal, it must have
     /// written nothing.
     pub fn write<T: Send + 'static>(&self, op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static) -> Pending<T> {
-        self.batch(true, op)
+        self.transact(true, op)
     }
 
     /// Like `write`, for an operation that may turn out only to read, and then takes no lock.
-    pub fn batch<T: Send + 'static>(
+    pub fn transact<T: Send + 'static>(
         &self,
         writes: bool,
         op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
@@ -175,7 +175,7 @@ impl Store {
     }
 
     /// Looks up what has a name, likewise.
-    pub fn named(&self, name: &str) -> Pending<Named> {
+    pub fn named(&self, name: &str) -> Pending<NameLookup> {
         self.queue(self.for_reading(Lane::Side), Task::command(false, LookUpName(name.into())))
     }
 

@@ -21,7 +21,7 @@ use super::db::{
     sealing::{Keyring, Sealer},
 };
 use crate::{Error, Result, lock};
-pub(crate) use commands::Named;
+pub(crate) use commands::NameLookup;
 use connection::Connection;
 pub(crate) use handle::Store;
 #[cfg(test)]

@@ -100,8 +100,8 @@ fn share_out(tx: &mut Reader, queue: &str, names: Vec<String>, size: usize, want
         return Ok(Vec::new());
     }
     let rules = GroupRules::of(works::one(tx, queue)?.as_ref());
-    let standings = groups::standings(tx, queue, rules, &Vec::from_iter(names.iter().map(String::as_str)))?;
-    let rooms = standings.iter().map(|standing| standing.room().free());
+    let states = groups::states(tx, queue, rules, &Vec::from_iter(names.iter().map(String::as_str)))?;
+    let rooms = states.iter().map(|state| state.room().free());
     let free = Vec::from_iter(names.into_iter().zip(rooms).filter(|(_, room)| *room > 0));
     let even = wanted.div_ceil(free.len().max(1));
     let most = if free.len() < 2 * size { even.max(size) } else { even };

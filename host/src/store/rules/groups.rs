@@ -31,7 +31,7 @@ impl GroupRules {
 
 /// All that decides whether one group may start a job.
 #[derive(Clone, Copy)]
-pub(crate) struct Standing {
+pub(crate) struct GroupState {
     pub is_paused: bool,
     pub held_until: Option<i64>,
     /// Those that operators have set for it, or else its work's.
@@ -60,7 +60,7 @@ impl Oldest {
     }
 }
 
-impl Standing {
+impl GroupState {
     /// That of the jobs without a group.
     pub const FREE: Self = Self {
         is_paused: false,
@@ -114,22 +114,22 @@ fn oldest(row: &mut Row) -> Result<Option<Oldest>> {
 }
 
 /// In the order of the groups.
-pub(crate) fn standings(tx: &mut Reader, queue: &str, rules: GroupRules, groups: &[&str]) -> Result<Vec<Standing>> {
-    let mut standings = standings_apart_from_rates(tx, queue, rules, groups)?;
-    read_rates(tx, queue, &mut standings, groups)?;
-    Ok(standings)
+pub(crate) fn states(tx: &mut Reader, queue: &str, rules: GroupRules, groups: &[&str]) -> Result<Vec<GroupState>> {
+    let mut states = states_apart_from_rates(tx, queue, rules, groups)?;
+    read_rates(tx, queue, &mut states, groups)?;
+    Ok(states)
 }
 
 /// One statement reads a group's runs and tickets, so a job that goes back to wait is seen as one or the other.
-pub(in crate::store) fn standings_apart_from_rates(
+pub(in crate::store) fn states_apart_from_rates(
     tx: &mut Reader,
     queue: &str,
     rules: GroupRules,
     groups: &[&str],
-) -> Result<Vec<Standing>> {
+) -> Result<Vec<GroupState>> {
     let named = || groups.iter().filter(|group| **group != NO_GROUP);
     let now = tx.now;
-    let read = |row: &mut Row| Ok((row.get::<String>("grp")?, Standing::read(row, rules, now)?));
+    let read = |row: &mut Row| Ok((row.get::<String>("grp")?, GroupState::read(row, rules, now)?));
     let found = if rules.is_ordered {
         tx.query_bulk(|sql| sql.read_ordered_groups, named().map(|group| params![queue, *group]), read)?
     } else {
@@ -137,26 +137,26 @@ pub(in crate::store) fn standings_apart_from_rates(
         tx.query_bulk(|sql| sql.read_groups, named().map(|group| params![queue, *group, is_limited]), read)?
     };
     let found: HashMap<_, _> = found.into_iter().collect();
-    Ok(groups.iter().map(|group| found.get(*group).copied().unwrap_or(Standing::FREE)).collect())
+    Ok(groups.iter().map(|group| found.get(*group).copied().unwrap_or(GroupState::FREE)).collect())
 }
 
 pub(in crate::store) fn read_rates(
     tx: &mut Reader,
     queue: &str,
-    standings: &mut [Standing],
+    states: &mut [GroupState],
     groups: &[&str],
 ) -> Result<()> {
     let mut rated = Vec::new();
     let mut rates = Vec::new();
-    for (standing, group) in standings.iter_mut().zip(groups) {
-        if let Some(rate) = standing.limits.rate.filter(|_| standing.room() != Room::Full) {
-            rated.push(standing);
+    for (state, group) in states.iter_mut().zip(groups) {
+        if let Some(rate) = state.limits.rate.filter(|_| state.room() != Room::Full) {
+            rated.push(state);
             rates.push((*group, rate));
         }
     }
-    for (standing, used) in rated.into_iter().zip(room::under_rates(tx, queue, &rates)?) {
-        standing.rate = used.room;
-        standing.rate_needs_merge = used.needs_merge;
+    for (state, used) in rated.into_iter().zip(room::under_rates(tx, queue, &rates)?) {
+        state.rate = used.room;
+        state.rate_needs_merge = used.needs_merge;
     }
     Ok(())
 }

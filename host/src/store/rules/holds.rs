@@ -1,4 +1,4 @@
-//! The holds that are in force. A group's is also part of its `Standing`.
+//! The holds that are in force. A group's is also part of its `GroupState`.
 
 use std::collections::BTreeMap;
 

@@ -4,7 +4,7 @@ use workrole_plugin::JobId;
 
 use super::{
     chunks::{self, Fill, Short},
-    groups::{self, GroupRules, Oldest, Standing},
+    groups::{self, GroupRules, GroupState, Oldest},
     holds, limits,
     room::{self, Room},
 };
@@ -99,25 +99,25 @@ fn work_limit(tx: &mut Reader, queue: &str, work: Option<&WorkInfo>) -> Result<O
 }
 
 fn in_group(tx: &mut Reader, queue: &str, group: &str, job: JobId, rules: GroupRules) -> Result<Option<Obstacle>> {
-    let standing = groups::standings(tx, queue, rules, &[group])?[0];
-    if standing.is_paused {
+    let state = groups::states(tx, queue, rules, &[group])?[0];
+    if state.is_paused {
         return Ok(Some(Obstacle::GroupPaused));
     }
-    if let Some(at) = standing.held_until {
+    if let Some(at) = state.held_until {
         return Ok(Some(Obstacle::GroupHeld(at)));
     }
     if rules.is_ordered {
-        let first = groups::running_jobs(tx, queue, group)?.first().copied().or(standing.oldest.map(Oldest::job));
+        let first = groups::running_jobs(tx, queue, group)?.first().copied().or(state.oldest.map(Oldest::job));
         if let Some(first) = first.filter(|first| *first != job) {
             return Ok(Some(Obstacle::Behind(first)));
         }
     }
-    Ok(group_limit(&standing, rules).map(Obstacle::Group))
+    Ok(group_limit(&state, rules).map(Obstacle::Group))
 }
 
 /// For a group that is neither paused nor held. One that runs in order has no use for a concurrency.
-pub(in crate::store) fn group_limit(standing: &Standing, rules: GroupRules) -> Option<Reached> {
-    Reached::of(standing.limits, if rules.is_ordered { standing.rate } else { standing.room() })
+pub(in crate::store) fn group_limit(state: &GroupState, rules: GroupRules) -> Option<Reached> {
+    Reached::of(state.limits, if rules.is_ordered { state.rate } else { state.room() })
 }
 
 /// Whether a claim from this queue would get a job.
@@ -142,8 +142,8 @@ pub(crate) fn has_job_to_start(tx: &mut Reader, queue: &str, work: Option<&WorkI
     loop {
         let names: Vec<String> = tx.all(sql, &params![queue, &after, PAGE])?;
         let page = Vec::from_iter(names.iter().map(String::as_str));
-        let standings = groups::standings(tx, queue, GroupRules::of(work), &page)?;
-        if standings.iter().any(|standing| standing.room().free() > 0) {
+        let states = groups::states(tx, queue, GroupRules::of(work), &page)?;
+        if states.iter().any(|state| state.room().free() > 0) {
             return Ok(true);
         }
         match names.get(PAGE - 1) {

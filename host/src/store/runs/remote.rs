@@ -107,14 +107,14 @@ pub(crate) fn emit(tx: &mut Tx, id: JobId, token: i64, value: &str) -> Result<bo
 
 /// How a claimer ends its claim.
 #[derive(Clone)]
-pub(crate) enum Ending {
+pub(crate) enum RemoteOutcome {
     Done(protocol::Json),
     Failed { error: String, retry: bool },
     Later(i64, Option<protocol::Hold>),
 }
 
 /// For the log and the metrics.
-pub(crate) struct Ended {
+pub(crate) struct FinishedRun {
     pub work: Arc<str>,
     pub attempt: u32,
     pub took_ms: i64,
@@ -123,21 +123,21 @@ pub(crate) struct Ended {
 }
 
 /// A failed job is retried by its work's rules, or by the defaults if no host has declared one.
-pub(crate) fn end(tx: &mut Tx, id: JobId, token: i64, ending: &Ending) -> Result<Ended> {
+pub(crate) fn end(tx: &mut Tx, id: JobId, token: i64, ending: &RemoteOutcome) -> Result<FinishedRun> {
     let (job, owner) = lock_claim(tx, id, token)?;
     let attempt = job.attempts.used.saturating_add(1);
     let took_ms = job.run.map_or(0, |run| (tx.now - run.started_at).max(0));
     let mut ended =
-        Ended { work: job.queue.clone(), attempt, took_ms, was_cancelled: job.is_stopping(), is_dead: false };
+        FinishedRun { work: job.queue.clone(), attempt, took_ms, was_cancelled: job.is_stopping(), is_dead: false };
     let failure;
     let change = match ending {
-        Ending::Done(result) => Change::Done(result.get()),
-        Ending::Later(delay, hold) => {
+        RemoteOutcome::Done(result) => Change::Done(result.get()),
+        RemoteOutcome::Later(delay, hold) => {
             let hold = hold.and_then(|hold| NewHold::of(hold, &job.queue, job.group.as_deref(), *delay));
             holds::place(tx, &hold)?;
             Change::Due(tx.now + delay)
         }
-        Ending::Failed { error, retry } => {
+        RemoteOutcome::Failed { error, retry } => {
             let (attempts, backoff, compensate) = match works::one(tx, &job.queue)? {
                 Some(work) => (work.attempts, work.backoff_ms, work.compensate),
                 None => (WorkInfo::ATTEMPTS, WorkInfo::BACKOFF_MS, None),

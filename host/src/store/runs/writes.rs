@@ -79,7 +79,7 @@ impl Write {
             | Self::Step(claim, ..)
             | Self::Emit(claim, _)
             | Self::Progress(claim, _)
-            | Self::Accuse(claim)
+            | Self::MarkSoleSuspect(claim)
             | Self::Log(claim, _) => Some(Fence::Job { id: claim.id, token: claim.token }),
             Self::Effects { fence, .. } => Some(*fence),
             Self::Hold(_) | Self::ReturnPermit { .. } => None,
@@ -239,7 +239,7 @@ impl<'a> Plan<'a> {
             }
             Write::Emit(_, emit) => self.streams.add(emit)?,
             Write::Progress(claim, progress) => _ = self.progress.insert(claim.id, to_json(progress)),
-            Write::Accuse(claim) => self.sole_suspects.push((claim.id, claim.token)),
+            Write::MarkSoleSuspect(claim) => self.sole_suspects.push((claim.id, claim.token)),
             Write::Hold(hold) => self.holds.push(hold),
             Write::ReturnPermit { id, used } => self.permits.push(permits::Release { id: *id, used: *used }),
             Write::Step(claim, name, result) => self.steps.push(NewStep { job: claim.id, name, result }),

@@ -10,7 +10,7 @@ use crate::{
     store::{
         db::{ClaimRecord, Reader, params, sql},
         rules::{
-            groups::{self, GroupRules, Oldest, Standing},
+            groups::{self, GroupRules, GroupState, Oldest},
             holds, limits,
             obstacles::{self, Reached},
             works,
@@ -40,19 +40,19 @@ pub(crate) fn of(tx: &mut Reader, queue: &str, search: Option<&str>, limit: usiz
     }
     let ruled = found.iter().filter(|(_, it)| it.has_own_rules || rules != GroupRules::default());
     let ruled = Vec::from_iter(ruled.map(|(name, _)| name.as_str()));
-    let standings = BTreeMap::from_iter(ruled.iter().copied().zip(groups::standings(tx, queue, rules, &ruled)?));
+    let states = BTreeMap::from_iter(ruled.iter().copied().zip(groups::states(tx, queue, rules, &ruled)?));
 
     let all = found.iter().map(|(name, it)| {
-        let standing = standings.get(name.as_str()).unwrap_or(&Standing::FREE);
+        let state = states.get(name.as_str()).unwrap_or(&GroupState::FREE);
         Group {
             name: name.clone(),
             waiting: it.ready + it.scheduled,
             ready: it.ready,
             scheduled: it.scheduled,
             running: it.running,
-            paused: standing.is_paused,
-            held_until: standing.held_until.map(Time),
-            held: why_held(it, standing, rules),
+            paused: state.is_paused,
+            held_until: state.held_until.map(Time),
+            held: why_held(it, state, rules),
         }
     });
     let mut all = Vec::from_iter(all.filter(|it| it.paused || it.held_until.is_some() || it.waiting + it.running > 0));
@@ -96,19 +96,19 @@ fn find(tx: &mut Reader, queue: &str) -> Result<BTreeMap<String, GroupCounts>> {
     Ok(found)
 }
 
-fn why_held(it: &GroupCounts, standing: &Standing, rules: GroupRules) -> Option<String> {
-    if standing.is_paused {
+fn why_held(it: &GroupCounts, state: &GroupState, rules: GroupRules) -> Option<String> {
+    if state.is_paused {
         return Some("it is paused".into());
     }
-    if let Some(at) = standing.held_until {
+    if let Some(at) = state.held_until {
         return Some(format!("it is held until {}", Time(at)));
     }
-    if let Some(first) = standing.oldest.map(Oldest::job).filter(|first| it.first_delayed == Some(*first))
+    if let Some(first) = state.oldest.map(Oldest::job).filter(|first| it.first_delayed == Some(*first))
         && it.running == 0
     {
         return Some(format!("it runs in order, and job {first} is not due"));
     }
-    obstacles::group_limit(standing, rules).filter(|_| it.ready > 0).map(|reached| match reached {
+    obstacles::group_limit(state, rules).filter(|_| it.ready > 0).map(|reached| match reached {
         Reached::Concurrency(most) => format!("it is at its concurrency limit of {most}"),
         Reached::Rate(rate, _) => format!("it is at its rate limit of {rate}"),
     })

@@ -156,7 +156,7 @@ impl Search<'_> {
             &self.escaped,
             self.loose.as_deref().filter(|_| has_text),
             sought_id(filter),
-            !filter.is_blind && !filter.is_exact,
+            !filter.hides_payloads && !filter.is_exact,
             source.state,
             source.earliest,
             source.latest,

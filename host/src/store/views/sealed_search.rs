@@ -35,7 +35,7 @@ impl<'a> Matcher<'a> {
     /// `None` if the filter looks into no value. `escaped` and `loose` are the patterns of its `search` and `find`.
     pub fn new(filter: &'a JobFilter, escaped: Option<&str>, loose: Option<&str>) -> Result<Option<Self>> {
         let search = filter.search.as_deref().filter(|text| !text.is_empty());
-        let sees_values = loose.is_some() && !filter.is_blind && !filter.is_exact;
+        let sees_values = loose.is_some() && !filter.hides_payloads && !filter.is_exact;
         if search.is_none() && !sees_values {
             return Ok(None);
         }

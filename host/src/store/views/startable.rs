@@ -203,18 +203,18 @@ impl QueueCount {
         }
 
         let names = Vec::from_iter(candidates.keys().map(String::as_str));
-        let mut standings = groups::standings_apart_from_rates(tx, &tally.queue, GroupRules::of(work), &names)?;
-        for (standing, arriving) in standings.iter_mut().zip(candidates.values()) {
-            standing.running -= standing.running.min(arriving.orphans.into());
-            let is_oldest_due = standing.oldest.is_some_and(|oldest| Some(oldest.job()) == arriving.first_due);
+        let mut states = groups::states_apart_from_rates(tx, &tally.queue, GroupRules::of(work), &names)?;
+        for (state, arriving) in states.iter_mut().zip(candidates.values()) {
+            state.running -= state.running.min(arriving.orphans.into());
+            let is_oldest_due = state.oldest.is_some_and(|oldest| Some(oldest.job()) == arriving.first_due);
             if is_oldest_due || arriving.orphans > 0 {
                 // Which job it is changes no room.
-                standing.oldest = Some(Oldest::Ready { job: 0, priority: 0 });
+                state.oldest = Some(Oldest::Ready { job: 0, priority: 0 });
             }
         }
-        groups::read_rates(tx, &tally.queue, &mut standings, &names)?;
-        for (standing, (group, arriving)) in standings.iter().zip(candidates) {
-            let free = standing.room().free();
+        groups::read_rates(tx, &tally.queue, &mut states, &names)?;
+        for (state, (group, arriving)) in states.iter().zip(candidates) {
+            let free = state.room().free();
             let arrived = free.min(arriving.due + arriving.orphans as usize);
             tally.found += arrived;
             if free > arrived && tally.found < room {

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Error, Json, RemoteClaim,
     schemas::{DurationText, Name},
-    store::runs::remote::Ending,
+    store::runs::remote::RemoteOutcome,
     web::{caller::Caller, error::ApiError},
 };
 
@@ -137,7 +137,7 @@ pub(super) async fn emit(caller: Caller, Path(id): Path<i64>, Body(body): Body<E
 }
 
 /// The run counts in the metrics of the host that hears of its end.
-async fn end(caller: &Caller, id: i64, token: i64, ending: Ending) -> Reply<Done> {
+async fn end(caller: &Caller, id: i64, token: i64, ending: RemoteOutcome) -> Reply<Done> {
     if let Some((run, succeeded)) = caller.client.end_claim(id, token, ending).await?
         && let Some(host) = caller.host()
     {
@@ -162,7 +162,7 @@ pub(super) struct Later {
     (status = 200, description = "Recorded.", body = Done),
 ))]
 pub(super) async fn later(caller: Caller, Path(id): Path<i64>, Body(body): Body<Later>) -> Reply<Done> {
-    end(&caller, id, body.token, Ending::Later(limits::millis(body.delay.0), body.hold)).await
+    end(&caller, id, body.token, RemoteOutcome::Later(limits::millis(body.delay.0), body.hold)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -180,7 +180,7 @@ pub(super) struct Complete {
 ))]
 pub(super) async fn complete(caller: Caller, Path(id): Path<i64>, Body(body): Body<Complete>) -> Reply<Done> {
     limits::json("result", body.result.as_str()).map_err(Error::invalid)?;
-    end(&caller, id, body.token, Ending::Done(body.result.0)).await
+    end(&caller, id, body.token, RemoteOutcome::Done(body.result.0)).await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -198,6 +198,6 @@ pub(super) struct Fail {
     (status = 200, description = "Recorded.", body = Done),
 ))]
 pub(super) async fn fail(caller: Caller, Path(id): Path<i64>, Body(body): Body<Fail>) -> Reply<Done> {
-    let failure = Ending::Failed { error: limits::storable(&body.error), retry: body.retry.unwrap_or(true) };
+    let failure = RemoteOutcome::Failed { error: limits::storable(&body.error), retry: body.retry.unwrap_or(true) };
     end(&caller, id, body.token, failure).await
 }

@@ -15,7 +15,7 @@ use crate::{
         replies::value,
         requests::{self, Wanted},
     },
-    store::history::{Entry, Ticket, event, kind},
+    store::history::{Entry, StepTicket, event, kind},
 };
 
 pub(super) fn error_of(ask: &Ask) -> String {
@@ -126,7 +126,7 @@ impl Replay {
     fn give_ticket(&mut self, id: BranchId, step: &str, entry: Entry) {
         let result = entry.data.unwrap_or_default();
         let undo = entry.undo.and_then(|job| serde_json::to_string(&job).ok());
-        let ticket = Ticket {
+        let ticket = StepTicket {
             job: self.rules.job,
             token: self.rules.token,
             name: step.into(),

@@ -11,7 +11,7 @@ use crate::{
             replies,
             tickets::Tickets,
         },
-        types::{Cx, Event, Verdict},
+        types::{EngineContext, Event, Verdict},
     },
     store::{history::Halt, types::Write},
 };
@@ -33,7 +33,7 @@ impl Ending {
 
 impl Session {
     /// `verdict` is what the run would get without a journal.
-    pub fn end(self, cx: &mut Cx, run: RunId, tickets: Option<&Tickets>, verdict: Verdict) -> Ending {
+    pub fn end(self, cx: &mut EngineContext, run: RunId, tickets: Option<&Tickets>, verdict: Verdict) -> Ending {
         let Self { process, claim, spec, state, has_used_attempts, is_to_be_kept, returned, store_verdict, .. } = self;
         let mut replay = match state {
             State::Instance(replay) => replay,

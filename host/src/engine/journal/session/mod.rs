@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    engine::types::{Asker, Clock, Cx, Output, ProcessId, Verdict},
+    engine::types::{Asker, Clock, EngineContext, Output, ProcessId, Verdict},
     plugins::Spec,
     store::{
         history::{Journal, Query, Save, Wants},
@@ -66,7 +66,7 @@ pub(super) struct Needs {
 }
 
 impl Session {
-    pub fn new(cx: &Cx, process: ProcessId, job: &Claimed, spec: &Arc<Spec>, state: State) -> Self {
+    pub fn new(cx: &EngineContext, process: ProcessId, job: &Claimed, spec: &Arc<Spec>, state: State) -> Self {
         Self {
             process,
             claim: job.claim.clone(),
@@ -93,7 +93,7 @@ impl Session {
         Query { job: self.claim.id, wants }
     }
 
-    pub fn ask(&mut self, cx: &mut Cx, asker: Asker, ask: Ask) {
+    pub fn ask(&mut self, cx: &mut EngineContext, asker: Asker, ask: Ask) {
         match &mut self.state {
             State::Instance(replay) => {
                 replay.set_clock(self.clock.at(cx.now));
@@ -105,7 +105,7 @@ impl Session {
     }
 
     /// Takes the answer to its query.
-    pub fn read(mut self, cx: &mut Cx, answer: Result<Option<Journal>>) -> Self {
+    pub fn read(mut self, cx: &mut EngineContext, answer: Result<Option<Journal>>) -> Self {
         self.is_reading = false;
         self.waits_for_store_since = None;
         match answer {
@@ -140,7 +140,7 @@ impl Session {
     }
 
     /// Sends the plugin all that can be answered now. Gives `None` if the run ends without a word from the plugin.
-    pub fn advance(&mut self, cx: &mut Cx, tickets: Option<&Tickets>) -> Option<Needs> {
+    pub fn advance(&mut self, cx: &mut EngineContext, tickets: Option<&Tickets>) -> Option<Needs> {
         let replay = match &mut self.state {
             State::Unread(..) | State::Woken(..) if self.store_verdict.is_some() => return None,
             State::Unread(..) | State::Woken(..) => return Some(Needs::default()),
@@ -190,7 +190,7 @@ impl Session {
 }
 
 impl State {
-    fn with_journal(self, cx: &mut Cx, process: ProcessId, journal: Journal) -> Self {
+    fn with_journal(self, cx: &mut EngineContext, process: ProcessId, journal: Journal) -> Self {
         match self {
             Self::Unread(rules, run) => {
                 let run = protocol::Run { key: Some(journal.key.clone()), ..*run };
@@ -224,7 +224,7 @@ fn verdict_on(error: &Error) -> Verdict {
 }
 
 /// A save that has a success gives the job back the attempts that it has used.
-fn take_save(cx: &mut Cx, replay: &mut Replay, has_used_attempts: bool) -> Box<Save> {
+fn take_save(cx: &mut EngineContext, replay: &mut Replay, has_used_attempts: bool) -> Box<Save> {
     let mut save = Box::new(replay.take_save(cx.random_id()));
     save.resets_attempts = has_used_attempts && save.is_progress();
     save

@@ -69,7 +69,7 @@ impl Page {
         let mut visits = visit(tx, &queue, rules, &Vec::from_iter(self.groups.iter().map(String::as_str)))?;
         self.share_out(&mut visits, shares);
         let lowest_priority = self.lowest_priority();
-        let spans = visits.iter().filter(|visit| visit.share > 0).map(|visit| match visit.standing.oldest {
+        let spans = visits.iter().filter(|visit| visit.share > 0).map(|visit| match visit.state.oldest {
             Some(Oldest::Ready { job, priority }) => Span::one(visit.group, priority, job),
             _ => Span { lowest_priority, most: visit.share, ..Span::whole(visit.group) },
         });
@@ -87,15 +87,15 @@ impl Page {
     /// Divides the jobs that are left evenly among the groups that may start one.
     fn share_out(&self, visits: &mut [Visit], Shares { mut left, mut room, longest }: Shares) {
         let lowest_priority = self.lowest_priority();
-        let may_start = |visit: &Visit| match visit.standing.oldest {
+        let may_start = |visit: &Visit| match visit.state.oldest {
             Some(Oldest::Ready { priority, .. }) if priority < lowest_priority => false,
-            _ => visit.standing.room().free() > 0,
+            _ => visit.state.room().free() > 0,
         };
         let longest = if self.next_priority == Some(self.priority) { longest } else { usize::MAX };
         let mut free_groups = visits.iter().filter(|visit| may_start(visit)).count();
         for visit in visits.iter_mut().filter(|visit| may_start(visit)) {
-            visit.share = left.div_ceil(free_groups).min(longest).min(visit.standing.room().free());
-            if visit.standing.limits.rate.is_some_and(|rate| rate.starts < SMALL_RATE) {
+            visit.share = left.div_ceil(free_groups).min(longest).min(visit.state.room().free());
+            if visit.state.limits.rate.is_some_and(|rate| rate.starts < SMALL_RATE) {
                 visit.share = visit.share.min(room);
             }
             left -= visit.share;
@@ -116,7 +116,7 @@ impl Page {
         let mut unchecked = Vec::new();
         for visit in visits {
             let turn = params![queue, visit.group];
-            match (visit.standing.room(), visit.standing.oldest) {
+            match (visit.state.room(), visit.state.oldest) {
                 (Room::Until(at), _) => {
                     updated.push(params![queue, visit.group, self.priority, at.min(tx.now + LONGEST_WAIT)])
                 }
@@ -127,7 +127,7 @@ impl Page {
                 }
                 _ if is_alone || visit.served > 0 => {
                     removed.push(turn);
-                    if !is_alone && visit.standing.room_apart_from_rate().free() > visit.served {
+                    if !is_alone && visit.state.room_apart_from_rate().free() > visit.served {
                         to_back.push(turn);
                     }
                 }

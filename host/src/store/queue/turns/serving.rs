@@ -78,8 +78,8 @@ pub(in crate::store::queue) fn serve_out_of_turn(
     let mut visits = visit(tx, &queue, rules.unwrap_or_default(), &names)?;
     jobs.retain(|job| {
         let visit = &mut visits[names.partition_point(|name| *name < job.group)];
-        let is_next = visit.standing.oldest.is_none_or(|oldest| oldest.job() == job.first_job);
-        let may_start = is_next && visit.share < visit.standing.room().free();
+        let is_next = visit.state.oldest.is_none_or(|oldest| oldest.job() == job.first_job);
+        let may_start = is_next && visit.share < visit.state.room().free();
         if may_start {
             visit.share += 1;
         }

@@ -6,14 +6,14 @@ use crate::{
     Result,
     store::{
         queue::{Tx, claims::TakenJob, permits},
-        rules::groups::{self, GroupRules, Standing},
+        rules::groups::{self, GroupRules, GroupState},
     },
 };
 
 /// One group of a page.
 pub(super) struct Visit<'a> {
     pub group: &'a str,
-    pub standing: Standing,
+    pub state: GroupState,
     /// How many jobs it is to give, and how many it has.
     pub share: usize,
     pub served: usize,
@@ -22,7 +22,7 @@ pub(super) struct Visit<'a> {
 impl Visit<'_> {
     /// Whether it may have more to give at once.
     pub fn may_give_more(&self) -> bool {
-        self.standing.room().free() > self.served
+        self.state.room().free() > self.served
     }
 
     /// Whether it was to give a job, and has not.
@@ -34,11 +34,11 @@ impl Visit<'_> {
 /// Reads how the groups stand. It needs the queue's lock.
 pub(super) fn visit<'a>(tx: &mut Tx, queue: &str, rules: GroupRules, names: &[&'a str]) -> Result<Vec<Visit<'a>>> {
     let mut visits = Vec::with_capacity(names.len());
-    for (group, standing) in names.iter().zip(groups::standings(tx, queue, rules, names)?) {
-        if let Some(rate) = standing.limits.rate.filter(|_| standing.rate_needs_merge) {
+    for (group, state) in names.iter().zip(groups::states(tx, queue, rules, names)?) {
+        if let Some(rate) = state.limits.rate.filter(|_| state.rate_needs_merge) {
             permits::merge(tx, queue, group, rate)?;
         }
-        visits.push(Visit { group, standing, share: 0, served: 0 });
+        visits.push(Visit { group, state, share: 0, served: 0 });
     }
     Ok(visits)
 }
@@ -58,7 +58,7 @@ pub(super) fn interleave(found: Vec<TakenJob>, visits: &mut [Visit]) -> impl Ite
 
 pub(super) fn spend(tx: &mut Tx, queue: &str, visits: &[Visit]) -> Result<()> {
     let rated = visits.iter().filter_map(|visit| {
-        let rate = visit.standing.limits.rate?;
+        let rate = visit.state.limits.rate?;
         Some(permits::Spending { group: visit.group, rate, starts: visit.served })
     });
     permits::spend(tx, queue, rated)
