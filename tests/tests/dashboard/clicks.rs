@@ -105,13 +105,13 @@ fn no_control_takes_the_place_of_another() {
     let (_host, browser) = visit(&project, &format!("jobs/{id}"));
     let place = browser.point_at("Cancel");
     browser.click_again(&place);
+    browser.sees("#toast", "Cancelled job");
     browser.sees("h1", "cancelled");
     browser.click_again(&place);
     await_update(&browser);
     assert_eq!(project.job(id)["state"], "cancelled");
 
     // Neither a message nor a question goes along to another job.
-    browser.sees("#toast", "Cancelled job");
     browser.click("Delete…");
     go(&browser, &format!("jobs/{other}"));
     browser.until("!document.querySelector('dialog, #toast p')");
