@@ -70,7 +70,8 @@ impl Plugin {
     }
 
     pub fn new(uses: &str, settings: Value) -> Self {
-        let (plugin, settings) = (Self::start(), json(&settings));
+        let plugin = Self::start();
+        let settings = json(&settings);
         plugin.send(ToPlugin::Prepare { id: ID, work: 0, name: "tested".into(), uses: uses.into(), settings });
         let end = plugin.end(&Store::default());
         assert_eq!(end.how, How::Done, "{end:?}");

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Client, Config, Definition, Error, HostState, Result,
+    Client, Config, Definition, Error, Health, Result,
     engine::{self, Extras, Goal, Handle, Input},
     model::HostReport,
     scheduler::Scheduler,
@@ -40,25 +40,6 @@ pub struct Host {
 pub struct HostBuilder {
     config: Config,
     extras: Extras,
-}
-
-/// How a host is doing, as its watchdog sees it.
-#[derive(Clone, Debug, serde::Serialize)]
-#[non_exhaustive]
-pub struct Health {
-    /// Where it stands in its life.
-    pub state: HostState,
-    /// Rises about four times a second, and only while the loop turns.
-    pub beats: u64,
-    /// Whether the loop has turned in the last few seconds.
-    pub alive: bool,
-    /// Why the store cannot be reached, while the host waits for it.
-    pub degraded: Option<String>,
-    /// What the configuration names and the host has started without, while the plugin for it is refused. Other works
-    /// run meanwhile, but the host is not ready.
-    pub missing: Option<String>,
-    /// What an operator should know, though work goes on.
-    pub warnings: Vec<String>,
 }
 
 impl HostBuilder {

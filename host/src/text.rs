@@ -6,12 +6,15 @@ pub(crate) use workrole_plugin::__private::limits::parse_duration;
 
 /// `; did you mean "x"?` with the nearest candidate, or `; the nearest is "x"` if it is too far off for a typo.
 pub(crate) fn suggestion<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    let scored = candidates.into_iter().map(|name| (strsim::damerau_levenshtein(wrong, name), name));
-    match scored.min() {
-        Some((edits, name)) if edits * 2 <= name.len() => format!("; did you mean {name:?}?"),
-        Some((_, name)) => format!("; the nearest is {name:?}"),
+    match nearest(wrong, candidates) {
+        Some(name) if strsim::damerau_levenshtein(wrong, name) * 2 <= name.len() => format!("; did you mean {name:?}?"),
+        Some(name) => format!("; the nearest is {name:?}"),
         None => String::new(),
     }
+}
+
+pub(crate) fn nearest<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    candidates.into_iter().min_by_key(|name| (strsim::damerau_levenshtein(wrong, name), *name))
 }
 
 /// Users' text with its control characters escaped, so that it cannot forge a line or steer a terminal.

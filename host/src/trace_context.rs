@@ -18,7 +18,8 @@ pub(crate) fn clean(meta: &mut JobMeta) {
     let Some(given) = meta.remove(PARENT) else { return };
     let given = given.trim();
     let carrier: HashMap<_, _> = state.into_iter().chain([(PARENT.to_owned(), given.to_owned())]).collect();
-    let (propagator, mut read) = (TraceContextPropagator::new(), HashMap::new());
+    let propagator = TraceContextPropagator::new();
+    let mut read = HashMap::new();
     propagator.inject_context(&propagator.extract_with_context(&Context::new(), &carrier), &mut read);
     let Some(parent) = read.remove(PARENT).filter(|_| has_whole_fields(given)) else { return };
 

@@ -93,7 +93,8 @@ impl Traces {
         let Some(job) = job else {
             return Span(self.tracer.start_with_context(format!("run {work}"), &Context::new()));
         };
-        let (propagator, mut carrier) = (TraceContextPropagator::new(), HashMap::from_iter(job.meta.clone()));
+        let propagator = TraceContextPropagator::new();
+        let mut carrier = HashMap::from_iter(job.meta.clone());
         let parent = propagator.extract_with_context(&Context::new(), &carrier as &HashMap<String, String>);
         let creation = Some(parent.span().span_context().clone()).filter(|context| context.is_valid());
         let attributes = [

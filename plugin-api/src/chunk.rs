@@ -75,7 +75,8 @@ impl Chunk {
 
     fn read<I: DeserializeOwned>(&self, ctx: &Context) -> Vec<I> {
         let unread = std::mem::take(&mut *lock(&self.unread));
-        let (mut inputs, mut jobs) = (Vec::with_capacity(unread.len()), Vec::with_capacity(unread.len()));
+        let mut inputs = Vec::with_capacity(unread.len());
+        let mut jobs = Vec::with_capacity(unread.len());
         for mut job in unread {
             match decode("payload", &std::mem::take(&mut job.payload)) {
                 Ok(input) => {
@@ -94,7 +95,8 @@ impl Chunk {
 
     fn record<O: Serialize>(&self, jobs: &[Context], outcomes: Vec<Result<O>>) -> Result<()> {
         if outcomes.len() != jobs.len() {
-            let (given, wanted) = (outcomes.len(), jobs.len());
+            let given = outcomes.len();
+            let wanted = jobs.len();
             return Err(Error::new(format!(
                 "the work gave {given} outcomes for {wanted} payloads; give one for each, in order"
             )));

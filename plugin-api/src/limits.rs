@@ -127,7 +127,9 @@ pub fn json(what: &str, json: &str) -> Check {
     if json.len() <= 2 * NESTING {
         return Ok(());
     }
-    let (mut depth, mut quoted, mut escaped) = (0, false, false);
+    let mut depth = 0;
+    let mut quoted = false;
+    let mut escaped = false;
     for byte in json.bytes() {
         match byte {
             _ if escaped => escaped = false,

@@ -84,7 +84,8 @@ async fn exchange(args: &Args, payloads: Vec<Payload>, client: &Client, window: 
     let mut failed = 0;
     loop {
         for payload in payloads.by_ref().take(args.in_flight as usize - window.len()) {
-            let (client, call) = (client.clone(), args.call(&payload));
+            let client = client.clone();
+            let call = args.call(&payload);
             let reply = tokio::spawn(async move { client.call_with(call).await });
             window.push_back(InFlight { line: payload.line, reply });
         }

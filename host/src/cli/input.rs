@@ -122,7 +122,9 @@ fn file(path: &Path) -> Result<Vec<Payload>> {
 
 fn lines(bytes: impl Read) -> Result<Vec<Payload>, String> {
     let mut reader = BufReader::with_capacity(64 << 10, text::decoded(bytes));
-    let (mut payloads, mut line, mut total) = (Vec::new(), Vec::new(), 0);
+    let mut payloads = Vec::new();
+    let mut line = Vec::new();
+    let mut total = 0;
     for number in 1.. {
         line.clear();
         let read = reader.by_ref().take(LINE_BYTES as u64 + 1).read_until(b'\n', &mut line);

@@ -98,7 +98,8 @@ pub(super) fn start_on(writer: BoxMakeWriter, args: &Args, with_times: bool, col
         }
     };
     std::panic::set_hook(Box::new(|panic| {
-        let (message, place) = (panic.payload_as_str().unwrap_or("no message"), panic.location());
+        let message = panic.payload_as_str().unwrap_or("no message");
+        let place = panic.location();
         tracing::error!(place = place.map(tracing::field::display), "panicked: {}", crate::config::redact(message));
         // The process ends with its main thread, before the log's thread has had its turn.
         if std::thread::current().name() == Some("main") {

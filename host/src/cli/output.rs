@@ -111,7 +111,8 @@ fn align<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
 }
 
 fn aligned<'a>(cells: impl Iterator<Item = &'a str>, widths: &[usize]) -> String {
-    let (mut line, mut gap) = (String::new(), 0);
+    let mut line = String::new();
+    let mut gap = 0;
     for (cell, width) in cells.zip(widths) {
         if !cell.is_empty() {
             line.extend(std::iter::repeat_n(' ', std::mem::take(&mut gap)));

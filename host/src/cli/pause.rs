@@ -5,7 +5,7 @@ use super::{
     output::{Format, line, say},
     warnings::{warn, warn_if_unknown},
 };
-use crate::{Client, Result};
+use crate::{Client, Result, client::PauseChange};
 
 pub(super) async fn pause(work: Option<&str>, group: Option<&str>, format: Format, client: &Client) -> Result<()> {
     if let (Some(work), Some(group)) = (work, group) {
@@ -19,7 +19,7 @@ pub(super) async fn pause(work: Option<&str>, group: Option<&str>, format: Forma
         };
         return print_for_group(format, changed, words);
     }
-    let (changed, warning) = client.set_paused(work, true).await?;
+    let PauseChange { changed, warning } = client.set_paused(work, true).await?;
     warn(warning);
     if let Some(work) = work {
         warn_if_unknown(client, work).await;
@@ -39,7 +39,7 @@ pub(super) async fn resume(work: Option<&str>, group: Option<&str>, format: Form
         };
         return print_for_group(format, changed, words);
     }
-    let (changed, warning) = client.set_paused(work, false).await?;
+    let PauseChange { changed, warning } = client.set_paused(work, false).await?;
     let subject = match work {
         Some(work) => work,
         None if warning.is_some() => "all that has no pause of its own",

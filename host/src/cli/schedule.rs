@@ -106,7 +106,8 @@ fn list(schedules: &[ScheduleStatus]) -> String {
         let when = format!("{} {}", it.when, optional(it.timezone.as_ref())).trim_end().into();
         let target = optional(it.queue.clone().or(it.workflow.as_ref().map(|name| format!("workflow {name}"))));
         let payload = if it.from_code { "(the work's own)".into() } else { excerpt(&readable(&it.payload)) };
-        let (next, last) = (optional(it.next_run), optional(it.last_run));
+        let next = optional(it.next_run);
+        let last = optional(it.last_run);
         [it.name.clone(), when, target, optional(it.group.as_ref()), next, last, it.skipped.to_string(), payload]
     });
     table(["NAME", "WHEN", "QUEUE", "GROUP", "NEXT RUN", "LAST RUN", "SKIPPED", "PAYLOAD"], rows)

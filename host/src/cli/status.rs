@@ -26,7 +26,8 @@ fn describe(status: &Status) -> String {
     }
     parts.push(queues(status));
     if status.open_batches + status.closed_batches > 0 {
-        let (open, closed) = (status.open_batches, status.closed_batches);
+        let open = status.open_batches;
+        let closed = status.closed_batches;
         parts.push(line(format!("Batches: {open} open, {closed} closed and unfinished.")));
     }
     parts.extend([works(status), hosts(status), processes(status), status.hosts.iter().flat_map(notes).collect()]);

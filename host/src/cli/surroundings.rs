@@ -10,7 +10,8 @@ use crate::{Config, Error, paths::FolderFollower};
 pub(super) fn allow_descriptors(config: &Config, followers: usize) {
     // A run of `exec` holds five, and twice that while it starts.
     let slots = config.concurrency as libc::rlim_t;
-    let (least, wanted) = (slots.saturating_mul(5).saturating_add(64), slots.saturating_mul(8).saturating_add(1024));
+    let least = slots.saturating_mul(5).saturating_add(64);
+    let wanted = slots.saturating_mul(8).saturating_add(1024);
     let wanted = wanted.saturating_add(followers as libc::rlim_t);
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointers are to live locals.

@@ -40,7 +40,8 @@ async fn check_complete(host: &Host) -> Result<()> {
 
 /// This only adds to the log, so a failure to look is no error.
 async fn log_jobs_left(host: &Host) {
-    let (client, report) = (host.client(), host.last_report());
+    let client = host.client();
+    let report = host.last_report();
     let queues = client.status().await.map(|status| status.queues).unwrap_or_default();
     let left: Vec<_> = queues.iter().filter(|queue| queue.ready + queue.scheduled > 0).collect();
     for queue in left.iter().take(MOST_NAMED) {
@@ -48,7 +49,9 @@ async fn log_jobs_left(host: &Host) {
         let filter = JobFilter::default().queue(&queue.name).state(state);
         let ids = client.store.read(move |tx| store::views::listing::ids(tx, &filter, &[state], 1)).await;
         let Some(id) = ids.unwrap_or_default().pop() else { continue };
-        let (name, ready, scheduled) = (&queue.name, queue.ready, queue.scheduled);
+        let name = &queue.name;
+        let ready = queue.ready;
+        let scheduled = queue.scheduled;
         let why = client.why_left(id, report.clone()).await.unwrap_or_default();
         match state {
             JobState::Ready => tracing::warn!(queue = name, ready, scheduled, why, "jobs are left"),

@@ -209,7 +209,8 @@ async fn list(client: &Client, filter: InstanceFilter, limit: usize) -> Result<(
 fn list_table(instances: &[Instance], now: Time) -> String {
     let rows = instances.iter().map(|it| {
         let steps = it.at.iter().map(|open| open.step.as_str()).collect::<Vec<_>>().join(", ");
-        let (state, moved) = (it.state.to_string(), relative(it.moved_at, now));
+        let state = it.state.to_string();
+        let moved = relative(it.moved_at, now);
         [it.id.to_string(), it.name.clone(), it.key.clone(), state, moved, excerpt(&steps)]
     });
     sections([table(["ID", "WORKFLOW", "KEY", "STATE", "MOVED", "AT"], rows)], "No instances.")

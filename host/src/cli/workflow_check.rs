@@ -139,7 +139,9 @@ impl Check {
     }
 
     async fn replay(&mut self, library: &mut Loaded, spec: &Spec, work: usize, page: Vec<Unfinished>) -> Result<()> {
-        let (mut runs, mut inbox, mut found) = (BTreeMap::new(), VecDeque::new(), BTreeMap::new());
+        let mut runs = BTreeMap::new();
+        let mut inbox = VecDeque::new();
+        let mut found = BTreeMap::new();
         for Unfinished { job, input, meta, journal } in page {
             self.last_run += 1;
             let id = self.last_run;

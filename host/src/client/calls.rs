@@ -147,7 +147,8 @@ impl Client {
     }
 
     async fn send(&self, request: Request) -> Result<Json> {
-        let (queue, timeout) = (request.job.queue.clone(), request.timeout);
+        let queue = request.job.queue.clone();
+        let timeout = request.timeout;
         let mut waiter = self.router()?.call(request);
         if let Ok(reply) = tokio::time::timeout(Duration::from_millis(timeout as u64), waiter.reply()).await {
             return reply;

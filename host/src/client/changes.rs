@@ -267,7 +267,8 @@ impl Client {
         let mut entry = None;
         while !ids.is_empty() {
             let page = ids.split_off(ids.len().saturating_sub(PAGE));
-            let (act, action) = (act.clone(), action.clone());
+            let act = act.clone();
+            let action = action.clone();
             let act = move |tx: &mut Tx| {
                 let mut left = page.clone();
                 let count = act(tx, &mut left)?;

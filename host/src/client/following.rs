@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Error, Event, JobId, Result,
-    store::streams::{Page, Subject, Want},
+    store::streams::{Page, PageRequest, Subject},
 };
 
 /// The events of a job, an instance or a batch: those that there have been, and then each as it happens.
@@ -31,7 +31,7 @@ use crate::{
 #[must_use = "a follower reads only when it is asked for its next event"]
 pub struct Follower {
     client: Client,
-    want: Want,
+    want: PageRequest,
     page: Option<Arc<Page>>,
     /// How many events of the page `next` has given.
     given: usize,
@@ -62,7 +62,7 @@ impl Client {
     }
 
     fn follower(&self, subject: Subject) -> Follower {
-        let want = Want { subject, after: 0, is_live: false };
+        let want = PageRequest { subject, after: 0, is_live: false };
         Follower { client: self.clone(), want, page: None, given: 0, current_at: None }
     }
 }
@@ -76,7 +76,7 @@ impl Follower {
     /// # Ok(()) }
     /// ```
     pub fn after(self, n: u64) -> Self {
-        let want = Want { after: n.try_into().unwrap_or(i64::MAX), ..self.want };
+        let want = PageRequest { after: n.try_into().unwrap_or(i64::MAX), ..self.want };
         Self { want, page: None, given: 0, current_at: None, ..self }
     }
 

@@ -49,7 +49,8 @@ impl Client {
     pub async fn resume_group(&self, work: &str, group: &str) -> Result<bool> {
         let was_paused = self.change_limit(work, Some(group), |limit| limit.paused = false).await?.before.paused;
         let action = self.action("resume", format!("the group {group:?} of {work:?}"));
-        let (work, group) = (work.to_owned(), group.to_owned());
+        let work = work.to_owned();
+        let group = group.to_owned();
         let lift = move |tx: &mut Tx| {
             let was_held = holds::lift(tx, &work, Some(&group))?;
             action.record_if(tx, was_held && !was_paused, None)?;
@@ -92,7 +93,8 @@ impl Client {
     pub(crate) async fn find_groups(&self, queue: &str, search: Option<&str>, limit: usize) -> Result<Groups> {
         let search = loose(search)?;
         limits::name(queue).map_err(Error::invalid)?;
-        let (queue, limit) = (queue.to_owned(), listable(limit)?);
+        let queue = queue.to_owned();
+        let limit = listable(limit)?;
         self.store.read(move |tx| views::groups::of(tx, &queue, search.as_deref(), limit)).await
     }
 
@@ -130,7 +132,8 @@ impl Client {
             None => format!("{work:?}"),
         };
         let action = self.action("limit", subject);
-        let (work, group) = (work.to_owned(), group.map(String::from));
+        let work = work.to_owned();
+        let group = group.map(String::from);
         let change = move |tx: &mut Tx| {
             let (before, after) = admin::limits::change(tx, &work, group.as_deref(), &change)?;
             let mut action = action.clone();

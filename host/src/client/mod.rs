@@ -19,6 +19,8 @@ mod warnings;
 mod why;
 mod workflows;
 
+pub(crate) use pauses::PauseChange;
+
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
@@ -208,7 +210,8 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn jobs(&self, filter: &JobFilter, limit: usize) -> Result<Vec<Job>> {
-        let (filter, limit) = (self.searchable(filter)?, listable(limit)?);
+        let filter = self.searchable(filter)?;
+        let limit = listable(limit)?;
         self.store.read(move |tx| jobs::list(tx, &filter, limit)).await.map(|jobs| self.shown(jobs))
     }
 

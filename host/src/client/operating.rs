@@ -95,7 +95,8 @@ impl Client {
         before: Option<i64>,
         limit: usize,
     ) -> Result<Vec<AuditEntry>> {
-        let (search, limit) = (loose(search)?, listable(limit)?);
+        let search = loose(search)?;
+        let limit = listable(limit)?;
         self.store.read(move |tx| audit::list(tx, search.as_deref(), before, limit)).await
     }
 

@@ -8,6 +8,13 @@ use crate::{
     store::{Tx, admin, rules},
 };
 
+/// What a pause or a resume has done.
+pub(crate) struct PauseChange {
+    pub changed: bool,
+    /// Set if it has done less than it seems to.
+    pub warning: Option<String>,
+}
+
 impl Client {
     /// Stops every host from starting one work, or any with `None`, until it is resumed. Running work goes on.
     ///
@@ -27,8 +34,7 @@ impl Client {
         self.set_paused(work, false).await.map(drop)
     }
 
-    /// Says whether anything changed, with a warning if that has done less than it seems to.
-    pub(crate) async fn set_paused(&self, work: Option<&str>, paused: bool) -> Result<(bool, Option<String>)> {
+    pub(crate) async fn set_paused(&self, work: Option<&str>, paused: bool) -> Result<PauseChange> {
         if let Some(work) = work {
             limits::name(work).map_err(Error::invalid)?;
         }
@@ -49,12 +55,13 @@ impl Client {
             }
             (None, [only]) => Some(format!("{only:?} is still paused; `workrole resume {only}` lifts that")),
             (None, [_, ..]) => {
-                let (names, count) = (limits::excerpt(&still_paused.join(", ")), still_paused.len());
+                let names = limits::excerpt(&still_paused.join(", "));
+                let count = still_paused.len();
                 Some(format!("{count} works are still paused ({names}); `workrole resume WORK` lifts each"))
             }
             (None, []) => (!changed).then(|| "nothing was paused".into()),
             _ => (!changed).then(|| format!("{subject} was not paused or held")),
         };
-        Ok((changed, warning))
+        Ok(PauseChange { changed, warning })
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     Error, JobId, Json, NewJob, Result,
     store::{
         Store, random_id,
-        runs::remote::{self, FinishedRun, RemoteOutcome},
+        runs::remote::{self, RemoteOutcome, RemoteRun},
         types::{Claim, Claimed},
     },
 };
@@ -141,7 +141,8 @@ impl Client {
     }
 
     async fn claim_now(&self, most: usize, queue: &str, lease: i64) -> Result<Vec<Claimed>> {
-        let (queue, owners) = (queue.to_owned(), Vec::from_iter((0..most).map(|_| random_id())));
+        let queue = queue.to_owned();
+        let owners = Vec::from_iter((0..most).map(|_| random_id()));
         let mut guard = HandBackOnDrop { store: &self.store, owners: Some(owners.clone()) };
         let claims = self.store.write(move |tx| remote::claim(tx, &owners, &queue, lease)).await;
         guard.owners = None;
@@ -197,10 +198,12 @@ impl Client {
         job: JobId,
         token: i64,
         ending: RemoteOutcome,
-    ) -> Result<Option<(FinishedRun, bool)>> {
+    ) -> Result<Option<(RemoteRun, bool)>> {
         let (ended, ending) =
             self.store.write(move |tx| Ok((remote::end(tx, job, token, &ending)?, ending.clone()))).await?;
-        let (work, attempt, duration_ms) = (&*ended.work, ended.attempt, ended.took_ms);
+        let work = &*ended.work;
+        let attempt = ended.attempt;
+        let duration_ms = ended.took_ms;
         match &ending {
             _ if ended.was_cancelled => tracing::info!(work, job, duration_ms, "interrupted"),
             RemoteOutcome::Later(delay_ms, _) => tracing::info!(work, job, duration_ms, delay_ms, "put off"),

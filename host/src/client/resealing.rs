@@ -81,7 +81,8 @@ impl Client {
     }
 
     async fn reseal_once(&self, key: &Key) -> Result<Tally> {
-        let (mut tally, mut logged_at) = (Tally::default(), Instant::now());
+        let mut tally = Tally::default();
+        let mut logged_at = Instant::now();
         for column in COLUMNS.iter() {
             let mut page = Page::default();
             loop {

@@ -42,33 +42,33 @@ enum Message {
 
 pub(super) struct ReplyRouter {
     messages: mpsc::Sender<Message>,
-    tickets: AtomicU64,
+    numbers: AtomicU64,
     _listener: Listener,
     /// Dropped last, once the thread has nobody to hear from.
     _thread: ClientThread,
 }
 
 /// Gives up when it is dropped unanswered.
-pub(super) struct Waiter<'a> {
+pub(super) struct PendingReply<'a> {
     router: &'a ReplyRouter,
-    ticket: Option<u64>,
+    number: Option<u64>,
     answer: oneshot::Receiver<Result<Json>>,
 }
 
-impl Waiter<'_> {
+impl PendingReply<'_> {
     pub async fn reply(&mut self) -> Result<Json> {
         let reply = (&mut self.answer).await.unwrap_or_else(|_| Err(Error::store("the client's thread has ended")));
-        self.ticket = None;
+        self.number = None;
         reply
     }
 }
 
-impl Drop for Waiter<'_> {
+impl Drop for PendingReply<'_> {
     fn drop(&mut self) {
         // Closed first, so that a request that is still in the same batch as this message is never sent.
         self.answer.close();
-        if let Some(ticket) = self.ticket {
-            _ = self.router.messages.send(Message::GaveUp(ticket));
+        if let Some(number) = self.number {
+            _ = self.router.messages.send(Message::GaveUp(number));
         }
     }
 }
@@ -87,20 +87,20 @@ impl ReplyRouter {
             store,
             caller,
             waiters: HashMap::new(),
-            tickets: HashMap::new(),
+            numbers: HashMap::new(),
             round: Round::default(),
             unsent: Vec::new(),
         };
         let thread = ClientThread::spawn("workrole-replies", move || worker.serve(&inbox))?;
-        Ok(Self { messages, tickets: AtomicU64::new(0), _listener: listener, _thread: thread })
+        Ok(Self { messages, numbers: AtomicU64::new(0), _listener: listener, _thread: thread })
     }
 
-    pub fn call(&self, request: Request) -> Waiter<'_> {
-        self.wait(|ticket, answer| Message::Call(ticket, request, answer))
+    pub fn call(&self, request: Request) -> PendingReply<'_> {
+        self.wait(|number, answer| Message::Call(number, request, answer))
     }
 
-    pub fn collect(&self, id: JobId) -> Waiter<'_> {
-        self.wait(|ticket, answer| Message::Collect(ticket, id, answer))
+    pub fn collect(&self, id: JobId) -> PendingReply<'_> {
+        self.wait(|number, answer| Message::Collect(number, id, answer))
     }
 
     /// Waits until the store has had what was asked before.
@@ -110,11 +110,11 @@ impl ReplyRouter {
         _ = flushed.await;
     }
 
-    fn wait(&self, message: impl FnOnce(u64, Answer) -> Message) -> Waiter<'_> {
-        let ticket = self.tickets.fetch_add(1, Relaxed);
+    fn wait(&self, message: impl FnOnce(u64, Answer) -> Message) -> PendingReply<'_> {
+        let number = self.numbers.fetch_add(1, Relaxed);
         let (sender, answer) = oneshot::channel();
-        _ = self.messages.send(message(ticket, sender));
-        Waiter { router: self, ticket: Some(ticket), answer }
+        _ = self.messages.send(message(number, sender));
+        PendingReply { router: self, number: Some(number), answer }
     }
 }
 
@@ -123,7 +123,7 @@ struct Worker {
     caller: i64,
     waiters: HashMap<JobId, Caller>,
     /// Each waiter's job.
-    tickets: HashMap<u64, JobId>,
+    numbers: HashMap<u64, JobId>,
     round: Round,
     /// Runs' calls that wait for the store to come back.
     unsent: Vec<Message>,
@@ -131,7 +131,7 @@ struct Worker {
 
 /// One who waits for a reply.
 struct Caller {
-    ticket: u64,
+    number: u64,
     answer: Answer,
     /// It collects the reply to a detached call, which must outlast its giving up.
     is_collecting: bool,
@@ -150,7 +150,7 @@ struct Round {
     acknowledged: Vec<i64>,
 }
 
-struct Exchanged {
+struct RoundResult {
     /// For each request and then each collect, its job.
     jobs: Vec<Result<JobId>>,
     replies: Vec<Reply>,
@@ -188,7 +188,9 @@ impl Worker {
         while open {
             let first = inbox.recv_timeout(timeout);
             open = !matches!(first, Err(mpsc::RecvTimeoutError::Disconnected));
-            let (mut callers, mut collectors, mut flushes) = (Vec::new(), Vec::new(), Vec::new());
+            let mut callers = Vec::new();
+            let mut collectors = Vec::new();
+            let mut flushes = Vec::new();
             let quiet = first.is_err();
             let mut messages = std::mem::take(&mut self.unsent);
             messages.extend(first);
@@ -196,23 +198,23 @@ impl Worker {
             for message in messages {
                 match message {
                     Message::Call(_, _, answer) | Message::Collect(_, _, answer) if answer.is_closed() => {}
-                    Message::Call(ticket, request, answer) => {
+                    Message::Call(number, request, answer) => {
                         self.round.requests.push(request);
-                        callers.push(Caller { ticket, answer, is_collecting: false });
+                        callers.push(Caller { number, answer, is_collecting: false });
                     }
-                    Message::Collect(ticket, id, answer) => {
+                    Message::Collect(number, id, answer) => {
                         self.round.collects.push(id);
-                        collectors.push(Caller { ticket, answer, is_collecting: true });
+                        collectors.push(Caller { number, answer, is_collecting: true });
                     }
-                    Message::GaveUp(ticket) => self.give_up(ticket),
+                    Message::GaveUp(number) => self.give_up(number),
                     Message::Flush(done) => flushes.push(done),
                     Message::Woken => {}
                 }
             }
             callers.append(&mut collectors);
             let writes = self.round.is_urgent() || (!self.round.delivered.is_empty() && (quiet || !flushes.is_empty()));
-            let exchanged = if writes || !self.waiters.is_empty() { self.exchange(writes, callers) } else { Ok(false) };
-            timeout = match exchanged {
+            let result = if writes || !self.waiters.is_empty() { self.exchange(writes, callers) } else { Ok(false) };
+            timeout = match result {
                 Err(_) => POLL,
                 Ok(more) if more || self.round.is_urgent() => Duration::ZERO,
                 _ if !self.round.delivered.is_empty() => DELETE_DELAY,
@@ -222,8 +224,8 @@ impl Worker {
         }
     }
 
-    fn give_up(&mut self, ticket: u64) {
-        let Some(id) = self.tickets.remove(&ticket) else { return };
+    fn give_up(&mut self, number: u64) {
+        let Some(id) = self.numbers.remove(&number) else { return };
         let Some(waiter) = self.waiters.remove(&id) else { return };
         if waiter.is_collecting { self.round.returned.push(id) } else { self.round.abandoned.push(id) }
     }
@@ -233,28 +235,28 @@ impl Worker {
         let round = Arc::new(if writes { std::mem::take(&mut self.round) } else { Round::default() });
         // A client is told that its call is uncertain. A run would be run again, and so would call twice.
         let receipt = round.requests.iter().any(|request| request.fence.is_some()).then(random_id);
-        let (caller, sent) = (self.caller, round.clone());
+        let caller = self.caller;
+        let sent = round.clone();
         let exchange = move |tx: &mut Tx| {
             let jobs = sent.write(tx, caller, receipt)?;
-            let (replies, more) = calls::replies(tx, caller)?;
-            Ok(Exchanged { jobs, replies, more })
+            let calls::ReplyPage { replies, more } = calls::replies(tx, caller)?;
+            Ok(RoundResult { jobs, replies, more })
         };
-        let mut exchanged = self.store.transact(writes, exchange.clone()).wait();
-        if receipt.is_some() && exchanged.as_ref().is_err_and(|error| error.kind() == ErrorKind::Uncertain) {
-            while exchanged.as_ref().is_err_and(Error::is_transient)
-                && newcomers.iter().any(|new| !new.answer.is_closed())
+        let mut result = self.store.transact(writes, exchange.clone()).wait();
+        if receipt.is_some() && result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Uncertain) {
+            while result.as_ref().is_err_and(Error::is_transient) && newcomers.iter().any(|new| !new.answer.is_closed())
             {
                 std::thread::sleep(POLL);
-                exchanged = self.store.transact(writes, exchange.clone()).wait();
+                result = self.store.transact(writes, exchange.clone()).wait();
             }
         }
         self.round.acknowledged.extend(receipt);
-        let exchanged = match exchanged {
-            Ok(exchanged) => exchanged,
+        let result = match result {
+            Ok(result) => result,
             Err(error) => {
                 self.fail(newcomers, &round.requests, &error);
                 if error.is_too_new() {
-                    self.tickets.clear();
+                    self.numbers.clear();
                     for (_, waiter) in self.waiters.drain() {
                         _ = waiter.answer.send(Err(error.clone()));
                     }
@@ -266,19 +268,19 @@ impl Worker {
                 return Err(error);
             }
         };
-        for (newcomer, job) in newcomers.into_iter().zip(exchanged.jobs) {
+        for (newcomer, job) in newcomers.into_iter().zip(result.jobs) {
             self.admit(newcomer, job);
         }
-        self.deliver(exchanged.replies);
-        Ok(exchanged.more)
+        self.deliver(result.replies);
+        Ok(result.more)
     }
 
     /// A client hears of an outage at once. A run waits it out, since its job would otherwise start again.
     fn fail(&mut self, newcomers: Vec<Caller>, requests: &[Request], error: &Error) {
-        for (place, Caller { ticket, answer, .. }) in newcomers.into_iter().enumerate() {
+        for (place, Caller { number, answer, .. }) in newcomers.into_iter().enumerate() {
             match requests.get(place) {
                 Some(request) if request.fence.is_some() && error.is_transient() => {
-                    self.unsent.push(Message::Call(ticket, request.clone(), answer));
+                    self.unsent.push(Message::Call(number, request.clone(), answer));
                 }
                 _ => _ = answer.send(Err(error.clone())),
             }
@@ -294,9 +296,9 @@ impl Worker {
             }
         };
         let is_collecting = newcomer.is_collecting;
-        self.tickets.insert(newcomer.ticket, id);
+        self.numbers.insert(newcomer.number, id);
         if let Some(earlier) = self.waiters.insert(id, newcomer) {
-            self.tickets.remove(&earlier.ticket);
+            self.numbers.remove(&earlier.number);
             let error = if is_collecting {
                 Error::conflict(format!("a later call now collects request {id}"))
             } else {
@@ -313,7 +315,7 @@ impl Worker {
                 self.round.returned.push(job);
                 continue;
             };
-            self.tickets.remove(&waiter.ticket);
+            self.numbers.remove(&waiter.number);
             let lacks_key = answer.as_ref().is_err_and(Error::is_missing_key);
             let is_received = waiter.answer.send(answer.map(Json::stored)).is_ok() && !lacks_key;
             if waiter.is_collecting && !is_received {

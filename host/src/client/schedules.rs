@@ -79,7 +79,8 @@ impl Client {
         if let Some(name) = after {
             limits::label("schedule's name", name).map_err(Error::invalid)?;
         }
-        let (after, limit) = (after.unwrap_or_default().to_owned(), listable(limit)?);
+        let after = after.unwrap_or_default().to_owned();
+        let limit = listable(limit)?;
         self.store
             .read(move |tx| schedules::list(tx, pattern.as_deref(), is_exact, &after, limit))
             .await

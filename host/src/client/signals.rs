@@ -10,7 +10,7 @@ use super::{Client, checked, workflows::instance};
 use crate::{Instance, InstanceState, NewJob, Result, Time, store::views::signals::Fate};
 
 /// Why a signal has not done what its sender expects.
-pub(crate) struct Untaken {
+pub(crate) struct SignalWarning {
     pub warning: String,
     /// A wait for it is open, and the instance has only yet to run.
     #[cfg_attr(not(feature = "web"), expect(dead_code))]
@@ -34,7 +34,7 @@ impl Client {
         signal: &str,
         data: &(impl Serialize + ?Sized),
         wait: Duration,
-    ) -> Result<Option<Untaken>> {
+    ) -> Result<Option<SignalWarning>> {
         let message = checked(NewJob::new(signal, data))?;
         let action = self.action("signal", format!("{signal:?} to {}", instance(name, key)?));
         let signal = Signal { workflow: name.into(), key: key.into(), name: message.queue, data: message.payload };
@@ -49,7 +49,7 @@ impl Client {
                 Ok(Fate::Kept { instance, .. }) => return Ok(Some(untaken(&instance, &signal.name, Time(sent.at)))),
                 Ok(Fate::Rejected(why)) => {
                     let warning = format!("its data was rejected, and the wait goes on: {why}");
-                    return Ok(Some(Untaken { warning, is_pending: false }));
+                    return Ok(Some(SignalWarning { warning, is_pending: false }));
                 }
                 Ok(Fate::Taken) | Err(_) => break,
             }
@@ -58,7 +58,7 @@ impl Client {
     }
 }
 
-fn untaken(it: &Instance, signal: &str, sent: Time) -> Untaken {
+fn untaken(it: &Instance, signal: &str, sent: Time) -> SignalWarning {
     let awaited = || it.at.iter().filter_map(|open| open.signal.as_deref());
     let Some(wait) = it.at.iter().find(|open| open.signal.as_deref() == Some(signal)) else {
         let others = Vec::from_iter(awaited().take(5).map(|name| format!("{name:?}"))).join(" and ");
@@ -69,7 +69,7 @@ fn untaken(it: &Instance, signal: &str, sent: Time) -> Untaken {
             _ if others.is_empty() => format!("nothing waits for {signal:?} now, so it is kept until something does"),
             _ => format!("nothing waits for {signal:?}, so it is only kept; the instance waits for {others}"),
         };
-        return Untaken { warning, is_pending: false };
+        return SignalWarning { warning, is_pending: false };
     };
     let end = match wait.on_timeout.as_deref() {
         Some("remind") => wait.deadline,
@@ -81,5 +81,5 @@ fn untaken(it: &Instance, signal: &str, sent: Time) -> Untaken {
         _ if it.state == InstanceState::Parked => ("the instance is parked, so it is only kept".into(), false),
         _ => ("the instance has not run since, so nothing has read its data yet".into(), true),
     };
-    Untaken { warning, is_pending }
+    SignalWarning { warning, is_pending }
 }

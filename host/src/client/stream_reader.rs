@@ -20,7 +20,7 @@ use crate::{
     Error, Result,
     store::{
         Listener, Store,
-        streams::{self, Page, Subject, Want},
+        streams::{self, Page, PageRequest, Subject},
         views::batches,
     },
 };
@@ -33,7 +33,7 @@ const LONGEST_POLL: Duration = Duration::from_millis(200);
 const PAUSE_PER_STREAM: Duration = Duration::from_micros(20);
 
 pub(super) struct Request {
-    pub want: Want,
+    pub want: PageRequest,
     /// It is answered only with an event or the end, and lasts through an outage.
     pub waits: bool,
     /// The `wakes` of the page before, if that had all that there was.
@@ -47,7 +47,7 @@ pub(super) struct Answer {
     pub wakes: u64,
 }
 
-struct Waiter {
+struct PendingRead {
     /// See [`Request::waits`].
     waits: bool,
     answer: oneshot::Sender<Result<Answer>>,
@@ -69,7 +69,8 @@ impl StreamReader {
     pub fn start(store: Store) -> Result<Self> {
         let (messages, inbox) = mpsc::channel();
         let wakes = Arc::new(AtomicU64::new(0));
-        let (waker, count) = (messages.clone(), wakes.clone());
+        let waker = messages.clone();
+        let count = wakes.clone();
         let listener = store.listen(move |wake| {
             if wake.streams {
                 count.fetch_add(1, SeqCst);
@@ -91,7 +92,7 @@ impl StreamReader {
 struct Worker {
     store: Store,
     wakes: Arc<AtomicU64>,
-    waiters: BTreeMap<Want, Vec<Waiter>>,
+    waiters: BTreeMap<PageRequest, Vec<PendingRead>>,
 }
 
 impl Worker {
@@ -129,12 +130,12 @@ impl Worker {
     /// Says whether it calls for a look at the store.
     fn take(&mut self, message: Message) -> bool {
         let Message::Request(Request { want, waits, current_at }, answer) = message else { return true };
-        self.waiters.entry(want).or_default().push(Waiter { waits, answer });
+        self.waiters.entry(want).or_default().push(PendingRead { waits, answer });
         !waits || current_at != Some(self.wakes.load(SeqCst))
     }
 
     /// Says whether anybody has got an event.
-    fn round(&mut self, wants: Vec<Want>) -> bool {
+    fn round(&mut self, wants: Vec<PageRequest>) -> bool {
         let wakes = self.wakes.load(SeqCst);
         let wants = Arc::new(wants);
         let asked = wants.clone();

@@ -92,7 +92,8 @@ fn reason(tx: &mut Reader, job: &Job) -> Result<String> {
     let failure = format!("attempt {} failed with: {}", job.attempts, quote(job.error.as_deref()));
     Ok(match job.state {
         JobState::Running => {
-            let (owner, hosts) = (jobs::owner(tx, job)?, status::hosts(tx)?);
+            let owner = jobs::owner(tx, job)?;
+            let hosts = status::hosts(tx)?;
             let stopping = if job.cancelling { ", and has been asked to stop" } else { "" };
             match hosts.iter().find(|host| Some(host.id) == owner) {
                 Some(host) if host.silent || !host.state.is_live() => format!(

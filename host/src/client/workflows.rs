@@ -147,7 +147,8 @@ impl Client {
     pub async fn fork_workflow(&self, name: &str, key: &str, from: &str, new_key: &str) -> Result<i64> {
         limits::key(new_key).and(limits::key(from)).map_err(Error::invalid)?;
         let action = self.action("fork", format!("{} from {from:?} as {new_key:?}", instance(name, key)?));
-        let (from, new_key) = (from.to_owned(), new_key.to_owned());
+        let from = from.to_owned();
+        let new_key = new_key.to_owned();
         let fork = move |tx: &mut Tx, name: &str, key: &str| {
             let started = workflows::fork(tx, name, key, &from, &new_key)?;
             action.record(tx, None)?;
@@ -186,7 +187,8 @@ impl Client {
         op: fn(&mut Reader, &str, &str) -> Result<T>,
     ) -> Result<T> {
         instance(name, key)?;
-        let (name, key) = (name.to_owned(), key.to_owned());
+        let name = name.to_owned();
+        let key = key.to_owned();
         self.store.read(move |tx| op(tx, &name, &key)).await
     }
 
@@ -197,7 +199,8 @@ impl Client {
         op: impl Fn(&mut Tx, &str, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         instance(name, key)?;
-        let (name, key) = (name.to_owned(), key.to_owned());
+        let name = name.to_owned();
+        let key = key.to_owned();
         self.store.write(move |tx| op(tx, &name, &key)).await
     }
 }

@@ -34,13 +34,14 @@ pub(super) struct Maintenance {
     clock: i64,
 
     rescue: Recurring,
-    /// Until when a rescue is brief, and whether the one under way is.
+    /// Until then a rescue skips the search for jobs without a live owner, which an old snapshot makes dear.
     next_search: Instant,
-    is_brief: bool,
+    /// Whether the rescue under way does.
+    skips_search: bool,
 
     sweep: Recurring,
     next_sweep: Instant,
-    is_pinned: bool,
+    has_old_snapshot: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -109,10 +110,10 @@ impl Maintenance {
             clock: 0,
             rescue: Recurring::default(),
             next_search: now,
-            is_brief: false,
+            skips_search: false,
             sweep: Recurring::default(),
             next_sweep: now,
-            is_pinned: false,
+            has_old_snapshot: false,
         }
     }
 
@@ -147,8 +148,8 @@ impl Maintenance {
         }
     }
 
-    pub fn is_pinned(&self) -> bool {
-        self.is_pinned
+    pub fn has_old_snapshot(&self) -> bool {
+        self.has_old_snapshot
     }
 
     /// Whether jobs may be about to appear. Only the first rescue and sweep are waited for, since there is always a next.
@@ -162,8 +163,11 @@ impl Maintenance {
 
     pub fn rescue(&mut self, cx: &mut EngineContext, evidence: Rescue) {
         if self.rescue.begin(cx.now) {
-            self.is_brief = self.is_pinned && cx.now < self.next_search;
-            cx.emit(Event::Request(Purpose::Rescue, Request::Rescue(Rescue { is_brief: self.is_brief, ..evidence })));
+            self.skips_search = self.has_old_snapshot && cx.now < self.next_search;
+            cx.emit(Event::Request(
+                Purpose::Rescue,
+                Request::Rescue(Rescue { skips_search: self.skips_search, ..evidence }),
+            ));
         }
     }
 
@@ -215,7 +219,7 @@ impl Maintenance {
 
     pub fn rescued(&mut self, now: Instant, rescued: Result<Rescued>) {
         let took = self.rescue.answered(now);
-        if !self.is_brief {
+        if !self.skips_search {
             self.next_search = now + 40 * took;
         }
         let Rescued { jobs, more } = match rescued {
@@ -244,7 +248,7 @@ impl Maintenance {
                 if swept.has_sampled {
                     self.polled_sent = PolledRuns::default();
                 }
-                self.is_pinned = swept.is_pinned;
+                self.has_old_snapshot = swept.has_old_snapshot;
                 self.sweep.is_due = swept.more;
                 self.sweep.warnings.set(swept.warnings);
             }
@@ -269,7 +273,7 @@ mod tests {
     };
 
     fn sent(maintenance: &mut Maintenance, cx: &mut EngineContext) -> Vec<String> {
-        maintenance.rescue(cx, Rescue { rescuer: 1, steady: 0, writable_at: 0, is_brief: false });
+        maintenance.rescue(cx, Rescue { rescuer: 1, steady: 0, writable_at: 0, skips_search: false });
         maintenance.advance(cx);
         let name = |purpose, request| match request {
             Request::Tick(ticks) => format!("{} ticks", ticks.len()),

@@ -3,6 +3,7 @@
 mod batch;
 mod event;
 mod group;
+mod health;
 mod host;
 mod job;
 mod json;
@@ -20,6 +21,7 @@ mod workflow;
 pub use batch::{Batch, BatchState};
 pub use event::Event;
 pub use group::{Group, Groups};
+pub use health::Health;
 pub(crate) use host::HostReport;
 pub use host::{HostState, HostStatus, ProcessStatus, Refused};
 pub use job::{Attempt, Job, JobFilter, JobLog, JobState, Progress, SavedStep};

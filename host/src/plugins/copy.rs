@@ -26,7 +26,7 @@ pub(crate) struct PrivateCopy {
 struct OnDisk {
     /// Keeps other hosts from removing the file. It is closed first, so that this one can.
     #[cfg(windows)]
-    _pin: File,
+    _lock: File,
     path: tempfile::TempPath,
 }
 
@@ -112,19 +112,19 @@ fn store(from: &mut File) -> io::Result<OnDisk> {
     let path = file.into_temp_path();
     Ok(OnDisk {
         #[cfg(windows)]
-        _pin: pin(&path)?,
+        _lock: lock_file(&path)?,
         path,
     })
 }
 
 #[cfg(windows)]
-fn pin(path: &Path) -> io::Result<File> {
+fn lock_file(path: &Path) -> io::Result<File> {
     const FILE_SHARE_READ: u32 = 1;
     std::os::windows::fs::OpenOptionsExt::share_mode(File::options().read(true), FILE_SHARE_READ).open(path)
 }
 
-/// Removes the copies that killed hosts have left, which are those not pinned. The result is a lock, which keeps others
-/// from sweeping until the caller's own copy is pinned.
+/// Removes the copies that killed hosts have left, which are those not locked. The result is a lock, which keeps others
+/// from sweeping until the caller's own copy is locked.
 #[cfg(windows)]
 fn sweep() -> io::Result<File> {
     let folder = std::env::temp_dir();

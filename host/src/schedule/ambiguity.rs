@@ -11,10 +11,12 @@ pub(super) fn check(expression: &str) -> Result<(), String> {
         count => count > 5,
     };
     let [day_at, weekday_at] = [DAY, WEEKDAY].map(|at| at - usize::from(!has_seconds));
-    let (day, weekday) = (fields[day_at], fields[weekday_at]);
+    let day = fields[day_at];
+    let weekday = fields[weekday_at];
     let spelt = |day: &str, weekday: &str| {
         let mut fields = fields.clone();
-        (fields[day_at], fields[weekday_at]) = (day, weekday);
+        fields[day_at] = day;
+        fields[weekday_at] = weekday;
         fields.join(" ")
     };
 
@@ -32,7 +34,8 @@ pub(super) fn check(expression: &str) -> Result<(), String> {
         && let (Some(spring), Some(quartz)) = (named(weekday, 0), named(weekday, 1))
         && spring != quartz
     {
-        let (spring, quartz) = (spelt(day, &spring), spelt(day, &quartz));
+        let spring = spelt(day, &spring);
+        let quartz = spelt(day, &quartz);
         return Err(format!(
             "{expression:?} has two readings, as Sunday is 1 to Quartz and 0 to Spring; write {quartz:?} for Quartz's \
              days, or {spring:?} for Spring's"

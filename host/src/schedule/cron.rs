@@ -123,7 +123,8 @@ fn as_ranges(part: &str, Field { first, count, names, .. }: Field) -> Option<Str
         let from = value(range).filter(|_| part.contains('/'))?;
         return Some(format!("{from}-{}/{step}", last.max(from)));
     };
-    let (from, to) = (value(from)?, value(to)?);
+    let from = value(from)?;
+    let to = value(to)?;
     // Years do not come round.
     if from <= to || count > 60 {
         return None;

@@ -69,11 +69,11 @@ pub(crate) mod kind {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Query {
     pub job: JobId,
-    pub wants: Wants,
+    pub wants: JournalPart,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Wants {
+pub(crate) enum JournalPart {
     /// The steps of a plain job.
     Steps,
     /// All of the instance that the job runs.
@@ -102,7 +102,7 @@ pub(crate) struct Journal {
     pub version: Version,
     /// The entries that replay needs, oldest first.
     pub history: Vec<Entry>,
-    /// For `Wants::Since`, it is whole if another run has saved meanwhile.
+    /// For `JournalPart::Since`, it is whole if another run has saved meanwhile.
     pub inbox: Vec<Message>,
     /// The instance is cancelled. This run only learns the compensations of the calls that are answered.
     pub is_closing: bool,

@@ -124,7 +124,7 @@ pub(crate) struct FetchRequest {
     /// The host is stopping, so `claims` give only the calls that its own runs have made.
     pub only_own_calls: bool,
     /// As the latest sweep has said.
-    pub is_pinned: bool,
+    pub has_old_snapshot: bool,
     /// The queues and groups of claimed jobs that wait to run again.
     pub groups_to_check: BTreeSet<(Arc<str>, String)>,
 }
@@ -496,7 +496,7 @@ pub(crate) struct Rescue {
     /// The store's time at the rescuer's last heartbeat but one: the store took writes then, and has since.
     pub writable_at: i64,
     /// Seeks jobs without a live owner only if it finds one newly dead. That search grows under an old snapshot.
-    pub is_brief: bool,
+    pub skips_search: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -539,7 +539,7 @@ pub(crate) struct PolledRuns {
 pub(crate) struct Swept {
     pub more: bool,
     /// Someone's old snapshot keeps dead rows in the indexes.
-    pub is_pinned: bool,
+    pub has_old_snapshot: bool,
     /// The request's `polled` are counted.
     pub has_sampled: bool,
     pub warnings: Vec<String>,

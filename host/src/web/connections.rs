@@ -62,7 +62,8 @@ pub(super) async fn serve(listener: TcpListener, router: Router, mut stopping: w
                 slot: Mutex::new(Slot::Held { _permit: permit }),
                 clients_turn: Mutex::new(Some(Instant::now())),
             });
-            let (slots, unread) = (slots.clone(), unread.clone());
+            let slots = slots.clone();
+            let unread = unread.clone();
             let is_crowded = move || slots.available_permits() == 0 || unread.is_over_limit();
             tokio::spawn(serve_connection(
                 connection,
@@ -150,7 +151,8 @@ async fn serve_connection(
     let service = service_fn(|mut request: hyper::Request<_>| {
         request.extensions_mut().insert(peer.clone());
         request.extensions_mut().insert(connection.clone());
-        let (servers_turn, response) = (connection.servers_turn(), router.call(request));
+        let servers_turn = connection.servers_turn();
+        let response = router.call(request);
         async move {
             let mut response = response.await?;
             drop(servers_turn);

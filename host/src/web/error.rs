@@ -122,13 +122,15 @@ impl IntoResponse for ApiError {
 
 /// Rewrites the framework's own rejections, which are plain text or empty.
 pub(super) async fn one_shape(request: Request, next: Next) -> Response {
-    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let method = request.method().clone();
+    let uri = request.uri().clone();
     let response = next.run(request).await;
     let is_plain = |kind: &HeaderValue| kind.as_bytes().starts_with(b"text/plain");
     if response.status().as_u16() < 400 || !response.headers().get(header::CONTENT_TYPE).is_none_or(is_plain) {
         return response;
     }
-    let (status, path) = (response.status(), limits::excerpt(uri.path()));
+    let status = response.status();
+    let path = limits::excerpt(uri.path());
     let text = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
     let refusal = match status {
         StatusCode::NOT_FOUND => {

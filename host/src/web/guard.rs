@@ -27,7 +27,9 @@ pub(super) async fn admit(
 ) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
     let has_tokens = !app.host.access()?.tokens.is_empty();
-    let (headers, method, path) = (&head.headers, &head.method, head.uri.path());
+    let headers = &head.headers;
+    let method = &head.method;
+    let path = head.uri.path();
     // A page can point its own name at this machine, but it cannot learn a token. So with one, any name will do.
     if !has_tokens
         && let Some(host) = text(headers, "host")

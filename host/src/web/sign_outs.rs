@@ -63,7 +63,8 @@ impl SignOuts {
     }
 
     pub async fn is_over(&self, store: &Store, session: &Session) -> Result<bool> {
-        let (session, unsaved) = (session.clone(), lock(&self.unsaved).clone());
+        let session = session.clone();
+        let unsaved = lock(&self.unsaved).clone();
         let look = move |tx: &mut Reader| {
             let mut known = sign_outs::secret(tx, &session.token.name)?;
             for change in &unsaved {

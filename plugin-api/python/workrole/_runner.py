@@ -51,11 +51,16 @@ def _returned(context: BaseContext, result: object, is_probe: bool) -> Message:
     return {"how": "done", "result": bool(result) if is_probe else result}
 
 
+_LEVEL = 3
+_LEVEL_OF_WORKFLOWS = 4
+_LEVEL_OF_CHUNKS = 5
+
+
 def _level_of(definition: Definition) -> int:
     """The oldest protocol in which a host can run it."""
     if definition.takes_chunks:
-        return 5
-    return 4 if definition.kind == "workflow" else 3
+        return _LEVEL_OF_CHUNKS
+    return _LEVEL_OF_WORKFLOWS if definition.kind == "workflow" else _LEVEL
 
 
 class Runner:
@@ -159,7 +164,7 @@ class Runner:
             self._on_hello(body["log"])
             self._loop.set_default_executor(LoopThreads(body["slots"]))
             works = as_json([it.describe() for it in self._definitions])
-            level = max(map(_level_of, self._definitions), default=3)
+            level = max(map(_level_of, self._definitions), default=_LEVEL)
             self._link.send({"manifest": {"needs": level, "works": works, "on_failure": bool(ON_FAILURE)}})
 
     def _notify_of_failure(self, info: Message) -> None:

@@ -19,7 +19,8 @@ pub fn decode<T: DeserializeOwned>(what: &str, json: &RawValue) -> Result<T> {
     // Tracking the path costs time, so it is done only for a value that is known to be wrong.
     serde_json::from_str(json.get()).or_else(|_| {
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.get())).map_err(|error| {
-            let (path, error) = (error.path().clone(), error.into_inner());
+            let path = error.path().clone();
+            let error = error.into_inner();
             let reason = error.to_string().replace(&format!(" at line {} column {}", error.line(), error.column()), "");
             let at = |place: &str| if path.iter().next().is_none() { String::new() } else { format!(" at `{place}`") };
             if what == SETTINGS {

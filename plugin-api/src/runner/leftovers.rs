@@ -99,7 +99,8 @@ impl Leftovers {
         let owners = lock(&self.owners).clone();
         let mut ids = Vec::from_iter(owners.iter().filter(|(_, owner)| **owner == run).map(|(id, _)| *id));
         if was_cancelled {
-            let (all, pool) = (threads_and_programs(), lock(&self.pool).clone());
+            let all = threads_and_programs();
+            let pool = lock(&self.pool).clone();
             let unowned = all.into_iter().filter(|id| !owners.contains_key(id) && !pool.contains(id));
             ids.extend(unowned.filter(|id| has_begun_since(*id, since)));
         }

@@ -49,7 +49,8 @@ pub(crate) fn forward(outbox: Arc<Outbox>) {
     // It fails if the library has set a subscriber of its own, which is then the author's choice.
     _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Forward::InDropIn(outbox)));
     std::panic::set_hook(Box::new(|panic| {
-        let (message, place) = (panic.payload_as_str().unwrap_or("no message"), panic.location());
+        let message = panic.payload_as_str().unwrap_or("no message");
+        let place = panic.location();
         tracing::error!(place = place.map(tracing::field::display), "panicked: {message}");
     }));
 }

@@ -174,8 +174,10 @@ impl Runner {
     fn link(&self) -> std::io::Result<&Arc<Link>> {
         self.link.get_or_try_init(|| {
             let mut state = lock(&self.state);
-            let (for_start, for_stop) = (self.leftovers.get().cloned(), self.leftovers.get().cloned());
-            let (outbox, for_log) = (self.outbox.clone(), self.outbox.clone());
+            let for_start = self.leftovers.get().cloned();
+            let for_stop = self.leftovers.get().cloned();
+            let outbox = self.outbox.clone();
+            let for_log = self.outbox.clone();
             let runtime = tokio::runtime::Builder::new_multi_thread()
                 .worker_threads(workers(state.slots))
                 .thread_keep_alive(leftovers::KEEP_ALIVE)
@@ -209,7 +211,8 @@ impl Runner {
             Ok(link) => link,
             Err(error) => return self.unavailable(id, &format!("cannot start the plugin's threads: {error}")),
         };
-        let (runner, name) = (self.clone(), Arc::<str>::from(name));
+        let runner = self.clone();
+        let name = Arc::<str>::from(name);
         let ctx = Context::new(link.clone(), name.clone(), jobless(id, work));
         self.spawn(link, id, ctx, async move {
             let constructed = runner.construct(&uses, &settings)?.await?;

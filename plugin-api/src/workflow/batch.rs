@@ -41,7 +41,8 @@ impl Workflow {
             };
             let mut jobs = jobs.skip(saved).peekable();
             while answer.is == Is::Members {
-                let (mut part, mut bytes) = (Vec::new(), 0);
+                let mut part = Vec::new();
+                let mut bytes = 0;
                 while let Some(job) = jobs.next_if(|_| part.len() < PART_JOBS && bytes < PART_BYTES) {
                     let job = job.checked()?;
                     bytes += job.payload.get().len();

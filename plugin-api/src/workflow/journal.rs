@@ -54,7 +54,8 @@ impl<'a> Journal<'a> {
     pub async fn ask(self, mut ask: Ask) -> Result<Answer> {
         let branch = {
             let mut position = self.position();
-            let (branch, is_inside) = (position.branch, position.is_inside);
+            let branch = position.branch;
+            let is_inside = position.is_inside;
             if !is_inside
                 && let Some(ahead) = position.ahead.get_mut(&branch)
                 && let Some(answer) = ahead.answers.pop_front_if(|answer| answer.is_for(&ask))
@@ -107,7 +108,8 @@ impl<'a> Journal<'a> {
     /// The input, or what this step has saved, is not what the code expects.
     pub async fn unfit<T>(self, step: Option<String>, error: Error) -> Result<T> {
         if !self.is_workflow {
-            let (step, fix) = (step.unwrap_or_default(), "`jobs retry --fresh` drops the job's saved steps");
+            let step = step.unwrap_or_default();
+            let fix = "`jobs retry --fresh` drops the job's saved steps";
             return Err(Error::new(format!("in {step:?}, {error}; {fix}")));
         }
         self.ask(Ask { step, error: Some(error.to_string()), ..Ask::of(Op::Unfit) }).await?;

@@ -72,7 +72,8 @@ impl Server {
 
     /// Command by command, since lettre's `send` does not say which one was refused.
     async fn transmit(&self, connection: &mut AsyncSmtpConnection, message: &Message) -> Result<()> {
-        let (envelope, content) = (message.envelope(), message.formatted());
+        let envelope = message.envelope();
+        let content = message.formatted();
         let is_ascii = |address: &Address| address.user().is_ascii() && address.domain().is_ascii();
         let has_ascii_sender = envelope.from().is_none_or(is_ascii);
         let mut parameters = Vec::new();

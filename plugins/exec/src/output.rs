@@ -30,7 +30,8 @@ impl TryFrom<String> for Output {
 
 impl Output {
     pub fn result(&self, program: &Program, printed: &Printed) -> Result<Box<RawValue>> {
-        let (text, is_whole) = (String::from_utf8_lossy(&printed.start), printed.bytes == printed.start.len() as u64);
+        let text = String::from_utf8_lossy(&printed.start);
+        let is_whole = printed.bytes == printed.start.len() as u64;
         match self {
             Self::None => Ok(Box::default()),
             Self::Text => match to_raw_value(&text)? {

@@ -141,23 +141,28 @@ impl Program {
         if ctx.is_cancelled() {
             return Err(Error::new("cancelled"));
         }
-        let (folder, swapped) = (folder(), || put_off("the folder that it works in has been swapped or deleted"));
+        let folder = folder();
+        let swapped = || put_off("the folder that it works in has been swapped or deleted");
         if folder.is_none() {
             return Err(swapped());
         }
         let mut command = self.command(ctx, env, job);
-        FOLDER.get().into_iter().for_each(|path| _ = command.current_dir(path));
+        if let Some(path) = FOLDER.get() {
+            command.current_dir(path);
+        }
         let is_swapped = || self::folder() != folder;
         let mut tree =
             Tree::spawn(command).map_err(|error| if is_swapped() { swapped() } else { self.unstarted(&error) })?;
-        let (mut stdout, mut stderr) = (Printed::default(), Vec::new());
+        let mut stdout = Printed::default();
+        let mut stderr = Vec::new();
         let status = {
             let (input, output, errors) = tree.take_pipes();
             let feed = feed(input, job.map_or("", |job| job.input));
             let out = read_start(output, &mut stdout);
             let err = stderr::read(ctx, errors, &mut stderr);
             let mut pipes = pin!(async { tokio::try_join!(feed, out, err).map(drop) });
-            let (mut drained, mut deadline) = (false, None);
+            let mut drained = false;
+            let mut deadline = None;
             let status = loop {
                 tokio::select! {
                     status = tree.wait() => break status.map_err(Error::from),

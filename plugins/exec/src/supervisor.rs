@@ -35,7 +35,8 @@ fn split(lifeline: c_int) -> io::Result<()> {
     // code that this process never returns to.
     unsafe {
         // With every signal blocked, the host's handlers never run here, and a script's `kill 0` does no harm.
-        let (mut signals, mut before) = (zeroed(), zeroed());
+        let mut signals = zeroed();
+        let mut before = zeroed();
         libc::sigfillset(&mut signals);
         libc::sigprocmask(libc::SIG_SETMASK, &signals, &mut before);
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
@@ -80,7 +81,8 @@ unsafe fn close_from(first: c_int) {
 fn watch(program: pid_t) -> Option<c_int> {
     let mut watched = [LIFELINE, CHILD_SIGNALS].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
     let (mut status, mut bytes) = (0, [0u8; size_of::<libc::signalfd_siginfo>()]);
-    let (mut outcome, mut asked) = (None, false);
+    let mut outcome = None;
+    let mut asked = false;
     loop {
         // SAFETY: each pointer is to a live local of at least the stated length.
         unsafe {
@@ -170,7 +172,8 @@ fn exit_like(status: Option<c_int>) -> ! {
         match status {
             Some(status) if libc::WIFEXITED(status) => libc::_exit(libc::WEXITSTATUS(status)),
             Some(status) => {
-                let (signal, mut only) = (libc::WTERMSIG(status), zeroed());
+                let signal = libc::WTERMSIG(status);
+                let mut only = zeroed();
                 // A core file of this process would be a copy of the host's memory.
                 libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
                 libc::signal(signal, libc::SIG_DFL);

@@ -192,7 +192,8 @@ impl Folder {
     fn stamp(&self, name: &str) -> io::Result<Option<Stamp>> {
         match fs::metadata(self.path(name)) {
             Ok(file) if file.is_file() => {
-                let (modified, created) = (nanos(file.modified()?), file.created().ok().map(nanos));
+                let modified = nanos(file.modified()?);
+                let created = file.created().ok().map(nanos);
                 Ok(Some(Stamp { size: file.len(), modified, created, touched: touched(&file), missing_since: None }))
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),

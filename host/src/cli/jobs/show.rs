@@ -38,7 +38,8 @@ pub(super) fn job(job: &Job) -> String {
 
 /// A row for each failure, with its traceback under it.
 fn attempts(job: &Job) -> String {
-    let (mut rows, mut below) = (Vec::new(), vec![String::new()]);
+    let mut rows = Vec::new();
+    let mut below = vec![String::new()];
     for it in &job.errors {
         let (first, rest) = first_and_rest(&it.error);
         rows.push([it.attempt.to_string(), it.at.to_string(), first]);

@@ -9,10 +9,10 @@ use crate::{
     store::{
         Reader,
         rules::{
-            chunks::Short,
+            chunks::ShortChunk,
             groups::{self, GroupRules},
             limits as stored,
-            obstacles::{self, Obstacle, Reached},
+            obstacles::{self, FullLimit, Obstacle},
         },
         types::Limits,
         views::{jobs, status},
@@ -42,9 +42,11 @@ pub(super) fn obstacle(tx: &mut Reader, job: &Job) -> Result<Option<String>> {
         return Ok(Some("no HTTP claimer has asked for it".into()));
     }
     let Some(work) = work else {
-        let hint = text::suggestion(name, status.works.iter().map(|work| work.info.name.as_str()));
-        let hint = hint.replace("did you mean", "the nearest is");
-        return Ok(Some(format!("no host has the work {name:?}{}", hint.trim_end_matches('?'))));
+        let mut reason = format!("no host has the work {name:?}");
+        if let Some(nearest) = text::nearest(name, status.works.iter().map(|work| work.info.name.as_str())) {
+            reason += &format!("; the nearest is {nearest:?}");
+        }
+        return Ok(Some(reason));
     };
     match own_limits(&status, work) {
         Some(limits) => Ok(Some(limits)),
@@ -77,7 +79,8 @@ fn on_host(tx: &mut Reader, status: &Status, work: &WorkStatus) -> Result<Option
     }
     for rival in status.works.iter().filter(|other| other.info.priority > work.info.priority) {
         if competes(status, host, rival) && obstacles::has_job_to_start(tx, &rival.info.name, Some(&rival.info))? {
-            let (theirs, ours) = (rival.info.priority, work.info.priority);
+            let theirs = rival.info.priority;
+            let ours = work.info.priority;
             return Ok(Some(format!("it is outranked by {:?} (priority {theirs} over {ours})", rival.info.name)));
         }
     }
@@ -88,7 +91,8 @@ fn on_host(tx: &mut Reader, status: &Status, work: &WorkStatus) -> Result<Option
 
 /// What has kept a host that has the job's work from starting it.
 pub(super) fn left_by(tx: &mut Reader, job: &Job, host: &HostReport) -> Result<String> {
-    let (status, name) = (status::status(tx)?, &job.queue);
+    let status = status::status(tx)?;
+    let name = &job.queue;
     let work = status.works.iter().find(|work| work.info.name == *name);
     let Some(work) = work.filter(|work| work.info.has_queue() && !work.info.is_remote() && !status.paused) else {
         return Ok(obstacle(tx, job)?.unwrap_or_else(|| "it only waits for its turn".into()));
@@ -114,7 +118,8 @@ fn in_store(tx: &mut Reader, job: &Job, work: Option<&WorkInfo>) -> Result<Optio
 
 /// With the command that lifts it.
 pub(super) fn in_words(tx: &mut Reader, job: &Job, work: Option<&WorkInfo>, obstacle: Obstacle) -> Result<String> {
-    let (name, group) = (&job.queue, job.group.as_deref().unwrap_or_default());
+    let name = &job.queue;
+    let group = job.group.as_deref().unwrap_or_default();
     // Any other name would need a shell's quotes.
     let word = if limits::name(group).is_ok() { group } else { "GROUP" };
     Ok(match obstacle {
@@ -133,7 +138,7 @@ pub(super) fn in_words(tx: &mut Reader, job: &Job, work: Option<&WorkInfo>, obst
             "its group {group:?} is held {}, as a run has asked; `workrole resume {name} --group {word}` lifts that",
             until(tx.now, Time(at))
         ),
-        Obstacle::Filling(Short { jobs, until: at }) => {
+        Obstacle::Filling(ShortChunk { jobs, until: at }) => {
             let size = work.and_then(|work| work.chunk).unwrap_or_default();
             format!("its chunk has {jobs} of {size} jobs, and waits for more {}", until(tx.now, Time(at)))
         }
@@ -141,20 +146,20 @@ pub(super) fn in_words(tx: &mut Reader, job: &Job, work: Option<&WorkInfo>, obst
             let state = jobs::show(tx, first)?.state;
             format!("its group {group:?} runs in order, and job {first}, which is {state}, is ahead of it")
         }
-        Obstacle::Group(Reached::Concurrency(most)) => {
+        Obstacle::Group(FullLimit::Concurrency(most)) => {
             format!("its group {group:?} is at its concurrency limit of {most}")
         }
-        Obstacle::Group(Reached::Rate(rate, at)) => {
+        Obstacle::Group(FullLimit::Rate(rate, at)) => {
             let rate = as_written(tx, rate, name, Some(group), work)?;
             format!("its group {group:?} is at its rate limit of {rate} {}", until(tx.now, Time(at)))
         }
-        Obstacle::Work(Reached::Concurrency(most)) => {
+        Obstacle::Work(FullLimit::Concurrency(most)) => {
             match stored::stored(tx, name, None)?.and_then(|it| it.concurrency) {
                 Some(_) => format!("{name:?} is at the concurrency of {most} that `workrole limit` has set"),
                 None => format!("{name:?} is at its global_concurrency limit of {most}"),
             }
         }
-        Obstacle::Work(Reached::Rate(rate, at)) => {
+        Obstacle::Work(FullLimit::Rate(rate, at)) => {
             let rate = as_written(tx, rate, name, None, work)?;
             format!("{name:?} is at its rate limit of {rate} {}", until(tx.now, Time(at)))
         }
@@ -195,7 +200,8 @@ fn serving<'a>(status: &'a Status, name: &'a String) -> impl Iterator<Item = &'a
 
 /// The limit of its own that keeps a host from starting one more run of this work.
 fn reached_host_limit(status: &Status, host: &HostStatus, work: &str) -> Option<String> {
-    let (name, slots) = (&host.name, host.concurrency);
+    let name = &host.name;
+    let slots = host.concurrency;
     if host.running.values().sum::<u32>() >= slots {
         let running = status.works.iter().map(|work| &work.info).filter(|info| host.running.contains_key(&info.name));
         let busy: Vec<_> = running.map(|info| format!("{:?} (priority {})", info.name, info.priority)).collect();

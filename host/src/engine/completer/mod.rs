@@ -4,9 +4,9 @@
 //! A batch that meets a lock, or is refused, is halved apart from the others until the write that is to blame stands
 //! alone.
 
-mod batch;
 #[cfg(test)]
 mod tests;
+mod write_set;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -20,7 +20,7 @@ use crate::{
     Enqueued, Error, ErrorKind, JobId, Result, WorkInfo,
     store::types::{Claim, Claimed, Failure, Log, Outcome, Request, Write, WriteBatch},
 };
-use batch::{Batch, Lane, Stuck, effects, size};
+use write_set::{Stuck, WriteQueue, WriteSet, effects, size};
 
 /// Past either, nothing starts until the store has caught up.
 const MOST_WRITES: usize = 20_000;
@@ -41,8 +41,8 @@ pub(super) struct Completer {
     behind: BTreeMap<(JobId, i64), Vec<(Write, Waiter)>>,
     /// The effects whose answers have come, so that the store can forget their receipts.
     acknowledged: Vec<i64>,
-    plain: Lane,
-    contended: Lane,
+    plain: WriteQueue,
+    contended: WriteQueue,
     /// Of all writes that are not yet answered.
     writes: usize,
     bytes: usize,
@@ -189,7 +189,7 @@ impl Completer {
         }
     }
 
-    fn gather(&mut self) -> Option<Batch> {
+    fn gather(&mut self) -> Option<WriteSet> {
         for (claim, progress) in std::mem::take(&mut self.progress).into_values() {
             self.push(Write::Progress(claim, progress), Waiter::Nobody);
         }
@@ -199,13 +199,14 @@ impl Completer {
                 self.push(log, Waiter::Nobody);
             }
         }
-        let (mut count, mut bytes) = (0, 0);
+        let mut count = 0;
+        let mut bytes = 0;
         while count < self.gathered.len().min(BATCH_WRITES) && bytes < BATCH_BYTES {
             let (write, _) = &self.gathered[count];
             bytes += size(write);
             count += 1;
         }
-        if count == 0 { None } else { Some(Batch::of(self.gathered.drain(..count), false)) }
+        if count == 0 { None } else { Some(WriteSet::of(self.gathered.drain(..count), false)) }
     }
 
     pub fn answered(&mut self, cx: &mut EngineContext, contended: bool, answers: Result<Vec<Result<Vec<Enqueued>>>>) {
@@ -233,7 +234,7 @@ impl Completer {
         }
     }
 
-    fn split(&mut self, batch: Batch) {
+    fn split(&mut self, batch: WriteSet) {
         let is_repeat = batch.is_repeat;
         // What attaches nothing touches only rows of the host's own, and is seldom to blame.
         let (mut risky, others): (Vec<_>, Vec<_>) =
@@ -241,15 +242,15 @@ impl Completer {
         if risky.is_empty() {
             risky = others;
         } else if !others.is_empty() {
-            self.plain.waiting.push_back(Batch::of(others, is_repeat));
+            self.plain.waiting.push_back(WriteSet::of(others, is_repeat));
         }
         let later = risky.split_off(risky.len() / 2);
         for half in [later, risky].into_iter().filter(|half| !half.is_empty()) {
-            self.contended.waiting.push_front(Batch::of(half, is_repeat));
+            self.contended.waiting.push_front(WriteSet::of(half, is_repeat));
         }
     }
 
-    fn settle(&mut self, cx: &mut EngineContext, batch: Batch, answers: Vec<Result<Vec<Enqueued>>>) {
+    fn settle(&mut self, cx: &mut EngineContext, batch: WriteSet, answers: Vec<Result<Vec<Enqueued>>>) {
         self.writes -= batch.waiters.len();
         self.bytes -= batch.bytes;
         if batch.stuck.is_some() {
@@ -267,7 +268,7 @@ impl Completer {
             self.settle_write(cx, write, waiter, answer, batch.is_repeat);
         }
         if !again.is_empty() {
-            let again = Batch::of(again, batch.is_repeat);
+            let again = WriteSet::of(again, batch.is_repeat);
             self.writes += again.waiters.len();
             self.bytes += again.bytes;
             self.contended.waiting.push_front(again);
@@ -327,7 +328,7 @@ impl Completer {
         self.contended.waiting = others;
         if !stuck.is_empty() {
             let is_repeat = stuck.iter().any(|batch| batch.is_repeat);
-            self.contended.waiting.push_back(Batch::of(stuck.into_iter().flat_map(Batch::entries), is_repeat));
+            self.contended.waiting.push_back(WriteSet::of(stuck.into_iter().flat_map(WriteSet::entries), is_repeat));
         }
     }
 }

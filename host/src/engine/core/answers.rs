@@ -76,7 +76,7 @@ impl Core {
             }
             Purpose::Sweep => {
                 self.maintenance.swept(cx.now, reply!(answer, Reply::Sweep(swept) => swept));
-                self.dispatcher.set_pinned(self.maintenance.is_pinned());
+                self.dispatcher.set_old_snapshot(self.maintenance.has_old_snapshot());
             }
             Purpose::Leave => {
                 self.lifecycle.left(cx, answer.is_ok());

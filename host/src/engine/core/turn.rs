@@ -120,7 +120,8 @@ impl Core {
     fn send_requests(&mut self) {
         let gates = self.gates();
         if self.lifecycle.is_active() && self.membership.is_beat_due(&mut self.cx) {
-            let (state, report) = (self.state(), self.report());
+            let state = self.state();
+            let report = self.report();
             self.membership.beat(&mut self.cx, state, report);
         }
         self.runs.journals.send_reads(&mut self.cx);
@@ -146,7 +147,7 @@ impl Core {
         let cx = &mut self.cx;
         let has_one_writer = self.surroundings.has_one_writer;
         // A flush of the disk costs as much as many jobs, so outcomes wait for the fetch that will soon be needed.
-        if has_one_writer && self.dispatcher.is_stocked(cx) && self.completer.has_only_outcomes() {
+        if has_one_writer && self.dispatcher.has_plenty_claimed(cx) && self.completer.has_only_outcomes() {
             return;
         }
         // These two keep in step, so that the store can make one commit of them, unless it makes two anyway.

@@ -73,7 +73,7 @@ pub(super) struct Fetcher {
     urgent: Vec<WorkId>,
     /// The host's jobs that are asked to stop.
     stopping: BTreeSet<JobId>,
-    is_pinned: bool,
+    has_old_snapshot: bool,
 }
 
 impl Fetcher {
@@ -95,7 +95,7 @@ impl Fetcher {
             skips_ready: false,
             urgent: Vec::new(),
             stopping: BTreeSet::new(),
-            is_pinned: false,
+            has_old_snapshot: false,
         }
     }
 
@@ -114,7 +114,7 @@ impl Fetcher {
     }
 
     /// Whether the latest fetch is fresh, and plenty of jobs are claimed ahead.
-    pub fn is_stocked(&self, cx: &mut EngineContext, works: &Works) -> bool {
+    pub fn has_plenty_claimed(&self, cx: &mut EngineContext, works: &Works) -> bool {
         let Some(fetched_at) = self.fetched_at else { return false };
         let fresh_until = fetched_at + AHEAD / 2;
         if self.needs_fetch || fresh_until <= cx.now {
@@ -137,8 +137,8 @@ impl Fetcher {
         self.needs_fetch = true;
     }
 
-    pub fn set_pinned(&mut self, is_pinned: bool) {
-        self.is_pinned = is_pinned;
+    pub fn set_old_snapshot(&mut self, has_old_snapshot: bool) {
+        self.has_old_snapshot = has_old_snapshot;
     }
 
     pub fn reconcile(&mut self, now: Instant) {
@@ -206,7 +206,7 @@ impl Fetcher {
             slots: gates.free(),
             skips_ready,
             only_own_calls: gates.stopping,
-            is_pinned: self.is_pinned,
+            has_old_snapshot: self.has_old_snapshot,
             ..Default::default()
         };
         if !has_reason && self.fetched_at.is_some_and(|at| !cx.due(at + POLL)) {
@@ -228,7 +228,7 @@ impl Fetcher {
             let unstarted = works.with_claims.iter().flat_map(|id| works[*id].unstarted_claims());
             request.held = Some(unstarted.map(|claim| (claim.id, claim.token)).chain(other_claims()).collect());
             // It reads every claim that an old snapshot keeps.
-            self.reconcile_at = cx.now + if self.is_pinned { 6 * RECONCILE } else { RECONCILE };
+            self.reconcile_at = cx.now + if self.has_old_snapshot { 6 * RECONCILE } else { RECONCILE };
         }
         self.send(cx, works, request);
     }

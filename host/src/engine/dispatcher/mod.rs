@@ -139,8 +139,8 @@ impl Dispatcher {
     }
 
     /// Whether the next fetch can wait a moment, since the jobs that were claimed ahead keep the slots busy.
-    pub fn is_stocked(&self, cx: &mut EngineContext) -> bool {
-        self.wanted.is_empty() && self.fetcher.is_stocked(cx, &self.works)
+    pub fn has_plenty_claimed(&self, cx: &mut EngineContext) -> bool {
+        self.wanted.is_empty() && self.fetcher.has_plenty_claimed(cx, &self.works)
     }
 
     /// Whether the answer to a fetch is meant for this incarnation.
@@ -153,8 +153,8 @@ impl Dispatcher {
         self.fetcher.fetch_soon();
     }
 
-    pub fn set_pinned(&mut self, is_pinned: bool) {
-        self.fetcher.set_pinned(is_pinned);
+    pub fn set_old_snapshot(&mut self, has_old_snapshot: bool) {
+        self.fetcher.set_old_snapshot(has_old_snapshot);
     }
 
     pub fn store_changed(&mut self) {

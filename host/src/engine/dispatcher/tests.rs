@@ -250,17 +250,19 @@ fn claims_from_a_distant_store_keep_up_with_a_small_rate() {
 
 #[test]
 fn outcomes_wait_only_while_plenty_is_claimed_and_the_fetch_is_fresh() {
-    let is_stocked = |jobs: i64, wait: u64, is_notified: bool| {
+    let has_plenty_claimed = |jobs: i64, wait: u64, is_notified: bool| {
         let mut rig = Rig::queue(1, true);
         rig.fetch((1..=jobs).map(job).collect(), &["q"]);
         rig.cx.now += Duration::from_millis(wait);
         if is_notified {
             rig.dispatcher.notified();
         }
-        rig.dispatcher.is_stocked(&mut rig.cx)
+        rig.dispatcher.has_plenty_claimed(&mut rig.cx)
     };
-    assert!(is_stocked(151, 1, false));
-    assert!(!is_stocked(150, 1, false) && !is_stocked(151, 2, false) && !is_stocked(151, 1, true));
+    assert!(has_plenty_claimed(151, 1, false));
+    assert!(
+        !has_plenty_claimed(150, 1, false) && !has_plenty_claimed(151, 2, false) && !has_plenty_claimed(151, 1, true)
+    );
 }
 
 #[test]

@@ -45,6 +45,13 @@ pub(super) use replies::stop;
 use session::{Returned, Session, State};
 pub(crate) use tickets::Tickets;
 
+/// How a run has really ended, which its journal may know better than its plugin.
+pub(super) struct JournalVerdict {
+    pub verdict: Verdict,
+    /// It has saved a success, which gives its job the attempts back.
+    pub has_progressed: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Journals {
     sessions: BTreeMap<RunId, Session>,
@@ -277,9 +284,9 @@ impl Journals {
         }
     }
 
-    /// The run is over. Gives its real verdict, and whether it has saved a success, which gives its job the attempts back.
-    pub fn end(&mut self, cx: &mut EngineContext, id: RunId, verdict: Verdict) -> (Verdict, bool) {
-        let Some(session) = self.sessions.remove(&id) else { return (verdict, false) };
+    /// The run is over.
+    pub fn end(&mut self, cx: &mut EngineContext, id: RunId, verdict: Verdict) -> JournalVerdict {
+        let Some(session) = self.sessions.remove(&id) else { return JournalVerdict { verdict, has_progressed: false } };
         if let Some(at) = session.timer {
             self.timers.remove(&(at, id));
         }
@@ -293,7 +300,7 @@ impl Journals {
         {
             replaced.stop(cx);
         }
-        (ending.verdict, ending.has_progressed)
+        JournalVerdict { verdict: ending.verdict, has_progressed: ending.has_progressed }
     }
 
     /// Drops the functions that are kept in these processes.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map::Entry};
 
 use workrole_plugin::{__private::protocol::RunId, JobId};
 
-use crate::store::history::{Query, Wants};
+use crate::store::history::{JournalPart, Query};
 
 /// Of one request to the store.
 const MOST_QUERIES: usize = 1000;
@@ -51,7 +51,8 @@ impl Reads {
             && let Some(run) = self.waiting.pop_front()
         {
             let Some(query) = query_of(run) else { continue };
-            let would_miss_a_save = self.saves.contains_key(&query.job) && !matches!(query.wants, Wants::Messages(_));
+            let would_miss_a_save =
+                self.saves.contains_key(&query.job) && !matches!(query.wants, JournalPart::Messages(_));
             if would_miss_a_save || !jobs.insert(query.job) {
                 later.push(run);
                 continue;

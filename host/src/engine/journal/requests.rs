@@ -25,7 +25,7 @@ const MOST_BRANCHES: usize = 1000;
 type Checked<T> = Result<T, String>;
 
 /// A request that has a name.
-pub(super) enum Wanted {
+pub(super) enum RequestKind {
     Step { is_in_transaction: bool },
     Sleep(i64),
     SleepUntil(i64),
@@ -83,7 +83,7 @@ impl Policy {
     }
 }
 
-impl Wanted {
+impl RequestKind {
     /// Also gives the kind of step. Jobs inherit `meta`.
     pub fn read(mut ask: Ask, name: &str, meta: &JobMeta) -> Checked<(Self, String)> {
         let mut given_job = || ask.job.take().ok_or_else(|| format!("{name:?} has no job"));

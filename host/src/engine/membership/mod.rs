@@ -161,7 +161,7 @@ impl Membership {
 
     /// What this host has seen of the store, by which it may judge the silence of others.
     pub fn evidence(&self, cx: &EngineContext) -> Rescue {
-        let mut evidence = Rescue { rescuer: cx.owner, steady: 0, writable_at: 0, is_brief: false };
+        let mut evidence = Rescue { rescuer: cx.owner, steady: 0, writable_at: 0, skips_search: false };
         // The store's clock may have stepped while this host was frozen.
         let is_fresh = self.renewed_at.is_some_and(|at| cx.now <= at + self.longest_gap());
         if is_fresh && let Some(Streak { first, before_last: Some(before_last), last }) = self.streak {

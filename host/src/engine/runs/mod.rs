@@ -23,7 +23,7 @@ use std::{
 use workrole_plugin::__private::protocol::{RunId, ToPlugin};
 
 use super::{
-    journal::{Journals, Tickets},
+    journal::{JournalVerdict, Journals, Tickets},
     types::{
         Asker, EngineContext, Event, FinishedRun, NoPlace, OVERDUE, OpenRun, Output, Place, ProcessId, Start, Task,
         Verdict, WorkId,
@@ -207,7 +207,7 @@ impl Runs {
     /// Frees what the run held. It has left `all`.
     fn finish(&mut self, cx: &mut EngineContext, id: RunId, mut run: Box<Run>, verdict: Verdict) {
         self.emitters.end(id);
-        let (verdict, has_progressed) = self.journals.end(cx, id, verdict);
+        let JournalVerdict { verdict, has_progressed } = self.journals.end(cx, id, verdict);
         if has_progressed && let Task::Job(job) = &mut run.start.task {
             job.attempts = 0;
         }

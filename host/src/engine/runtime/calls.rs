@@ -26,7 +26,8 @@ impl Calls {
     }
 
     pub fn send(&mut self, owner: OwnerId, asker: Asker, job: Job, timeout: i64, fence: Fence) {
-        let (caller, inbox) = (self.caller(owner), self.inbox.clone());
+        let caller = self.caller(owner);
+        let inbox = self.inbox.clone();
         let task = tokio::spawn(async move {
             let reply = async { caller?.call_for_run(job, timeout, fence).await }.await;
             _ = inbox.send(Message::Input(Input::Replied(asker, reply.map(|reply| reply.0))));

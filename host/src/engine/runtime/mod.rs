@@ -272,7 +272,8 @@ impl Runtime {
             EarlyEnd::None => self.early_end = EarlyEnd::AwaitsChildren { until: now + PARTING },
             EarlyEnd::AwaitsChildren { until } if self.transports.children == 0 || now >= until => {
                 self.early_end = EarlyEnd::Told;
-                let (traces, shared) = (self.traces.take(), self.shared.clone());
+                let traces = self.traces.take();
+                let shared = self.shared.clone();
                 tokio::spawn(async move {
                     if let Some(traces) = traces {
                         traces.close().await;

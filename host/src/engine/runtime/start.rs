@@ -106,7 +106,8 @@ async fn open(config: &Config) -> Result<Store> {
 }
 
 fn tickets(store: &Store) -> Option<Tickets> {
-    let (schema, store) = (store.location().schema()?.into(), store.clone());
+    let schema = store.location().schema()?.into();
+    let store = store.clone();
     Some(Tickets { schema, seal: Arc::new(move |text| store.sealer().seal(text).map(Into::into)) })
 }
 
@@ -154,7 +155,8 @@ impl Runtime {
 
         let folders = watch_folders(config, found.stamps, inbox.clone())?;
         let notified = Arc::new(AtomicBool::new(false));
-        let (hints, pending) = (inbox.clone(), notified.clone());
+        let hints = inbox.clone();
+        let pending = notified.clone();
         let _listener = client.store.listen(move |wake| {
             if wake.jobs && !pending.swap(true, SeqCst) {
                 _ = hints.send(Message::Input(Input::Notified));

@@ -26,7 +26,8 @@ impl Transports {
     }
 
     pub fn load(&self, id: LibraryId, file: PathBuf) {
-        let (loading, inbox) = (plugins::load(self.config.clone(), file), self.inbox.clone());
+        let loading = plugins::load(self.config.clone(), file);
+        let inbox = self.inbox.clone();
         tokio::spawn(async move { _ = inbox.send(Message::Loaded(id, Box::new(loading.await))) });
     }
 

@@ -10,7 +10,7 @@ use crate::{
         admin::{jobs, limits},
         queue::holds,
         rules::{
-            obstacles::{self, Obstacle, Reached},
+            obstacles::{self, FullLimit, Obstacle},
             works,
         },
         runs::remote,
@@ -86,10 +86,10 @@ fn lift(tx: &mut Tx, job: &Job, obstacle: Obstacle) -> Result<()> {
     }
 }
 
-fn raise(tx: &mut Tx, queue: &str, group: Option<&str>, reached: Reached) -> Result<()> {
+fn raise(tx: &mut Tx, queue: &str, group: Option<&str>, reached: FullLimit) -> Result<()> {
     let raised = limits::change(tx, queue, group, |limit| match reached {
-        Reached::Concurrency(_) => limit.concurrency = Some(PLENTY),
-        Reached::Rate(..) => limit.rate = Some(format!("{PLENTY}/s")),
+        FullLimit::Concurrency(_) => limit.concurrency = Some(PLENTY),
+        FullLimit::Rate(..) => limit.rate = Some(format!("{PLENTY}/s")),
     });
     raised.map(drop)
 }

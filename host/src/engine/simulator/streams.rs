@@ -7,7 +7,7 @@ use crate::{
     Event, JobId,
     store::{
         Tx,
-        streams::{self, Subject, Want},
+        streams::{self, PageRequest, Subject},
         views,
     },
 };
@@ -61,8 +61,8 @@ impl Followers {
     }
 }
 
-fn want(id: JobId, after: i64) -> Want {
-    Want { subject: Subject::Id(id), after, is_live: false }
+fn want(id: JobId, after: i64) -> PageRequest {
+    PageRequest { subject: Subject::Id(id), after, is_live: false }
 }
 
 /// However often the instance was replayed.

@@ -49,7 +49,9 @@ impl Supervisor {
     fn check_limits(&mut self, cx: &mut EngineContext, id: ProcessId) {
         let Some(process) = self.processes.get_mut(id).filter(|it| it.serves() && !it.is_past_limit) else { return };
         let Some(library) = self.libraries.get(&process.library).filter(|it| it.code.isolated) else { return };
-        let (limits, runs, memory) = (library.code.catalog.recycling, process.started_runs, process.memory);
+        let limits = library.code.catalog.recycling;
+        let runs = process.started_runs;
+        let memory = process.memory;
         let limit = match (limits.max_jobs, limits.max_memory) {
             (Some(most), _) if runs >= most => "max_jobs",
             (_, Some(most)) if runs > 0 && memory.is_some_and(|bytes| bytes > most) => "max_memory",

@@ -74,7 +74,8 @@ impl Supervisor {
         while let Some((&id, report)) = self.reports.first_key_value()
             && cx.due(report.deadline)
         {
-            let (work, job) = (&report.failure.work, report.failure.job);
+            let work = &report.failure.work;
+            let job = report.failure.job;
             tracing::warn!(work, job, "the failure hook has not answered in {PATIENCE:?}");
             self.close_report(cx, id);
         }

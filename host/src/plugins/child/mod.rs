@@ -41,12 +41,12 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(700);
 static BEFORE_MAIN: extern "C" fn() = before_main;
 
 /// What the host has started this process for.
-enum Task {
+enum Role {
     Library { copy: PathBuf, original: PathBuf },
     Program { json: String },
 }
 
-impl Task {
+impl Role {
     fn from_env() -> Option<Self> {
         match (env::var_os(LIBRARY), env::var_os(ORIGINAL)) {
             (Some(copy), Some(original)) => Some(Self::Library { copy: copy.into(), original: original.into() }),
@@ -56,14 +56,14 @@ impl Task {
 }
 
 extern "C" fn before_main() {
-    let Some(task) = Task::from_env() else { return };
+    let Some(task) = Role::from_env() else { return };
     if let Err(error) = run(task) {
         _ = writeln!(io::stderr(), "workrole: a plugin's process failed: {error}");
     }
     end();
 }
 
-fn run(task: Task) -> io::Result<()> {
+fn run(task: Role) -> io::Result<()> {
     let follower = env::var_os(FOLDER).map(|folder| FolderFollower::new(folder.into()));
     // A program that the plugin starts must not become a child in its turn.
     for name in [LIBRARY, ORIGINAL, PROGRAM, FOLDER] {
@@ -78,8 +78,8 @@ fn run(task: Task) -> io::Result<()> {
     #[cfg(unix)]
     end_with_host(pipes.from_host.try_clone()?)?;
     match task {
-        Task::Library { copy, original } => serve(&copy, &original, follower, pipes),
-        Task::Program { json } => keeper::keep(serde_json::from_str(&json)?, pipes),
+        Role::Library { copy, original } => serve(&copy, &original, follower, pipes),
+        Role::Program { json } => keeper::keep(serde_json::from_str(&json)?, pipes),
     }
 }
 

@@ -17,7 +17,8 @@ pub(super) fn give_up() -> io::Result<()> {
         if libc::getauxval(libc::AT_SECURE) == 0 {
             return Ok(());
         }
-        let (user, group) = (libc::getuid(), libc::getgid());
+        let user = libc::getuid();
+        let group = libc::getgid();
         checked(libc::syscall(libc::SYS_capget, header.as_mut_ptr(), capabilities.as_mut_ptr()))?;
         if (user, group, capabilities) == (libc::geteuid(), libc::getegid(), none) {
             return Err(io::Error::other("a security module gave it rights that it cannot give up"));

@@ -68,7 +68,9 @@ impl io::Write for &EventLog {
 
 /// Tells the Event Viewer how to show the events of `name`.
 pub(super) fn register(name: &str) -> io::Result<()> {
-    let (key, value, data) = (key(name), wide("EventMessageFile"), wide(MESSAGES));
+    let key = key(name);
+    let value = wide("EventMessageFile");
+    let data = wide(MESSAGES);
     let size = size_of_val(data.as_slice()) as u32;
     // SAFETY: the strings end in NUL and outlive the call, and `data` has the stated size.
     let code = unsafe {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::*;
-use crate::store::db::{OpenTransaction, Param, ParamRows, Rows, Spans, Sql, Statements, sealing::StoredJob};
+use crate::store::db::{OpenTransaction, Param, ParamRows, Rows, Sql, Statements, TicketRanges, sealing::StoredJob};
 
 pub(super) struct CountingDriver<'a> {
     pub inner: &'a mut dyn Driver,
@@ -35,7 +35,7 @@ impl Driver for CountingDriver<'_> {
         fn query_bulk(text: &'static str, rows: ParamRows, most: usize) -> Result<Rows>;
         fn execute_bulk(text: &'static str, rows: ParamRows) -> Result<()>;
         fn enqueue(jobs: &[StoredJob], now: i64) -> Result<Vec<Enqueued>>;
-        fn take_ready(spans: Spans) -> Result<Rows>;
+        fn take_ready(spans: TicketRanges) -> Result<Rows>;
         fn commit_heartbeat(beat: &Heartbeat, report: Option<&str>) -> Result<HeartbeatReply>;
         fn commit_enqueue(job: &StoredJob, known_keys: Option<&str>) -> Result<Option<Enqueued>>;
         fn other_transactions() -> Result<Vec<OpenTransaction>>;

@@ -46,7 +46,7 @@ fn a_held_work_is_told_to_hosts_and_kept_from_claimers(store: &Fixture) {
     reply!(store, Sweep, Sweep::default());
     assert!(store.rows("SELECT 1 FROM holds").is_empty());
     hold(store, None, LEASE);
-    assert!(block_on(store.client().set_paused(Some("q"), false)).unwrap().0);
+    assert!(block_on(store.client().set_paused(Some("q"), false)).unwrap().changed);
     assert_eq!(claim(6), (true, 1));
 }
 

@@ -106,7 +106,7 @@ fn request(store: &Fixture, timeout: i64) -> JobId {
 fn answers(store: &Fixture) -> Vec<Result<String, String>> {
     store
         .ok(|tx| calls::replies(tx, 7))
-        .0
+        .replies
         .into_iter()
         .map(|reply| reply.answer.map_err(|error| error.to_string()))
         .collect()

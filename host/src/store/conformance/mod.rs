@@ -79,7 +79,7 @@ use reply;
 
 /// All that a run of this job would read.
 fn journal(store: &Fixture, job: JobId) -> super::history::Journal {
-    reply!(store, Journals, vec![super::history::Query { job, wants: super::history::Wants::Instance }])
+    reply!(store, Journals, vec![super::history::Query { job, wants: super::history::JournalPart::Instance }])
         .remove(0)
         .unwrap()
 }
@@ -227,7 +227,7 @@ impl Fixture {
 
     fn rescue_after(&self, steady: i64, writable_at: i64) -> usize {
         let Ok(Reply::Rescue(Rescued { jobs, more: false })) =
-            self.ask(Request::Rescue(Rescue { rescuer: 0, steady, writable_at, is_brief: false }))
+            self.ask(Request::Rescue(Rescue { rescuer: 0, steady, writable_at, skips_search: false }))
         else {
             panic!()
         };

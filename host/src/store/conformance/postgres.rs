@@ -208,7 +208,7 @@ fn a_sweep_folds_the_counts_and_names_a_snapshot_held_through_200_000_jobs() {
             let claims =
                 vec![ClaimRequest { queue: "q".into(), room: 1, ahead: 0, limits: Limits::default(), chunk: None }];
             let mut reply =
-                store.fetch(FetchRequest { owner: 1, slots: 1, claims, is_pinned: true, ..Default::default() });
+                store.fetch(FetchRequest { owner: 1, slots: 1, claims, has_old_snapshot: true, ..Default::default() });
             reply.taken.remove(0).1.jobs.pop().map(|job| job.claim)
         };
         let added = store.add_all(vec![job(0), job(0), protocol::Job { priority: -1, ..job(0) }]);

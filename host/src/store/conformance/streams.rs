@@ -8,7 +8,7 @@ use super::{counting::CountingDriver, *};
 use crate::store::{
     history::{Halt, PlacedValue, Save},
     random_id,
-    streams::{Page, Subject, Want, pages},
+    streams::{Page, PageRequest, Subject, pages},
 };
 
 on_both_stores!(
@@ -34,8 +34,8 @@ fn progress(claim: &Claim, message: &str) -> Write {
     Write::Progress(claim.clone(), Progress { fraction: 0.5, message: message.into() })
 }
 
-fn want(id: JobId, after: i64) -> Want {
-    Want { subject: Subject::Id(id), after, is_live: false }
+fn want(id: JobId, after: i64) -> PageRequest {
+    PageRequest { subject: Subject::Id(id), after, is_live: false }
 }
 
 fn page(store: &Fixture, id: JobId, after: i64) -> Page {

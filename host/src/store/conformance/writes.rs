@@ -12,7 +12,7 @@ use crate::{
     JobState::*,
     store::{
         Simulated,
-        history::{Entry, Halt, Open, Query, Save, Starts, Wants, event},
+        history::{Entry, Halt, JournalPart, Open, Query, Save, Starts, event},
         views::signals::Fate,
     },
 };
@@ -171,8 +171,10 @@ fn round_trips_do_not_grow(store: &Fixture) {
             store.ok(|tx| claim_remotely(tx, crate::store::random_id())).unwrap();
         }
         store.rows("UPDATE hosts SET beat_at = 0");
-        let rescued =
-            trips(store, Request::Rescue(Rescue { rescuer: 0, steady: LEASE, writable_at: i64::MAX, is_brief: false }));
+        let rescued = trips(
+            store,
+            Request::Rescue(Rescue { rescuer: 0, steady: LEASE, writable_at: i64::MAX, skips_search: false }),
+        );
 
         block_on(crate::Client::new(store.store.clone()).cancel_all(&Default::default())).unwrap();
         // What a sweep does with these depends on how much time has passed.
@@ -205,7 +207,7 @@ fn round_trips_do_not_grow_with_the_instances(store: &Fixture) {
         }
         let claims = store.take(1, keys.len());
         let queries =
-            || Request::Journals(claims.iter().map(|it| Query { job: it.id, wants: Wants::Instance }).collect());
+            || Request::Journals(claims.iter().map(|it| Query { job: it.id, wants: JournalPart::Instance }).collect());
         let save = |id, entries: Vec<Entry>| {
             let open =
                 entries.iter().filter(|entry| entry.event == event::WAITING).flat_map(|entry| entry.kind.clone());
@@ -247,8 +249,9 @@ fn round_trips_do_not_grow_with_the_instances(store: &Fixture) {
         let halted = answers(store, Request::Write(write_batch(claims.iter().enumerate().map(last).collect())));
         let others = store.take(1, 100 * size);
         let answered = answers(store, Request::Write(write_batch(others.iter().map(success).collect())));
-        let woken =
-            Vec::from_iter(store.take(1, 100 * size).iter().map(|it| Query { job: it.id, wants: Wants::Instance }));
+        let woken = Vec::from_iter(
+            store.take(1, 100 * size).iter().map(|it| Query { job: it.id, wants: JournalPart::Instance }),
+        );
         assert_eq!(woken.len(), size);
         [saved, read, halted, answered, answers(store, Request::Journals(woken))]
     };

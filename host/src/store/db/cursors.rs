@@ -11,7 +11,7 @@ use std::{
 
 use workrole_plugin::JobId;
 
-use super::{NO_GROUP, Span};
+use super::{NO_GROUP, TicketRange};
 
 const MOST_PRIORITIES: usize = 32;
 /// In ids.
@@ -57,19 +57,19 @@ impl Cursors {
     }
 
     /// All of a queue's order, less what lies further behind its cursors than `back`.
-    pub fn spans(&self, queue: &str, back: LookBack) -> Vec<Span<'static>> {
+    pub fn spans(&self, queue: &str, back: LookBack) -> Vec<TicketRange<'static>> {
         let mut spans = Vec::new();
-        let mut rest = Span::whole(NO_GROUP);
+        let mut rest = TicketRange::whole(NO_GROUP);
         for (&priority, floor) in self.floors.get(queue).into_iter().flatten().rev() {
             if rest.highest_priority > priority {
-                spans.push(Span { lowest_priority: priority + 1, ..rest });
+                spans.push(TicketRange { lowest_priority: priority + 1, ..rest });
             }
             let first_job = match back {
                 LookBack::No => *floor,
                 LookBack::Short => (floor - SHORT_LOOK).max(0),
                 LookBack::Whole => 0,
             };
-            spans.push(Span { highest_priority: priority, lowest_priority: priority, first_job, ..rest });
+            spans.push(TicketRange { highest_priority: priority, lowest_priority: priority, first_job, ..rest });
             rest.highest_priority = priority - 1;
         }
         spans.push(rest);

@@ -42,7 +42,7 @@ pub(in crate::store) trait Driver {
     fn enqueue(&mut self, jobs: &[StoredJob], now: i64) -> Result<Vec<Enqueued>>;
     /// Removes tickets that no other transaction has locked, span after span, and gives their jobs in any order. It
     /// adds no job once the payloads have reached [`CLAIM_BYTES`].
-    fn take_ready(&mut self, spans: Spans) -> Result<Rows>;
+    fn take_ready(&mut self, spans: TicketRanges) -> Result<Rows>;
 
     /// A whole transaction, in as few round trips as can be: a host holds its row for no longer than the server takes.
     /// `report` is the beat's, as it is stored.
@@ -99,7 +99,7 @@ pub(crate) struct OpenTransaction {
 
 /// A job that has been checked, on its way into the store.
 #[derive(Clone, Copy)]
-pub(in crate::store) struct NewJob<'a> {
+pub(in crate::store) struct CheckedJob<'a> {
     pub job: &'a protocol::Job,
     /// The id of its batch, which cannot end before this transaction has.
     pub batch: Option<i64>,
@@ -118,7 +118,7 @@ pub(in crate::store) struct Links<'a> {
     pub compensated: Option<&'a str>,
 }
 
-impl NewJob<'_> {
+impl CheckedJob<'_> {
     pub fn group(&self) -> &str {
         self.job.options().group.as_deref().unwrap_or(NO_GROUP)
     }
@@ -148,7 +148,7 @@ pub(in crate::store) const CLAIM_BYTES: usize = 2 << 20;
 
 /// A part of a group's ready jobs, in the order in which they start.
 #[derive(Clone, Copy)]
-pub(in crate::store) struct Span<'a> {
+pub(in crate::store) struct TicketRange<'a> {
     pub group: &'a str,
     pub highest_priority: i64,
     pub lowest_priority: i64,
@@ -158,7 +158,7 @@ pub(in crate::store) struct Span<'a> {
     pub most: usize,
 }
 
-impl<'a> Span<'a> {
+impl<'a> TicketRange<'a> {
     pub fn whole(group: &'a str) -> Self {
         Self {
             group,
@@ -177,9 +177,9 @@ impl<'a> Span<'a> {
 
 /// What a claim takes from one queue.
 #[derive(Clone, Copy)]
-pub(in crate::store) struct Spans<'a> {
+pub(in crate::store) struct TicketRanges<'a> {
     pub queue: &'a str,
-    pub spans: &'a [Span<'a>],
+    pub spans: &'a [TicketRange<'a>],
     /// The most jobs in all.
     pub most: usize,
     /// Takes nothing if a group of the queue has a turn, or has changed.

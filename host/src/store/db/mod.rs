@@ -24,7 +24,7 @@ mod value;
 pub(super) use claim_record::ClaimRecord;
 pub(super) use counts::Counts;
 pub(super) use cursors::{Cursors, LookBack};
-pub(super) use driver::{Access, CLAIM_BYTES, Driver, Links, NewJob, OpenTransaction, Span, Spans};
+pub(super) use driver::{Access, CLAIM_BYTES, CheckedJob, Driver, Links, OpenTransaction, TicketRange, TicketRanges};
 pub(crate) use location::Location;
 pub(super) use migrate::connect;
 pub(crate) use migrate::{OldStore, existing_format};

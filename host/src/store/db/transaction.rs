@@ -8,8 +8,8 @@ use std::{
 use workrole_plugin::Enqueued;
 
 use super::{
-    Bulk, Cursors, Driver, FromRow, JobStatements, NewJob, OpenTransaction, Param, ParamRows, Row, Rows, RunStatements,
-    Spans, Sql, sealing::Sealer,
+    Bulk, CheckedJob, Cursors, Driver, FromRow, JobStatements, OpenTransaction, Param, ParamRows, Row, Rows,
+    RunStatements, Sql, TicketRanges, sealing::Sealer,
 };
 use crate::{Result, lock};
 
@@ -158,13 +158,13 @@ impl<'a> Writer<'a> {
     }
 
     /// See [`Driver::enqueue`].
-    pub fn enqueue(&mut self, jobs: &[NewJob]) -> Result<Vec<Enqueued>> {
+    pub fn enqueue(&mut self, jobs: &[CheckedJob]) -> Result<Vec<Enqueued>> {
         let jobs = jobs.iter().map(|job| self.0.sealer.seal_job(*job)).collect::<Result<Vec<_>>>()?;
         self.0.db.enqueue(&jobs, self.0.now)
     }
 
     /// See [`Driver::take_ready`].
-    pub fn take_ready<T>(&mut self, spans: Spans, decode: impl FnMut(&mut Row) -> Result<T>) -> Result<Vec<T>> {
+    pub fn take_ready<T>(&mut self, spans: TicketRanges, decode: impl FnMut(&mut Row) -> Result<T>) -> Result<Vec<T>> {
         self.0.db.take_ready(spans)?.open(&self.0.sealer, decode)
     }
 

@@ -21,7 +21,7 @@ use crate::{
 const RETRY_LOCKED: i64 = 50;
 
 pub(in crate::store) fn fetch(tx: &mut Tx, request: &FetchRequest) -> Result<FetchReply> {
-    tx.cursors().switch(request.is_pinned);
+    tx.cursors().switch(request.has_old_snapshot);
     if let Some(held) = &request.held {
         claims::hand_back_all_but(tx, &[request.owner], held)?;
     }

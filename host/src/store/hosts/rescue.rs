@@ -42,7 +42,7 @@ pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<Rescued> {
     let sql = sql!("UPDATE hosts SET live = 0, state = 'lost' WHERE id = $1");
     tx.execute_each(sql, lost.iter().map(|owner| params![*owner]))?;
     permits::release_all_of(tx, &lost)?;
-    if rescue.is_brief && lost.is_empty() {
+    if rescue.skips_search && lost.is_empty() {
         return Ok(Rescued::default());
     }
 

@@ -8,7 +8,7 @@ use workrole_plugin::{
     Enqueued,
 };
 
-use super::task::gone;
+use super::operation::gone;
 use crate::{
     Result, WorkInfo,
     store::{
@@ -108,7 +108,7 @@ pub(super) struct CommandList<T: Command> {
     all: Vec<T>,
     callers: Vec<oneshot::Sender<Result<T::Answer>>>,
     answers: Vec<Result<T::Answer>>,
-    /// It has been in a task that failed, and may hold the cause, so it joins no other list.
+    /// It has been in an operation that failed, and may hold the cause, so it joins no other list.
     has_failed: bool,
 }
 

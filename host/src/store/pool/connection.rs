@@ -1,5 +1,5 @@
-//! The thread that owns one connection. It commits all the tasks that wait in one transaction, with no delay, so a busy
-//! store pays for one fsync for many tasks and an idle one waits for nothing.
+//! The thread that owns one connection. It commits all the operations that wait in one transaction, with no delay, so a busy
+//! store pays for one fsync for many operations and an idle one waits for nothing.
 
 use std::{
     collections::VecDeque,
@@ -12,7 +12,7 @@ use std::{
 
 use super::{
     Lane, Pool, Shared,
-    task::{LockWait, Task},
+    operation::{LockWait, Operation},
 };
 use crate::{
     Error, ErrorKind, Result, lock,
@@ -41,9 +41,9 @@ pub(super) struct Connection {
     shared: Arc<Shared>,
     lane: Lane,
     db: Option<Box<dyn Driver>>,
-    queue: VecDeque<Task>,
+    queue: VecDeque<Operation>,
     /// Those that have met a lock, by the time of their next try.
-    blocked: VecDeque<Task>,
+    blocked: VecDeque<Operation>,
     refused_at: Option<Instant>,
     /// When a client's operation last met a lock.
     blocked_at: Option<Instant>,
@@ -52,7 +52,7 @@ pub(super) struct Connection {
 /// Why a transaction has failed.
 struct Abort {
     error: Error,
-    /// The place of the task that caused it, if one did.
+    /// The place of the operation that caused it, if one did.
     culprit: Option<usize>,
 }
 
@@ -76,107 +76,109 @@ impl Connection {
         }
     }
 
-    /// Returns once the pool is gone and no task is left.
-    pub fn serve(mut self, incoming: &Receiver<Vec<Task>>) {
+    /// Returns once the pool is gone and no operation is left.
+    pub fn serve(mut self, incoming: &Receiver<Vec<Operation>>) {
         loop {
-            let next_try = self.blocked.front().and_then(|task| task.lock_wait).map(|wait| wait.next_try);
+            let next_try = self.blocked.front().and_then(|operation| operation.lock_wait).map(|wait| wait.next_try);
             if self.queue.is_empty() {
                 let wait = next_try.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
                 match incoming.recv_timeout(wait) {
-                    Ok(tasks) => self.accept(tasks),
+                    Ok(operations) => self.accept(operations),
                     Err(_) if next_try.is_none() => return,
                     Err(RecvTimeoutError::Disconnected) => std::thread::sleep(wait),
                     Err(RecvTimeoutError::Timeout) => {}
                 }
             }
-            for tasks in incoming.try_iter() {
-                self.accept(tasks);
+            for operations in incoming.try_iter() {
+                self.accept(operations);
             }
             if next_try.is_some_and(|at| at <= Instant::now()) {
                 self.queue.extend(self.blocked.pop_front());
             }
-            let tasks = self.next_tasks();
-            self.commit(tasks);
+            let operations = self.next_operations();
+            self.commit(operations);
         }
     }
 
-    fn accept(&mut self, tasks: Vec<Task>) {
-        for task in tasks {
-            match task.lock_wait {
-                Some(wait) if self.lane == Lane::Contended => self.postpone(task, wait),
-                _ if task.is_heartbeat() => self.queue.push_front(task),
-                _ => self.queue.push_back(task),
+    fn accept(&mut self, operations: Vec<Operation>) {
+        for operation in operations {
+            match operation.lock_wait {
+                Some(wait) if self.lane == Lane::Contended => self.postpone(operation, wait),
+                _ if operation.is_heartbeat() => self.queue.push_front(operation),
+                _ => self.queue.push_back(operation),
             }
         }
     }
 
-    fn postpone(&mut self, mut task: Task, wait: LockWait) {
-        task.lock_wait = Some(wait);
-        let place = self.blocked.partition_point(|task| task.lock_wait.is_some_and(|it| it.next_try <= wait.next_try));
-        self.blocked.insert(place, task);
+    fn postpone(&mut self, mut operation: Operation, wait: LockWait) {
+        operation.lock_wait = Some(wait);
+        let place = self
+            .blocked
+            .partition_point(|operation| operation.lock_wait.is_some_and(|it| it.next_try <= wait.next_try));
+        self.blocked.insert(place, operation);
     }
 
     /// Those of the next transaction. A heartbeat goes alone. Else enqueues come first, so that a claim finds their jobs.
-    fn next_tasks(&mut self) -> Vec<Task> {
-        if self.lane == Lane::Contended || self.queue.front().is_some_and(Task::is_heartbeat) {
+    fn next_operations(&mut self) -> Vec<Operation> {
+        if self.lane == Lane::Contended || self.queue.front().is_some_and(Operation::is_heartbeat) {
             return self.queue.pop_front().into_iter().collect();
         }
-        let mut tasks = Vec::<Task>::new();
-        let mut enqueues = None::<Task>;
+        let mut operations = Vec::<Operation>::new();
+        let mut enqueues = None::<Operation>;
         // The places of the lists of commands, since commands come in any mix of kinds.
         let mut lists = Vec::<usize>::new();
-        for task in self.queue.drain(..) {
-            let Some(task) = merge(&mut tasks, &lists, task) else { continue };
-            if task.has_commands() {
-                lists.push(tasks.len());
+        for operation in self.queue.drain(..) {
+            let Some(operation) = merge(&mut operations, &lists, operation) else { continue };
+            if operation.has_commands() {
+                lists.push(operations.len());
             }
             match &mut enqueues {
-                None if task.is_enqueue() => enqueues = Some(task),
-                None => tasks.push(task),
-                Some(enqueues) => tasks.extend(enqueues.merge(task)),
+                None if operation.is_enqueue() => enqueues = Some(operation),
+                None => operations.push(operation),
+                Some(enqueues) => operations.extend(enqueues.merge(operation)),
             }
         }
         if let Some(enqueues) = enqueues {
             // Unless that would pass over what an earlier transaction has left waiting, again and again.
-            let place = if tasks.first().is_some_and(|task| task.is_overdue) { 1 } else { 0 };
-            tasks.insert(place, enqueues);
+            let place = if operations.first().is_some_and(|operation| operation.is_overdue) { 1 } else { 0 };
+            operations.insert(place, enqueues);
             if let Some(pool) = self.pool.upgrade() {
-                tasks.extend(lock(&pool.standby).take());
+                operations.extend(lock(&pool.standby).take());
             }
         }
-        tasks
+        operations
     }
 
-    /// Commits the tasks without those that fail.
-    fn commit(&mut self, mut tasks: Vec<Task>) {
+    /// Commits the operations without those that fail.
+    fn commit(&mut self, mut operations: Vec<Operation>) {
         let mut deadline = None;
         let mut was_idle = self.db.is_some();
-        while !tasks.is_empty() {
+        while !operations.is_empty() {
             if let Err(error) = self.connect() {
-                return self.pass_on(tasks, &error);
+                return self.pass_on(operations, &error);
             }
-            let Abort { error, culprit } = match self.attempt(&mut tasks, &mut deadline) {
-                Ok(wake) => return self.finish(tasks, wake),
+            let Abort { error, culprit } = match self.attempt(&mut operations, &mut deadline) {
+                Ok(wake) => return self.finish(operations, wake),
                 Err(abort) => abort,
             };
             if !self.db.as_mut().is_some_and(|db| db.rollback()) {
                 self.db = None;
             }
             match culprit {
-                Some(place) => self.fail(tasks.remove(place), error),
+                Some(place) => self.fail(operations.remove(place), error),
                 // A connection that died while it was idle is no outage.
                 None if was_idle && self.db.is_none() && deadline.is_none() => was_idle = false,
-                None => return Task::fail_all(tasks, &error),
+                None => return Operation::fail_all(operations, &error),
             }
         }
     }
 
-    fn finish(&self, committed: Vec<Task>, wake: Wake) {
+    fn finish(&self, committed: Vec<Operation>, wake: Wake) {
         if wake.any() {
             self.shared.notifier.notify(wake);
         }
-        for task in committed {
-            task.finish(Ok(()));
+        for operation in committed {
+            operation.finish(Ok(()));
         }
     }
 
@@ -197,23 +199,23 @@ impl Connection {
         !matches!(self.lane, Lane::Main | Lane::Reader)
     }
 
-    /// For tasks that this lane has no connection for.
-    fn pass_on(&self, tasks: Vec<Task>, error: &Error) {
+    /// For operations that this lane has no connection for.
+    fn pass_on(&self, operations: Vec<Operation>, error: &Error) {
         match self.pool.upgrade() {
-            Some(pool) if self.falls_back_on_main() => pool.send(Lane::Main, tasks),
-            _ => Task::fail_all(tasks, error),
+            Some(pool) if self.falls_back_on_main() => pool.send(Lane::Main, operations),
+            _ => Operation::fail_all(operations, error),
         }
     }
 
-    /// `deadline` is set once a transaction has begun, and holds for all the attempts at these tasks.
-    fn attempt(&mut self, tasks: &mut Vec<Task>, deadline: &mut Option<Instant>) -> Result<Wake, Abort> {
-        let access = self.access(tasks);
+    /// `deadline` is set once a transaction has begun, and holds for all the attempts at these operations.
+    fn attempt(&mut self, operations: &mut Vec<Operation>, deadline: &mut Option<Instant>) -> Result<Wake, Abort> {
+        let access = self.access(operations);
         let db = self.db.as_deref_mut().expect("connected by the caller");
-        if let [task] = &mut tasks[..] {
-            match task.run_at_once(db, &self.shared.sealer()) {
+        if let [operation] = &mut operations[..] {
+            match operation.run_at_once(db, &self.shared.sealer()) {
                 Ok(Some(wake)) => return Ok(wake),
                 Ok(None) => {}
-                Err(error) if task.is_enqueue() && error.kind() != ErrorKind::Store => {
+                Err(error) if operation.is_enqueue() && error.kind() != ErrorKind::Store => {
                     return Err(Abort { error, culprit: Some(0) });
                 }
                 Err(error) => return Err(error.into()),
@@ -225,26 +227,26 @@ impl Connection {
         // Waiting for SQLite's write lock is no round trip.
         let trip = if self.shared.location.is_postgres() { asked_at.elapsed() } else { Duration::ZERO };
         let time = TRANSACTION_TIME.max(TRANSACTION_TRIPS * trip);
-        // The first attempt serves at least one task that can wait, or a busy host would starve them.
+        // The first attempt serves at least one operation that can wait, or a busy host would starve them.
         let mut must_serve_one = deadline.is_none();
         let deadline = *deadline.get_or_insert(Instant::now() + time);
         let mut tx = Tx::new(db, &self.shared.cursors, sealer, now, random_id() as u64);
         let mut place = 0;
-        while place < tasks.len() {
-            if tasks[place].can_wait() {
+        while place < operations.len() {
+            if operations[place].can_wait() {
                 if !must_serve_one && Instant::now() > deadline {
-                    let left: Vec<_> = tasks.extract_if(place.., |task| task.can_wait()).collect();
-                    for task in left.into_iter().rev() {
-                        self.queue.push_front(task.overdue());
+                    let left: Vec<_> = operations.extract_if(place.., |operation| operation.can_wait()).collect();
+                    for operation in left.into_iter().rev() {
+                        self.queue.push_front(operation.overdue());
                     }
                     continue;
                 }
                 must_serve_one = false;
             }
-            // A statement that is still queued is the previous task's, and so is its error.
+            // A statement that is still queued is the previous operation's, and so is its error.
             tx.flush().map_err(|error| Abort { error, culprit: place.checked_sub(1) })?;
             tx.deadline = Some(Instant::now() + time);
-            tasks[place].run(&mut tx).map_err(|error| Abort { error, culprit: Some(place) })?;
+            operations[place].run(&mut tx).map_err(|error| Abort { error, culprit: Some(place) })?;
             place += 1;
         }
         tx.commit().map_err(|error| {
@@ -253,37 +255,37 @@ impl Connection {
         })
     }
 
-    fn access(&self, tasks: &[Task]) -> Access {
+    fn access(&self, operations: &[Operation]) -> Access {
         let is_contended = self.blocked_at.is_some_and(|at| at.elapsed() < Duration::from_secs(1));
         // A few that wait by themselves can afford to queue for a row that is never free for long.
         let is_few = self.lane == Lane::Contended && self.blocked.len() < 4;
-        if !tasks.iter().any(|task| task.writes) {
+        if !operations.iter().any(|operation| operation.writes) {
             Access::Read
-        } else if is_contended && !is_few && tasks.iter().any(Task::is_from_client) {
+        } else if is_contended && !is_few && operations.iter().any(Operation::is_from_client) {
             Access::Write { lock_wait: SHORT_LOCK_WAIT }
         } else {
             Access::WRITE
         }
     }
 
-    /// Answers the task with its error, unless it can be split, or has met a lock and is tried again.
-    fn fail(&mut self, mut task: Task, error: Error) {
-        if let Some([first, second]) = task.split() {
+    /// Answers the operation with its error, unless it can be split, or has met a lock and is tried again.
+    fn fail(&mut self, mut operation: Operation, error: Error) {
+        if let Some([first, second]) = operation.split() {
             self.queue.push_front(second);
             self.queue.push_front(first);
             return;
         }
-        if error.kind() != ErrorKind::Busy || !task.is_from_client() {
-            return task.finish(Err(error));
+        if error.kind() != ErrorKind::Busy || !operation.is_from_client() {
+            return operation.finish(Err(error));
         }
         let now = Instant::now();
         self.blocked_at = Some(now);
         let LockWait { since, is_logged, .. } =
-            task.lock_wait.unwrap_or(LockWait { since: now, next_try: now, is_logged: false });
+            operation.lock_wait.unwrap_or(LockWait { since: now, next_try: now, is_logged: false });
         let waited = now - since;
         let timeout = if self.blocked.len() < MOST_BLOCKED { LOCK_TIMEOUT } else { WARN_AFTER };
         if waited > timeout {
-            return task.finish(Err(error));
+            return operation.finish(Err(error));
         }
         if waited > WARN_AFTER && !is_logged {
             tracing::warn!(%error, "a write has waited {WARN_AFTER:?} for another transaction's lock, and goes on waiting");
@@ -292,21 +294,21 @@ impl Connection {
         let wait = LockWait { since, next_try, is_logged: waited > WARN_AFTER };
         match self.pool.upgrade() {
             Some(pool) if self.shared.location.is_postgres() && self.lane != Lane::Contended => {
-                task.lock_wait = Some(wait);
-                pool.send(Lane::Contended, vec![task]);
+                operation.lock_wait = Some(wait);
+                pool.send(Lane::Contended, vec![operation]);
             }
-            _ => self.postpone(task, wait),
+            _ => self.postpone(operation, wait),
         }
     }
 }
 
-/// Merges the task into one of the `lists`, or else into the last of the `tasks`. Gives it back if none takes it.
-fn merge(tasks: &mut [Task], lists: &[usize], mut task: Task) -> Option<Task> {
+/// Merges the operation into one of the `lists`, or else into the last of the `operations`. Gives it back if none takes it.
+fn merge(operations: &mut [Operation], lists: &[usize], mut operation: Operation) -> Option<Operation> {
     for &place in lists {
-        task = tasks[place].merge(task)?;
+        operation = operations[place].merge(operation)?;
     }
-    match tasks.last_mut() {
-        Some(last) => last.merge(task),
-        None => Some(task),
+    match operations.last_mut() {
+        Some(last) => last.merge(operation),
+        None => Some(operation),
     }
 }

@@ -12,7 +12,7 @@ use workrole_plugin::{
 use super::{
     Lane, Pool,
     commands::{FindSignalFate, LookUpName, NameLookup, SendSignal},
-    task::{Pending, Task},
+    operation::{Operation, Pending},
 };
 use crate::{
     Result, lock,
@@ -75,11 +75,11 @@ impl Store {
         let mut main = Vec::new();
         for (tag, request) in requests {
             let lane = self.lane(&request, is_limited);
-            let task = Task::request(tag, request, answers);
+            let operation = Operation::request(tag, request, answers);
             if lane == Lane::Main {
-                main.push(task);
+                main.push(operation);
             } else {
-                self.pool.send(lane, vec![task]);
+                self.pool.send(lane, vec![operation]);
             }
         }
         if !main.is_empty() {
@@ -100,7 +100,7 @@ impl Store {
 
     /// Keeps the request until jobs are enqueued through this store, and commits it with them.
     pub fn stand_by(&self, tag: Tag, request: FetchRequest, answers: &UnboundedSender<Answer>) {
-        let earlier = lock(&self.pool.standby).replace(Task::request(tag, Request::Fetch(request), answers));
+        let earlier = lock(&self.pool.standby).replace(Operation::request(tag, Request::Fetch(request), answers));
         if let Some(earlier) = earlier {
             earlier.withdraw();
         }
@@ -108,9 +108,9 @@ impl Store {
 
     /// Takes back what stands by, which is then answered with `Reply::Nothing`, unless it is too late.
     pub fn stand_down(&self) {
-        let task = lock(&self.pool.standby).take();
-        if let Some(task) = task {
-            task.withdraw();
+        let operation = lock(&self.pool.standby).take();
+        if let Some(operation) = operation {
+            operation.withdraw();
         }
     }
 
@@ -128,7 +128,7 @@ impl Store {
         writes: bool,
         op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
-        self.queue(Lane::Main, Task::operation(writes, op))
+        self.queue(Lane::Main, Operation::closure(writes, op))
     }
 
     pub async fn read<T: Send + 'static>(
@@ -148,7 +148,7 @@ impl Store {
         lane: Lane,
         mut op: impl FnMut(&mut Reader) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
-        self.queue(self.for_reading(lane), Task::operation(false, move |tx| op(tx)))
+        self.queue(self.for_reading(lane), Operation::closure(false, move |tx| op(tx)))
     }
 
     /// Stores all the jobs or none. Those of concurrent callers share one statement.
@@ -156,35 +156,35 @@ impl Store {
         if !jobs.iter().all(enqueue::is_plain) {
             return self.write(move |tx| enqueue::submit(tx, &jobs));
         }
-        self.queue(Lane::Main, Task::enqueue(jobs))
+        self.queue(Lane::Main, Operation::enqueue(jobs))
     }
 
     /// Starts an instance, in one statement with those of concurrent callers.
     pub fn start(&self, start: protocol::workflow::Start) -> Pending<Enqueued> {
-        self.queue(Lane::Main, Task::command(true, start))
+        self.queue(Lane::Main, Operation::command(true, start))
     }
 
     /// Sends a signal, likewise.
     pub fn signal(&self, signal: Signal, action: AuditedAction) -> Pending<SentSignal> {
-        self.queue(Lane::Main, Task::command(true, SendSignal(signal, action)))
+        self.queue(Lane::Main, Operation::command(true, SendSignal(signal, action)))
     }
 
     /// Looks up what has become of a signal, likewise.
     pub fn fate(&self, signal: Signal, sent: SentSignal) -> Pending<Fate> {
-        self.queue(self.for_reading(Lane::Side), Task::command(false, FindSignalFate(signal, sent)))
+        self.queue(self.for_reading(Lane::Side), Operation::command(false, FindSignalFate(signal, sent)))
     }
 
     /// Looks up what has a name, likewise.
     pub fn named(&self, name: &str) -> Pending<NameLookup> {
-        self.queue(self.for_reading(Lane::Side), Task::command(false, LookUpName(name.into())))
+        self.queue(self.for_reading(Lane::Side), Operation::command(false, LookUpName(name.into())))
     }
 
     fn for_reading(&self, lane: Lane) -> Lane {
         if *self.location() == Location::Memory { Lane::Main } else { lane }
     }
 
-    fn queue<T>(&self, lane: Lane, (task, pending): (Task, Pending<T>)) -> Pending<T> {
-        self.pool.send(lane, vec![task]);
+    fn queue<T>(&self, lane: Lane, (operation, pending): (Operation, Pending<T>)) -> Pending<T> {
+        self.pool.send(lane, vec![operation]);
         pending
     }
 

@@ -3,10 +3,10 @@
 mod commands;
 mod connection;
 mod handle;
+mod operation;
 mod requests;
 #[cfg(test)]
 mod simulated;
-mod task;
 
 use std::{
     sync::{Arc, Mutex, mpsc},
@@ -24,18 +24,18 @@ use crate::{Error, Result, lock};
 pub(crate) use commands::NameLookup;
 use connection::Connection;
 pub(crate) use handle::Store;
+use operation::Operation;
 #[cfg(test)]
 pub(super) use requests::execute;
 #[cfg(test)]
 pub(crate) use simulated::Simulated;
-use task::Task;
 
 /// How long the last handle to a file waits for each connection to close.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The thread that owns a connection.
 struct Worker {
-    sender: mpsc::Sender<Vec<Task>>,
+    sender: mpsc::Sender<Vec<Operation>>,
     thread: JoinHandle<()>,
 }
 
@@ -84,7 +84,7 @@ impl Shared {
 struct Pool {
     shared: Arc<Shared>,
     /// Joins the next commit of this store's own enqueues, and so hears of them before they are synced.
-    standby: Mutex<Option<Task>>,
+    standby: Mutex<Option<Operation>>,
     lanes: [OnceCell<Worker>; Lane::Contended as usize + 1],
 }
 
@@ -109,19 +109,19 @@ impl Pool {
         Arc::new(Self { shared, standby: Mutex::default(), lanes: Default::default() })
     }
 
-    /// The tasks arrive together, and so can share a commit.
-    fn send(self: &Arc<Self>, lane: Lane, tasks: Vec<Task>) {
+    /// The operations arrive together, and so can share a commit.
+    fn send(self: &Arc<Self>, lane: Lane, operations: Vec<Operation>) {
         match self.lanes[lane as usize].get_or_try_init(|| self.start(lane)) {
-            Ok(worker) => _ = worker.sender.send(tasks),
-            Err(error) => Task::fail_all(tasks, &error),
+            Ok(worker) => _ = worker.sender.send(operations),
+            Err(error) => Operation::fail_all(operations, &error),
         }
     }
 
     fn start(self: &Arc<Self>, lane: Lane) -> Result<Worker> {
-        let (sender, tasks) = mpsc::channel();
+        let (sender, operations) = mpsc::channel();
         let pool = Arc::downgrade(self);
         let shared = self.shared.clone();
-        let serve = move || Connection::new(pool, shared, lane).serve(&tasks);
+        let serve = move || Connection::new(pool, shared, lane).serve(&operations);
         let thread = std::thread::Builder::new().name("workrole-store".into()).spawn(serve);
         let thread = thread.map_err(|error| Error::store(format!("cannot start the store's thread: {error}")))?;
         Ok(Worker { sender, thread })

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Error, JobState, Result,
     store::{
-        db::{ClaimRecord, LookBack, NO_GROUP, Row, Span, Spans, params, secret, sql, to_json},
+        db::{ClaimRecord, LookBack, NO_GROUP, Row, TicketRange, TicketRanges, params, secret, sql, to_json},
         rules::{chunks::Fill, room::Room},
         types::{Blocked, Chunk, Claim, ClaimRequest, Claimed, KeepKey, OwnerId, Taken},
     },
@@ -85,11 +85,11 @@ impl TakenJob {
 
 impl Claimer<'_> {
     /// Claims the jobs of these spans. Gives them by priority and then age, for the caller to add to `jobs`.
-    pub fn take(&self, tx: &mut Tx, spans: &[Span], most: usize) -> Result<Vec<TakenJob>> {
-        self.take_spans(tx, Spans { queue: self.queue, spans, most, yields_to_groups: false })
+    pub fn take(&self, tx: &mut Tx, spans: &[TicketRange], most: usize) -> Result<Vec<TakenJob>> {
+        self.take_spans(tx, TicketRanges { queue: self.queue, spans, most, yields_to_groups: false })
     }
 
-    fn take_spans(&self, tx: &mut Tx, spans: Spans) -> Result<Vec<TakenJob>> {
+    fn take_spans(&self, tx: &mut Tx, spans: TicketRanges) -> Result<Vec<TakenJob>> {
         if spans.spans.is_empty() {
             return Ok(Vec::new());
         }
@@ -256,8 +256,8 @@ fn claim(
 pub(in crate::store) fn take(tx: &mut Tx, owner: OwnerId, request: &ClaimRequest) -> Result<Taken> {
     claim(tx, owner, request, |tx, claimer, most, room| {
         let spans = tx.cursors().spans(claimer.queue, LookBack::No);
-        claimer.jobs =
-            claimer.take_spans(tx, Spans { queue: claimer.queue, spans: &spans, most, yields_to_groups: true })?;
+        claimer.jobs = claimer
+            .take_spans(tx, TicketRanges { queue: claimer.queue, spans: &spans, most, yields_to_groups: true })?;
         let floors = claimer.jobs.iter().map(|it| (it.job.priority.into(), it.job.claim.id + 1));
         tx.cursors().move_to(claimer.queue, floors);
         if claimer.jobs.is_empty() {
@@ -279,7 +279,7 @@ pub(in crate::store) fn take_own_calls(tx: &mut Tx, owner: OwnerId, request: &Cl
             Ok((row.get("grp")?, row.get("priority")?, row.get("job")?))
         })?;
         calls.sort_unstable_by_key(|(_, priority, job)| (Reverse(*priority), *job));
-        let calls = Vec::from_iter(calls.iter().map(|(group, priority, job)| Span::one(group, *priority, *job)));
+        let calls = Vec::from_iter(calls.iter().map(|(group, priority, job)| TicketRange::one(group, *priority, *job)));
         turns::serve_out_of_turn(tx, claimer, calls, most.min(room))
     })
 }

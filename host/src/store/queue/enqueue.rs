@@ -5,7 +5,7 @@ use workrole_plugin::{__private::protocol, Enqueued};
 use super::{Tx, batches};
 use crate::{
     Error, Result, Time,
-    store::db::{Links, NewJob},
+    store::db::{CheckedJob, Links},
 };
 
 /// For jobs from outside, which a closed batch refuses.
@@ -44,7 +44,7 @@ pub(in crate::store) fn enqueue_linked<'a>(
     tx: &mut Tx,
     jobs: impl IntoIterator<Item = (&'a protocol::Job, Links<'a>)>,
 ) -> Result<Vec<Enqueued>> {
-    let mut jobs = Vec::from_iter(jobs.into_iter().map(|(job, links)| NewJob { job, batch: None, links }));
+    let mut jobs = Vec::from_iter(jobs.into_iter().map(|(job, links)| CheckedJob { job, batch: None, links }));
     if jobs.is_empty() {
         return Ok(Vec::new());
     }

@@ -20,11 +20,11 @@ use crate::{
 pub(crate) enum Fill {
     /// A claim may take this many jobs.
     Enough(usize),
-    Short(Short),
+    Short(ShortChunk),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Short {
+pub(crate) struct ShortChunk {
     pub jobs: usize,
     pub until: i64,
 }
@@ -70,7 +70,7 @@ pub(crate) fn fill(tx: &mut Reader, queue: &str, Chunk { size, wait }: Chunk, ru
     }
     // A job that is ready and not due was timed by a clock that has since stepped back.
     Ok(match due_since(tx, queue, &shares)? {
-        Some(since) if (since..since + wait).contains(&tx.now) => Fill::Short(Short { jobs, until: since + wait }),
+        Some(since) if (since..since + wait).contains(&tx.now) => Fill::Short(ShortChunk { jobs, until: since + wait }),
         _ => Fill::Enough(size),
     })
 }

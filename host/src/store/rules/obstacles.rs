@@ -3,7 +3,7 @@
 use workrole_plugin::JobId;
 
 use super::{
-    chunks::{self, Fill, Short},
+    chunks::{self, Fill, ShortChunk},
     groups::{self, GroupRules, GroupState, Oldest},
     holds, limits,
     room::{self, Room},
@@ -30,20 +30,20 @@ pub(crate) enum Obstacle {
     GroupHeld(i64),
     /// Its group runs in order, and this job comes first.
     Behind(JobId),
-    Group(Reached),
-    Work(Reached),
-    Filling(Short),
+    Group(FullLimit),
+    Work(FullLimit),
+    Filling(ShortChunk),
 }
 
 /// A limit that has no room.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Reached {
+pub(crate) enum FullLimit {
     Concurrency(u32),
     /// With the time of the next start.
     Rate(Rate, i64),
 }
 
-impl Reached {
+impl FullLimit {
     pub fn of(limits: Limits, room: Room) -> Option<Self> {
         match room {
             Room::Free(_) => None,
@@ -87,7 +87,7 @@ pub(crate) fn pause(tx: &mut Reader, queue: &str) -> Result<Option<Obstacle>> {
 
 fn work_limit(tx: &mut Reader, queue: &str, work: Option<&WorkInfo>) -> Result<Option<Obstacle>> {
     let limits = limits::in_force(tx, queue, work)?;
-    if let Some(reached) = Reached::of(limits, room::of_work(tx, queue, limits)?) {
+    if let Some(reached) = FullLimit::of(limits, room::of_work(tx, queue, limits)?) {
         return Ok(Some(Obstacle::Work(reached)));
     }
     if let Some(chunk) = work.and_then(Chunk::of)
@@ -116,8 +116,8 @@ fn in_group(tx: &mut Reader, queue: &str, group: &str, job: JobId, rules: GroupR
 }
 
 /// For a group that is neither paused nor held. One that runs in order has no use for a concurrency.
-pub(in crate::store) fn group_limit(state: &GroupState, rules: GroupRules) -> Option<Reached> {
-    Reached::of(state.limits, if rules.is_ordered { state.rate } else { state.room() })
+pub(in crate::store) fn group_limit(state: &GroupState, rules: GroupRules) -> Option<FullLimit> {
+    FullLimit::of(state.limits, if rules.is_ordered { state.rate } else { state.room() })
 }
 
 /// Whether a claim from this queue would get a job.

@@ -100,12 +100,18 @@ pub(crate) fn send_once(
     Ok(answers)
 }
 
-/// Reads a page of replies, and says whether more may wait. They stay until `forget`, so a lost commit loses none.
-pub(crate) fn replies(tx: &mut Reader, caller: i64) -> Result<(Vec<Reply>, bool)> {
+pub(crate) struct ReplyPage {
+    pub replies: Vec<Reply>,
+    /// More may wait.
+    pub more: bool,
+}
+
+/// Reads a page of replies. They stay until `forget`, so a lost commit loses none.
+pub(crate) fn replies(tx: &mut Reader, caller: i64) -> Result<ReplyPage> {
     let replies =
         tx.all(sql!("SELECT job, result, error FROM replies WHERE caller = $1 LIMIT $2"), &params![caller, REPLIES])?;
     let more = replies.len() == REPLIES;
-    Ok((replies, more))
+    Ok(ReplyPage { replies, more })
 }
 
 pub(crate) fn forget(tx: &mut Tx, caller: i64, ids: &[JobId]) -> Result<()> {

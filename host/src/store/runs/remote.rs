@@ -114,7 +114,7 @@ pub(crate) enum RemoteOutcome {
 }
 
 /// For the log and the metrics.
-pub(crate) struct FinishedRun {
+pub(crate) struct RemoteRun {
     pub work: Arc<str>,
     pub attempt: u32,
     pub took_ms: i64,
@@ -123,12 +123,12 @@ pub(crate) struct FinishedRun {
 }
 
 /// A failed job is retried by its work's rules, or by the defaults if no host has declared one.
-pub(crate) fn end(tx: &mut Tx, id: JobId, token: i64, ending: &RemoteOutcome) -> Result<FinishedRun> {
+pub(crate) fn end(tx: &mut Tx, id: JobId, token: i64, ending: &RemoteOutcome) -> Result<RemoteRun> {
     let (job, owner) = lock_claim(tx, id, token)?;
     let attempt = job.attempts.used.saturating_add(1);
     let took_ms = job.run.map_or(0, |run| (tx.now - run.started_at).max(0));
     let mut ended =
-        FinishedRun { work: job.queue.clone(), attempt, took_ms, was_cancelled: job.is_stopping(), is_dead: false };
+        RemoteRun { work: job.queue.clone(), attempt, took_ms, was_cancelled: job.is_stopping(), is_dead: false };
     let failure;
     let change = match ending {
         RemoteOutcome::Done(result) => Change::Done(result.get()),

@@ -9,4 +9,4 @@ mod heads;
 mod pages;
 
 pub(super) use append::{Appender, reopen, trim};
-pub(crate) use pages::{Page, Subject, Want, pages};
+pub(crate) use pages::{Page, PageRequest, Subject, pages};

@@ -24,7 +24,7 @@ pub(crate) enum Subject {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Want {
+pub(crate) struct PageRequest {
     pub subject: Subject,
     pub after: i64,
     /// The follower has seen it unfinished, and so is owed its last state, whatever number it has asked from.
@@ -43,23 +43,24 @@ pub(crate) struct Page {
 }
 
 /// Gives a page for each, or why there is none. `batches` are those that are wanted and exist.
-pub(crate) fn pages(tx: &mut Reader, wants: &[Want], batches: &[Batch]) -> Result<Vec<Result<Page>>> {
+pub(crate) fn pages(tx: &mut Reader, wants: &[PageRequest], batches: &[Batch]) -> Result<Vec<Result<Page>>> {
     let ids = find_ids(tx, wants)?;
     let heads = heads::read(tx, ids.iter().flatten().copied())?;
     let found = Vec::from_iter(ids.iter().map(|id| heads.get(id.as_ref()?)));
     let followed = Vec::from_iter(wants.iter().zip(&found).filter_map(|(want, head)| Some((want, (*head)?))));
 
     let rows = read_rows(tx, &followed)?;
-    let reached = |want: &Want, head: &Head| match rows.get(&(head.stream, want.after)).and_then(|rows| rows.last()) {
-        Some(event) => event.n as i64,
-        None => want.after,
-    };
+    let reached =
+        |want: &PageRequest, head: &Head| match rows.get(&(head.stream, want.after)).and_then(|rows| rows.last()) {
+            Some(event) => event.n as i64,
+            None => want.after,
+        };
     let at_tail = Vec::from_iter(followed.iter().filter(|(want, head)| reached(want, head) >= head.last.number));
     let tails = heads::tails(tx, at_tail.iter().filter(|(want, head)| head.newest() > want.after).map(|it| it.1))?;
     let ends = read_ends(tx, at_tail.iter().map(|(_, head)| *head))?;
 
     let batches = BTreeMap::from_iter(batches.iter().map(|batch| (&batch.name, batch)));
-    let page = |(want, head): (&Want, &Option<&Head>)| {
+    let page = |(want, head): (&PageRequest, &Option<&Head>)| {
         let head = match (&want.subject, *head) {
             (_, Some(head)) => head,
             (Subject::Id(id), None) => return Err(no_such_job(*id)),
@@ -87,7 +88,7 @@ pub(crate) fn pages(tx: &mut Reader, wants: &[Want], batches: &[Batch]) -> Resul
 }
 
 impl Page {
-    fn end(&mut self, want: &Want, number: i64, state: &str, data: String) {
+    fn end(&mut self, want: &PageRequest, number: i64, state: &str, data: String) {
         self.is_last = true;
         if number > want.after || want.is_live {
             self.events.push(Event::new(number.max(want.after.saturating_add(1)), state, data));
@@ -95,7 +96,7 @@ impl Page {
     }
 }
 
-fn find_ids(tx: &mut Reader, wants: &[Want]) -> Result<Vec<Option<i64>>> {
+fn find_ids(tx: &mut Reader, wants: &[PageRequest]) -> Result<Vec<Option<i64>>> {
     let keys = wants.iter().filter_map(|want| match &want.subject {
         Subject::Instance(name, key) => Some(params![name, key]),
         _ => None,
@@ -105,7 +106,7 @@ fn find_ids(tx: &mut Reader, wants: &[Want]) -> Result<Vec<Option<i64>>> {
         keys,
         |row| Ok((Subject::Instance(row.get("name")?, row.get("key")?), row.get::<i64>("id")?)),
     )?);
-    let id = |want: &Want| match &want.subject {
+    let id = |want: &PageRequest| match &want.subject {
         Subject::Id(id) => Some(*id),
         subject => instances.get(subject).copied(),
     };
@@ -113,7 +114,7 @@ fn find_ids(tx: &mut Reader, wants: &[Want]) -> Result<Vec<Option<i64>>> {
 }
 
 /// By the stream, and the number after which they come.
-fn read_rows(tx: &mut Reader, followed: &[(&Want, &Head)]) -> Result<BTreeMap<(i64, i64), Vec<Event>>> {
+fn read_rows(tx: &mut Reader, followed: &[(&PageRequest, &Head)]) -> Result<BTreeMap<(i64, i64), Vec<Event>>> {
     let behind = followed.iter().filter(|(want, head)| head.last.number > want.after);
     let behind = BTreeSet::from_iter(behind.map(|(want, head)| (head.stream, want.after)));
     let mut rows = BTreeMap::<(i64, i64), Vec<Event>>::new();
@@ -154,7 +155,7 @@ fn read_ends<'a>(tx: &mut Reader, heads: impl Iterator<Item = &'a Head>) -> Resu
 }
 
 /// A batch has no rows. Its event is its present counts, under a number that rises with each of them.
-fn of_batch(batch: &Batch, want: &Want) -> Page {
+fn of_batch(batch: &Batch, want: &PageRequest) -> Page {
     let mut page = Page::default();
     let finished = batch.done + batch.dead + batch.cancelled;
     let number = (batch.total + finished) as i64 + 1 + i64::from(batch.state != BatchState::Open);

@@ -12,7 +12,7 @@ use crate::{
         rules::{
             groups::{self, GroupRules, GroupState, Oldest},
             holds, limits,
-            obstacles::{self, Reached},
+            obstacles::{self, FullLimit},
             works,
         },
     },
@@ -109,7 +109,7 @@ fn why_held(it: &GroupCounts, state: &GroupState, rules: GroupRules) -> Option<S
         return Some(format!("it runs in order, and job {first} is not due"));
     }
     obstacles::group_limit(state, rules).filter(|_| it.ready > 0).map(|reached| match reached {
-        Reached::Concurrency(most) => format!("it is at its concurrency limit of {most}"),
-        Reached::Rate(rate, _) => format!("it is at its rate limit of {rate}"),
+        FullLimit::Concurrency(most) => format!("it is at its concurrency limit of {most}"),
+        FullLimit::Rate(rate, _) => format!("it is at its rate limit of {rate}"),
     })
 }

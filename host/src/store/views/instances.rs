@@ -12,7 +12,7 @@ use crate::{
     HistoryEntry, Instance, InstanceFilter, InstanceLink, InstanceState, Json, KeptSignal, OpenStep, Result, Time,
     store::{
         db::{FromRow, Reader, Row, instance_error, no_such_instance, params, sql},
-        history::{Journal, Open, Query, Wants},
+        history::{Journal, JournalPart, Open, Query},
         workflows,
     },
     text,
@@ -116,7 +116,7 @@ pub(crate) fn unfinished(tx: &mut Reader, name: &str, after: &str, most: usize) 
     let page: Vec<(JobId, Json, JobMeta)> = tx.query(sql, &params![name, after, most], |row| {
         Ok((row.get("job")?, row.get("input")?, row.json("meta")?.unwrap_or_default()))
     })?;
-    let queries = Vec::from_iter(page.iter().map(|(job, ..)| Query { job: *job, wants: Wants::Instance }));
+    let queries = Vec::from_iter(page.iter().map(|(job, ..)| Query { job: *job, wants: JournalPart::Instance }));
     let mut unfinished = Vec::new();
     for ((job, input, meta), journal) in page.into_iter().zip(workflows::journals(tx, &queries)?) {
         if let Some(journal) = journal {

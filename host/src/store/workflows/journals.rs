@@ -12,7 +12,7 @@ use crate::{
     InstanceState, Result,
     store::{
         db::{FromRow, Reader, Row, params},
-        history::{Entry, Journal, Message, Query, Version, Wants},
+        history::{Entry, Journal, JournalPart, Message, Query, Version},
     },
 };
 
@@ -57,7 +57,7 @@ struct InstanceJournal {
 pub(crate) fn journals(tx: &mut Reader, queries: &[Query]) -> Result<Vec<Option<Journal>>> {
     let now = tx.now;
     // The counts are read first: a message that comes after them wakes the instance again.
-    let of_instances = queries.iter().filter(|query| !matches!(query.wants, Wants::Steps));
+    let of_instances = queries.iter().filter(|query| !matches!(query.wants, JournalPart::Steps));
     let read = |row: &mut Row| -> Result<(JobId, InstanceJournal)> {
         let job = row.get("job")?;
         let instance = row.get("id")?;
@@ -76,18 +76,18 @@ pub(crate) fn journals(tx: &mut Reader, queries: &[Query]) -> Result<Vec<Option<
     let mut with_steps = Vec::new();
     for &Query { job, wants } in queries {
         let Some(InstanceJournal { instance, has_steps, journal: Journal { version, .. } }) = found.get(&job) else {
-            if let Wants::Steps = wants {
+            if let JournalPart::Steps = wants {
                 with_steps.push(job);
             }
             continue;
         };
         let (after_entry, after_message) = match wants {
-            Wants::Messages(seen) => (None, seen),
-            Wants::Since(known) if known.last_save == version.last_save => (None, known.received),
-            Wants::Since(known) => (Some(known.entries), 0),
+            JournalPart::Messages(seen) => (None, seen),
+            JournalPart::Since(known) if known.last_save == version.last_save => (None, known.received),
+            JournalPart::Since(known) => (Some(known.entries), 0),
             // No run has saved anything in an instance that has only been created.
-            Wants::Instance | Wants::Steps if version.entries <= 1 => (None, 0),
-            Wants::Instance | Wants::Steps => (Some(0), 0),
+            JournalPart::Instance | JournalPart::Steps if version.entries <= 1 => (None, 0),
+            JournalPart::Instance | JournalPart::Steps => (Some(0), 0),
         };
         if let Some(after) = after_entry {
             entries.push(params![job, *instance, after]);
@@ -125,7 +125,7 @@ pub(crate) fn journals(tx: &mut Reader, queries: &[Query]) -> Result<Vec<Option<
     let mut steps = steps::read(tx, with_steps.into_iter())?;
     let answer = |query: &Query| {
         let mut journal = match query.wants {
-            Wants::Steps => Journal { now, ..Journal::default() },
+            JournalPart::Steps => Journal { now, ..Journal::default() },
             _ => found.remove(&query.job)?.journal,
         };
         journal.history.extend(steps.remove(&query.job).unwrap_or_default());

@@ -87,7 +87,8 @@ pub(super) struct InstanceWithActions {
 }
 
 pub(super) async fn for_instance(caller: &Caller, instance: Instance) -> Result<InstanceWithActions, ApiError> {
-    let (id, state) = (instance.id, instance.state);
+    let id = instance.id;
+    let state = instance.state;
     let is_admin = caller.can.contains(&Right::Admin);
     let may_signal = is_admin || caller.can.contains(&Right::Enqueue);
     let is_open = !state.is_finished() && state != InstanceState::Compensating;

@@ -32,7 +32,8 @@ pub(super) struct Listing {
 #[utoipa::path(get, path = "/batches", params(Listing), responses((status = 200, description = "A page.", body = [Batch])))]
 pub(super) async fn list_batches(caller: Caller, Query(listing): Query<Listing>) -> Reply<Vec<Batch>> {
     let Listing { state, search, exact, before, limit } = listing;
-    let (is_exact, limit) = (exact == Some(true), input::page(limit)?);
+    let is_exact = exact == Some(true);
+    let limit = input::page(limit)?;
     Ok(caller.client.find_batches(state, search.as_deref(), is_exact, before.as_deref(), limit).await?.into())
 }
 

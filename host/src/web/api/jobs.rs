@@ -147,7 +147,8 @@ pub(super) struct Listing {
 pub(super) async fn list_jobs(caller: Caller, Query(listing): Query<Listing>) -> Reply<Vec<JobWithActions>> {
     let Listing { queue, group, batch, state, search, find, exact, brief, before, limit } = listing;
     let filter = Matching { queue, group, batch, state, search, find }.filter(&caller)?;
-    let (is_exact, is_brief) = (exact == Some(true), brief == Some(true));
+    let is_exact = exact == Some(true);
+    let is_brief = brief == Some(true);
     let filter = JobFilter { before, is_exact, is_brief, most_bytes: Some(input::PAGE_BYTES), ..filter };
     let jobs = caller.client.jobs(&filter, input::page(limit)?).await?;
     Ok(actions::for_jobs(&caller, jobs).await?.into())

@@ -36,7 +36,7 @@ pub(super) async fn pause(caller: Caller, Body(pause): Body<Pause>) -> Reply<War
             let has_changed = caller.client.pause_group(work, group).await?;
             if has_changed { None } else { Some("the group was paused already".into()) }
         }
-        (work, None) => caller.client.set_paused(work, true).await?.1,
+        (work, None) => caller.client.set_paused(work, true).await?.warning,
     };
     match &pause.work {
         Some(work) if warning.is_none() => warned(warn_of_work(&caller, work).await),
@@ -57,6 +57,6 @@ pub(super) async fn resume(caller: Caller, Body(pause): Body<Pause>) -> Reply<Wa
             }
             warned(caller.client.pause_over(work).await)
         }
-        (work, None) => warned(caller.client.set_paused(work, false).await?.1),
+        (work, None) => warned(caller.client.set_paused(work, false).await?.warning),
     }
 }

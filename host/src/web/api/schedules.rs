@@ -33,7 +33,8 @@ pub(super) struct Listing {
 ))]
 pub(super) async fn list_schedules(caller: Caller, Query(listing): Query<Listing>) -> Reply<Vec<ScheduleStatus>> {
     let Listing { search, exact, after, limit } = listing;
-    let (is_exact, limit) = (exact == Some(true), input::page(limit)?);
+    let is_exact = exact == Some(true);
+    let limit = input::page(limit)?;
     Ok(caller.client.find_schedules(search.as_deref(), is_exact, after.as_deref(), limit).await?.into())
 }
 

@@ -19,7 +19,7 @@ pub(super) async fn status(caller: Caller) -> Reply<Status> {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub(super) struct Past {
+pub(super) struct SamplesQuery {
     /// `15m` in steps of two seconds, which is the default; `1d` in steps of ten minutes; or `7d` in steps of an hour.
     #[param(pattern = "^(15m|1d|7d)$")]
     span: Option<String>,
@@ -50,8 +50,8 @@ pub(super) struct Recent {
 }
 
 /// The store's totals in the past.
-#[utoipa::path(get, path = "/samples", params(Past), responses((status = 200, description = "The samples.", body = Recent)))]
-pub(super) async fn samples(caller: Caller, Query(Past { span }): Query<Past>) -> Reply<Recent> {
+#[utoipa::path(get, path = "/samples", params(SamplesQuery), responses((status = 200, description = "The samples.", body = Recent)))]
+pub(super) async fn samples(caller: Caller, Query(SamplesQuery { span }): Query<SamplesQuery>) -> Reply<Recent> {
     let place = ["15m", "1d", "7d"].iter().position(|known| *known == span.as_deref().unwrap_or("15m"));
     let span = SPANS[place.ok_or_else(|| ApiError::invalid("the span is not one of 15m, 1d and 7d"))?];
     let (samples, latest) =

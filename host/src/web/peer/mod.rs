@@ -49,7 +49,8 @@ impl Peer {
         // One at a time, so that a flood of connections does not take a thread each.
         static TURN: Mutex<()> = Mutex::const_new(());
         let _turn = TURN.lock().await;
-        let (client, server) = (self.address, self.server);
+        let client = self.address;
+        let server = self.server;
         let found = tokio::task::spawn_blocking(move || objection(client, server)).await;
         found
             .unwrap_or_else(|error| Err(error.into()))

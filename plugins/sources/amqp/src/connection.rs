@@ -235,7 +235,8 @@ fn broken(error: io::Error) -> Error {
 }
 
 fn client_properties() -> FieldTable {
-    let (mut capabilities, mut properties) = (FieldTable::default(), FieldTable::default());
+    let mut capabilities = FieldTable::default();
+    let mut properties = FieldTable::default();
     // Without this, a wrong password only closes the socket.
     capabilities.insert("authentication_failure_close".into(), true.into());
     properties.insert("capabilities".into(), capabilities.into());
@@ -247,7 +248,8 @@ fn client_properties() -> FieldTable {
 async fn write(mut writer: WriteHalf<Box<dyn Stream>>, mut outbox: mpsc::UnboundedReceiver<AMQPFrame>) -> Result<()> {
     let mut is_open = true;
     while is_open {
-        let (mut frames, mut bytes) = (Vec::new(), Vec::new());
+        let mut frames = Vec::new();
+        let mut bytes = Vec::new();
         is_open = outbox.recv_many(&mut frames, usize::MAX).await > 0;
         if !is_open {
             let close = connection::Close { reply_code: constants::REPLY_SUCCESS, ..Default::default() };

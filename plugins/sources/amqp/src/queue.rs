@@ -83,7 +83,8 @@ impl Broker for Queue {
     async fn connect(
         Settings { address: Address(uri), name: Name(name), subscribe, ca_file }: &Settings,
     ) -> Result<Self> {
-        let (host, port) = (&uri.authority.host, uri.authority.port);
+        let host = &uri.authority.host;
+        let port = uri.authority.port;
         let connection = Connection::open(uri, ca_file.as_deref()).await;
         let connection = connection.map_err(|error| error.context(format!("cannot connect to {host}:{port}")))?;
         let mut this = Self { connection, name: name.clone(), subscribes: false, last_delivery: 0 };
@@ -184,7 +185,8 @@ impl Queue {
             let get = basic::Get { queue: self.name.clone(), no_ack: false };
             self.connection.send(AMQPClass::Basic(AMQPMethod::Get(get)));
         }
-        let (mut answers, mut left) = (0, None);
+        let mut answers = 0;
+        let mut left = None;
         while answers < count {
             left = match self.connection.next().await? {
                 Incoming::Got(left) => Some(left),

@@ -77,7 +77,8 @@ impl Account {
                     .into());
             }
         };
-        let (key, signature) = (variable("AZURE_STORAGE_KEY"), variable("AZURE_STORAGE_SAS_TOKEN"));
+        let key = variable("AZURE_STORAGE_KEY");
+        let signature = variable("AZURE_STORAGE_SAS_TOKEN");
         Self::new(&endpoint, name.as_deref(), key.as_deref(), signature.as_deref())
     }
 

@@ -163,7 +163,8 @@ impl Queue {
     }
 
     fn message(&self, Received { message_id, message_text, .. }: Received) -> Message {
-        let (id, body) = (message_id.into_bytes(), message_text.into_bytes());
+        let id = message_id.into_bytes();
+        let body = message_text.into_bytes();
         let mut message = Message { id: Some(id), body, ..Message::default() };
         if self.base64 {
             // Some encoders break their lines.

@@ -53,7 +53,8 @@ impl Client {
             let request = reqwest::Request::try_from(request)?;
             let client = if is_near(request.url()) { &self.near } else { &self.far };
             let answer = client.execute(request).await?;
-            let (status, headers) = (answer.status(), answer.headers().clone());
+            let status = answer.status();
+            let headers = answer.headers().clone();
             let mut response = Response::new(answer.bytes().await?);
             *response.status_mut() = status;
             *response.headers_mut() = headers;
@@ -122,7 +123,8 @@ pub fn portions(most: usize, per_request: usize) -> impl Iterator<Item = usize> 
 /// What the requests of one round have received. Those messages are hidden from all others by now, so an error
 /// counts only if there are none. One that lasts comes again.
 pub fn received<T>(answers: Vec<Result<Vec<T>>>) -> Result<Vec<T>> {
-    let (mut messages, mut failure) = (Vec::new(), None);
+    let mut messages = Vec::new();
+    let mut failure = None;
     for answer in answers {
         match answer {
             Ok(some) => messages.extend(some),

@@ -127,7 +127,9 @@ impl<B: Broker> Source<B> {
     }
 
     async fn commit(&self, ctx: &Context, messages: Vec<Message>) -> Result<()> {
-        let (mut jobs, mut unfit, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut jobs = Vec::new();
+        let mut unfit = Vec::new();
+        let mut bytes = 0;
         for message in messages {
             match message.into_job(&self.target, ctx.work()) {
                 Arrival::Job { job, size } => {

@@ -10,7 +10,7 @@ use crate::{
     engine::journal::{
         history::PATCHED,
         replies::value,
-        requests::{Wanted, out_of_turn},
+        requests::{RequestKind, out_of_turn},
     },
     store::history::{Entry, Halt, Parked, Watcher, event, kind},
 };
@@ -100,18 +100,18 @@ impl Replay {
             self.fail(format!("the step {rule}"));
             return self.stop(number);
         }
-        let (wanted, kind) = match Wanted::read(ask, &name, &self.rules.meta) {
+        let (wanted, kind) = match RequestKind::read(ask, &name, &self.rules.meta) {
             Ok(read) => read,
             Err(rule) => return self.replies.push(Reply::refusal(number, rule)),
         };
         let step = match wanted {
-            Wanted::Patched(_) => format!("{}{PATCHED}{name}", self.branches[&id].scope),
+            RequestKind::Patched(_) => format!("{}{PATCHED}{name}", self.branches[&id].scope),
             _ => self.reach(id, &name, was.as_deref(), &kind),
         };
         if let Some(branch) = self.branches.get_mut(&id) {
             branch.is_after_transaction = false;
             // The code may ask for a patch anywhere, and need not in a later release.
-            if !matches!(wanted, Wanted::Patched(_)) {
+            if !matches!(wanted, RequestKind::Patched(_)) {
                 branch.last_step.clone_from(&step);
                 branch.emitted = 0;
             }
@@ -121,13 +121,14 @@ impl Replay {
 
     /// Answers one request that neither has an effect nor waits.
     pub(super) fn answer_at_once(&mut self) -> bool {
-        let is_prompt =
-            |it: &Request| matches!((&it.stage, &it.wanted), (Stage::Asked, Wanted::Fork { .. } | Wanted::Patched(_)));
+        let is_prompt = |it: &Request| {
+            matches!((&it.stage, &it.wanted), (Stage::Asked, RequestKind::Fork { .. } | RequestKind::Patched(_)))
+        };
         let Some((id, request)) = self.requests().find(|(_, request)| is_prompt(request)) else { return false };
         let step = request.step.clone();
         match request.wanted {
-            Wanted::Fork { branches, is_race } => self.fork(id, step, branches, is_race),
-            Wanted::Patched(ref name) => {
+            RequestKind::Fork { branches, is_race } => self.fork(id, step, branches, is_race),
+            RequestKind::Patched(ref name) => {
                 let is_patched = self.is_patched(id, name.clone(), &step);
                 self.finish(id, value(is_patched));
             }
@@ -194,12 +195,12 @@ impl Replay {
         request.stage = Stage::Waiting;
         let waiting = |until| Entry { until: Some(until), ..Entry::new(event::WAITING, Some(step)) };
         match request.wanted {
-            Wanted::Step { .. } if backs_off => {}
-            Wanted::Step { .. } => self.begin_step(id, step),
-            Wanted::Sleep(delay) if is_new => _ = self.begin(id, waiting(now + delay), kind::SLEEP),
-            Wanted::SleepUntil(time) if is_new => _ = self.begin(id, waiting(time), kind::SLEEP_UNTIL),
-            Wanted::Wait(_) => self.begin_wait(id, step, is_new),
-            Wanted::Enqueue(ref job) => {
+            RequestKind::Step { .. } if backs_off => {}
+            RequestKind::Step { .. } => self.begin_step(id, step),
+            RequestKind::Sleep(delay) if is_new => _ = self.begin(id, waiting(now + delay), kind::SLEEP),
+            RequestKind::SleepUntil(time) if is_new => _ = self.begin(id, waiting(time), kind::SLEEP_UNTIL),
+            RequestKind::Wait(_) => self.begin_wait(id, step, is_new),
+            RequestKind::Enqueue(ref job) => {
                 let job = (**job).clone();
                 // Its batch may refuse it, and the code must not go on as if it had not.
                 let release = if job.options().batch.is_some() { Release::AfterCommit } else { Release::AtOnce };
@@ -208,7 +209,7 @@ impl Replay {
                 self.record_with(entry, release);
                 self.pass_to(id, step);
             }
-            Wanted::Batch { .. } => self.begin_batch(id, step),
+            RequestKind::Batch { .. } => self.begin_batch(id, step),
             _ => {}
         }
     }

@@ -6,7 +6,7 @@ use super::{BranchId, Replay, Reply, Request, Stage};
 use crate::{
     engine::journal::{
         replies::value,
-        requests::{self, Wanted},
+        requests::{self, RequestKind},
     },
     store::history::{Entry, Starts, event, kind},
 };
@@ -30,7 +30,7 @@ impl Replay {
         request.ask = number;
         request.stage = Stage::Waiting;
         let step = request.step.clone();
-        let fails_fast = matches!(request.wanted, Wanted::Batch { fails_fast: true });
+        let fails_fast = matches!(request.wanted, RequestKind::Batch { fails_fast: true });
         let own = |job| requests::own_job(job, "a step's job", &self.rules.meta);
         let jobs: Vec<_> = match ask.jobs.unwrap_or_default().into_iter().map(own).collect() {
             Ok(jobs) => jobs,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use crate::{
-    engine::journal::requests::{Wait, Wanted},
+    engine::journal::requests::{RequestKind, Wait},
     store::history::{Entry, Message},
 };
 
@@ -42,7 +42,7 @@ pub(super) struct Parent {
 pub(super) struct Request {
     pub ask: u64,
     pub step: String,
-    pub wanted: Wanted,
+    pub wanted: RequestKind,
     pub stage: Stage,
     /// The success of a call that came too late to be given out, but must be compensated.
     pub late: Option<Box<Entry>>,
@@ -114,7 +114,7 @@ impl Branch {
 
 impl Request {
     pub fn wait(&self) -> Option<&Wait> {
-        if let Wanted::Wait(wait) = &self.wanted { Some(wait) } else { None }
+        if let RequestKind::Wait(wait) = &self.wanted { Some(wait) } else { None }
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
     branch::{Branch, BranchId, Fork, Parent, Request, Stage},
 };
 use crate::{
-    engine::journal::{replies::value, requests::Wanted},
+    engine::journal::{replies::value, requests::RequestKind},
     store::history::{Entry, event, kind},
 };
 
@@ -66,7 +66,7 @@ impl Replay {
         let Some(Branch { fork: Some(fork), request, .. }) = self.branches.get_mut(&id) else {
             return self.replies.push(Reply::refusal(number, "there are no branches to join"));
         };
-        let wanted = Wanted::Fork { branches: 0, is_race: fork.is_race };
+        let wanted = RequestKind::Fork { branches: 0, is_race: fork.is_race };
         *request = Some(Request { ask: number, step: fork.step.clone(), wanted, stage: Stage::Joining, late: None });
     }
 
@@ -96,7 +96,8 @@ impl Replay {
         let is_over = |fork: &&Fork| if fork.is_race { fork.winner.is_some() } else { fork.live.is_empty() };
         let found = self.branches.iter().find_map(|(id, branch)| Some((*id, branch.fork.as_ref().filter(is_over)?)));
         let Some((id, Fork { step, winner, .. })) = found else { return false };
-        let (step, winner) = (step.clone(), *winner);
+        let step = step.clone();
+        let winner = *winner;
         if let Some(winner) = winner {
             let scope = format!("{step}/");
             let is_decided = self.has_outcome(&step) || self.is_lost(id);

@@ -21,7 +21,8 @@ pub(super) struct Rehearsal {
 impl Rehearsal {
     /// `history` has noted the entries.
     pub fn of(entries: &[Entry], history: &History) -> Self {
-        let (mut kept, mut undone) = (HashMap::new(), HashMap::new());
+        let mut kept = HashMap::new();
+        let mut undone = HashMap::new();
         for (place, entry) in entries.iter().enumerate().filter(|(_, entry)| entry.is_loose) {
             let Some(step) = &entry.step else { continue };
             let has_run = history.end(step).is_some_and(|end| end.event != event::CANCELLED);

@@ -13,7 +13,7 @@ use crate::{
     config::redact,
     engine::journal::{
         replies::value,
-        requests::{self, Wanted},
+        requests::{self, RequestKind},
     },
     store::history::{Entry, StepTicket, event, kind},
 };
@@ -25,7 +25,7 @@ pub(super) fn error_of(ask: &Ask) -> String {
 impl Replay {
     pub(super) fn begin_step(&mut self, id: BranchId, step: &str) {
         self.begin(id, Entry::new(event::STARTED, Some(step)), kind::STEP);
-        if matches!(self.request_mut(id), Some(Request { wanted: Wanted::Step { is_in_transaction: true }, .. })) {
+        if matches!(self.request_mut(id), Some(Request { wanted: RequestKind::Step { is_in_transaction: true }, .. })) {
             self.unsaved.next.expects_steps = true;
             self.unsaved.make_urgent();
         }
@@ -37,7 +37,7 @@ impl Replay {
     pub(super) fn start_steps(&mut self) -> bool {
         let may_start = |it: &Request| matches!(it.stage, Stage::Starting(entry) if self.unsaved.is_committed(entry));
         let ready = self.requests().filter(|(_, request)| may_start(request));
-        let ready = Vec::from_iter(ready.map(|(id, it)| (id, matches!(it.wanted, Wanted::Batch { .. }))));
+        let ready = Vec::from_iter(ready.map(|(id, it)| (id, matches!(it.wanted, RequestKind::Batch { .. }))));
         for &(id, is_batch) in &ready {
             if is_batch {
                 self.ask_for_members(id);
@@ -52,7 +52,7 @@ impl Replay {
     pub(super) fn end_step(&mut self, id: BranchId, number: u64, ask: Ask) {
         if let Some(Request { step, wanted, .. }) = self.strays.remove(&id) {
             // Without a ticket, a step in a transaction is rolled back.
-            if let (Some(How::Done), Wanted::Step { is_in_transaction: false }) = (ask.how, wanted)
+            if let (Some(How::Done), RequestKind::Step { is_in_transaction: false }) = (ask.how, wanted)
                 && let Ok(entry @ Entry { undo: Some(_), .. }) = self.success(&step, ask)
             {
                 self.unsaved.note_success(&step);
@@ -64,7 +64,7 @@ impl Replay {
         request.ask = number;
         let step = request.step.clone();
         let stage = std::mem::replace(&mut request.stage, Stage::Waiting);
-        let is_in_transaction = matches!(request.wanted, Wanted::Step { is_in_transaction: true });
+        let is_in_transaction = matches!(request.wanted, RequestKind::Step { is_in_transaction: true });
         match stage {
             Stage::Filling => self.fail_batch(id, &step, error_of(&ask)),
             Stage::Offered { message, is_late } => self.end_offer(id, &step, message, is_late, ask),

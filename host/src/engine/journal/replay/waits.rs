@@ -10,7 +10,7 @@ use crate::{
     engine::journal::{
         history::name_and_number,
         replies::value,
-        requests::{self, Policy, SHORTEST_REMINDER, Timeout, Wanted},
+        requests::{self, Policy, RequestKind, SHORTEST_REMINDER, Timeout},
     },
     store::history::{Entry, Halt, Message, Starts, event, kind},
 };
@@ -25,7 +25,7 @@ struct Wake<'a> {
 impl Replay {
     pub(super) fn begin_wait(&mut self, id: BranchId, step: &str, is_new: bool) {
         let now = self.now;
-        let Some(Request { wanted: Wanted::Wait(wait), .. }) = self.request_mut(id) else { return };
+        let Some(Request { wanted: RequestKind::Wait(wait), .. }) = self.request_mut(id) else { return };
         let timeout = wait.timeout;
         let starts = wait.starts.take();
         if is_new {
@@ -46,13 +46,13 @@ impl Replay {
     /// The oldest message that the request could take.
     fn message_for(&self, request: &Request) -> Option<&Message> {
         match &request.wanted {
-            Wanted::Wait(wait) if !wait.signals.is_empty() => {
+            RequestKind::Wait(wait) if !wait.signals.is_empty() => {
                 // Only a wait that began under its old name takes signals of that.
                 let own = name_and_number(&request.step).0;
                 let names = wait.signals.iter().enumerate().filter(|(index, name)| *index == 0 || *name == own);
                 names.filter_map(|(_, name)| self.inbox.signal(name)).min_by_key(|message| message.number)
             }
-            Wanted::Wait(_) | Wanted::Batch { .. } => self.inbox.answer(&request.step),
+            RequestKind::Wait(_) | RequestKind::Batch { .. } => self.inbox.answer(&request.step),
             _ => None,
         }
     }
@@ -99,8 +99,8 @@ impl Replay {
                 let entry = Entry { data: Some(message.data.clone()), ..Entry::new(event::DONE, Some(&step)) };
                 self.take_message(&message, entry);
             }
-            (None, Wanted::Step { .. }) => self.begin_step(id, &step),
-            (None, Wanted::Wait(_)) => self.time_out(id, step),
+            (None, RequestKind::Step { .. }) => self.begin_step(id, &step),
+            (None, RequestKind::Wait(_)) => self.time_out(id, step),
             (None, _) => _ = self.record(Entry::new(event::DONE, Some(&step))),
         }
         true
@@ -117,12 +117,13 @@ impl Replay {
     }
 
     pub(super) fn end_offer(&mut self, id: BranchId, step: &str, message: Message, is_late: bool, ask: Ask) {
-        let (how, error) = (ask.how, error_of(&ask));
+        let how = ask.how;
+        let error = error_of(&ask);
         let undo = requests::compensation(ask.compensate, &self.rules.meta);
         let entry = |event| Entry { data: Some(message.data.clone()), ..Entry::new(event, Some(step)) };
         let failed = |error| Entry { error: Some(error), ..Entry::new(event::FAILED, Some(step)) };
         if is_late {
-            if let Some(Request { wanted: Wanted::Wait(wait), late, .. }) = self.request_mut(id) {
+            if let Some(Request { wanted: RequestKind::Wait(wait), late, .. }) = self.request_mut(id) {
                 wait.wants_offer = false;
                 *late = undo.ok().flatten().map(|undo| Entry { undo: Some(undo), ..entry(event::DONE) }.into());
             }

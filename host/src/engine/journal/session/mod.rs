@@ -18,7 +18,7 @@ use crate::{
     engine::types::{Asker, Clock, EngineContext, Output, ProcessId, Verdict},
     plugins::Spec,
     store::{
-        history::{Journal, Query, Save, Wants},
+        history::{Journal, JournalPart, Query, Save},
         types::{Claim, Claimed, KEY_WAIT, Write},
     },
 };
@@ -85,10 +85,10 @@ impl Session {
 
     pub fn query(&self) -> Query {
         let wants = match &self.state {
-            State::Unread(..) => Wants::Instance,
-            State::Woken(_, kept) => Wants::Since(kept.replay.version()),
-            State::Instance(replay) => Wants::Messages(replay.version().received),
-            State::Job(_) => Wants::Steps,
+            State::Unread(..) => JournalPart::Instance,
+            State::Woken(_, kept) => JournalPart::Since(kept.replay.version()),
+            State::Instance(replay) => JournalPart::Messages(replay.version().received),
+            State::Job(_) => JournalPart::Steps,
         };
         Query { job: self.claim.id, wants }
     }

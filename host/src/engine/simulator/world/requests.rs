@@ -126,7 +126,7 @@ impl World {
         let callers =
             self.hosts.iter().flat_map(|(host_id, host)| host.calls.values().map(|call| (*host_id, call.owner)));
         for (host_id, owner) in BTreeSet::from_iter(callers) {
-            for calls::Reply { job, answer } in self.write(|tx| calls::replies(tx, owner)).unwrap().0 {
+            for calls::Reply { job, answer } in self.write(|tx| calls::replies(tx, owner)).unwrap().replies {
                 self.write(|tx| calls::forget(tx, host_id as i64, &[job])).unwrap();
                 if let Some(call) = self.hosts.get_mut(&host_id).and_then(|host| host.calls.remove(&job)) {
                     let reply = answer.map(raw).map_err(Error::failed);

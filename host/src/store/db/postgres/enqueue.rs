@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Result,
-    store::db::{NewJob, Param, params, sealing::StoredJob},
+    store::db::{CheckedJob, Param, params, sealing::StoredJob},
 };
 
 /// Takes rows of `job_params`. See `ENQUEUE` for the rest.
@@ -21,7 +21,7 @@ pub(super) fn step(jobs: &[&[Param]], now: Option<i64>, known_keys: Option<&str>
 }
 
 pub(super) fn job_params<'a>(StoredJob { new, payload, meta }: &'a StoredJob) -> [Param<'a>; 18] {
-    let NewJob { job, batch, links } = new;
+    let CheckedJob { job, batch, links } = new;
     params![
         job.priority,
         job.delay,

@@ -20,7 +20,7 @@ use tokio_postgres::types::ToSql;
 use workrole_plugin::{Enqueued, JobId};
 
 use super::{
-    Access, CLAIM_BYTES, Driver, OpenTransaction, Param, ParamRows, Rows, Spans, Sql, Statements, Wake, params,
+    Access, CLAIM_BYTES, Driver, OpenTransaction, Param, ParamRows, Rows, Sql, Statements, TicketRanges, Wake, params,
     sealing::StoredJob,
 };
 use crate::{
@@ -178,7 +178,7 @@ impl Driver for Postgres {
         Ok(all)
     }
 
-    fn take_ready(&mut self, Spans { queue, spans, most, yields_to_groups }: Spans) -> Result<Rows> {
+    fn take_ready(&mut self, TicketRanges { queue, spans, most, yields_to_groups }: TicketRanges) -> Result<Rows> {
         let spans = Vec::from_iter(spans.iter().map(|span| {
             let most = span.most.min(most);
             params![span.group, span.highest_priority, span.lowest_priority, span.first_job, span.last_job, most]
@@ -233,7 +233,7 @@ impl Driver for Postgres {
             let tables = self.pipeline.query_one(vacuum::BLOATED, Vec::new())?.decode(|row| row.get("name"))?;
             self.vacuum.start(&self.schema, &tables);
         }
-        Ok(Swept { is_pinned: warning.is_some(), warnings: Vec::from_iter(warning), ..Swept::default() })
+        Ok(Swept { has_old_snapshot: warning.is_some(), warnings: Vec::from_iter(warning), ..Swept::default() })
     }
 
     /// Only a vacuum can.

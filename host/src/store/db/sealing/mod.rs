@@ -10,7 +10,7 @@ mod known;
 
 use std::borrow::Cow;
 
-use super::{Cell, NewJob, Param, to_json, unreadable};
+use super::{Cell, CheckedJob, Param, to_json, unreadable};
 use crate::{Error, Result, store::types::Heartbeat};
 pub(in crate::store) use columns::{SEALED, SealedTable, is_sealed};
 pub(in crate::store) use keys::{HEAD_BYTES, MARK, key_of};
@@ -40,7 +40,7 @@ pub(crate) struct Sealer {
 
 /// A job's payload and meta, as they are stored.
 pub(in crate::store) struct StoredJob<'a> {
-    pub new: NewJob<'a>,
+    pub new: CheckedJob<'a>,
     pub payload: Cow<'a, str>,
     pub meta: Option<String>,
 }
@@ -155,7 +155,7 @@ impl Sealer {
         send(&Vec::from_iter(params))
     }
 
-    pub(in crate::store) fn seal_job<'a>(&self, new: NewJob<'a>) -> Result<StoredJob<'a>> {
+    pub(in crate::store) fn seal_job<'a>(&self, new: CheckedJob<'a>) -> Result<StoredJob<'a>> {
         let meta = match new.meta() {
             Some(meta) => Some(self.seal(&meta)?.into_owned()),
             None => None,

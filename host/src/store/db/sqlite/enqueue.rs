@@ -7,7 +7,7 @@ use workrole_plugin::{Enqueued, JobId};
 use super::{Prepared, Sqlite, statements::STATEMENTS};
 use crate::{
     Result,
-    store::db::{Counts, NEVER, NewJob, params, sealing::StoredJob, to_json},
+    store::db::{CheckedJob, Counts, NEVER, params, sealing::StoredJob, to_json},
 };
 
 const INSERT_JOB: &str = "
@@ -72,7 +72,7 @@ struct ReplacedJob {
 
 impl<'a> Enqueuer<'a> {
     fn add(&mut self, stored: &'a StoredJob<'a>) -> Result<Enqueued> {
-        let NewJob { job, batch, .. } = stored.new;
+        let CheckedJob { job, batch, .. } = stored.new;
         let run_at = job.at.unwrap_or(self.now.saturating_add(job.delay)).max(self.now);
         let Some(key) = &job.key else { return self.insert(stored, run_at) };
         let replaces = job.options().replace;
@@ -117,14 +117,14 @@ impl<'a> Enqueuer<'a> {
         Ok(found.pop())
     }
 
-    fn expires_at(&self, new: &NewJob) -> Option<i64> {
+    fn expires_at(&self, new: &CheckedJob) -> Option<i64> {
         new.expires().map(|after| self.now.saturating_add(after))
     }
 
     fn insert(&mut self, stored: &'a StoredJob<'a>, run_at: i64) -> Result<Enqueued> {
         self.last_id += 1;
         let StoredJob { new, payload, meta } = stored;
-        let NewJob { job, batch, links } = *new;
+        let CheckedJob { job, batch, links } = *new;
         self.insert_job.execute(&params![
             self.last_id,
             job.priority,

@@ -19,8 +19,8 @@ use rusqlite::{Connection, OptionalExtension, types::FromSql};
 use workrole_plugin::{Enqueued, JobId};
 
 use super::{
-    Access, Cell, Driver, OpenTransaction, Param, ParamRows, Rows, Spans, Sql, Statements, Wake, check_format, params,
-    sealing::StoredJob,
+    Access, Cell, Driver, OpenTransaction, Param, ParamRows, Rows, Sql, Statements, TicketRanges, Wake, check_format,
+    params, sealing::StoredJob,
 };
 use crate::{
     Error, ErrorKind, Result,
@@ -195,7 +195,7 @@ impl Driver for Sqlite {
         enqueue::add_jobs(self, jobs, last_id, now)
     }
 
-    fn take_ready(&mut self, spans: Spans) -> Result<Rows> {
+    fn take_ready(&mut self, spans: TicketRanges) -> Result<Rows> {
         tickets::take(self, spans)
     }
 

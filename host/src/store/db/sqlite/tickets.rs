@@ -3,7 +3,7 @@
 use super::Sqlite;
 use crate::{
     Result,
-    store::db::{CLAIM_BYTES, Cell, Rows, Span, Spans, params},
+    store::db::{CLAIM_BYTES, Cell, Rows, TicketRange, TicketRanges, params},
 };
 
 macro_rules! read_ready {
@@ -35,7 +35,7 @@ const HAS_TURNS: &str = "
     SELECT 1 WHERE EXISTS (SELECT 1 FROM turns WHERE queue = $1 AND due_at IS NULL)
         OR EXISTS (SELECT 1 FROM group_changes WHERE queue = $1)";
 
-pub(super) fn take(db: &Sqlite, Spans { queue, spans, most, yields_to_groups }: Spans) -> Result<Rows> {
+pub(super) fn take(db: &Sqlite, TicketRanges { queue, spans, most, yields_to_groups }: TicketRanges) -> Result<Rows> {
     let mut found = Rows::default();
     if yields_to_groups && db.query_one(HAS_TURNS, &params![queue])?.len() > 0 {
         return Ok(found);
@@ -46,7 +46,7 @@ pub(super) fn take(db: &Sqlite, Spans { queue, spans, most, yields_to_groups }: 
     let mut tickets = Vec::new();
     let mut bytes = 0;
     for span in spans {
-        let Span { group, highest_priority, lowest_priority, first_job, last_job, .. } = *span;
+        let TicketRange { group, highest_priority, lowest_priority, first_job, last_job, .. } = *span;
         let most = span.most.min(most - found.len());
         if most == 0 || bytes >= CLAIM_BYTES {
             continue;

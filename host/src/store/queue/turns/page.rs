@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Result,
     store::{
-        db::{CLAIM_BYTES, NO_GROUP, Span, params, sql},
+        db::{CLAIM_BYTES, NO_GROUP, TicketRange, params, sql},
         queue::{Tx, claims::Claimer},
         rules::{
             groups::{GroupRules, Oldest},
@@ -70,8 +70,8 @@ impl Page {
         self.share_out(&mut visits, shares);
         let lowest_priority = self.lowest_priority();
         let spans = visits.iter().filter(|visit| visit.share > 0).map(|visit| match visit.state.oldest {
-            Some(Oldest::Ready { job, priority }) => Span::one(visit.group, priority, job),
-            _ => Span { lowest_priority, most: visit.share, ..Span::whole(visit.group) },
+            Some(Oldest::Ready { job, priority }) => TicketRange::one(visit.group, priority, job),
+            _ => TicketRange { lowest_priority, most: visit.share, ..TicketRange::whole(visit.group) },
         });
         let found = claimer.take(tx, &Vec::from_iter(spans), shares.left)?;
         let is_full = found.iter().map(|it| it.job.payload.len()).sum::<usize>() >= CLAIM_BYTES;

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Result, WorkInfo,
     store::{
-        db::{CLAIM_BYTES, NO_GROUP, Span, params, sql},
+        db::{CLAIM_BYTES, NO_GROUP, TicketRange, params, sql},
         queue::{Tx, claims::Claimer},
         rules::groups::GroupRules,
     },
@@ -65,7 +65,7 @@ pub(in crate::store::queue) fn serve(tx: &mut Tx, claimer: &mut Claimer, most: u
 pub(in crate::store::queue) fn serve_out_of_turn(
     tx: &mut Tx,
     claimer: &mut Claimer,
-    mut jobs: Vec<Span>,
+    mut jobs: Vec<TicketRange>,
     most: usize,
 ) -> Result<()> {
     let queue = claimer.queue.clone();

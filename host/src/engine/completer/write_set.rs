@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-pub(super) struct Batch {
+pub(super) struct WriteSet {
     pub writes: Arc<Vec<Write>>,
     /// One for each write.
     pub waiters: Vec<Waiter>,
@@ -28,7 +28,7 @@ pub(super) struct Stuck {
     pub is_logged: bool,
 }
 
-impl Batch {
+impl WriteSet {
     pub fn of(entries: impl IntoIterator<Item = (Write, Waiter)>, is_repeat: bool) -> Self {
         let (writes, waiters): (Vec<_>, _) = entries.into_iter().unzip();
         Self { bytes: writes.iter().map(size).sum(), writes: Arc::new(writes), waiters, is_repeat, stuck: None }
@@ -51,18 +51,18 @@ impl Batch {
 
 /// It has one batch under way at a time.
 #[derive(Default)]
-pub(super) struct Lane {
-    pub sent: Option<Batch>,
-    pub waiting: VecDeque<Batch>,
+pub(super) struct WriteQueue {
+    pub sent: Option<WriteSet>,
+    pub waiting: VecDeque<WriteSet>,
     pub not_before: Option<Instant>,
 }
 
-impl Lane {
+impl WriteQueue {
     pub fn is_open(&self, cx: &mut EngineContext) -> bool {
         self.sent.is_none() && self.not_before.is_none_or(|at| cx.due(at))
     }
 
-    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+    pub fn batches(&self) -> impl Iterator<Item = &WriteSet> {
         self.sent.iter().chain(&self.waiting)
     }
 }

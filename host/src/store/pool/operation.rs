@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Result,
     store::{
-        db::{Driver, Links, NewJob, Wake, sealing::Sealer},
+        db::{CheckedJob, Driver, Links, Wake, sealing::Sealer},
         queue::{Tx, enqueue::enqueue},
         types::{Answer, Reply, Request, Tag},
         workflows::settle,
@@ -49,7 +49,7 @@ impl<T> Future for Pending<T> {
     }
 }
 
-pub(super) struct Task {
+pub(super) struct Operation {
     body: Body,
     pub writes: bool,
     /// Set once it has met another transaction's lock.
@@ -73,7 +73,7 @@ enum Body {
     /// Starts, signals or look-ups, likewise.
     Commands(Box<dyn AnyCommandList>),
     /// Anything else that a client does.
-    Operation(Box<dyn Operation>),
+    Closure(Box<dyn Runnable>),
 }
 
 struct HostRequest {
@@ -84,7 +84,7 @@ struct HostRequest {
     answers: UnboundedSender<Answer>,
 }
 
-/// So that a request is answered exactly once, whatever becomes of its task.
+/// So that a request is answered exactly once, whatever becomes of its operation.
 impl Drop for HostRequest {
     fn drop(&mut self) {
         let reply = match self.reply.take() {
@@ -107,7 +107,7 @@ struct Producer {
     reply: oneshot::Sender<Result<Vec<Enqueued>>>,
 }
 
-trait Operation: Send {
+trait Runnable: Send {
     fn run(&mut self, tx: &mut Tx) -> Result<()>;
     fn finish(self: Box<Self>, committed: Result<()>);
 }
@@ -118,7 +118,7 @@ struct Closure<T, F> {
     reply: oneshot::Sender<Result<T>>,
 }
 
-impl<T: Send, F: FnMut(&mut Tx) -> Result<T> + Send> Operation for Closure<T, F> {
+impl<T: Send, F: FnMut(&mut Tx) -> Result<T> + Send> Runnable for Closure<T, F> {
     fn run(&mut self, tx: &mut Tx) -> Result<()> {
         keep(&mut self.result, (self.op)(tx))
     }
@@ -137,7 +137,7 @@ fn keep<T>(slot: &mut Option<Result<T>>, result: Result<T>) -> Result<()> {
     Ok(())
 }
 
-impl Task {
+impl Operation {
     pub fn request(tag: Tag, request: Request, answers: &UnboundedSender<Answer>) -> Self {
         let writes = match &request {
             Request::Fetch(fetch) => fetch.writes(),
@@ -165,16 +165,17 @@ impl Task {
     /// If it has several commands, takes them out in halves. One of them may wait for an application's transaction.
     pub fn split(&mut self) -> Option<[Self; 2]> {
         let Body::Commands(all) = &mut self.body else { return None };
-        let task = |half| Self { body: Body::Commands(half), writes: self.writes, lock_wait: None, is_overdue: false };
-        all.split().map(|halves| halves.map(task))
+        let operation =
+            |half| Self { body: Body::Commands(half), writes: self.writes, lock_wait: None, is_overdue: false };
+        all.split().map(|halves| halves.map(operation))
     }
 
-    pub fn operation<T: Send + 'static>(
+    pub fn closure<T: Send + 'static>(
         writes: bool,
         op: impl FnMut(&mut Tx) -> Result<T> + Send + 'static,
     ) -> (Self, Pending<T>) {
         let (reply, result) = oneshot::channel();
-        let body = Body::Operation(Box::new(Closure { op, result: None, reply }));
+        let body = Body::Closure(Box::new(Closure { op, result: None, reply }));
         (Self { body, writes, lock_wait: None, is_overdue: false }, Pending(result))
     }
 
@@ -236,7 +237,7 @@ impl Task {
                 Body::Request(host) => keep(&mut host.reply, execute(tx, &host.request))?,
                 Body::Enqueue(all) => all.ids = enqueue(tx, &all.jobs)?,
                 Body::Commands(all) => all.run(tx)?,
-                Body::Operation(operation) => operation.run(tx)?,
+                Body::Closure(closure) => closure.run(tx)?,
             }
             settle(tx)
         };
@@ -257,14 +258,14 @@ impl Task {
             Body::Enqueue(Enqueues { jobs, ids, .. }) => {
                 let [job] = &jobs[..] else { return Ok(None) };
                 // A transaction finds out whether it still cannot be sealed.
-                let Ok(job) = sealer.seal_job(NewJob { job, batch: None, links: Links::default() }) else {
+                let Ok(job) = sealer.seal_job(CheckedJob { job, batch: None, links: Links::default() }) else {
                     return Ok(None);
                 };
                 let Some(enqueued) = db.commit_enqueue(&job, sealer.source())? else { return Ok(None) };
                 *ids = vec![enqueued];
                 Ok(Some(Wake::JOBS))
             }
-            Body::Commands(_) | Body::Operation(_) => Ok(None),
+            Body::Commands(_) | Body::Closure(_) => Ok(None),
         }
     }
 
@@ -283,13 +284,13 @@ impl Task {
                 }
             }
             Body::Commands(all) => all.finish(committed),
-            Body::Operation(operation) => operation.finish(committed),
+            Body::Closure(closure) => closure.finish(committed),
         }
     }
 
-    pub fn fail_all(tasks: Vec<Self>, error: &Error) {
-        for task in tasks {
-            task.finish(Err(error.clone()));
+    pub fn fail_all(operations: Vec<Self>, error: &Error) {
+        for operation in operations {
+            operation.finish(Err(error.clone()));
         }
     }
 
