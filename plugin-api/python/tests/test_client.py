@@ -1,6 +1,7 @@
 """The client with no host, on its child process."""
 
 import asyncio
+import fcntl
 import gc
 import json
 import os
@@ -8,6 +9,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import termios
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -118,6 +120,47 @@ def test_a_signals_handler_may_use_the_client_that_it_has_interrupted_and_give_i
     project.until(lambda: not client.request("GET", "jobs?queue=nobody&state=ready"))
 
 
+def unread_bytes(pipe):
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
+def test_a_signals_handler_may_enqueue_in_the_middle_of_a_long_message(project, client):
+    def handler(*_):
+        os.kill(child, signal.SIGCONT)
+        from_handler.append(client.enqueue("from-the-handler").id)
+
+    def interrupt():
+        project.until(lambda: unread_bytes(pipe) > 0)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    client.enqueue("a")
+    [child], from_handler, payload = children(project), [], "x" * 2_000_000
+    pipe = client._transport._pipe().child()._input
+    os.kill(child, signal.SIGSTOP)
+    os.waitid(os.P_PID, child, os.WSTOPPED)
+    before = signal.signal(signal.SIGUSR1, handler)
+    threading.Thread(target=interrupt).start()
+    id = client.enqueue("a", payload).id
+    signal.signal(signal.SIGUSR1, before)
+    assert (from_handler, id) == ([2], 3) and client.job(id)["payload"] == payload
+    assert children(project) == [child]
+
+
+def test_what_a_daemon_prints_after_closing_its_standard_streams_does_not_reach_the_child(project):
+    source = """
+        import os
+        from workrole import Client
+
+        os.closerange(0, 3)
+        with Client() as client:
+            for id in [1, 2]:
+                assert client.enqueue("a").id == id
+                print("a line", flush=True)
+        """
+    project.write("app.py", source)
+    project.run(sys.executable, "app.py")
+
+
 @contextmanager
 def write_lock(project):
     """Holds up every enqueue."""
@@ -218,6 +261,18 @@ def test_a_client_that_is_dropped_leaves_no_process(project):
     del client
     gc.collect()
     project.until(lambda: not Path(f"/proc/{child}").exists())
+
+
+def test_an_interrupt_as_the_child_starts_leaves_no_process(project, client, monkeypatch):
+    def start_and_interrupt(thread, start=threading.Thread.start):
+        start(thread)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", start_and_interrupt)
+        pytest.raises(KeyboardInterrupt, client.enqueue, "a")
+    project.until(lambda: not children(project))
+    assert client.enqueue("a").id == 1
 
 
 def test_the_async_client_serves_one_loop_after_another(project):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import socket
 import subprocess
 import threading
@@ -21,6 +22,9 @@ Deliver = Callable[[Response | Exception], object]
 
 # Quicker than `json.loads`, which also looks for white space around the value.
 _decode = json.JSONDecoder().raw_decode
+
+# A write of up to this many bytes is never split.
+_WHOLE_WRITE = getattr(select, "PIPE_BUF", 512)
 
 _CHILDREN: "weakref.WeakSet[Child]" = weakref.WeakSet()
 _STARTING = threading.RLock()
@@ -45,16 +49,18 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def _fill_standard_streams() -> None:
+    """In a daemon that has closed them, the child's pipes would take their numbers, and get whatever is printed."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def _aside_sockets() -> tuple[socket.socket | None, socket.socket | None]:
     """Our end and the child's. Not a pipe, whose `read` would hold up all of gevent's greenlets."""
     if os.name != "posix":
         return None, None
     ours, theirs = socket.socketpair()
-    # In a daemon that has closed its standard streams, the child's own would take this one's number.
-    if theirs.fileno() <= 2:
-        ours.close()
-        theirs.close()
-        return None, None
     # Whatever default the application has set.
     ours.settimeout(None)
     return ours, theirs
@@ -67,12 +73,14 @@ class Child:
         self._parent = os.getpid()
         self._waiting: dict[int, Deliver] = {}
         self._writing = threading.RLock()
+        self._long_writer: int | None = None
         self._reading_aside = threading.Lock()
         self._refusal: Message | None = None
         self._is_ready = self._has_ended = False
         self.notices: SimpleQueue[Message] = SimpleQueue()
         """The messages that are no response, and then an empty one."""
         command = [program(), "pipe", *arguments]
+        _fill_standard_streams()
         self._aside, theirs = _aside_sockets()
         if self._aside:
             # Not when the process ends, since a caller may have yet to read its last response.
@@ -98,13 +106,22 @@ class Child:
         self._output = cast(IO[bytes], self._process.stdout)
         _CHILDREN.add(self)
         self._reader = threading.Thread(target=self._read, name="workrole-pipe", daemon=True)
-        self._reader.start()
+        try:
+            self._reader.start()
+        except BaseException:
+            # Such as a `KeyboardInterrupt`. Nobody gets this child, and its reader would keep it for ever.
+            self._input.close()
+            raise
 
     def is_usable(self) -> bool:
         # uWSGI forks without telling Python.
         if os.getpid() != self._parent:
             self.disown()
         return not (self._has_ended or self._input.closed)
+
+    def is_mid_message(self) -> bool:
+        """Whether this thread has written part of a message, as a signal's handler may find."""
+        return self._long_writer is not None and self._long_writer == threading.get_ident()
 
     def disown(self) -> None:
         self._input.close()
@@ -118,6 +135,8 @@ class Child:
         """False if the child cannot have got the whole of it."""
         with self._writing:
             try:
+                if len(frame) > _WHOLE_WRITE:
+                    self._long_writer = threading.get_ident()
                 written = self._input.write(frame)
                 while written < len(frame):
                     written += self._input.write(memoryview(frame)[written:])
@@ -128,6 +147,8 @@ class Child:
                 # The next message would be read as the rest of this one.
                 self._input.close()
                 raise
+            finally:
+                self._long_writer = None
         return True
 
     def request(self, number: int, frame: bytes, deliver: Deliver) -> bool:

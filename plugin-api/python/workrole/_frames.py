@@ -20,7 +20,7 @@ def framed(message: Message) -> bytes:
     # Python's escape of a lone surrogate is also JSON's.
     body = encode(message).encode(errors="backslashreplace")
     if len(body) > _MESSAGE_BYTES:
-        raise ValueError("it exceeds 64 MiB; enqueue the jobs one by one instead")
+        raise ValueError("it exceeds 64 MiB; keep large data elsewhere, and enqueue many jobs in several calls")
     return with_length(body)
 
 

@@ -5,6 +5,7 @@ import itertools
 import os
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from queue import SimpleQueue
 from typing import Any
 
@@ -22,8 +23,10 @@ def _or_raise(response: Response | Exception) -> Response:
 class Pipe:
     """Starts its child when it is first needed, and again after that has died or this process has forked."""
 
-    def __init__(self, arguments: Sequence[str] = (), variables: Mapping[str, str] | None = None) -> None:
-        self._arguments, self._variables, self._folder = arguments, variables or {}, os.getcwd()
+    def __init__(
+        self, arguments: Sequence[str] = (), variables: Mapping[str, str] | None = None, folder: str | None = None
+    ) -> None:
+        self._arguments, self._variables, self._folder = arguments, variables or {}, folder or os.getcwd()
         self._child: Child | None = None
         self._finalizer: Any = None
         self._numbers = itertools.count(1)
@@ -43,8 +46,13 @@ class Pipe:
             return self._child
 
     def request(self, method: str, path: str, body: Message | None, wait: float) -> Response:
+        child = self.child()
+        if child.is_mid_message():
+            # The rest of that message comes only once the handler has returned.
+            with closing(Pipe(self._arguments, self._variables, self._folder)) as spare:
+                return spare.request(method, path, body, wait)
         is_enqueue = method == "POST" and path == "jobs"
-        if is_enqueue and (response := self.child().request_aside(next(self._numbers), method, path, body)):
+        if is_enqueue and (response := child.request_aside(next(self._numbers), method, path, body)):
             return response
         responses: SimpleQueue[Response | Exception] = SimpleQueue()
         child, number = self._send(method, path, body, responses.put)
