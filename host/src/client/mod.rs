@@ -192,6 +192,10 @@ impl Client {
         self.store.look_up(move |tx| jobs::show(tx, id)).await.map(|job| self.shown(job))
     }
 
+    pub(crate) async fn job_state(&self, id: JobId) -> Result<crate::JobState> {
+        self.store.look_up(move |tx| jobs::state(tx, id)).await
+    }
+
     /// The end of what each run of a job has logged, oldest first. A job that runs is up to a second ahead of it.
     pub async fn job_log(&self, id: JobId) -> Result<Vec<JobLog>> {
         self.store.look_up(move |tx| jobs::logs(tx, id)).await

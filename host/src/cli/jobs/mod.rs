@@ -193,10 +193,10 @@ fn print_changes(format: Format, verb: &str, changed: Changed) -> Result<()> {
 async fn await_stop(client: &Client, id: JobId) -> Result<String> {
     let asked = Instant::now();
     loop {
-        let state = match client.job(id).await {
+        let state = match client.job_state(id).await {
             // Retention may keep nothing.
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(format!("Job {id} has ended.")),
-            job => job?.state,
+            state => state?,
         };
         match state {
             JobState::Running if asked.elapsed() < STOP_TIMEOUT => tokio::time::sleep(Duration::from_millis(25)).await,

@@ -24,6 +24,7 @@ on_both_stores!(
     a_changed_value_is_refused_and_holds_up_nothing,
     resealing_leaves_nothing_with_another_key,
     what_has_a_lost_key_can_be_removed,
+    what_has_a_lost_key_can_be_removed_after_its_host_has_died,
     a_parent_hears_that_a_child_with_a_lost_key_is_deleted,
 );
 
@@ -384,6 +385,7 @@ fn what_has_a_lost_key_can_be_removed(store: &Fixture) {
     old.ok(|tx| start(tx, "parent", &job(0)));
     start_and_wait(&old, child("child"));
     old.ok(|tx| start(tx, "runs", &job(0)));
+    old.join(1);
     let running = old.take(1, 1).remove(0);
     let member = old.submit(crate::NewJob::new("member", &0).batch("b")).0;
     block_on(old.client().close_batch("b", Some(crate::NewJob::new("last", &0)))).unwrap();
@@ -412,6 +414,29 @@ fn what_has_a_lost_key_can_be_removed(store: &Fixture) {
 
     block_on(client.reseal()).unwrap();
     assert!(keys_in_use(store).is_empty() && lacking.sweep(LEASE).is_empty());
+}
+
+fn what_has_a_lost_key_can_be_removed_after_its_host_has_died(store: &Fixture) {
+    let old = with_keys(store, &[1]);
+    let plain = old.add(job(0));
+    let instance = old.ok(|tx| start(tx, "runs", &job(0)));
+    old.join(1);
+    assert_eq!(old.take(1, 2).len(), 2);
+    for id in [plain, instance] {
+        block_on(old.client().cancel(id)).unwrap();
+    }
+    old.silence(1);
+    with_keys(store, &[2, 1]);
+    let lacking = with_keys(store, &[2]);
+    let client = lacking.client();
+    block_on(client.reseal()).unwrap_err();
+
+    assert_eq!(lacking.rescue(), 1);
+    assert_eq!(block_on(client.job_state(plain)).unwrap(), JobState::Cancelled);
+    block_on(client.delete(plain)).unwrap();
+    assert_eq!(block_on(client.delete_workflow("q", "runs")).unwrap(), 1);
+    block_on(client.reseal()).unwrap();
+    assert!(keys_in_use(store).is_empty());
 }
 
 fn a_parent_hears_that_a_child_with_a_lost_key_is_deleted(store: &Fixture) {

@@ -69,13 +69,17 @@ pub(in crate::store) fn rescue(tx: &mut Tx, rescue: Rescue) -> Result<Rescued> {
         }
     }
     let mut jobs = locks::lock_free_claims(tx, tokens, |_| true)?;
-    // Ending a job opens its values, and handing it on does not.
-    let ending = jobs.iter().filter(|job| has_last_strike(job) || job.is_stopping());
-    let unopenable = missing_keys::unopenable_jobs(tx, ending.map(|job| (job.id, job.workflow)))?;
+    let opened = jobs.iter().filter(|job| needs_key(job));
+    let unopenable = missing_keys::unopenable_jobs(tx, opened.map(|job| (job.id, job.workflow)))?;
     jobs.retain(|job| !unopenable.contains(&job.id));
     let freed = jobs.len();
     free(tx, jobs)?;
     Ok(Rescued { jobs: freed, more: freed.max(lost.len()) >= STEP })
+}
+
+/// Whether freeing it opens values. A death opens the job's own, and a cancel only those of its instance.
+fn needs_key(job: &LockedJob) -> bool {
+    if job.is_stopping() { job.workflow.is_some() } else { has_last_strike(job) }
 }
 
 /// A job is dead once enough owners have died while it was the sole suspect.

@@ -36,6 +36,12 @@ pub(crate) fn show(tx: &mut Reader, id: JobId) -> Result<Job> {
     Ok(Job { workflow: tx.first(sql, &params![id])?, ..job })
 }
 
+/// Also of a job whose key is missing.
+pub(crate) fn state(tx: &mut Reader, id: JobId) -> Result<JobState> {
+    let job = read_whole(tx, &[id], redact)?.pop().ok_or_else(|| no_such_job(id))?;
+    Ok(job.state)
+}
+
 /// The person who has cancelled it, if one has.
 pub(crate) fn canceller(tx: &mut Reader, id: JobId) -> Result<Option<String>> {
     Ok(tx.first::<Option<String>>(sql!("SELECT cancelled_by FROM attempts WHERE job = $1"), &params![id])?.flatten())

@@ -7,10 +7,15 @@ use super::{
     withdrawal::{Withdrawal, withdraw},
 };
 use crate::{
-    JobState, Result,
+    Result,
     store::{
         db::{FromRow, params, sql},
-        queue::{ForWorkflow, Tx, locks, missing_keys, removal, transitions},
+        queue::{
+            ForWorkflow, Tx,
+            locks::{self, LockedJob},
+            missing_keys, removal,
+            transitions::{self, Change},
+        },
     },
 };
 
@@ -61,8 +66,10 @@ pub(crate) fn delete(tx: &mut Tx, name: &str, key: &str, jobs: &[JobId]) -> Resu
     let unfinished = locks::lock_unfinished(tx, &jobs)?;
     let is_over = instance.state.is_finished() && unfinished.is_empty();
     if !is_over && missing_keys::instance_has_lost_key(tx, instance.id)? {
-        if let Some(job) = unfinished.iter().find(|job| job.state == JobState::Running) {
-            return Err(instance.refusal(&format!("its job {} is running, so wait for that", job.id)));
+        for job in &unfinished {
+            if has_live_owner(tx, job)? {
+                return Err(instance.refusal(&format!("its job {} is running, so wait for that", job.id)));
+            }
         }
         abandon(tx, &instance, &jobs)?;
     } else if !instance.state.is_finished() {
@@ -79,11 +86,18 @@ pub(crate) fn delete(tx: &mut Tx, name: &str, key: &str, jobs: &[JobId]) -> Resu
     removal::erase(tx, &jobs)
 }
 
-/// In place of a cancel, for an instance whose compensations can no longer be read. None of its jobs is running.
+/// A job may still be claimed by a dead owner, since no rescue can end it without the key.
+fn has_live_owner(tx: &mut Tx, job: &LockedJob) -> Result<bool> {
+    let Some(run) = job.run else { return Ok(false) };
+    let sql = sql!("SELECT 1 FROM claims WHERE token = $1 AND owner IN (SELECT id FROM hosts WHERE live = 1)");
+    tx.exists(sql, &params![run.token])
+}
+
+/// In place of a cancel, for an instance whose compensations can no longer be read. No live owner runs any of its jobs.
 fn abandon(tx: &mut Tx, instance: &Summary, jobs: &[JobId]) -> Result<()> {
     withdraw(tx, &[Withdrawal::all(instance.id)])?;
     let unfinished = locks::lock_unfinished(tx, jobs)?;
-    transitions::apply(tx, unfinished.into_iter().filter_map(|job| job.cancel(None)))?;
+    transitions::apply(tx, unfinished.into_iter().map(|job| (job, Change::Cancelled(None))))?;
     if let Some(ParentStep { instance: parent, step }) = &instance.awaited_by
         && !missing_keys::instance_has_lost_key(tx, *parent)?
     {
