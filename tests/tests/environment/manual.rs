@@ -32,7 +32,9 @@ fn every_toml_block_is_valid() {
             continue;
         }
         project.write("workrole.toml", block);
-        project.write("secrets/shop", "1".repeat(32));
+        for (file, digit) in [("shop.secret", "1"), ("support.secret", "3"), ("grace.secret", "4")] {
+            project.write(file, digit.repeat(32));
+        }
         ["target/debug/empty", "tasks.py", "dist/main.js"].iter().for_each(|file| project.write(file, ""));
         // The flag keeps it from a server that the block names.
         let has_schema = block.lines().any(|line| line.starts_with("schema"));
