@@ -42,7 +42,7 @@ pub(super) fn text(service: &Service) -> Result<String> {
         "{MARK}
 [Unit]
 Description=workrole background worker host ({name})
-JournalPart=network-online.target
+Wants=network-online.target
 After=network-online.target
 # A database on this machine stops only once the host has recorded its last outcomes.
 After=postgresql.service postgresql.target pgbouncer.service
