@@ -41,7 +41,16 @@ pub(super) struct Maintenance {
 
     sweep: Recurring,
     next_sweep: Instant,
+    writes: Writes,
     has_old_snapshot: bool,
+}
+
+/// Whether a sweep has seen all that this host has written.
+#[derive(Clone, Copy, PartialEq)]
+enum Writes {
+    Unswept,
+    BeingSwept,
+    Swept,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -113,6 +122,7 @@ impl Maintenance {
             skips_search: false,
             sweep: Recurring::default(),
             next_sweep: now,
+            writes: Writes::Swept,
             has_old_snapshot: false,
         }
     }
@@ -138,6 +148,20 @@ impl Maintenance {
     pub fn catch_up(&mut self) {
         self.sweep.has_been_answered = false;
         self.sweep.is_due = true;
+    }
+
+    pub fn note_write(&mut self) {
+        self.writes = Writes::Unswept;
+    }
+
+    /// Whether a sweep has followed the last write. If not, one is asked for. A host is not idle before that, since an
+    /// outcome that finds its batch locked leaves it to a sweep to end the batch, and to add its last job.
+    pub fn has_swept_writes(&mut self, cx: &mut EngineContext) -> bool {
+        if self.writes == Writes::Unswept && !self.sweep.is_due {
+            self.sweep.is_due = true;
+            cx.wake = cx.now;
+        }
+        self.writes == Writes::Swept
     }
 
     pub fn count_polled(&mut self, verdict: &Verdict) {
@@ -180,6 +204,9 @@ impl Maintenance {
         self.clock = cx.clock.last_read();
         self.send_ticks(cx);
         if self.sweep.begin(cx.now) {
+            if self.writes == Writes::Unswept {
+                self.writes = Writes::BeingSwept;
+            }
             let unsent = std::mem::take(&mut self.polled);
             self.polled_sent.done += unsent.done;
             self.polled_sent.failed += unsent.failed;
@@ -240,6 +267,9 @@ impl Maintenance {
     }
 
     pub fn swept(&mut self, now: Instant, swept: Result<Swept>) {
+        if self.writes == Writes::BeingSwept {
+            self.writes = Writes::Swept;
+        }
         // A sweep that is slow, as with thousands of queues, comes less often.
         let took = self.sweep.answered(now);
         self.next_sweep = now + (20 * took).min(Duration::from_secs(5));
@@ -295,6 +325,22 @@ mod tests {
         assert!(sent(&mut maintenance, cx).is_empty() && maintenance.warnings().eq(["schedules failed: down"]));
         cx.now += TICK;
         assert_eq!(sent(&mut maintenance, cx), ["1 ticks"]);
+    }
+
+    #[test]
+    fn a_write_counts_as_swept_only_by_a_sweep_that_was_sent_after_it() {
+        let cx = &mut cx();
+        let mut maintenance = Maintenance::new(Config::default().retention(), cx.now);
+        maintenance.catch_up();
+        assert_eq!(sent(&mut maintenance, cx), ["Sweep"]);
+        maintenance.note_write();
+        assert!(!maintenance.has_swept_writes(cx));
+        maintenance.swept(cx.now, Ok(Swept::default()));
+        assert!(!maintenance.has_swept_writes(cx));
+        assert_eq!(sent(&mut maintenance, cx), ["Sweep"]);
+        assert!(!maintenance.has_swept_writes(cx));
+        maintenance.swept(cx.now, Ok(Swept::default()));
+        assert!(maintenance.has_swept_writes(cx) && sent(&mut maintenance, cx).is_empty());
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use super::Core;
 use crate::{
     Error, Result,
-    engine::types::{Event, Purpose},
+    engine::types::{Event, Goal, Purpose},
     store::types::{Grant, Reply, Tag},
 };
 
@@ -45,6 +45,7 @@ impl Core {
             Purpose::Write | Purpose::ContendedWrite => {
                 let answers = reply!(answer, Reply::Write(answers) => answers);
                 self.completer.answered(cx, purpose == Purpose::ContendedWrite, answers);
+                self.maintenance.note_write();
                 self.dispatcher.store_changed();
             }
             Purpose::Run(asker) => match answer {
@@ -77,6 +78,10 @@ impl Core {
             Purpose::Sweep => {
                 self.maintenance.swept(cx.now, reply!(answer, Reply::Sweep(swept) => swept));
                 self.dispatcher.set_old_snapshot(self.maintenance.has_old_snapshot());
+                // It may have added jobs, and word of those could come too late for a host that is about to be idle.
+                if self.lifecycle.wants(Goal::Idle) {
+                    self.dispatcher.store_changed();
+                }
             }
             Purpose::Leave => {
                 self.lifecycle.left(cx, answer.is_ok());

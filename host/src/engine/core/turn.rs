@@ -178,7 +178,9 @@ impl Core {
         let gates = self.gates();
         let is_settled = self.runs.running() == 0 && !self.has_writes();
         let may_be_idle = is_settled && self.lifecycle.wants(Goal::Idle) && !gates.stopping && !self.is_busy();
-        let is_idle = may_be_idle && self.dispatcher.is_idle(&mut self.cx, gates, self.runs.iter());
+        let is_idle = may_be_idle
+            && self.dispatcher.is_idle(&mut self.cx, gates, self.runs.iter())
+            && self.maintenance.has_swept_writes(&mut self.cx);
         // So a test that runs a host until it is idle also tests that its workflows replay.
         if is_idle || gates.stopping {
             self.runs.journals.drop_kept(&mut self.cx, |_| true);
