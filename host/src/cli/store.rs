@@ -47,8 +47,8 @@ impl Command {
                 copy_to(config.store?, to, format).await
             }
             Self::Reseal(format) => reseal(&config, format).await,
-            Self::Upgrade { create: false, format } => upgrade(&config, format).await,
-            Self::Upgrade { create: true, format } => create_or_upgrade(&config.lasting()?, format).await,
+            Self::Upgrade { create: false, format } => upgrade(&config, false, format).await,
+            Self::Upgrade { create: true, format } => upgrade(&config.lasting()?, true, format).await,
         }
     }
 }
@@ -70,27 +70,16 @@ async fn reseal(config: &Config, format: Format) -> Result<()> {
     format.print(&serde_json::json!({"resealed": values, "key": key.id}), |_| line(done))
 }
 
-async fn upgrade(config: &Config, format: Format) -> Result<()> {
+async fn upgrade(config: &Config, create: bool, format: Format) -> Result<()> {
     let location = config.store.clone()?;
-    let before = format_of(location.clone()).await?;
-    Store::open(location.clone(), OldStore::Upgrade, Keyring::default()).await?;
-    print_upgrade(&location, Some(before), format)
-}
-
-async fn create_or_upgrade(config: &Config, format: Format) -> Result<()> {
-    let location = config.store.clone()?;
-    match format_of(location.clone()).await {
-        // With the keys, so that the store takes no plain value even before its first host.
-        Err(error) if error.kind() == ErrorKind::Config => {
-            Store::open(location.clone(), OldStore::Upgrade, config.keyring()?).await?;
-            print_upgrade(&location, None, format)
-        }
-        Err(error) => Err(error),
-        Ok(_) => upgrade(config, format).await,
-    }
-}
-
-fn print_upgrade(location: &Location, before: Option<i64>, format: Format) -> Result<()> {
+    let before = match format_of(location.clone()).await {
+        Ok(before) => Some(before),
+        Err(error) if create && error.kind() == ErrorKind::Config => None,
+        Err(error) => return Err(error),
+    };
+    // A new store gets the keys, so that it takes no plain value even before its first host.
+    let keys = if before.is_none() { config.keyring()? } else { Keyring::default() };
+    Store::open(location.clone(), OldStore::Upgrade, keys).await?;
     let done = match before {
         None => format!("Created {location}, with format {FORMAT}."),
         Some(FORMAT) => format!("{location} has format {FORMAT} already, so nothing was changed."),
